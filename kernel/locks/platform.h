@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * What the lock headers in this folder need from the place they run in.
+ *
+ * This is the kernel's version. Any other user defines LT_PLATFORM_H and the
+ * same names before including a lock header, as tests/model does.
+ *
+ * Reads are relaxed, and every read-modify-write is fully ordered.
+ */
+#ifndef LT_PLATFORM_H
+#define LT_PLATFORM_H
+
+#include <linux/atomic.h>
+#include <linux/bitops.h>
+#include <linux/types.h>
+
+#define LT_WORD_BITS BITS_PER_LONG
+
+struct lt_word {
+	atomic_long_t value;
+};
+
+#define lt_read(word)			((unsigned long)atomic_long_read(&(word)->value))
+#define lt_write(word, new)		atomic_long_set(&(word)->value, new)
+#define lt_write_release(word, new)	atomic_long_set_release(&(word)->value, new)
+#define lt_wait_nonzero_acquire(word)	atomic_long_cond_read_acquire(&(word)->value, VAL)
+
+/* These return the value that they found. */
+#define lt_fetch_add(word, n)		((unsigned long)atomic_long_fetch_add(n, &(word)->value))
+#define lt_fetch_sub(word, n)		((unsigned long)atomic_long_fetch_sub(n, &(word)->value))
+#define lt_cmpxchg(word, old, new)	((unsigned long)atomic_long_cmpxchg(&(word)->value, old, new))
+
+#define lt_lowest_bit(bits)		__ffs(bits)
+
+#endif /* LT_PLATFORM_H */
