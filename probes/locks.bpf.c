@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Sums kernel lock contention by lock and call site.
+ *
+ * These programs run inside spinlock slow paths, so they use no map that takes
+ * a lock: only arrays, probed by hand. What does not fit is counted as lost.
+ */
+#include "workload.h"
+
+#define SITE_BITS	10
+#define WAIT_BITS	14
+#define QUEUE_BITS	14
+#define CALLER_BITS	6
+#define PROBES		8
+#define WAIT_BUCKETS	32
+
+/* Unwinding costs more than all the rest, so a lock's caller is reused a while. */
+#define CALLER_REUSE	16
+#define STACK_DEPTH	8
+
+/* From the kernel's trace/events/lock.h. */
+#define LCB_F_MUTEX	(1U << 5)
+
+/* Small values of site_key.lock. Their order is that of TASK_LOCKS in Rust. */
+enum { ANONYMOUS, FILE_LOCK, SIGLOCK, PAGE_TABLE_LOCK, MMAP_LOCK };
+
+struct range {
+	__u64 start;
+	__u64 end;
+};
+
+const volatile struct range spinlock_text;
+const volatile struct range sleeping_text;
+const volatile struct range static_data;
+
+struct site_key {
+	__u64 lock;	/* a static lock's address, or one of the values above */
+	__u64 caller;
+	__u64 flags;
+};
+
+struct site {
+	struct site_key key;
+	__u64 count;	/* zero while the slot is free */
+	__u64 wait_ns;
+	__u64 max_wait_ns;
+	__u64 depth_sum;
+	__u64 max_depth;
+	__u64 histogram[WAIT_BUCKETS];	/* by floor(log2(ns)) */
+};
+
+struct wait {
+	__u64 owner;	/* a mix of task and lock; zero while the slot is free */
+	__u64 since_ns;
+	__u64 depth;
+	struct site_key key;
+	__u64 line_padding[2];
+};
+
+struct known_caller {
+	__u64 lock;
+	__u64 caller;
+	__u64 uses_left;
+};
+
+struct cpu_state {
+	__u64 lost;
+	__u64 busy;
+	struct known_caller callers[1 << CALLER_BITS];
+};
+
+#define ARRAY(name, kind, bits, value_type)		\
+	struct {					\
+		__uint(type, kind);			\
+		__uint(max_entries, 1 << (bits));	\
+		__type(key, __u32);			\
+		__type(value, value_type);		\
+	} name SEC(".maps")
+
+ARRAY(sites, BPF_MAP_TYPE_PERCPU_ARRAY, SITE_BITS, struct site);
+ARRAY(cpu_states, BPF_MAP_TYPE_PERCPU_ARRAY, 0, struct cpu_state);
+/* Shared, because a sleeper may wake on another CPU. */
+ARRAY(waits, BPF_MAP_TYPE_ARRAY, WAIT_BITS, struct wait);
+/* Waiters by hash of the lock. Two contended locks rarely meet in one. */
+ARRAY(queues, BPF_MAP_TYPE_ARRAY, QUEUE_BITS, __u64);
+
+static __always_inline __u64 mix(__u64 value)
+{
+	return value * 0x9e3779b97f4a7c15ULL;
+}
+
+static __always_inline void *slot(void *map, __u64 hash, __u32 step, __u32 bits)
+{
+	__u32 index = ((hash >> (64 - bits)) + step) & ((1 << bits) - 1);
+
+	return bpf_map_lookup_elem(map, &index);
+}
+
+#define within(range, address) ((address) >= (range).start && (address) < (range).end)
+
+#define is_field(owner, field, lock) \
+	((__u64)(owner) + bpf_core_field_offset((owner)->field) == (lock))
+
+static __always_inline __u64 identify(struct task_struct *task, __u64 lock)
+{
+	if (within(static_data, lock))
+		return lock;
+	if (is_field(task->mm, mmap_lock, lock))
+		return MMAP_LOCK;
+	if (is_field(task->files, file_lock, lock))
+		return FILE_LOCK;
+	if (is_field(task->sighand, siglock, lock))
+		return SIGLOCK;
+	if (is_field(task->mm, page_table_lock, lock))
+		return PAGE_TABLE_LOCK;
+	return ANONYMOUS;
+}
+
+/*
+ * Past the tracer's own frames, the first that is neither a lock function nor
+ * called by a spinlock function, as the RON gate and lock debugging are.
+ */
+static __always_inline __u64 unwind_caller(void *args)
+{
+	__u64 frames[STACK_DEPTH + 1] = {};
+	bool seen_lock_function = false;
+
+	bpf_get_stack(args, frames, sizeof(frames), 2);
+	for (int i = 0; i < STACK_DEPTH; i++) {
+		if (within(spinlock_text, frames[i]) || within(sleeping_text, frames[i]))
+			seen_lock_function = true;
+		else if (seen_lock_function && !within(spinlock_text, frames[i + 1]))
+			return frames[i];
+	}
+	return 0;
+}
+
+static __always_inline __u64 find_caller(void *args, struct cpu_state *cpu, __u64 lock, __u64 now)
+{
+	struct known_caller *known = &cpu->callers[mix(lock) >> (64 - CALLER_BITS)];
+
+	if (known->lock != lock || !known->uses_left) {
+		/* A random stretch cannot fall in step with the workload's loop. */
+		known->uses_left = known->lock == lock ? 1 + (mix(now) >> 32) % (2 * CALLER_REUSE) : 1;
+		known->lock = lock;
+		known->caller = unwind_caller(args);
+	}
+	known->uses_left--;
+	return known->caller;
+}
+
+static __always_inline __u64 wait_owner(struct task_struct *task, __u64 lock)
+{
+	return mix(mix((__u64)task) ^ lock) | 1;
+}
+
+static __always_inline struct wait *find_wait(__u64 owner)
+{
+	for (__u32 step = 0; step < PROBES; step++) {
+		struct wait *wait = slot(&waits, owner, step, WAIT_BITS);
+
+		if (wait && wait->owner == owner)
+			return wait;
+	}
+	return NULL;
+}
+
+static __always_inline struct wait *claim_wait(__u64 owner)
+{
+	for (__u32 step = 0; step < PROBES; step++) {
+		struct wait *wait = slot(&waits, owner, step, WAIT_BITS);
+
+		if (wait && !wait->owner && !__sync_val_compare_and_swap(&wait->owner, 0, owner))
+			return wait;
+	}
+	return NULL;
+}
+
+static __always_inline struct site *find_site(const struct site_key *key)
+{
+	__u64 hash = mix(mix(key->lock + key->flags) ^ key->caller);
+
+	for (__u32 step = 0; step < PROBES; step++) {
+		struct site *site = slot(&sites, hash, step, SITE_BITS);
+
+		if (!site)
+			break;
+		if (!site->count)
+			site->key = *key;
+		if (site->key.lock == key->lock && site->key.caller == key->caller &&
+		    site->key.flags == key->flags)
+			return site;
+	}
+	return NULL;
+}
+
+static __always_inline __u64 bucket_of(__u64 ns)
+{
+	__u64 bucket = 0;
+
+	for (__u32 shift = WAIT_BUCKETS / 2; shift; shift /= 2) {
+		if (ns >> shift) {
+			ns >>= shift;
+			bucket += shift;
+		}
+	}
+	return bucket;
+}
+
+static __always_inline bool begin_wait(__u64 *args, struct cpu_state *cpu, struct task_struct *task)
+{
+	__u64 lock = args[0], flags = (__u32)args[1];
+	__u64 owner = wait_owner(task, lock);
+	__u64 *queue = slot(&queues, mix(lock), 0, QUEUE_BITS);
+	struct wait *wait = find_wait(owner);
+
+	/* A mutex begins again when it goes from spinning to sleeping, and back. */
+	if (wait && (flags & LCB_F_MUTEX))
+		return true;
+
+	/* Any other repeat follows an end that was missed; it is still queued. */
+	if (!wait) {
+		wait = claim_wait(owner);
+		if (!wait || !queue)
+			return false;
+		wait->depth = __sync_fetch_and_add(queue, 1) + 1;
+	}
+	wait->since_ns = bpf_ktime_get_ns();
+	wait->key.lock = identify(task, lock);
+	wait->key.flags = flags;
+	wait->key.caller = find_caller(args, cpu, lock, wait->since_ns);
+	return true;
+}
+
+static __always_inline bool record_wait(const struct wait *wait)
+{
+	__u64 ns = bpf_ktime_get_ns() - wait->since_ns;
+	struct site *site = find_site(&wait->key);
+
+	if (!site)
+		return false;
+
+	site->wait_ns += ns;
+	site->depth_sum += wait->depth;
+	if (ns > site->max_wait_ns)
+		site->max_wait_ns = ns;
+	if (wait->depth > site->max_depth)
+		site->max_depth = wait->depth;
+	site->histogram[bucket_of(ns)]++;
+	site->count++;
+	return true;
+}
+
+SEC("tp_btf/contention_end")
+int contention_end(__u64 *args)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct cpu_state *cpu;
+	struct wait *wait;
+	__u64 *queue;
+
+	if (!in_workload(task))
+		return 0;
+	cpu = slot(&cpu_states, 0, 0, 1);
+	queue = slot(&queues, mix(args[0]), 0, QUEUE_BITS);
+	wait = find_wait(wait_owner(task, args[0]));
+	if (!cpu || !queue || !wait)
+		return 0;
+
+	/* The kernel does not re-enter a program, so sites has one writer. */
+	cpu->busy++;
+	if (!record_wait(wait))
+		cpu->lost++;
+	__sync_fetch_and_add(queue, -1);
+	__sync_lock_test_and_set(&wait->owner, 0);
+	cpu->busy--;
+	return 0;
+}
+
+SEC("tp_btf/contention_begin")
+int contention_begin(__u64 *args)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct cpu_state *cpu;
+
+	if (!in_workload(task))
+		return 0;
+	cpu = slot(&cpu_states, 0, 0, 1);
+	if (!cpu)
+		return 0;
+
+	/* Inside an interrupted contention_end, this wait's end would be missed. */
+	if (cpu->busy || !begin_wait(args, cpu, task))
+		cpu->lost++;
+	return 0;
+}
+
+char LICENSE[] SEC("license") = "GPL";

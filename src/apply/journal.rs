@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT
+//! The record on disk of how to undo what `apply` did.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::{FlockOperation, flock};
+use serde::{Deserialize, Serialize};
+
+use crate::document;
+use crate::machine::Sysroot;
+
+const SCHEMA_VERSION: u32 = 1;
+const FOLDER: &str = "/var/lib/locktune";
+const FILE: &str = "/var/lib/locktune/journal.json";
+pub const SET_ASIDE: &str = "/var/lib/locktune/journal.unreadable";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Some of the steps may not have been taken.
+    Applying,
+    Applied,
+}
+
+/// A step back. It must do no harm if the step forward was never taken.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "kebab-case")]
+pub enum Undo {
+    UnloadModule { name: String },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    schema_version: u32,
+    /// A reboot undoes everything, so an entry from another boot is void.
+    boot_id: String,
+    pub state: State,
+    pub undo: Vec<Undo>,
+}
+
+fn boot_id() -> Result<String> {
+    Sysroot::live().read("proc/sys/kernel/random/boot_id")
+}
+
+pub fn exists() -> bool {
+    Path::new(FILE).exists()
+}
+
+/// This boot's entry, if there is one.
+pub fn read() -> Result<Option<Entry>> {
+    if !exists() {
+        return Ok(None);
+    }
+    let entry: Entry =
+        document::read(Path::new(FILE), 1, |text| document::parse_json(text, SCHEMA_VERSION))?;
+    Ok((entry.boot_id == boot_id()?).then_some(entry))
+}
+
+/// The right to change the machine, which one process has at a time. It ends with the process.
+pub struct Journal {
+    _lock: File,
+}
+
+impl Journal {
+    /// Waits for any other `apply` or `revert`.
+    pub fn lock() -> Result<Self> {
+        let take = || -> Result<File> {
+            DirBuilder::new().recursive(true).mode(0o755).create(FOLDER)?;
+            // Whoever can open the file can hold the lock.
+            let file = File::options()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .open(Path::new(FOLDER).join("lock"))?;
+            flock(&file, FlockOperation::LockExclusive)?;
+            Ok(file)
+        };
+        Ok(Self { _lock: take().with_context(|| format!("cannot lock {FOLDER}"))? })
+    }
+
+    pub fn write(&self, state: State, undo: &[Undo]) -> Result<()> {
+        let entry = Entry {
+            schema_version: SCHEMA_VERSION,
+            boot_id: boot_id()?,
+            state,
+            undo: undo.to_vec(),
+        };
+        document::write(Path::new(FILE), &serde_json::to_vec_pretty(&entry)?)
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        match fs::remove_file(FILE) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result.with_context(|| format!("cannot remove {FILE}")),
+        }
+    }
+
+    /// Keeps a journal that this locktune cannot read, for one that can.
+    pub fn set_aside(&self) -> Result<()> {
+        fs::rename(FILE, SET_ASIDE).with_context(|| format!("cannot move {FILE}"))
+    }
+}

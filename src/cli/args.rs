@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::probe::Part;
+
+/// Measures a many-core Linux server and tunes its locks, reversibly
+#[derive(Parser)]
+#[command(name = "locktune", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show what this machine permits, and the fix for each gap
+    Doctor(Format),
+    /// List the online CPUs with their cores, caches, nodes and packages
+    Topology {
+        /// Read sys/ from this folder, not from the running machine
+        #[arg(long, value_name = "DIR", default_value = "/")]
+        sysroot: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Measure the machine, and a workload's locks and TLB shootdowns
+    Probe(Probe),
+    /// Find the cheapest ring of CPUs for a saved latency matrix
+    Order(Order),
+    /// Choose a policy for each lock in a profile, with reasons
+    Plan {
+        profile: PathBuf,
+        /// Write the plan here, not to stdout
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Compile and cache the kernel modules, and print their folder
+    Build {
+        /// The kernel's headers [default: those of the running kernel]
+        #[arg(long, value_name = "DIR")]
+        kernel_dir: Option<PathBuf>,
+    },
+    /// Make the running kernel match a plan
+    Apply {
+        plan: PathBuf,
+        /// Run the checks and say what would change
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Undo apply, even one that was interrupted
+    Revert,
+    /// Show what is loaded, with running totals
+    Status(Format),
+    /// Watch contended locks, handover cost and TLB shootdowns
+    Top {
+        /// Trace the locks of this process and its descendants only
+        #[arg(long)]
+        pid: Option<u32>,
+        /// Seconds between updates
+        #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
+        interval: Duration,
+    },
+}
+
+#[derive(Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Probe {
+    /// Write the profile here and the summary to stdout [default: the profile to stdout and the
+    /// summary to stderr]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Measure only these parts
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', ignore_case = true)]
+    pub only: Vec<Part>,
+    /// Watch for this many seconds: the whole machine, unless a process or command is given
+    /// [default: 5, or until COMMAND ends]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    pub duration: Option<Duration>,
+    /// Seconds to spend on the latency matrix [default: 8]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    pub latency_budget: Option<Duration>,
+    /// Watch this process and its descendants
+    #[arg(long, conflicts_with = "command")]
+    pub pid: Option<u32>,
+    /// Run and watch this command; its output goes to stderr
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Order {
+    /// Latencies in nanoseconds, full or triangular, with or without CPU ids; or a profile
+    pub matrix: PathBuf,
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    pub solver: SolverChoice,
+    /// Seconds for OR-Tools to search [default: up to 1, by the number of CPUs]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    pub solver_time: Option<Duration>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum SolverChoice {
+    /// OR-Tools if it is installed
+    Auto,
+    /// OR-Tools, starting from the built-in result
+    Ortools,
+    /// The built-in search alone
+    Builtin,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    let seconds = number.filter(|seconds| (0.01..=604_800.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.01 to 604800")
+}

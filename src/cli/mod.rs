@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: MIT
+//! The commands. Data goes to stdout; progress and warnings go to stderr.
+
+mod args;
+mod progress;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use serde::Serialize;
+
+use self::args::{Cli, Command, Format, SolverChoice};
+use crate::apply::{self, Outcome, build, journal, status::Status};
+use crate::lock::{Policy, Scope};
+use crate::machine::cpu::{self, CpuId};
+use crate::machine::kernel::Kernel;
+use crate::machine::topology::Topology;
+use crate::machine::{Sysroot, processes};
+use crate::order::{Quality, Search, matrix_file, ortools};
+use crate::plan::{Plan, planner};
+use crate::probe::workload::{Target, Workload};
+use crate::probe::{self, Part, latency};
+use crate::profile::{self, Profile};
+use crate::trace::Filter;
+use crate::{doctor, document, summary, text, tui};
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            note(&format!("locktune: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let root = Sysroot::live();
+    match command {
+        Command::Doctor(format) => {
+            let checks = doctor::examine(&root, &Kernel::live())?;
+            show(&format, &serde_json::json!({ "checks": checks }), || summary::checks(&checks))
+        }
+        Command::Topology { sysroot, format } => {
+            let topology = Topology::read(&Sysroot::new(sysroot))?;
+            show(&format, &topology, || summary::topology(&topology))
+        }
+        Command::Probe(args) => probe(args),
+        Command::Order(args) => order(&args),
+        Command::Plan { profile, output } => plan(&profile, output.as_deref()),
+        Command::Build { kernel_dir } => {
+            let kernel = Kernel::live();
+            let missing = || {
+                format!(
+                    "there are no kernel headers: install linux-headers-{}, or give --kernel-dir",
+                    kernel.release
+                )
+            };
+            let kernel_dir = kernel_dir.or(kernel.headers.clone()).with_context(missing)?;
+            print(&format!("{}\n", build::build(&kernel_dir)?.display()))
+        }
+        Command::Apply { plan, dry_run } => apply(&Plan::load(&plan)?, dry_run),
+        Command::Revert => revert(),
+        Command::Status(format) => {
+            let status = Status::read(&root)?;
+            status.warnings.iter().for_each(|warning| warn(warning));
+            show(&format, &status, || summary::status(&status))
+        }
+        Command::Top { pid, interval } => tui::run(
+            pid.map(process).transpose()?.map_or(Filter::Machine, Filter::Family),
+            interval,
+        ),
+    }
+}
+
+fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        // The reader has all it wanted, as with `| head`.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to stdout"),
+    }
+}
+
+fn note(message: &str) {
+    let _ = writeln!(io::stderr(), "{}", text::printable_lines(message));
+}
+
+fn warn(message: &str) {
+    note(&format!("warning: {message}"));
+}
+
+fn show(format: &Format, data: &impl Serialize, as_text: impl FnOnce() -> String) -> Result<()> {
+    print(&if format.json { serde_json::to_string_pretty(data)? + "\n" } else { as_text() })
+}
+
+fn process(pid: u32) -> Result<u32> {
+    processes::running(&Sysroot::live(), pid).with_context(|| format!("there is no process {pid}"))
+}
+
+fn probe(args: args::Probe) -> Result<()> {
+    args.output.as_deref().map(document::check_writable).transpose()?;
+    let target = match args.pid {
+        Some(pid) => Some(Target::Process(process(pid)?)),
+        None if !args.command.is_empty() => Some(Target::Command(args.command)),
+        None => {
+            (args.duration.is_some() || args.only.contains(&Part::Locks)).then_some(Target::Machine)
+        }
+    };
+    let request = probe::Request {
+        parts: if args.only.is_empty() { Part::value_variants().to_vec() } else { args.only },
+        workload: target.map(|target| Workload { target, duration: args.duration }),
+        latency_budget: args.latency_budget.unwrap_or(latency::DEFAULT_BUDGET),
+    };
+    let profile = probe::run(&request, &mut progress::Reporter::default())?;
+
+    if let Some(failure) = profile.workload.as_ref().and_then(|workload| workload.failure.as_ref())
+    {
+        warn(&format!("the command failed ({failure}), so the profile may not show its real work"));
+    }
+    match args.output {
+        Some(path) => document::write(&path, profile.to_json()?.as_bytes())
+            .and_then(|()| print(&summary::profile(&profile))),
+        None => {
+            note(&summary::profile(&profile));
+            print(&profile.to_json()?)
+        }
+    }
+}
+
+fn order(args: &args::Order) -> Result<()> {
+    #[derive(Serialize)]
+    struct Output<'a> {
+        order: &'a [CpuId],
+        #[serde(flatten)]
+        quality: &'a Quality,
+    }
+
+    let matrix = document::read(&args.matrix, profile::MAX_FILE_MIB, |text| {
+        if text.trim_start().starts_with('{') {
+            Profile::parse(text)?.latency.context("the profile has no latency matrix")?.matrix()
+        } else {
+            matrix_file::parse(text)
+        }
+    })?;
+    if matrix.failed_pairs() > 0 {
+        warn(&format!(
+            "failed measurements (zero or missing) count as the slowest pair: {} of them",
+            matrix.failed_pairs()
+        ));
+    }
+
+    let mut search = Search::builtin(&matrix);
+    if args.solver != SolverChoice::Builtin
+        && let Err(error) = search.refine_with_ortools(args.solver_time)
+    {
+        let problem = format!("OR-Tools is unavailable: {error:#}");
+        anyhow::ensure!(
+            args.solver == SolverChoice::Auto,
+            "{problem} (fix: {})",
+            ortools::INSTALL_HINT
+        );
+        warn(&format!("{problem}; the built-in search stands alone"));
+    }
+    let (order, quality) = (&search.ring(), &search.quality());
+    show(&args.format, &Output { order, quality }, || summary::order(&matrix, order, quality))
+}
+
+fn plan(profile: &Path, output: Option<&Path>) -> Result<()> {
+    let plan =
+        planner::plan(&Profile::load(profile)?).with_context(|| profile.display().to_string())?;
+    let Some(path) = output else { return print(&plan.to_toml()?) };
+    document::write(path, plan.to_toml()?.as_bytes())?;
+    note(plan.summary.as_deref().unwrap_or_default());
+    Ok(())
+}
+
+fn apply(plan: &Plan, dry_run: bool) -> Result<()> {
+    for lock in
+        plan.locks.iter().filter(|lock| lock.scope == Scope::User && lock.policy != Policy::Stock)
+    {
+        warn(&format!("{} is a user lock, and apply changes only the kernel's", lock.name));
+    }
+    let outcome = apply::apply(plan, dry_run)?;
+    let verb = |done: &'static str, planned: &'static str| if dry_run { planned } else { done };
+    let (lead, target) = match &outcome {
+        Outcome::NothingToDo => {
+            return print("The plan tunes no kernel lock; nothing to change.\n");
+        }
+        Outcome::Unloaded => {
+            return print(&format!(
+                "The plan tunes no kernel lock. {} RON.\n",
+                verb("Unloaded", "Would unload")
+            ));
+        }
+        Outcome::AlreadyApplied(target) => ("Already applied:", target),
+        Outcome::Loaded(target) => (verb("Loaded", "Would load"), target),
+        Outcome::Reconfigured(target) => (verb("Reconfigured", "Would reconfigure"), target),
+    };
+    let names: Vec<_> = target.locks.iter().map(|(name, _)| &**name).collect();
+    print(&format!(
+        "{lead} RON for {}\nRing: {}\n",
+        names.join(", "),
+        cpu::format_ring(&target.order)
+    ))
+}
+
+fn revert() -> Result<()> {
+    let reverted = apply::revert()?;
+    if let Some(problem) = reverted.journal_problem {
+        warn(&format!("{problem:#}; it is kept as {}", journal::SET_ASIDE));
+    }
+    print(if reverted.unloaded {
+        "Unloaded RON: every lock is stock.\n"
+    } else {
+        "Nothing was loaded.\n"
+    })
+}

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: MIT
+//! What this machine permits, and the fix for each gap. `probe` and `apply` ask the same questions
+//! before they act, so that a refusal names its cause.
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use crate::apply::{build, ron};
+use crate::machine::interrupts::Shootdowns;
+use crate::machine::kernel::{Capability, Kernel, SpinlockMode};
+use crate::machine::topology::Topology;
+use crate::machine::{Sysroot, affinity, cpu};
+use crate::order::ortools;
+use crate::probe::syscall;
+use crate::trace::{Filter, locks::LockTracer};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub needed_for: &'static str,
+    pub ok: bool,
+    pub problem: Option<String>,
+    pub fix: Option<String>,
+}
+
+impl Check {
+    fn new(name: &'static str, needed_for: &'static str) -> Self {
+        Self { name, needed_for, ok: true, problem: None, fix: None }
+    }
+
+    /// The first failure stands.
+    fn fails_if(self, failed: bool, problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        if !failed || !self.ok {
+            return self;
+        }
+        Self { ok: false, problem: Some(problem.into()), fix: Some(fix.into()), ..self }
+    }
+
+    fn tries<T>(self, result: Result<T>, fix: &str) -> Self {
+        match result {
+            Ok(_) => self,
+            Err(error) => self.fails_if(true, format!("{error:#}"), fix),
+        }
+    }
+}
+
+/// The first check that failed, as an error.
+pub fn require(checks: impl IntoIterator<Item = Check>) -> Result<()> {
+    for check in checks {
+        if let Some((problem, fix)) = check.problem.zip(check.fix) {
+            bail!("{problem} (fix: {fix})");
+        }
+    }
+    Ok(())
+}
+
+pub fn tracing(kernel: &Kernel) -> [Check; 2] {
+    let privileged = kernel.grants(Capability::SysAdmin)
+        || kernel.grants(Capability::Bpf) && kernel.grants(Capability::Perfmon);
+    [
+        Check::new("tracing privilege", "lock and TLB tracing")
+            .fails_if(
+                !privileged,
+                "tracing needs root",
+                "run with sudo, or grant CAP_BPF and CAP_PERFMON",
+            )
+            .fails_if(
+                kernel.lockdown.as_deref() == Some("confidentiality"),
+                "lockdown keeps eBPF from reading the kernel, even for root",
+                "boot with lockdown=integrity",
+            ),
+        Check::new("BTF", "lock and TLB tracing").fails_if(
+            !kernel.has_btf,
+            "the kernel has no BTF",
+            "boot a kernel built with CONFIG_DEBUG_INFO_BTF, as the major distributions' are",
+        ),
+    ]
+}
+
+pub fn addresses(kernel: &Kernel) -> Check {
+    Check::new("kernel addresses", "lock names").fails_if(
+        kernel.hides_addresses,
+        "kptr_restrict=2 hides the kernel's addresses, even from root",
+        "sysctl kernel.kptr_restrict=1",
+    )
+}
+
+pub fn module_privilege(kernel: &Kernel) -> Check {
+    let privileged = kernel.grants(Capability::SysModule) && kernel.grants(Capability::SysAdmin);
+    Check::new("module privilege", "apply and revert").fails_if(
+        !privileged,
+        "changing the kernel needs root",
+        "run with sudo",
+    )
+}
+
+/// What loading RON takes, apart from the module itself.
+pub fn loading(kernel: &Kernel) -> [Check; 4] {
+    [
+        Check::new("modules", "apply")
+            .fails_if(!kernel.has_modules, "this kernel was built without loadable modules", "boot the distribution's kernel")
+            .fails_if(
+                kernel.modules_disabled,
+                "loading modules is switched off until the next boot",
+                "reboot without nomodule and without kernel.modules_disabled=1",
+            ),
+        module_privilege(kernel),
+        Check::new("ftrace", "apply")
+            .fails_if(kernel.ftrace_enabled.is_none(), "the kernel has no function tracer to hook with", "boot a kernel built with CONFIG_DYNAMIC_FTRACE")
+            .fails_if(kernel.ftrace_enabled == Some(false), "ftrace is switched off", "sysctl kernel.ftrace_enabled=1"),
+        Check::new("queued spinlocks", "apply").fails_if(
+            kernel.spinlock == SpinlockMode::Paravirtual,
+            "this guest uses paravirtual spinlocks, and a RON queue would stall behind any vCPU that the host preempts",
+            "use bare metal, or a KVM guest with dedicated CPUs booted with nopvspin",
+        ),
+    ]
+}
+
+pub fn headers(kernel: &Kernel) -> Check {
+    let release = &kernel.release;
+    Check::new("kernel headers", "build and apply").fails_if(
+        kernel.headers.is_none() && build::cached_module(release).is_none(),
+        format!("there are no headers for {release} to build the module with"),
+        format!("apt install linux-headers-{release}, or run locktune build --kernel-dir DIR"),
+    )
+}
+
+pub fn signature(kernel: &Kernel) -> Check {
+    let module = build::cached_module(&kernel.release);
+    let path = module
+        .as_ref()
+        .map_or_else(|| format!("{}.ko", ron::MODULE), |path| path.display().to_string());
+    let cause = if kernel.lockdown.is_some() { "is under lockdown and " } else { "" };
+    Check::new("module signature", "apply").fails_if(
+        kernel.needs_signed_modules && !module.is_some_and(|path| build::is_signed(&path)),
+        format!("the kernel {cause}loads only signed modules"),
+        format!("run locktune build, then the kernel's sign-file sha256 KEY CERT {path} with a key that mokutil has enrolled"),
+    )
+}
+
+/// Every check, including those that have to try the thing.
+pub fn examine(root: &Sysroot, kernel: &Kernel) -> Result<Vec<Check>> {
+    let allowed = affinity::allowed()?;
+    let excluded = &Topology::read(root)?.online() - &allowed;
+    let counters = allowed.last().map_or(Ok(()), |&cpu| syscall::check_counters(root, cpu));
+
+    let mut checks = vec![
+        Check::new("all CPUs", "a full latency matrix").fails_if(
+            !excluded.is_empty(),
+            format!("this process may not use CPUs {}", cpu::format_list(excluded)),
+            "run outside the cpuset, or under taskset with every CPU",
+        ),
+        Check::new("OR-Tools", "a second search for the core order")
+            .tries(ortools::check(), ortools::INSTALL_HINT),
+        Check::new("hardware counters", "measured, not estimated, IPC").tries(
+            counters,
+            "install libpfm4 and run as root; in a guest, have the host pass its PMU through",
+        ),
+        Check::new("shootdown counts", "the TLB shootdown rate")
+            .tries(Shootdowns::read(root), "none on this architecture"),
+    ];
+    checks.extend(tracing(kernel));
+    if require(tracing(kernel)).is_ok() {
+        let tracer = LockTracer::start(Filter::OwnChildren, &Default::default());
+        checks.push(
+            Check::new("lock tracepoints", "lock tracing").tries(
+                tracer,
+                "boot Linux 5.19 or later; LOCKTUNE_DEBUG=1 shows the verifier's log",
+            ),
+        );
+    }
+    checks.push(addresses(kernel));
+    checks.extend(loading(kernel));
+    checks.extend([headers(kernel), signature(kernel)]);
+    Ok(checks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::{fake, kernel::Hypervisor};
+
+    /// The first obstacle on a healthy machine that has `change` made to it.
+    fn obstacle(change: (&str, &str), hypervisor: Hypervisor) -> Result<()> {
+        let (_dir, root) = fake(&[
+            ("proc/sys/kernel/osrelease", "0.0-test"),
+            ("proc/sys/kernel/ftrace_enabled", "1"),
+            ("proc/self/status", "CapEff:\t000001ffffffffff"),
+            ("proc/modules", ""),
+            ("sys/kernel/btf/vmlinux", ""),
+            ("sys/kernel/security/lockdown", "[none] integrity confidentiality"),
+            ("lib/modules/0.0-test/build/Makefile", ""),
+            change,
+        ]);
+        let kernel = Kernel::read(&root, hypervisor);
+        let last = [addresses(&kernel), headers(&kernel), signature(&kernel)];
+        require(tracing(&kernel).into_iter().chain(loading(&kernel)).chain(last))
+    }
+
+    #[test]
+    fn each_obstacle_is_named_with_its_fix() {
+        assert!(obstacle(("unrelated", ""), Hypervisor::None).is_ok());
+        assert!(
+            obstacle(("unrelated", ""), Hypervisor::Other)
+                .unwrap_err()
+                .to_string()
+                .contains("paravirtual")
+        );
+        for (change, fix) in [
+            (("proc/self/status", "CapEff:\t0"), "sudo"),
+            (
+                ("sys/kernel/security/lockdown", "none integrity [confidentiality]"),
+                "lockdown=integrity",
+            ),
+            (("sys/kernel/security/lockdown", "none [integrity] confidentiality"), "sign-file"),
+            (("sys/module/module/parameters/sig_enforce", "Y"), "sign-file"),
+            (("proc/sys/kernel/kptr_restrict", "2"), "kptr_restrict=1"),
+            (("proc/sys/kernel/modules_disabled", "1"), "reboot"),
+            (("proc/sys/kernel/ftrace_enabled", "0"), "ftrace_enabled=1"),
+            (("proc/sys/kernel/osrelease", "0.1-other"), "linux-headers-0.1-other"),
+        ] {
+            let error = obstacle(change, Hypervisor::None).unwrap_err().to_string();
+            assert!(error.contains(fix), "{change:?}: {error}");
+        }
+    }
+}

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT
+//! Reading and writing the files that users keep.
+
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, de::DeserializeOwned};
+use tempfile::NamedTempFile;
+
+/// Reads a text file of at most `limit_mib` MiB and parses it, naming the file in any error.
+pub fn read<T>(path: &Path, limit_mib: u64, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let load = || {
+        let limit = limit_mib << 20;
+        let file = File::open(path)?;
+        // A pipe has no size, so the limit is checked both before and after.
+        let mut size = file.metadata()?.len();
+        let mut text = String::new();
+        if size <= limit {
+            size = file.take(limit + 1).read_to_string(&mut text)? as u64;
+        }
+        ensure!(size <= limit, "the file is larger than the limit of {limit_mib} MiB");
+        parse(text.trim_start_matches('\u{feff}'))
+    };
+    load().with_context(|| path.display().to_string())
+}
+
+/// The one field that every format has. It is read first, so that a document from a later
+/// locktune is reported as that and not by whichever field changed.
+#[derive(Deserialize)]
+#[serde(expecting = "a document with a schema_version")]
+pub struct Version {
+    schema_version: Option<u32>,
+}
+
+impl Version {
+    pub fn require(self, supported: u32) -> Result<()> {
+        match self.schema_version {
+            Some(found) if found == supported => Ok(()),
+            Some(found) => bail!(
+                "schema_version is {found}, and this locktune reads {supported}; \
+                 a later format needs a later locktune"
+            ),
+            None => bail!("schema_version is missing; this locktune reads version {supported}"),
+        }
+    }
+}
+
+/// Parses a JSON document of the `supported` version.
+pub fn parse_json<T: DeserializeOwned>(text: &str, supported: u32) -> Result<T> {
+    serde_json::from_str::<Version>(text).context("not a JSON document")?.require(supported)?;
+    Ok(serde_json::from_str(text)?)
+}
+
+/// Replaces a file so that a crash leaves either the old contents or the new.
+pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
+    let replace = || -> Result<()> {
+        let Some((mut draft, target)) = draft_beside(path)? else {
+            return Ok(fs::write(path, contents)?);
+        };
+        draft.write_all(contents)?;
+        draft.as_file().sync_all()?;
+        draft.persist(&target)?;
+        Ok(File::open(folder_of(&target))?.sync_all()?)
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Fails now, before any long measurement, if [`write`] could not create `path`.
+pub fn check_writable(path: &Path) -> Result<()> {
+    draft_beside(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A temporary file and what to rename it to, or `None` for a device or pipe.
+fn draft_beside(path: &Path) -> Result<Option<(NamedTempFile, PathBuf)>> {
+    let (target, permissions) = match fs::metadata(path) {
+        Ok(found) if found.is_dir() => bail!("it is a folder"),
+        Ok(found) if !found.is_file() => return Ok(None),
+        Ok(found) => (path.canonicalize()?, found.permissions()),
+        Err(_) => (path.to_owned(), Permissions::from_mode(0o644)),
+    };
+    let folder = folder_of(&target);
+    ensure!(folder.is_dir(), "there is no folder {}", folder.display());
+    Ok(Some((tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?, target)))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writing_through_a_link_keeps_the_link_and_the_mode() {
+        let dir = tempfile::tempdir().unwrap();
+        let (file, link) = (dir.path().join("file"), dir.path().join("link"));
+        fs::write(&file, "old").unwrap();
+        fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+
+        write(&link, b"new").unwrap();
+
+        assert!(link.is_symlink());
+        assert_eq!(fs::read_to_string(&file).unwrap(), "new");
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn an_endless_file_is_refused_at_the_limit() {
+        let error = read(Path::new("/dev/zero"), 1, |_| Ok(())).unwrap_err();
+        assert_eq!(format!("{error:#}"), "/dev/zero: the file is larger than the limit of 1 MiB");
+    }
+}

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: MIT
+//! Measures a many-core Linux server and tunes its locks, reversibly.
+//!
+//! [`probe`] writes a [`profile`], [`plan`] turns it into a plan, [`apply`] loads that into the
+//! kernel, and [`monitor`] feeds the [`tui`]. `docs/architecture.md` has the map and its rules.
+
+pub mod apply;
+pub mod cli;
+pub mod doctor;
+pub mod document;
+pub mod lock;
+pub mod machine;
+pub mod monitor;
+pub mod order;
+pub mod plan;
+pub mod probe;
+pub mod profile;
+pub mod stats;
+pub mod summary;
+pub mod text;
+pub mod trace;
+pub mod tui;

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: MIT
+//! Kernel symbols, under names that hold after a reboot or a rebuild.
+
+use std::fmt;
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+
+use super::Sysroot;
+
+const PAGE: u64 = 4096;
+
+#[derive(Debug)]
+pub struct Symbol {
+    pub addresses: Range<u64>,
+    pub is_code: bool,
+    /// Without the compiler's suffixes, such as `.isra.0`.
+    name: Box<str>,
+    module: Option<Box<str>>,
+}
+
+impl fmt::Display for Symbol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.module {
+            Some(module) => write!(f, "{module}:{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// Sorted by address.
+#[derive(Debug, Default)]
+pub struct Symbols(Vec<Symbol>);
+
+impl Symbols {
+    pub fn read(root: &Sysroot) -> Result<Self> {
+        Self::parse(&root.read("proc/kallsyms")?)
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut symbols: Vec<_> = text.lines().filter_map(parse_line).collect();
+        ensure!(!symbols.is_empty(), "/proc/kallsyms hides the kernel's addresses");
+        symbols.sort_by_key(|symbol| symbol.addresses.start);
+
+        // The file has no sizes: a symbol runs up to the next, or to its module's last page.
+        for i in (1..symbols.len()).rev() {
+            let [symbol, next] = &mut symbols[i - 1..=i] else { unreachable!() };
+            if next.addresses.start == symbol.addresses.start {
+                symbol.addresses.end = next.addresses.end;
+            } else if next.module == symbol.module || next.addresses.start < symbol.addresses.end {
+                symbol.addresses.end = next.addresses.start;
+            }
+        }
+        Ok(Self(symbols))
+    }
+
+    pub fn containing(&self, address: u64) -> Option<&Symbol> {
+        let up_to = &self.0[..self.0.partition_point(|symbol| symbol.addresses.start <= address)];
+        // Section markers such as `__start_x` share an address with the real thing.
+        let aliases = up_to.iter().rev().take_while(|symbol| symbol.addresses.contains(&address));
+        aliases.min_by_key(|symbol| symbol.name.starts_with('_'))
+    }
+
+    /// Every symbol called `module:name`, or `name` in the kernel proper, or else in any module.
+    pub fn named(&self, name: &str) -> Vec<&Symbol> {
+        let (module, name) = name.split_once(':').map_or((None, name), |(m, n)| (Some(m), n));
+        let mut found: Vec<_> = self.0.iter().filter(|symbol| &*symbol.name == name).collect();
+        if module.is_some() || found.iter().any(|symbol| symbol.module.is_none()) {
+            found.retain(|symbol| symbol.module.as_deref() == module);
+        }
+        found
+    }
+
+    /// The addresses from the marker `{section}_start` to `{section}_end`.
+    pub fn section(&self, section: &str) -> Option<Range<u64>> {
+        let marker = |end| Some(self.named(&format!("{section}_{end}")).first()?.addresses.start);
+        Some(marker("start")?..marker("end")?)
+    }
+
+    /// Where the kernel's and its modules' variables can be; `None` if only code is listed.
+    pub fn static_data(&self) -> Option<Range<u64>> {
+        self.named("_sdata").first()?;
+        // Code reaches them with a 32-bit offset, so they lie within 2 GiB of it.
+        let first = self.0.first()?.addresses.start;
+        Some(first..first.saturating_add(1 << 31))
+    }
+}
+
+fn parse_line(line: &str) -> Option<Symbol> {
+    let mut words = line.split_ascii_whitespace();
+    // Hidden addresses are zero, and per-CPU offsets are small: neither has the top bit.
+    let start = u64::from_str_radix(words.next()?, 16).ok().filter(|start| start >> 63 == 1)?;
+    let is_code = matches!(words.next()?, "t" | "T" | "w" | "W");
+    let name = words.next()?.split('.').next()?.into();
+    let module = words.next().map(|module| module.trim_matches(['[', ']']).into());
+    Some(Symbol { addresses: start..(start | (PAGE - 1)).saturating_add(1), is_code, name, module })
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub(crate) const BASE: u64 = 0xffff_ffff_8100_0000;
+
+    pub(crate) fn symbols() -> Symbols {
+        let text = "\
+            000000000002d000 A runqueues
+            ffffffff81000000 T futex_wake
+            ffffffff81000100 t get_partial.isra.0
+            ffffffff81000200 t get_partial.cold
+            ffffffff81000300 D _sdata
+            ffffffff81000300 D rename_lock
+            ffffffff81000340 b lock.3
+            ffffffff81000380 b lock.7
+            ffffffff810003c0 B _end
+            ffffffffc0001000 d torture_spinlock\t[locktorture]
+            ffffffffc0009000 t other\t[ext4]";
+        Symbols::parse(text).unwrap()
+    }
+
+    #[test]
+    fn addresses_get_durable_names() {
+        let symbols = symbols();
+        let name = |address| symbols.containing(address).map(Symbol::to_string);
+        assert_eq!(name(BASE + 0x110).unwrap(), "get_partial");
+        assert_eq!(name(BASE + 0x304).unwrap(), "rename_lock");
+        assert_eq!(name(0xffff_ffff_c000_1008).unwrap(), "locktorture:torture_spinlock");
+        assert_eq!(name(0xffff_ffff_c000_2000), None);
+        assert_eq!(name(0x2d000), None);
+    }
+
+    #[test]
+    fn names_find_every_clone_with_or_without_the_module() {
+        let symbols = symbols();
+        assert_eq!(symbols.named("get_partial").len(), 2);
+        assert_eq!(symbols.named("torture_spinlock").len(), 1);
+        assert_eq!(symbols.named("locktorture:torture_spinlock").len(), 1);
+        assert!(symbols.named("ext4:torture_spinlock").is_empty());
+    }
+
+    #[test]
+    fn hidden_addresses_are_an_error() {
+        assert!(Symbols::parse("0000000000000000 T futex_wake").is_err());
+    }
+}

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT
+//! The running kernel: its build, its spinlocks, and what it lets this process do.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Sysroot, processes};
+
+/// What a contended kernel spinlock does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SpinlockMode {
+    /// Waiters queue and spin: bare metal, or a guest with dedicated CPUs.
+    Native,
+    /// A guest that expects to lose its CPUs: waiters halt, or race by test-and-set.
+    Paravirtual,
+}
+
+/// What the CPU says about the hypervisor above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hypervisor {
+    None,
+    Kvm { can_wake_vcpus: bool, dedicated_cpus: bool },
+    Other,
+}
+
+impl Hypervisor {
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code, unused_unsafe)]
+    pub fn detect() -> Self {
+        // SAFETY: every x86-64 CPU has the instruction.
+        let cpuid = |leaf| unsafe { std::arch::x86_64::__cpuid(leaf) };
+        if cpuid(1).ecx >> 31 == 0 {
+            return Self::None;
+        }
+        let vendor = cpuid(0x4000_0000);
+        if [vendor.ebx, vendor.ecx, vendor.edx].map(u32::to_le_bytes).concat() != b"KVMKVMKVM\0\0\0"
+        {
+            return Self::Other;
+        }
+        let features = cpuid(0x4000_0001);
+        Self::Kvm {
+            can_wake_vcpus: features.eax >> 7 & 1 == 1,
+            dedicated_cpus: features.edx & 1 == 1,
+        }
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub fn detect() -> Self {
+        Self::None
+    }
+
+    /// Follows the kernel's `kvm_spinlock_init()`, whose result is not shown anywhere.
+    fn spinlock_mode(self, command_line: &str) -> SpinlockMode {
+        let opted_out = command_line.split_whitespace().any(|word| word == "nopvspin");
+        match self {
+            Self::None => SpinlockMode::Native,
+            Self::Kvm { can_wake_vcpus: true, dedicated_cpus } if dedicated_cpus || opted_out => {
+                SpinlockMode::Native
+            }
+            _ => SpinlockMode::Paravirtual,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Capability {
+    SysModule = 16,
+    SysAdmin = 21,
+    Perfmon = 38,
+    Bpf = 39,
+}
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub release: String,
+    pub virtual_machine: bool,
+    pub spinlock: SpinlockMode,
+    pub has_btf: bool,
+    pub has_modules: bool,
+    pub modules_disabled: bool,
+    pub ftrace_enabled: Option<bool>,
+    /// `integrity` or `confidentiality`, if locked down.
+    pub lockdown: Option<String>,
+    pub needs_signed_modules: bool,
+    pub hides_addresses: bool,
+    pub headers: Option<PathBuf>,
+    capabilities: u64,
+}
+
+impl Kernel {
+    pub fn live() -> Self {
+        Self::read(&Sysroot::live(), Hypervisor::detect())
+    }
+
+    pub fn read(root: &Sysroot, hypervisor: Hypervisor) -> Self {
+        let text = |file: &str| root.read(file).unwrap_or_default();
+        let release = text("proc/sys/kernel/osrelease");
+        let lockdown = text("sys/kernel/security/lockdown")
+            .split(['[', ']'])
+            .nth(1)
+            .filter(|&level| level != "none")
+            .map(str::to_owned);
+        Self {
+            virtual_machine: hypervisor != Hypervisor::None,
+            spinlock: hypervisor.spinlock_mode(&text("proc/cmdline")),
+            has_btf: root.exists("sys/kernel/btf/vmlinux"),
+            has_modules: root.exists("proc/modules"),
+            modules_disabled: text("proc/sys/kernel/modules_disabled") == "1"
+                || text("proc/cmdline").split_whitespace().any(|word| word == "nomodule"),
+            ftrace_enabled: root.read("proc/sys/kernel/ftrace_enabled").ok().map(|on| on != "0"),
+            needs_signed_modules: lockdown.is_some()
+                || text("sys/module/module/parameters/sig_enforce") == "Y",
+            hides_addresses: text("proc/sys/kernel/kptr_restrict") == "2",
+            headers: Some(root.path(format!("lib/modules/{release}/build")))
+                .filter(|dir| dir.join("Makefile").exists()),
+            capabilities: processes::status_field(root, "self", "CapEff")
+                .and_then(|mask| u64::from_str_radix(&mask, 16).ok())
+                .unwrap_or(0),
+            release,
+            lockdown,
+        }
+    }
+
+    pub fn grants(&self, capability: Capability) -> bool {
+        self.capabilities >> capability as u32 & 1 == 1
+    }
+}
+
+/// The CPU flaws that this machine has, each with what the kernel does about it.
+pub fn mitigations(root: &Sysroot) -> BTreeMap<String, String> {
+    let dir = "sys/devices/system/cpu/vulnerabilities";
+    let state = |flaw: String| Some((flaw.clone(), root.read(format!("{dir}/{flaw}")).ok()?));
+    root.list(dir).into_iter().filter_map(state).filter(|(_, s)| s != "Not affected").collect()
+}
+
+pub fn cpu_model(root: &Sysroot) -> Option<String> {
+    let info = root.read("proc/cpuinfo").ok()?;
+    let line = info.lines().find(|line| line.starts_with("model name"))?;
+    Some(line.split_once(':')?.1.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_bare_metal_and_dedicated_kvm_guests_queue_natively() {
+        use SpinlockMode::{Native, Paravirtual};
+        let kvm =
+            |can_wake_vcpus, dedicated_cpus| Hypervisor::Kvm { can_wake_vcpus, dedicated_cpus };
+        for (hypervisor, command_line, mode) in [
+            (Hypervisor::None, "", Native),
+            (kvm(true, true), "", Native),
+            (kvm(true, false), "quiet nopvspin", Native),
+            (kvm(true, false), "quiet", Paravirtual),
+            (kvm(false, true), "nopvspin", Paravirtual),
+            (Hypervisor::Other, "nopvspin", Paravirtual),
+        ] {
+            assert_eq!(hypervisor.spinlock_mode(command_line), mode, "{hypervisor:?}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT
+//! What a machine says about itself. Files are read through a [`Sysroot`], so that a dump of a
+//! large server can stand in for the running one.
+
+pub mod affinity;
+pub mod cpu;
+pub mod interrupts;
+pub mod kallsyms;
+pub mod kernel;
+pub mod processes;
+pub mod topology;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// The folder that holds `sys` and `proc`.
+#[derive(Clone, Debug)]
+pub struct Sysroot(PathBuf);
+
+impl Sysroot {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self(root.into())
+    }
+
+    pub fn live() -> Self {
+        Self::new("/")
+    }
+
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.0.join(relative)
+    }
+
+    pub fn exists(&self, relative: impl AsRef<Path>) -> bool {
+        self.path(relative).exists()
+    }
+
+    /// A file's text without its trailing newline, or the NUL that some kernels add.
+    pub fn read(&self, relative: impl AsRef<Path>) -> Result<String> {
+        let path = self.path(relative);
+        let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(String::from_utf8_lossy(&bytes).trim_end_matches(['\n', '\r', '\0']).to_owned())
+    }
+
+    /// The names in a folder, sorted; none if it is missing.
+    pub fn list(&self, relative: impl AsRef<Path>) -> Vec<String> {
+        let entries = fs::read_dir(self.path(relative)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.filter_map(|e| e.file_name().into_string().ok()).collect();
+        names.sort();
+        names
+    }
+
+    /// The numbers N of a folder's entries that are called `{prefix}N`, ascending.
+    pub fn numbered(&self, relative: impl AsRef<Path>, prefix: &str) -> Vec<u32> {
+        let names = self.list(relative);
+        let mut numbers: Vec<_> =
+            names.iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+}
+
+/// A sysroot made of the given files, which lasts as long as the returned folder.
+#[cfg(test)]
+pub(crate) fn fake(files: &[(&str, &str)]) -> (tempfile::TempDir, Sysroot) {
+    let dir = tempfile::tempdir().unwrap();
+    let root = Sysroot::new(dir.path());
+    for (name, text) in files {
+        let path = root.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    (dir, root)
+}

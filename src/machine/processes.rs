@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: MIT
+//! The process tree.
+
+use std::collections::BTreeMap;
+
+use super::Sysroot;
+
+/// `pid` and everything below it, now.
+pub fn family(root: &Sysroot, pid: u32) -> Vec<u32> {
+    let mut children = BTreeMap::<u32, Vec<u32>>::new();
+    for child in root.numbered("proc", "") {
+        if let Some(parent) = status_number(root, child, "PPid") {
+            children.entry(parent).or_default().push(child);
+        }
+    }
+    let (mut family, mut unvisited) = (Vec::new(), vec![pid]);
+    while let Some(pid) = unvisited.pop() {
+        family.push(pid);
+        unvisited.extend(children.remove(&pid).unwrap_or_default());
+    }
+    family
+}
+
+/// The process that the process or thread `id` belongs to, unless it has ended.
+pub fn running(root: &Sysroot, id: u32) -> Option<u32> {
+    // A process whose first thread alone has exited shows as a zombie too.
+    let ended = status_field(root, id, "State")?.starts_with('Z')
+        && status_number(root, id, "Threads")? <= 1;
+    status_number(root, id, "Tgid").filter(|_| !ended)
+}
+
+/// A field of `/proc/{process}/status`.
+pub fn status_field(root: &Sysroot, process: impl std::fmt::Display, name: &str) -> Option<String> {
+    let status = root.read(format!("proc/{process}/status")).ok()?;
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(value.trim().to_owned())
+}
+
+fn status_number(root: &Sysroot, pid: u32, name: &str) -> Option<u32> {
+    status_field(root, pid, name)?.parse().ok()
+}

@@ -1,0 +1,5 @@
+// SPDX-License-Identifier: MIT
+
+fn main() -> std::process::ExitCode {
+    locktune::cli::main()
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT
+//! Live figures: a [`Sample`] of raw totals, and the [`Rates`] between two of them.
+
+pub(crate) mod rates;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub use self::rates::{Handovers, LockRates, PairRates, Rates};
+use crate::apply::ron;
+use crate::lock::Kind;
+use crate::machine::Sysroot;
+use crate::machine::interrupts::Shootdowns;
+use crate::machine::kallsyms::Symbols;
+use crate::machine::kernel::Kernel;
+use crate::trace::locks::{LockTracer, Waits};
+use crate::trace::naming::Namer;
+use crate::trace::{self, Filter};
+
+/// A figure, or why there is none.
+pub type Available<T> = Result<T, String>;
+
+/// Every running total at one moment.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub time: Duration,
+    pub contention: Available<Contention>,
+    pub ron: Available<ron::Counters>,
+    pub shootdowns: Available<Shootdowns>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Contention {
+    pub locks: BTreeMap<(String, Kind), Waits>,
+    pub lost: u64,
+}
+
+pub struct Sampler {
+    root: Sysroot,
+    started: Instant,
+    tracer: Available<(LockTracer, Namer)>,
+}
+
+fn reason(error: anyhow::Error) -> String {
+    format!("{error:#}")
+}
+
+impl Sampler {
+    /// Starts with whatever sources this machine permits.
+    pub fn start(filter: Filter) -> Self {
+        let root = Sysroot::live();
+        let tracer = trace::check(&Kernel::live()).and_then(|()| {
+            let symbols = Symbols::read(&root).unwrap_or_default();
+            Ok((LockTracer::start(filter, &symbols)?, Namer::new(symbols)))
+        });
+        Self { root, started: Instant::now(), tracer: tracer.map_err(reason) }
+    }
+
+    pub fn sample(&mut self) -> Sample {
+        let contention =
+            self.tracer.as_mut().map_err(|why| why.clone()).and_then(|(tracer, namer)| {
+                let totals = tracer.read().map_err(reason)?;
+                let locks =
+                    namer.group(&totals.sites).into_iter().map(|(key, group)| (key, group.total));
+                Ok(Contention { locks: locks.collect(), lost: totals.lost })
+            });
+        let not_loaded =
+            || "RON is not loaded. To try it: locktune probe, plan, then apply.".to_owned();
+        Sample {
+            time: self.started.elapsed(),
+            contention,
+            ron: ron::Counters::read(&self.root)
+                .map_err(reason)
+                .and_then(|found| found.ok_or_else(not_loaded)),
+            shootdowns: Shootdowns::read(&self.root).map_err(reason),
+        }
+    }
+}

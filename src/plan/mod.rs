@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: MIT
+//! The plan: what `plan` chose, people edit and `apply` loads.
+//!
+//! An unknown key is an error, because a misspelt one would silently change the plan's meaning.
+
+pub mod catalogue;
+pub mod planner;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::lock::{Kind, Policy, Scope};
+use crate::machine::cpu::{self, CpuId};
+use crate::{document, text};
+
+pub const SCHEMA_VERSION: u32 = 1;
+pub const MAX_FILE_MIB: u64 = 16;
+
+/// A policy for each lock.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    pub schema_version: u32,
+    /// The outcome in a sentence, for the reader.
+    pub summary: Option<String>,
+    /// The ring of CPUs. Without it, `apply` derives one from the topology.
+    pub order: Option<Vec<CpuId>>,
+    pub machine: Option<Machine>,
+    #[serde(default, rename = "lock", skip_serializing_if = "Vec::is_empty")]
+    pub locks: Vec<LockPlan>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bypass: Vec<Bypass>,
+    pub abis: Option<Abis>,
+}
+
+/// The machine that the plan was made for. `apply` refuses any other.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Machine {
+    pub description: Option<String>,
+    /// The fingerprint of its topology.
+    pub topology: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LockPlan {
+    pub scope: Scope,
+    /// A `type.field`, a `[module:]symbol`, or the `[module:]function` that takes the lock.
+    pub name: String,
+    pub policy: Policy,
+    pub reason: Option<String>,
+    pub evidence: Option<Evidence>,
+}
+
+/// The figures behind a choice. They are for the reader; `apply` uses only `kind`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Evidence {
+    pub kind: Option<Kind>,
+    pub guards: Option<String>,
+    /// Measured.
+    pub contended: Option<u64>,
+    /// Measured.
+    pub wait_ns: Option<u64>,
+    /// Measured: this lock's share of all lock wait in its scope.
+    pub wait_share: Option<f64>,
+    /// Measured mean queue depth.
+    pub waiters: Option<f64>,
+    pub modelled_arrival_ns: Option<f64>,
+    pub modelled_ring_ns: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Bypass {
+    pub exe: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Abis {
+    pub enabled: bool,
+}
+
+impl Plan {
+    pub fn load(path: &Path) -> Result<Self> {
+        document::read(path, MAX_FILE_MIB, Self::parse)
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let explain = |error| explain(text, &error);
+        toml::from_str::<document::Version>(text).map_err(explain)?.require(SCHEMA_VERSION)?;
+        let plan: Self = toml::from_str(text).map_err(explain)?;
+
+        if let Some(order) = &plan.order {
+            cpu::distinct(order).context("order")?;
+        }
+        let mut seen = BTreeSet::new();
+        for (lock, number) in plan.locks.iter().zip(1..) {
+            ensure!(!lock.name.is_empty(), "[[lock]] number {number} has no name");
+            ensure!(
+                seen.insert((lock.scope, &lock.name)),
+                "the lock {} is listed twice",
+                lock.name
+            );
+        }
+        Ok(plan)
+    }
+
+    pub fn to_toml(&self) -> Result<String> {
+        let header = "# A locktune plan. Edit it freely: `policy = \"ron\"` tunes a kernel spinlock, and \"stock\"\n\
+                      # leaves it alone. `locktune apply --dry-run` checks it.\n";
+        Ok(format!("{header}{}", toml::to_string(self)?))
+    }
+}
+
+/// Puts the line in the message and, for an unknown word, the one that was probably meant.
+fn explain(text: &str, error: &toml::de::Error) -> anyhow::Error {
+    let message = error.message();
+    // serde writes "unknown field `a`, expected one of `b`, `c`".
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let unknown = quoted.next().filter(|_| message.starts_with("unknown"));
+    let hint = unknown.and_then(|word| text::closest(&word.to_lowercase(), quoted));
+    let hint = hint.map(|word| format!("; did you mean `{word}`?")).unwrap_or_default();
+    let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))];
+    anyhow!("line {}: {message}{hint}", 1 + before.iter().filter(|&&byte| byte == b'\n').count())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_version_alone_is_a_plan() {
+        assert_eq!(
+            Plan::parse("schema_version = 1").unwrap(),
+            Plan { schema_version: 1, ..Plan::default() }
+        );
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (rest, cause) in [
+            ("[[lock]]\nname = 'a'\npolcy = 'ron'", "did you mean `policy`?"),
+            ("[[lock]]\nname = 'a'\npolicy = 'RON'", "line 4: unknown variant `RON`"),
+            ("[[lock]]\nname = 'a'\npolicy = 'tclocks'", "did you mean `tclock`?"),
+            ("[[lock]]\npolicy = 'ron'", "number 1 has no name"),
+            ("[[lock]]\nname = 'a'\n[[lock]]\nname = 'a'", "listed twice"),
+            ("order = [0, 1, 0]", "CPU 0 is listed twice"),
+            ("order = [0, 8192]", "limit of 8192"),
+        ] {
+            let error =
+                format!("{:#}", Plan::parse(&format!("schema_version = 1\n{rest}")).unwrap_err());
+            assert!(error.contains(cause), "{rest}: {error}");
+        }
+        assert!(
+            Plan::parse("schema_version = 2\nnew = 1")
+                .unwrap_err()
+                .to_string()
+                .contains("later locktune")
+        );
+    }
+}

@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: MIT
+//! Measures the machine and a workload. A part that cannot be measured becomes a gap in the
+//! profile, and the rest goes on.
+
+pub mod latency;
+mod shootdown;
+pub mod syscall;
+pub mod workload;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use self::latency::pingpong::PingPong;
+use self::workload::{Target, Workload};
+use crate::machine::cpu::{self, CpuSet};
+use crate::machine::interrupts::Shootdowns;
+use crate::machine::kallsyms::Symbols;
+use crate::machine::kernel::{self, Kernel};
+use crate::machine::topology::Topology;
+use crate::machine::{Sysroot, affinity};
+use crate::order::Search;
+use crate::profile::{self, Gap, Latency, Order, Origin, Profile};
+use crate::stats::rounded;
+use crate::trace::{self, locks::LockTracer, tlb::TlbTracer};
+
+/// How long the shootdown rate is watched when there is no workload.
+const IDLE_WATCH: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Part {
+    Latency,
+    Syscall,
+    Tlb,
+    Locks,
+}
+
+pub struct Request {
+    pub parts: Vec<Part>,
+    pub workload: Option<Workload>,
+    pub latency_budget: Duration,
+}
+
+/// Hears how a probe is getting on.
+pub trait Progress {
+    /// `has_end` says whether [`Self::advance`] will tell how much of the step is done.
+    fn begin(&mut self, step: &str, has_end: bool);
+    fn advance(&mut self, share: f64);
+}
+
+struct Probe<'a> {
+    request: &'a Request,
+    progress: &'a mut dyn Progress,
+    root: Sysroot,
+    kernel: Kernel,
+    topology: Topology,
+    allowed: CpuSet,
+    profile: Profile,
+}
+
+pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Profile> {
+    let (root, kernel) = (Sysroot::live(), Kernel::live());
+    let topology = Topology::read(&root)?;
+    let machine = profile::Machine {
+        kernel: kernel.release.clone(),
+        cpu_model: kernel::cpu_model(&root),
+        description: topology.describe(),
+        online: cpu::format_list(topology.online()),
+        topology: topology.fingerprint(),
+        virtual_machine: kernel.virtual_machine,
+        spinlock: kernel.spinlock,
+    };
+    let profile = Profile {
+        schema_version: profile::SCHEMA_VERSION,
+        machine: Some(machine),
+        ..Profile::default()
+    };
+    let allowed = &affinity::allowed()? & &topology.online();
+    let mut probe = Probe { request, progress, root, kernel, topology, allowed, profile };
+
+    // The workload goes first: it may be about to end, or turn out to be misspelt. The tracers are
+    // gone again before anything is timed.
+    probe.watch_workload()?;
+    if probe.wants(Part::Latency, "latency") {
+        probe.measure_latency();
+    }
+    if probe.wants(Part::Syscall, "syscall") {
+        probe.measure_syscalls();
+    }
+    if probe.wants(Part::Tlb, "tlb") {
+        probe.measure_shootdown_cost();
+    }
+    Ok(probe.profile)
+}
+
+impl Probe<'_> {
+    /// Records a failure as a gap.
+    fn keep<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
+        let gap = |error: anyhow::Error| Gap { what: what.into(), reason: format!("{error:#}") };
+        result.map_err(|error| self.profile.unavailable.push(gap(error))).ok()
+    }
+
+    fn wants(&mut self, part: Part, what: &str) -> bool {
+        let asked = self.request.parts.contains(&part).then_some(()).context("left out by --only");
+        self.keep(what, asked).is_some()
+    }
+
+    fn start_tracer<T>(
+        &mut self,
+        what: &str,
+        start: impl FnOnce(trace::Filter) -> Result<T>,
+    ) -> Option<T> {
+        let tracer = (self.request.workload.as_ref())
+            .context("no workload was given: add -- COMMAND, --pid or --duration")
+            .and_then(|workload| {
+                trace::check(&self.kernel).and_then(|()| start(workload.filter()))
+            });
+        self.keep(what, tracer)
+    }
+
+    fn watch_workload(&mut self) -> Result<()> {
+        let wants_tlb = self.request.parts.contains(&Part::Tlb);
+        let idle = Workload { target: Target::Machine, duration: Some(IDLE_WATCH) };
+        self.progress.begin("loading the tracers", false);
+        let root = self.root.clone();
+        let locks = self.wants(Part::Locks, "locks").then(|| {
+            self.start_tracer("locks", |filter| {
+                LockTracer::start(filter, &Symbols::read(&root).unwrap_or_default())
+            })
+        });
+        let locks = locks.flatten();
+        let senders =
+            wants_tlb.then(|| self.start_tracer("tlb.senders", TlbTracer::start)).flatten();
+        let Some(workload) = self.request.workload.as_ref().or(wants_tlb.then_some(&idle)) else {
+            return Ok(());
+        };
+
+        self.progress.begin("watching the workload", workload.limit().is_some());
+        let before = Shootdowns::read(&root);
+        let (watched, (after, sites, senders)) =
+            workload.watch(&mut |share| self.progress.advance(share), || {
+                (
+                    Shootdowns::read(&root),
+                    locks.map(LockTracer::finish),
+                    senders.map(TlbTracer::finish),
+                )
+            })?;
+
+        if let Some(totals) = sites.and_then(|sites| self.keep("locks", sites)) {
+            // Read again, since the workload may have loaded modules.
+            let symbols = self.keep("locks[].name", Symbols::read(&root)).unwrap_or_default();
+            self.profile.locks = Some(trace::naming::Namer::new(symbols).locks(&totals.sites));
+            self.profile.lost_lock_events = Some(totals.lost);
+        }
+        if wants_tlb {
+            let rate =
+                before.and_then(|before| Ok(after?.since(&before) as f64 / watched.duration_s));
+            let (senders, lost_events) =
+                senders.and_then(|sent| self.keep("tlb.senders", sent)).unzip();
+            let shootdowns_per_s = self.keep("tlb.shootdowns_per_s", rate).map(rounded);
+            self.profile.tlb =
+                Some(profile::Tlb { shootdowns_per_s, senders, lost_events, ..Default::default() });
+        }
+        self.profile.workload = self.request.workload.as_ref().map(|_| watched);
+        Ok(())
+    }
+
+    fn measure_latency(&mut self) {
+        self.progress.begin("measuring core latency", true);
+        let bench = PingPong::start(&self.allowed);
+        let Some(mut bench) = self.keep("latency", bench) else { return };
+        let cpus = bench.cpus();
+        let latency =
+            latency::measure(&cpus, &mut bench, self.request.latency_budget, &mut |share| {
+                self.progress.advance(share);
+            });
+        drop(bench);
+
+        let skipped_cpus: Vec<_> =
+            (&self.topology.online() - &cpus.into_iter().collect()).into_iter().collect();
+        let latency = Latency { partial: !skipped_cpus.is_empty(), skipped_cpus, ..latency };
+        if let Some(matrix) = self.keep("order", latency.matrix()) {
+            self.progress.begin("ordering the cores", false);
+            let mut search = Search::builtin(&matrix);
+            // Without OR-Tools the built-in ring stands, and `solver` says so.
+            let _ = search.refine_with_ortools(None);
+            self.profile.order = Some(Order {
+                origin: Origin::Modelled,
+                cpus: search.ring(),
+                quality: search.quality(),
+            });
+        }
+        self.profile.latency = Some(latency);
+    }
+
+    fn measure_syscalls(&mut self) {
+        self.progress.begin("measuring system calls", false);
+        // The first CPU tends to take the most interrupts.
+        let cpu = self.allowed.last().context("no CPU is allowed");
+        let measured = cpu.and_then(|&cpu| syscall::measure(&self.root, cpu));
+        let Some(measured) = self.keep("syscall", measured) else { return };
+        if let Some(error) = measured.no_counters {
+            self.keep::<()>("syscall.ipc_decay from counters", Err(error));
+        }
+        self.profile.syscall = Some(measured.syscall);
+    }
+
+    fn measure_shootdown_cost(&mut self) {
+        self.progress.begin("measuring a TLB shootdown", false);
+        let mut usable = self.topology.cpus.iter().filter(|cpu| self.allowed.contains(&cpu.id));
+        let sender = usable.next();
+        let receiver = sender.and_then(|sender| {
+            usable.clone().find(|cpu| cpu.core != sender.core).or(usable.next())
+        });
+        let cost = match sender.zip(receiver) {
+            Some((sender, receiver)) => shootdown::cost_ns(sender.id, receiver.id),
+            None => Err(anyhow!("it takes two allowed CPUs")),
+        };
+        self.profile.tlb.get_or_insert_default().cost_ns = self.keep("tlb.cost_ns", cost);
+    }
+}

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: MIT
+//! The profile: what `probe` measured and `plan` reads.
+//!
+//! A section that was not measured is null, and `unavailable` says why. Unknown fields are
+//! ignored, so adding one needs no new version.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::document;
+use crate::lock::{Kind, Scope};
+use crate::machine::cpu::CpuId;
+use crate::machine::kernel::SpinlockMode;
+use crate::order::{Matrix, Quality};
+
+pub const SCHEMA_VERSION: u32 = 1;
+/// Enough for the matrices of 8,192 CPUs.
+pub const MAX_FILE_MIB: u64 = 1024;
+
+/// Measurements of one machine, and of a workload on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Profile {
+    pub schema_version: u32,
+    pub machine: Option<Machine>,
+    pub workload: Option<Workload>,
+    pub latency: Option<Latency>,
+    pub order: Option<Order>,
+    pub syscall: Option<Syscall>,
+    pub tlb: Option<Tlb>,
+    /// Contended locks, longest total wait first.
+    pub locks: Option<Vec<Lock>>,
+    /// Contention events that the tracer could not record.
+    pub lost_lock_events: Option<u64>,
+    #[serde(default)]
+    pub unavailable: Vec<Gap>,
+}
+
+/// Where a section's figures come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    Measured,
+    Estimated,
+    Modelled,
+}
+
+/// Something that is missing from the profile.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Gap {
+    /// The field, such as `locks` or `tlb.cost_ns`.
+    pub what: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Machine {
+    pub kernel: String,
+    pub cpu_model: Option<String>,
+    pub description: String,
+    /// The online CPUs, such as `0-63`.
+    pub online: String,
+    /// A fingerprint of the topology.
+    pub topology: String,
+    pub virtual_machine: bool,
+    pub spinlock: SpinlockMode,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Workload {
+    pub description: String,
+    pub duration_s: f64,
+    /// How the command ended, if it failed.
+    pub failure: Option<String>,
+}
+
+/// One-way latency of a cache line between CPUs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Latency {
+    #[serde(default)]
+    pub origin: Origin,
+    pub cpus: Vec<CpuId>,
+    /// Medians, indexed like `cpus`. The diagonal is 0; a failed measurement is null.
+    pub matrix_ns: Vec<Vec<Option<f64>>>,
+    /// Interquartile range of each pair's samples.
+    #[serde(default)]
+    pub spread_ns: Vec<Vec<Option<f64>>>,
+    /// Whether every pass agreed with the first.
+    pub stable: bool,
+    #[serde(default)]
+    pub passes: usize,
+    /// The largest share of pairs that a pass found changed.
+    pub changed_share: Option<f64>,
+    /// Latency with all pairs running over latency alone, as a median over a sample of pairs.
+    pub interference: Option<f64>,
+    /// Online CPUs that could not be used. Any makes the profile partial.
+    #[serde(default)]
+    pub skipped_cpus: Vec<CpuId>,
+    #[serde(default)]
+    pub partial: bool,
+    pub elapsed_s: Option<f64>,
+}
+
+impl Latency {
+    /// Whether running the pairs together changed what they measured.
+    pub fn is_disturbed(&self) -> bool {
+        self.interference.is_some_and(|ratio| !(0.8..=1.25).contains(&ratio))
+    }
+
+    pub fn matrix(&self) -> Result<Matrix> {
+        let size = self.cpus.len();
+        ensure!(
+            self.matrix_ns.len() == size && self.matrix_ns.iter().all(|row| row.len() == size),
+            "latency.matrix_ns must be {size} by {size}, like latency.cpus"
+        );
+        Matrix::new(self.cpus.clone(), |i, j| self.matrix_ns[i][j]).context("latency")
+    }
+}
+
+/// The ring that makes handovers cheapest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Order {
+    #[serde(default = "modelled")]
+    pub origin: Origin,
+    pub cpus: Vec<CpuId>,
+    #[serde(flatten)]
+    pub quality: Quality,
+}
+
+fn modelled() -> Origin {
+    Origin::Modelled
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Syscall {
+    pub origin: Origin,
+    /// A system call that does nothing.
+    pub cost_ns: Option<f64>,
+    /// A 4 KiB `pwrite` to the page cache.
+    pub pwrite_cost_ns: Option<f64>,
+    pub ipc_decay: Vec<IpcPoint>,
+    /// Measured with hardware counters, or estimated with the clock.
+    pub ipc_origin: Origin,
+    pub mitigations: BTreeMap<String, String>,
+}
+
+/// User-mode instructions per cycle from the previous point up to `instructions` after a call.
+/// Null where the difference was lost in noise.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IpcPoint {
+    pub instructions: u64,
+    pub after_null: Option<f64>,
+    pub after_pwrite: Option<f64>,
+    /// The same code with no call before it.
+    pub undisturbed: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Tlb {
+    pub origin: Origin,
+    /// What one other running CPU adds to the sender's `mprotect`.
+    pub cost_ns: Option<f64>,
+    /// Received, machine-wide, while the workload ran.
+    pub shootdowns_per_s: Option<f64>,
+    /// Sent by the workload, most first. One request can interrupt many CPUs, or none.
+    pub senders: Option<Vec<TlbSender>>,
+    pub lost_events: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TlbSender {
+    pub pid: u32,
+    pub process: String,
+    pub cause: String,
+    pub requests: u64,
+}
+
+/// Measured contention on all the locks that go by one name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Lock {
+    pub name: String,
+    pub scope: Scope,
+    pub kind: Kind,
+    /// Acquisitions that had to queue.
+    pub contended: u64,
+    /// Their total wait.
+    pub wait_ns: u64,
+    pub max_wait_ns: Option<u64>,
+    #[serde(default)]
+    pub wait_histogram: Vec<Bucket>,
+    pub queue_depth: Option<QueueDepth>,
+    /// Where waits ended.
+    #[serde(default)]
+    pub cpus: Vec<CpuId>,
+    /// The callers that waited longest. Their shares come from sampled stacks.
+    #[serde(default)]
+    pub call_sites: Vec<CallSite>,
+}
+
+/// Waits of at least `from_ns` and less than twice that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Bucket {
+    pub from_ns: u64,
+    pub count: u64,
+}
+
+/// Queued waiters on the same lock that a newcomer found, itself included.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct QueueDepth {
+    pub mean: f64,
+    pub max: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CallSite {
+    pub function: String,
+    pub contended: u64,
+    pub wait_ns: u64,
+}
+
+impl Profile {
+    pub fn load(path: &Path) -> Result<Self> {
+        document::read(path, MAX_FILE_MIB, Self::parse)
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        document::parse_json(text, SCHEMA_VERSION)
+    }
+
+    pub fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string(self)? + "\n")
+    }
+}

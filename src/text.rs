@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+//! Figures and foreign strings as people read them.
+
+/// Escapes what a terminal would act on, so that a process or lock name stays text.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || reorders {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// [`printable`], for a message that has line breaks of its own.
+pub fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+fn scaled(mut value: f64, units: [&str; 4]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        value /= 1000.0;
+        unit += 1;
+    }
+    let decimals = usize::from(value < 99.95 && (unit > 0 || value.fract() != 0.0));
+    format!("{value:.decimals$}{}", units[unit])
+}
+
+pub fn duration(ns: f64) -> String {
+    scaled(ns, [" ns", " µs", " ms", " s"])
+}
+
+pub fn count(value: f64) -> String {
+    scaled(value, ["", "k", "M", "G"])
+}
+
+pub fn percent(share: f64) -> String {
+    let decimals = usize::from(share < 0.1);
+    format!("{:.decimals$}%", share * 100.0)
+}
+
+/// An unknown figure is a dash, never a zero.
+pub fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| "-".to_owned(), show)
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(word, candidate), candidate))
+        .min()
+        .filter(|&(distance, _)| distance <= 1 + word.len() / 8)
+        .map(|(_, candidate)| candidate)
+}
+
+/// Aligns rows under a header. Columns whose heading starts with `>` are aligned right.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let headings = header.map(|heading| heading.trim_start_matches('>').to_owned());
+    let rows: Vec<_> = std::iter::once(headings)
+        .chain(rows.into_iter().map(|row| row.map(|cell| printable(&cell))))
+        .collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
+
+    let mut text = String::new();
+    for row in rows {
+        let mut line = String::new();
+        for ((cell, width), heading) in row.iter().zip(widths).zip(header) {
+            line += &if heading.starts_with('>') {
+                format!("  {cell:>width$}")
+            } else {
+                format!("  {cell:width$}")
+            };
+        }
+        text += line.trim_end();
+        text.push('\n');
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_round_into_the_next_unit() {
+        let shown = [0.0, 12.34, 999.4, 999.6, 2.5e6, 4e12].map(duration);
+        assert_eq!(shown, ["0 ns", "12.3 ns", "999 ns", "1.0 µs", "2.5 ms", "4000 s"]);
+    }
+
+    #[test]
+    fn terminal_controls_in_a_cell_stay_text() {
+        let shown = table(["NAME", ">N"], [["a\x1b[2J\nb".to_owned(), "10".to_owned()]]);
+        assert_eq!(shown, "  NAME            N\n  a\\u{1b}[2J\\nb  10\n");
+    }
+}

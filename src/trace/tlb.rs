@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: MIT
+//! Who asks for TLB shootdowns, from `probes/tlb.bpf.c`.
+
+use std::cmp::Reverse;
+
+use anyhow::{Context, Result};
+use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
+use libbpf_rs::{MapCore, MapFlags};
+
+use self::skeleton::{TlbSkel, TlbSkelBuilder, types};
+use super::{Filter, decode};
+use crate::profile::TlbSender;
+
+#[allow(unsafe_code, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/tlb.skel.rs"));
+
+    // SAFETY: it consists of integers alone.
+    unsafe impl plain::Plain for types::sender {}
+}
+
+pub struct TlbTracer(TlbSkel<'static>);
+
+impl TlbTracer {
+    pub fn start(filter: Filter) -> Result<Self> {
+        super::silence_libbpf();
+        let mut open = TlbSkelBuilder::default().open(super::skeleton_home())?;
+        let settings = open.maps.rodata_data.as_deref_mut().context("the probe has no settings")?;
+        (settings.whole_machine, settings.launcher, settings.pid_namespace) = filter.settings()?;
+        let mut skeleton = open.load().context("the kernel refused the TLB probe")?;
+        skeleton.attach()?;
+        filter.mark_existing(&skeleton.maps.marked)?;
+        Ok(Self(skeleton))
+    }
+
+    /// The senders, busiest first, and the number of events lost.
+    pub fn finish(mut self) -> Result<(Vec<TlbSender>, u64)> {
+        self.0.links = Default::default();
+        let maps = &self.0.maps;
+        let mut senders = Vec::new();
+        for key in maps.senders.keys() {
+            let sender: types::sender = decode(&key)?;
+            let name = sender.name.split(|&byte| byte == 0).next().unwrap_or_default();
+            senders.push(TlbSender {
+                pid: sender.pid,
+                process: String::from_utf8_lossy(name).into_owned(),
+                cause: cause_name(sender.cause),
+                requests: decode(&maps.senders.lookup(&key, MapFlags::ANY)?.unwrap_or_default())?,
+            });
+        }
+        senders.sort_by_key(|sender| (Reverse(sender.requests), sender.pid));
+        let overflowed = maps.bss_data.as_ref().map_or(0, |data| data.lost);
+        Ok((senders, overflowed + super::recursion_misses(&self.0.progs.tlb_flush)?))
+    }
+}
+
+fn cause_name(cause: i32) -> String {
+    let name = match cause.into() {
+        -1 => "page fault or interrupt",
+        -2 => "reclaim",
+        -3 => "kernel thread",
+        libc::SYS_brk => "brk",
+        libc::SYS_clone | libc::SYS_clone3 => "fork",
+        libc::SYS_execve => "execve",
+        libc::SYS_exit | libc::SYS_exit_group => "exit",
+        libc::SYS_fsync | libc::SYS_fdatasync | libc::SYS_msync => "write-back",
+        libc::SYS_ftruncate => "ftruncate",
+        libc::SYS_madvise | libc::SYS_process_madvise => "madvise",
+        libc::SYS_mbind | libc::SYS_migrate_pages | libc::SYS_move_pages => "migration",
+        libc::SYS_mmap => "mmap",
+        libc::SYS_mprotect | libc::SYS_pkey_mprotect => "mprotect",
+        libc::SYS_mremap => "mremap",
+        libc::SYS_munmap => "munmap",
+        _ => return format!("syscall {cause}"),
+    };
+    name.to_owned()
+}
