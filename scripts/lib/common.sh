@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# Shared by the scripts one folder up; source it.
+
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+dev_cache=${LOCKTUNE_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/locktune-dev}
+PATH=$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
+mkdir -p "$dev_cache"
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+	printf '%s: %s\n' "${0##*/}" "$*" >&2
+	exit 1
+}
+
+as_root() {
+	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+apt_updated=
+apt_update_once() {
+	[[ $apt_updated ]] || as_root apt-get update -qq >&2
+	apt_updated=yes
+}
+
+need_packages() {
+	local package missing=()
+	for package; do
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+			missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	say "installing ${missing[*]}"
+	apt_update_once
+	as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# need_venv DIR REQUIREMENTS
+need_venv() {
+	cmp -s "$2" "$1/requirements.txt" && return
+	say "installing ${2##*/} into $1"
+	need_packages python3 python3-venv
+	/usr/bin/python3 -m venv "$1"
+	"$1/bin/pip" install --quiet --requirement "$2" >&2
+	cp "$2" "$1/requirements.txt"
+}
+
+# locktune looks for this environment by itself.
+need_solver() {
+	need_venv "${XDG_DATA_HOME:-$HOME/.local/share}/locktune/venv" \
+		"$checkout/scripts/requirements.txt"
+}
+
+need_rust() {
+	local wanted found
+	wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$checkout/Cargo.toml")
+	found=$(rustc --version 2>/dev/null | cut -d' ' -f2) || true
+	dpkg --compare-versions "${found:-0}" ge "$wanted" && return
+	command -v rustup >/dev/null && die "Rust $wanted or later is needed: run 'rustup update stable'"
+	# Debian 12's rustc is too old; the -web packages follow upstream.
+	need_packages rustc-web cargo-web rustfmt-web rust-web-clippy
+}
+
+build_locktune() {
+	need_packages build-essential ca-certificates clang libelf-dev pkg-config zlib1g-dev
+	need_rust
+	(cd "$checkout" && cargo build --release --locked --target-dir target "$@")
+}
