@@ -10,7 +10,7 @@
 #define SITE_BITS	10
 #define WAIT_BITS	14
 #define QUEUE_BITS	14
-#define CALLER_BITS	6
+#define CALLER_BITS	8
 #define PROBES		8
 #define WAIT_BUCKETS	32
 
@@ -141,7 +141,7 @@ static __always_inline __u64 find_caller(void *args, struct cpu_state *cpu, __u6
 
 	if (known->lock != lock || !known->uses_left) {
 		/* A random stretch cannot fall in step with the workload's loop. */
-		known->uses_left = known->lock == lock ? 1 + (mix(now) >> 32) % (2 * CALLER_REUSE) : 1;
+		known->uses_left = 1 + (mix(now) >> 32) % (2 * CALLER_REUSE);
 		known->lock = lock;
 		known->caller = unwind_caller(args);
 	}
@@ -149,9 +149,9 @@ static __always_inline __u64 find_caller(void *args, struct cpu_state *cpu, __u6
 	return known->caller;
 }
 
-static __always_inline __u64 wait_owner(struct task_struct *task, __u64 lock)
+static __always_inline __u64 wait_owner(__u64 lock)
 {
-	return mix(mix((__u64)task) ^ lock) | 1;
+	return mix(mix(bpf_get_current_task()) ^ lock) | 1;
 }
 
 static __always_inline struct wait *find_wait(__u64 owner)
@@ -165,12 +165,20 @@ static __always_inline struct wait *find_wait(__u64 owner)
 	return NULL;
 }
 
-static __always_inline struct wait *claim_wait(__u64 owner)
+/* Usually the first slot, which matters: each further one is a cache miss. */
+static __always_inline struct wait *claim_wait(__u64 owner, __u64 *queue)
 {
 	for (__u32 step = 0; step < PROBES; step++) {
 		struct wait *wait = slot(&waits, owner, step, WAIT_BITS);
+		__u64 found;
 
-		if (wait && !wait->owner && !__sync_val_compare_and_swap(&wait->owner, 0, owner))
+		if (!wait)
+			break;
+		found = __sync_val_compare_and_swap(&wait->owner, 0, owner);
+		if (!found)
+			wait->depth = __sync_fetch_and_add(queue, 1) + 1;
+		/* Our own is left from an end that was missed, and is still queued. */
+		if (!found || found == owner)
 			return wait;
 	}
 	return NULL;
@@ -210,21 +218,18 @@ static __always_inline __u64 bucket_of(__u64 ns)
 static __always_inline bool begin_wait(__u64 *args, struct cpu_state *cpu, struct task_struct *task)
 {
 	__u64 lock = args[0], flags = (__u32)args[1];
-	__u64 owner = wait_owner(task, lock);
+	__u64 owner = wait_owner(lock);
 	__u64 *queue = slot(&queues, mix(lock), 0, QUEUE_BITS);
-	struct wait *wait = find_wait(owner);
+	struct wait *wait;
 
 	/* A mutex begins again when it goes from spinning to sleeping, and back. */
-	if (wait && (flags & LCB_F_MUTEX))
+	if ((flags & LCB_F_MUTEX) && find_wait(owner))
 		return true;
 
-	/* Any other repeat follows an end that was missed; it is still queued. */
-	if (!wait) {
-		wait = claim_wait(owner);
-		if (!wait || !queue)
-			return false;
-		wait->depth = __sync_fetch_and_add(queue, 1) + 1;
-	}
+	wait = queue ? claim_wait(owner, queue) : NULL;
+	if (!wait)
+		return false;
+
 	wait->since_ns = bpf_ktime_get_ns();
 	wait->key.lock = identify(task, lock);
 	wait->key.flags = flags;
@@ -263,7 +268,7 @@ int contention_end(__u64 *args)
 		return 0;
 	cpu = slot(&cpu_states, 0, 0, 1);
 	queue = slot(&queues, mix(args[0]), 0, QUEUE_BITS);
-	wait = find_wait(wait_owner(task, args[0]));
+	wait = find_wait(wait_owner(args[0]));
 	if (!cpu || !queue || !wait)
 		return 0;
 

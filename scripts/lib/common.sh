@@ -4,6 +4,8 @@
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 dev_cache=${LOCKTUNE_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/locktune-dev}
+# locktune looks for OR-Tools here by itself.
+solver_venv=${XDG_DATA_HOME:-$HOME/.local/share}/locktune/venv
 PATH=$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
 mkdir -p "$dev_cache"
 
@@ -47,11 +49,7 @@ need_venv() {
 	cp "$2" "$1/requirements.txt"
 }
 
-# locktune looks for this environment by itself.
-need_solver() {
-	need_venv "${XDG_DATA_HOME:-$HOME/.local/share}/locktune/venv" \
-		"$checkout/scripts/requirements.txt"
-}
+need_solver() { need_venv "$solver_venv" "$checkout/scripts/requirements.txt"; }
 
 need_rust() {
 	local wanted found
@@ -67,4 +65,9 @@ build_locktune() {
 	need_packages build-essential ca-certificates clang libelf-dev pkg-config zlib1g-dev
 	need_rust
 	(cd "$checkout" && cargo build --release --locked --target-dir target "$@")
+}
+
+build_workloads() {
+	mkdir -p "$checkout/target/guest"
+	cc -O2 -Wall -Wextra -Werror -pthread "$checkout/tests/workloads/churn.c" -o "$checkout/target/guest/churn"
 }

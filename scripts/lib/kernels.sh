@@ -61,7 +61,7 @@ unpack_source() {
 	apt_update_once
 	unpack_packages "$1" linux-source-6.12
 	tar -xf "$1/usr/src/linux-source-6.12.tar.xz" -C "$1" --strip-components=1
-	rm -r "$1/usr/src" "$1/usr/share"
+	rm -r "${1:?}"/usr/{src,share}
 }
 
 # build_kernel CONFIG DIR

@@ -1,0 +1,145 @@
+# SPDX-License-Identifier: MIT
+"""Compare locktune with its references. Run it through scripts/bench."""
+
+import argparse
+import ctypes
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from solve_order import solve
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+LOCKTUNE = CHECKOUT / "target/release/locktune"
+CHURN = CHECKOUT / "target/guest/churn"
+MATRICES = CHECKOUT.parent / "shared/data/latency"
+
+
+def run(*command: str | Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{command[0]} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def locktune(*arguments: str | Path) -> Any:
+    return json.loads(run(LOCKTUNE, *arguments))
+
+
+def latency() -> None:
+    """Our figure over the core-to-core-latency crate's, in alternation."""
+
+    def reference() -> float:
+        table = run("core-to-core-latency", "1000", "300", "--csv", "--cores", "0,1")
+        return float(table.splitlines()[1].split(",")[0])
+
+    def ours() -> float:
+        probe = ("probe", "--only", "latency", "--latency-budget", "0.05")
+        profile = json.loads(run("taskset", "-c", "0,1", LOCKTUNE, *probe))
+        return float(profile["latency"]["matrix_ns"][1][0])
+
+    os.environ["LOCKTUNE_PYTHON"] = "false"  # The solver's start-up would part the runs.
+    ratios = [ours() / reference() for _ in range(101)]
+    low, middle, high = statistics.quantiles(ratios)
+    print(f"latency over the reference's: median {middle:.3f}, quartiles {low:.3f} and {high:.3f}")
+
+
+def order() -> None:
+    """The built-in search against 10 s of OR-Tools from OR-Tools' own start."""
+    results = []
+    for path in sorted(MATRICES.glob("*/*.csv")):
+        started = time.monotonic()
+        found = locktune("order", path, "--solver", "builtin", "--json")
+        seconds, size = time.monotonic() - started, len(found["order"])
+        if size < 4:
+            continue
+        lines = path.read_text().splitlines()
+        rows = [[float(cell) for cell in line.split(",") if cell] for line in lines]
+        worst = max(map(max, rows[1:]))
+        costs = [
+            [
+                0 if i == j else round(1000 * (rows[max(i, j)][min(i, j)] or worst))
+                for j in range(size)
+            ]
+            for i in range(size)
+        ]
+        tour = solve(costs, None, 10)
+        theirs = sum(costs[tour[i - 1]][tour[i]] for i in range(size)) / size / 1000
+        mean = found["mean_handover_ns"]
+        results.append((mean / theirs, mean / found["lower_bound_ns"], seconds))
+        print(f"{mean / theirs:.4f} {seconds:.2f} s {size:4} CPUs {path.name}", flush=True)
+    if not results:
+        sys.exit(f"there are no matrices in {MATRICES}")
+    ratios, gaps, times = zip(*results, strict=True)
+    print(f"{len(results)} matrices: {min(ratios):.4f} to {max(ratios):.4f} of OR-Tools' cost")
+    print(f"at most {max(gaps):.3f} of the lower bound, in at most {max(times):.2f} s")
+
+
+def lock_counts() -> None:
+    """Contention counted by locktune and by perf on one run. Fails beyond 10%."""
+    for workload in ("mmap", "fd"):
+        with tempfile.TemporaryDirectory() as folder:
+            data = Path(folder, "perf.data")
+            # perf mounts tracefs if it must, so it gets a mount namespace of its own.
+            record = (
+                "unshare",
+                "-m",
+                "perf",
+                "lock",
+                "record",
+                "-m",
+                "64M",
+                "-N",
+                "-o",
+                data,
+                "--",
+            )
+            profile = locktune("probe", "--only", "locks", "--", *record, CHURN, workload, "4", "1")
+            report = run("sh", "-c", 'perf lock contention -q -F contended -i "$0" 2>&1', data)
+        theirs = sum(map(int, re.findall(r"^ *(\d+) ", report, re.MULTILINE)))
+        ours = sum(lock["contended"] for lock in profile["locks"])
+        print(f"churn {workload}: locktune {ours}, perf {theirs}")
+        # perf's own start-up contends a little, and only locktune sees that.
+        if abs(ours - theirs) > max(theirs / 10, 100) or (workload == "mmap" and not theirs):
+            sys.exit("the counts differ by more than 10%")
+
+
+def tracer_cost() -> None:
+    """CPU time in the lock probe's programs for each contended acquisition."""
+    sys_bpf, enable_stats = 321, 32
+    # The kernel keeps run times only while the descriptor that this returns is open.
+    if ctypes.CDLL(None).syscall(sys_bpf, enable_stats, ctypes.byref(ctypes.c_uint32(0)), 4) < 0:
+        sys.exit("cannot turn on eBPF statistics; this needs root")
+    run_time = "cat /proc/$PPID/fdinfo/* | grep run_time_ns >&2"
+    for workload in ("fd", "mmap"):
+        costs = []
+        for _ in range(5):
+            script = f"{CHURN} {workload} 4 2; {run_time}"
+            command = (LOCKTUNE, "probe", "--only", "locks", "--", "sh", "-c", script)
+            done = subprocess.run(command, capture_output=True, text=True, check=True)
+            spent = sum(map(int, re.findall(r"run_time_ns:\s+(\d+)", done.stderr)))
+            events = sum(lock["contended"] for lock in json.loads(done.stdout)["locks"])
+            costs.append((spent / events, events))
+        cost, events = statistics.median_low(costs)
+        print(f"churn {workload}: {cost:.0f} ns for each of {events} events (median of 5 runs)")
+
+
+BENCHMARKS: dict[str, Callable[[], None]] = {
+    "latency": latency,
+    "order": order,
+    "lock-counts": lock_counts,
+    "tracer-cost": tracer_cost,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("name", choices=BENCHMARKS)
+    BENCHMARKS[parser.parse_args().name]()

@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: MIT
+# probe and top see real contention, with RON and without. Needs 4 CPUs on 2 nodes.
+set -euo pipefail
+# shellcheck source=tests/guest/lib.sh
+. tests/guest/lib.sh
+
+same "$(locktune topology --json | jq -c '[.cpus[].node]')" '[0,0,1,1]'
+
+load_test_module
+# Of three waiters the first does not queue: the stock lock has room for one.
+probe_staged() {
+	locktune probe --only locks --duration 60 -o profile.json >/dev/null 2>log &
+	eventually grep -q watching log
+	echo 0 1 2 3 >/sys/kernel/debug/locktune_test/sequence
+	kill -TERM $!
+	wait $!
+	jq -c '.locks[] | select(.name == "locktune_test:staged_locks")
+		| [.kind, .contended, .queue_depth.max, .cpus, .call_sites[].function, .wait_ns > 4e8]' profile.json
+}
+wanted='["spinlock",2,2,[2,3],"locktune_test:take_in_turn",true]'
+same "$(probe_staged)" "$wanted"
+ok "probe counts a staged queue exactly, and names its lock and caller"
+
+write_plan staged.toml '' locktune_test:staged_locks
+apply staged.toml
+same "$(probe_staged)" "$wanted"
+revert
+ok "it sees the same queue through a gate"
+
+locktune probe --latency-budget 2 -o profile.json -- churn fd 4 3 >summary 2>/dev/null
+same "$(jq -c '[(.latency.matrix_ns | length), (.order.cpus | sort), .machine.spinlock]' profile.json)" '[4,[0,1,2,3],"native"]'
+same "$(jq -r '.locks[0].name' profile.json)" files_struct.file_lock
+locktune plan profile.json -o plan.toml 2>/dev/null
+grep -q "too few cores" plan.toml
+same "$(locktune apply plan.toml)" "The plan tunes no kernel lock; nothing to change."
+ok "a workload's lock leads the profile, and a small machine stays stock"
+
+screen_has() { tmux capture-pane -p | grep -E "$1"; }
+churn fd 4 300 >/dev/null &
+tmux new-session -d -x 100 -y 30 'locktune top; echo "top ended with $?"; sleep 60'
+eventually screen_has 'files_struct.file_lock +spinlock +stock +[1-9]'
+screen_has 'RON is not loaded' >/dev/null
+sed -i '0,/^policy = "stock"/s//policy = "ron"/' plan.toml
+apply plan.toml
+eventually screen_has 'files_struct.file_lock +spinlock +ron +[1-9]'
+eventually screen_has 'CPU +[0-3] → [0-3] .* timed'
+revert
+eventually screen_has 'RON is not loaded'
+tmux send-keys q
+eventually screen_has 'top ended with 0'
+ok "top follows apply and revert"

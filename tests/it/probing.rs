@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: MIT
+//! Real probes of this machine, and of workloads that the tests start.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{LazyLock, Mutex, MutexGuard};
+
+use locktune::lock::Kind;
+use locktune::machine::{Sysroot, affinity, kernel::Kernel, processes};
+use locktune::profile::{Lock, Profile};
+
+use crate::{BINARY, in_checkout, json, locktune, skip};
+
+static CHURN: LazyLock<PathBuf> = LazyLock::new(|| {
+    let program = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("churn");
+    let source = in_checkout("tests/workloads/churn.c");
+    assert!(
+        Command::new("cc")
+            .args(["-O2", "-pthread", "-o"])
+            .args([&program, &source])
+            .status()
+            .unwrap()
+            .success()
+    );
+    program
+});
+
+/// Measurements take turns, since each wants the CPUs to itself.
+fn machine() -> MutexGuard<'static, ()> {
+    static MACHINE: Mutex<()> = Mutex::new(());
+    MACHINE.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+fn can_trace() -> bool {
+    let obstacle = locktune::trace::check(&Kernel::live()).err().map(|error| error.to_string());
+    let obstacle = obstacle.or((affinity::allowed().unwrap().len() < 2).then(|| "one CPU".into()));
+    obstacle.inspect(|reason| skip(reason)).is_none()
+}
+
+fn profile(command: &mut assert_cmd::Command) -> Profile {
+    let _turn = machine();
+    serde_json::from_value(json(command)).unwrap()
+}
+
+fn find<'a>(profile: &'a Profile, name: &str) -> Option<&'a Lock> {
+    profile.locks.as_ref().unwrap().iter().find(|lock| lock.name == name)
+}
+
+#[test]
+fn the_machine_alone() {
+    let found = profile(locktune().args(["probe", "--latency-budget", "1"]));
+    let latency = found.latency.unwrap();
+    assert!(latency.cpus.iter().eq(&affinity::allowed().unwrap()));
+    assert_eq!(
+        latency.matrix().unwrap().tour_of(&found.order.unwrap().cpus).unwrap().len(),
+        latency.cpus.len()
+    );
+
+    let syscall = found.syscall.unwrap();
+    assert!(syscall.cost_ns.unwrap() > 0.0 && syscall.cost_ns < syscall.pwrite_cost_ns);
+    assert!(syscall.ipc_decay.last().unwrap().undisturbed.is_some());
+    assert!(found.tlb.unwrap().shootdowns_per_s.is_some());
+    assert!(
+        found.locks.is_none()
+            && found.unavailable.iter().any(|gap| gap.reason.contains("no workload"))
+    );
+}
+
+#[test]
+fn a_cpuset_without_the_first_cpu_gives_a_partial_profile() {
+    let allowed = affinity::allowed().unwrap();
+    let (first, last) = (*allowed.first().unwrap(), *allowed.last().unwrap());
+    if first == last {
+        return skip("one CPU");
+    }
+    let mut confined = assert_cmd::Command::new("taskset");
+    let found =
+        profile(confined.args(["-c", &last.to_string(), BINARY, "probe", "--only", "latency,tlb"]));
+    let latency = found.latency.unwrap();
+    assert!(latency.partial && latency.skipped_cpus.contains(&first));
+    assert_eq!((latency.cpus, found.tlb.unwrap().cost_ns), (vec![last], None));
+}
+
+#[test]
+fn a_grandchilds_locks_and_shootdowns_are_attributed() {
+    if !can_trace() {
+        return;
+    }
+    let script = format!("{} mmap 4 1; true", CHURN.display());
+    let found =
+        profile(locktune().args(["probe", "--only", "locks,tlb", "--", "sh", "-c", &script]));
+
+    let lock = find(&found, "mm_struct.mmap_lock").unwrap();
+    assert_eq!(lock.kind, Kind::Rwsem);
+    assert_eq!(lock.wait_histogram.iter().map(|bucket| bucket.count).sum::<u64>(), lock.contended);
+    let floor: u64 = lock.wait_histogram.iter().map(|bucket| bucket.from_ns * bucket.count).sum();
+    assert!((floor..2 * floor).contains(&lock.wait_ns));
+    assert!((2..=5).contains(&lock.queue_depth.unwrap().max), "{:?}", lock.queue_depth);
+    assert!(
+        lock.cpus.len() > 1 && lock.call_sites.iter().any(|site| site.function.contains("map"))
+    );
+
+    let tlb = found.tlb.unwrap();
+    assert!(
+        tlb.senders
+            .unwrap()
+            .iter()
+            .any(|sender| sender.process == "churn" && sender.cause == "munmap")
+    );
+    assert!(tlb.shootdowns_per_s > Some(0.0));
+}
+
+#[test]
+fn a_running_process_is_seen_and_a_bystander_is_not() {
+    if !can_trace() {
+        return;
+    }
+    let _turn = machine();
+    let mut busy =
+        Command::new(&*CHURN).args(["mmap", "4", "60"]).stdout(Stdio::null()).spawn().unwrap();
+    let probe = |target: &[&str]| -> Profile {
+        serde_json::from_value(json(
+            locktune().args(["probe", "--only", "locks", "--duration", "0.5"]).args(target),
+        ))
+        .unwrap()
+    };
+    let (watched, other) =
+        (probe(&["--pid", &busy.id().to_string()]), probe(&["--", "sleep", "1"]));
+    busy.kill().unwrap();
+    busy.wait().unwrap();
+    assert!(find(&watched, "mm_struct.mmap_lock").is_some());
+    assert_eq!(find(&other, "mm_struct.mmap_lock"), None);
+}
+
+#[test]
+fn tracing_works_from_inside_a_pid_namespace() {
+    if !can_trace() {
+        return;
+    }
+    let mut contained = assert_cmd::Command::new("unshare");
+    contained.args([
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        BINARY,
+        "probe",
+        "--only",
+        "locks,tlb",
+        "--",
+    ]);
+    let found = profile(contained.arg(&*CHURN).args(["mmap", "4", "1"]));
+    assert!(find(&found, "mm_struct.mmap_lock").is_some());
+    assert_eq!(found.tlb.unwrap().senders.unwrap()[0].pid, 2);
+}
+
+#[test]
+fn without_privilege_the_rest_is_measured() {
+    let mut command = assert_cmd::Command::new("setpriv");
+    if rustix::process::geteuid().is_root() {
+        command.args(["--bounding-set=-all", "--inh-caps=-all"]);
+    }
+    let found = profile(command.args([BINARY, "probe", "--only", "locks,syscall", "--", "true"]));
+    assert!(found.locks.is_none() && found.syscall.is_some());
+    assert!(found.unavailable.iter().any(|gap| gap.what == "locks" && gap.reason.contains("sudo")));
+}
+
+#[test]
+fn a_command_is_stopped_on_time_and_its_failure_is_recorded() {
+    let pid_file = tempfile::NamedTempFile::new().unwrap();
+    let script = format!("echo noise; sleep 600 & echo $! >{}; wait", pid_file.path().display());
+    let stopped = profile(locktune().args([
+        "probe",
+        "--only",
+        "locks",
+        "--duration",
+        "1",
+        "--",
+        "sh",
+        "-c",
+        &script,
+    ]));
+    let sleeper = std::fs::read_to_string(&pid_file).unwrap().trim().parse().unwrap();
+    assert_eq!(
+        (stopped.workload.unwrap().failure, processes::running(&Sysroot::live(), sleeper)),
+        (None, None)
+    );
+
+    let failed = profile(locktune().args(["probe", "--only", "locks", "--", "sh", "-c", "exit 3"]));
+    assert_eq!(failed.workload.unwrap().failure.unwrap(), "exit status: 3");
+}

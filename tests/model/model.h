@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* What spin sees of the model: one block of state, and a way to advance it. */
+#ifndef MODEL_H
+#define MODEL_H
+
+#include <stdint.h>
+
+#define MODEL_STATE_BYTES 512
+
+extern uint32_t model_state[MODEL_STATE_BYTES / 4];
+
+int model_can_step(int cpu);
+int model_is_idle(int cpu);
+/* Performs one access to shared memory. Returns 0 if a property failed. */
+int model_step(int cpu);
+
+#endif
