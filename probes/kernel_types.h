@@ -30,23 +30,21 @@ struct pt_regs {
 	unsigned long orig_ax;
 };
 
-struct spinlock {
-};
-
-struct rw_semaphore {
+/* Only the address of a lock is used, and CO-RE accepts any struct for one. */
+struct any_lock {
 };
 
 struct mm_struct {
-	struct spinlock page_table_lock;
-	struct rw_semaphore mmap_lock;
+	struct any_lock page_table_lock;
+	struct any_lock mmap_lock;
 };
 
 struct files_struct {
-	struct spinlock file_lock;
+	struct any_lock file_lock;
 };
 
 struct sighand_struct {
-	struct spinlock siglock;
+	struct any_lock siglock;
 };
 
 struct ns_common {
@@ -64,7 +62,7 @@ struct upid {
 
 struct pid {
 	unsigned int level;
-	struct upid numbers[1];
+	struct upid numbers[];
 };
 
 struct task_struct {

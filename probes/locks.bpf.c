@@ -15,7 +15,8 @@
 #define WAIT_BUCKETS	32
 
 /* Unwinding costs more than all the rest, so a lock's caller is reused a while. */
-#define CALLER_REUSE	16
+#define MIN_REUSE	16
+#define MAX_REUSE	128
 #define STACK_DEPTH	8
 
 /* From the kernel's trace/events/lock.h. */
@@ -60,7 +61,8 @@ struct wait {
 struct known_caller {
 	__u64 lock;
 	__u64 caller;
-	__u64 uses_left;
+	__u32 uses_left;
+	__u32 reuse;
 };
 
 struct cpu_state {
@@ -140,8 +142,13 @@ static __always_inline __u64 find_caller(void *args, struct cpu_state *cpu, __u6
 	struct known_caller *known = &cpu->callers[mix(lock) >> (64 - CALLER_BITS)];
 
 	if (known->lock != lock || !known->uses_left) {
+		/* A busy lock gives enough samples at a lower rate. */
+		if (known->lock != lock)
+			known->reuse = MIN_REUSE;
+		else if (known->reuse < MAX_REUSE)
+			known->reuse += MIN_REUSE;
 		/* A random stretch cannot fall in step with the workload's loop. */
-		known->uses_left = 1 + (mix(now) >> 32) % (2 * CALLER_REUSE);
+		known->uses_left = 1 + (mix(now) >> 32) % known->reuse;
 		known->lock = lock;
 		known->caller = unwind_caller(args);
 	}

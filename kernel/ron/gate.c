@@ -25,8 +25,8 @@
 #include "internal.h"
 
 #ifndef HAVE_CONTENTION_TRACEPOINTS /* tracers then miss the waiters in a gate */
-#define trace_contention_begin(lock, flags) do { } while (0)
-#define trace_contention_end(lock, ret) do { } while (0)
+#define trace_contention_begin(...) do { } while (0)
+#define trace_contention_end(...) do { } while (0)
 #endif
 
 #ifdef CONFIG_PARAVIRT_SPINLOCKS

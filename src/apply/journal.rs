@@ -93,6 +93,10 @@ impl Journal {
     }
 
     pub fn remove(&self) -> Result<()> {
+        // A writer that was killed leaves its draft behind.
+        for draft in Sysroot::new(FOLDER).list("").iter().filter(|name| name.starts_with(".tmp")) {
+            fs::remove_file(Path::new(FOLDER).join(draft))?;
+        }
         match fs::remove_file(FILE) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result.with_context(|| format!("cannot remove {FILE}")),

@@ -102,17 +102,20 @@ fn process(pid: u32) -> Result<u32> {
 
 fn probe(args: args::Probe) -> Result<()> {
     args.output.as_deref().map(document::check_writable).transpose()?;
+    let parts = if args.only.is_empty() { Part::value_variants() } else { &args.only };
+    let watches = parts.contains(&Part::Locks) || parts.contains(&Part::Tlb);
     let target = match args.pid {
         Some(pid) => Some(Target::Process(process(pid)?)),
         None if !args.command.is_empty() => Some(Target::Command(args.command)),
-        None => {
-            (args.duration.is_some() || args.only.contains(&Part::Locks)).then_some(Target::Machine)
-        }
+        None if watches && args.duration.is_some() => Some(Target::Machine),
+        None => args.only.contains(&Part::Locks).then_some(Target::Machine),
     };
+    // With nothing to watch, a duration can only mean the matrix.
+    let latency_budget = args.latency_budget.or(args.duration.filter(|_| target.is_none()));
     let request = probe::Request {
-        parts: if args.only.is_empty() { Part::value_variants().to_vec() } else { args.only },
+        parts: parts.to_vec(),
         workload: target.map(|target| Workload { target, duration: args.duration }),
-        latency_budget: args.latency_budget.unwrap_or(latency::DEFAULT_BUDGET),
+        latency_budget: latency_budget.unwrap_or(latency::DEFAULT_BUDGET),
     };
     let profile = probe::run(&request, &mut progress::Reporter::default())?;
 

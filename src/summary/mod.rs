@@ -87,11 +87,14 @@ fn latency(latency: &Latency, virtual_machine: bool) -> String {
     text += &format!("  lowest {low}, median {middle}, highest {high}; typical spread {spread}\n");
     text += &match (latency.stable, latency.changed_share) {
         (true, None) => "  One CPU has no pairs to measure.\n".to_owned(),
+        (true, _) if virtual_machine => {
+            "  Stable for now: every pass agreed, but a host may move vCPUs later.\n".to_owned()
+        }
         (true, _) => "  Stable: every pass agreed with the first.\n".to_owned(),
         (false, None) => "  UNSTABLE: no pair could be measured twice.\n".to_owned(),
         (false, Some(share)) => {
             let cause = if virtual_machine {
-                "These vCPUs float among the host's cores"
+                "These vCPUs float among the host's cores."
             } else {
                 "Is the machine busy, or a guest with floating vCPUs?"
             };

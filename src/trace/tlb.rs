@@ -71,7 +71,7 @@ fn cause_name(cause: i32) -> String {
         libc::SYS_mprotect | libc::SYS_pkey_mprotect => "mprotect",
         libc::SYS_mremap => "mremap",
         libc::SYS_munmap => "munmap",
-        _ => return format!("syscall {cause}"),
+        _ => return format!("other, around syscall {cause}"),
     };
     name.to_owned()
 }

@@ -72,6 +72,7 @@ for step in delete_module:1 unlink:1; do
 	revert
 	assert_stock
 done
+same "$(ls -A /var/lib/locktune)" lock
 ok "apply and revert can be killed at every step"
 
 failing_write() { strace -qq -o /dev/null -P $config -e inject=write:error=ENOMEM locktune apply "$1"; }

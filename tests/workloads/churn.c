@@ -95,6 +95,6 @@ int main(int argc, char **argv)
 	stop = true;
 	for (long i = 0; i < count; i++)
 		pthread_join(threads[i], NULL);
-	printf("%ld\n", operations);
+	printf("%ld operations\n", operations);
 	return 0;
 }

@@ -36,7 +36,10 @@ impl<'a> Values<'a> {
 }
 
 pub fn parse(text: &str) -> Result<Matrix> {
-    let rows = cells::read(text)?;
+    let mut rows = cells::read(text)?;
+    while has_margin(&rows) {
+        rows.iter_mut().for_each(|row| drop(row.cells.drain(..row.cells.len().min(1))));
+    }
     let (cpus, body) = match with_ids(&rows)? {
         Some(found) => found,
         None => {
@@ -49,6 +52,13 @@ pub fn parse(text: &str) -> Result<Matrix> {
         Some(&Cell::Number(ns)) => Some(ns),
         _ => None,
     })
+}
+
+/// Whether the table starts in a later column. An upper triangle's first column is empty too.
+fn has_margin(rows: &[Row]) -> bool {
+    let starts =
+        rows.iter().filter_map(|row| row.cells.iter().position(|cell| *cell != Cell::Missing));
+    starts.clone().all(|start| start > 0) && starts.enumerate().any(|(i, start)| start <= i)
 }
 
 fn check_values(row: &Values) -> Result<()> {
@@ -78,23 +88,23 @@ fn with_ids(rows: &[Row]) -> Result<Option<(Vec<CpuId>, Vec<Values<'_>>)>> {
     let headings = &top.cells[usize::from(corner.as_id().is_none())..Values::of(top, 0).extent()];
     let header = ids(&mut headings.iter());
 
-    if let Some(header) = &header {
-        if first_column(below).as_ref() == Some(header) {
-            ensure!(
-                header.contains(&CpuId(0)) || !is_symmetric_with_empty_diagonal(&filled),
-                "line {} could hold CPU ids or latencies: \
-                 write CPU in its first cell for ids, or 0 for latencies",
-                top.line
-            );
-            let body = below.iter().map(|row| Values::of(row, 1)).collect();
-            return Ok(Some((header.clone(), square(body, Some(header.len()))?)));
-        }
+    if let Some(header) = &header
+        && first_column(below).as_ref() == Some(header)
+    {
         ensure!(
-            !matches!(corner, Cell::Text(_)),
-            "line {}: the CPU ids in the header differ from those in the first column",
+            header.contains(&CpuId(0)) || !is_symmetric_with_empty_diagonal(&filled),
+            "line {} could hold CPU ids or latencies: \
+                 write CPU in its first cell for ids, or 0 for latencies",
             top.line
         );
+        let body = below.iter().map(|row| Values::of(row, 1)).collect();
+        return Ok(Some((header.clone(), square(body, Some(header.len()))?)));
     }
+    ensure!(
+        !matches!(corner, Cell::Text(_)),
+        "line {}: the header and the first column must list the same CPU ids",
+        top.line
+    );
 
     // Bare numbers on one side only are ids if they ascend and the rest is a matrix.
     let under_header = rows.iter().filter(|row| row.line > top.line).map(|row| Values::of(row, 0));
@@ -150,7 +160,12 @@ fn square(mut rows: Vec<Values<'_>>, named_cpus: Option<usize>) -> Result<Vec<Va
     } else {
         width
     });
-    ensure!(size == columns, "the matrix has {columns} columns but {size} rows");
+    let hint = if columns > size {
+        "; are rows missing, or do lines end in a spare separator?"
+    } else {
+        ""
+    };
+    ensure!(size == columns, "the matrix has {columns} columns but {size} rows{hint}");
     // Some tools time a CPU against itself, but then they fill every cell.
     let is_full = rows.iter().all(|row| row.extent() == size);
     for (i, row) in rows.iter().enumerate() {
@@ -193,6 +208,7 @@ mod tests {
             ",,\r10,,\r20,30.5,\r",
             "\"\",\"\",\"\"\n\"10\",,\n\"20\",\"30,5\",\n",
             ",0,1,2\n0,,,\n1,10,,\n2,20,30.5,\n",
+            ",,,\n,0,10,20\n,10,0,30.5\n,20,30.5,0\n",
             "0,1,2\n,,\n10,,\n20,30.5,\n",
             "0,1,2\n0,10,20\n10,0,30.5\n20,30.5,0\n",
             "0,0,10,20\n1,10,0,30.5\n2,20,30.5,0\n",
@@ -232,7 +248,7 @@ mod tests {
             (",,\n10,,\nsecond socket\n20,30,\n", "line 3: text in the middle"),
             (",92,66\n92,,50\n66,50,\n", "ids or latencies"),
             (",,\n\"1,234\",,\n20,30,\n", "decimals or thousands"),
-            ("CPU 0 1\n0 0 5\n2 5 0\n", "ids in the header differ"),
+            ("CPU 0 1\n0 0 5\n2 5 0\n", "the same CPU ids"),
             (&"1,".repeat(9000), "limit of 8192"),
         ] {
             let error = format!("{:#}", parse(text).unwrap_err());

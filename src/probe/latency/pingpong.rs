@@ -16,7 +16,7 @@ use super::{Bench, Pair};
 use crate::machine::affinity;
 use crate::machine::cpu::{CpuId, CpuSet};
 
-/// A partner that stays away this long has been starved or taken offline.
+/// A sample that stalls this long has a partner that is starved, offline or on the same CPU.
 const PATIENCE: Duration = Duration::from_millis(250);
 const SPINS_PER_CLOCK_READ: u32 = 1 << 14;
 const WARM_UP_TRIPS: u32 = 10;
@@ -47,10 +47,15 @@ impl Court {
         &self.arenas[number % 2][(self.first_line + number * 37) % ARENA_LINES].0
     }
 
-    /// Replaces `from` by `to` once it appears. The error is NEXT or STOP if that appears
-    /// instead, and STOP if the partner is gone.
-    fn exchange(&self, line: &AtomicU32, from: u32, to: u32) -> Result<(), u32> {
-        let mut waiting_since = None;
+    /// Replaces `from` by `to` once it appears. The error is NEXT or STOP if that appears instead,
+    /// and STOP once [`PATIENCE`] has passed since `first_stall`.
+    fn exchange(
+        &self,
+        line: &AtomicU32,
+        from: u32,
+        to: u32,
+        first_stall: &mut Option<Instant>,
+    ) -> Result<(), u32> {
         loop {
             for _ in 0..SPINS_PER_CLOCK_READ {
                 match line.compare_exchange(from, to, AcqRel, Relaxed) {
@@ -60,7 +65,7 @@ impl Court {
                 }
             }
             if self.spoiled.load(Relaxed)
-                || waiting_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+                || first_stall.get_or_insert_with(Instant::now).elapsed() > PATIENCE
             {
                 self.spoiled.store(true, Relaxed);
                 return Err(STOP);
@@ -71,18 +76,16 @@ impl Court {
     fn lead(&self, slice: Duration) -> Option<Estimate> {
         let mut current = None;
         let estimate = sampling::estimate(slice, |number| {
-            let line = self.line(number);
+            let (line, stall) = (self.line(number), &mut None);
             if let Some(previous) = current.replace(line) {
-                self.exchange(previous, PONG, NEXT).ok()?;
+                self.exchange(previous, PONG, NEXT, stall).ok()?;
             }
-            let started = Instant::now();
-            let volley = |trips| (0..trips).try_for_each(|_| self.exchange(line, PONG, PING)).ok();
+            let mut volley =
+                |trips| (0..trips).try_for_each(|_| self.exchange(line, PONG, PING, stall)).ok();
             volley(WARM_UP_TRIPS)?;
-            let timed = Instant::now();
-            // Two threads that take turns on one CPU would need minutes for the rest.
-            (timed - started < PATIENCE).then_some(())?;
+            let started = Instant::now();
             volley(ROUND_TRIPS)?;
-            Some(timed.elapsed())
+            Some(started.elapsed())
         });
         current?.store(STOP, Relaxed);
         estimate
@@ -91,7 +94,7 @@ impl Court {
     fn follow(&self) {
         for line in (0..LINES).cycle().map(|number| self.line(number)) {
             loop {
-                match self.exchange(line, PING, PONG) {
+                match self.exchange(line, PING, PONG, &mut None) {
                     Ok(()) => {}
                     // Left ready for the next sweep.
                     Err(NEXT) => break line.store(PONG, Relaxed),
