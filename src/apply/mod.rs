@@ -11,6 +11,8 @@ pub mod resolve;
 pub mod ron;
 pub mod status;
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 
 use self::journal::{Journal, State, Undo};
@@ -21,6 +23,8 @@ use crate::machine::kallsyms::Symbols;
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::plan::Plan;
+
+const UNCHANGED: &str = "nothing was changed";
 
 /// What `apply` did, or on a dry run would do.
 #[derive(Debug)]
@@ -42,52 +46,79 @@ pub fn apply(plan: &Plan, dry_run: bool) -> Result<Outcome> {
         return Ok(if unloaded { Outcome::Unloaded } else { Outcome::NothingToDo });
     }
 
-    let checked = || {
-        doctor::require(doctor::loading(&kernel))?;
-        let symbols =
-            || doctor::require([doctor::addresses(&kernel)]).and_then(|()| Symbols::read(&root));
-        resolve::target(plan, &locks, &Topology::read(&root)?, symbols)
-    };
-    let target = checked().context("nothing was changed")?;
+    let target = check(plan, &locks, &root, &kernel).context(UNCHANGED)?;
+    let config = ron::config_text(&target);
     let journal = (!dry_run).then(Journal::lock).transpose()?;
 
-    let config = ron::config_text(&target);
-    let was_loaded = module::is_loaded(ron::MODULE);
-    let unchanged = was_loaded && ron::read_config(&root)? == config;
-    if !was_loaded {
-        doctor::require([doctor::headers(&kernel), doctor::signature(&kernel)])
-            .context("nothing was changed")?;
-    }
-
-    if let Some(journal) = journal {
-        let file = (!was_loaded).then(|| build::module_for(&kernel)).transpose()?;
-        let undo = [Undo::UnloadModule { name: ron::MODULE.into() }];
-        if !unchanged {
-            let before = journal::read().ok().flatten();
-            journal.write(State::Applying, &undo)?;
-            let changed = file
-                .map_or(Ok(()), |file| module::load(&file))
-                .and_then(|()| ron::write_config(&root, &config));
-            if let Err(error) = changed {
-                // A refused configuration leaves the previous one in force.
-                match before.filter(|_| was_loaded) {
-                    Some(before) => journal.write(before.state, &before.undo),
-                    None if was_loaded => journal.write(State::Applied, &undo),
-                    None => run_undo(&journal, &undo),
-                }
-                .with_context(|| {
-                    format!("{error:#}; undoing that failed too, so run locktune revert")
-                })?;
-                return Err(error.context("nothing was changed"));
-            }
+    let loaded = module::is_loaded(ron::MODULE).then(|| ron::read_config(&root)).transpose()?;
+    let outcome = match &loaded {
+        None => {
+            doctor::require([doctor::headers(&kernel), doctor::signature(&kernel)])
+                .context(UNCHANGED)?;
+            Outcome::Loaded(target)
         }
-        journal.write(State::Applied, &undo)?;
+        Some(in_force) if *in_force == config && !ron::has_lapsed(&root)? => {
+            Outcome::AlreadyApplied(target)
+        }
+        Some(_) => Outcome::Reconfigured(target),
+    };
+
+    let Some(journal) = journal else { return Ok(outcome) };
+    match loaded {
+        None => load(&journal, &build::module_for(&kernel).context(UNCHANGED)?, &config)?,
+        // This also completes an apply that was killed just before its last step.
+        Some(_) if matches!(outcome, Outcome::AlreadyApplied(_)) => {
+            journal.write(State::Applied, &[unload_ron()])?
+        }
+        Some(in_force) => reconfigure(&journal, &in_force, &config)?,
     }
-    Ok(match (was_loaded, unchanged) {
-        (false, _) => Outcome::Loaded(target),
-        (true, false) => Outcome::Reconfigured(target),
-        (true, true) => Outcome::AlreadyApplied(target),
-    })
+    Ok(outcome)
+}
+
+fn check(plan: &Plan, locks: &[&str], root: &Sysroot, kernel: &Kernel) -> Result<Target> {
+    doctor::require(doctor::loading(kernel))?;
+    let symbols =
+        || doctor::require([doctor::addresses(kernel)]).and_then(|()| Symbols::read(root));
+    resolve::target(plan, locks, &Topology::read(root)?, symbols)
+}
+
+fn unload_ron() -> Undo {
+    Undo::UnloadModule { name: ron::MODULE.into() }
+}
+
+/// Makes `change` between two journal entries, and calls `roll_back` if it does not complete.
+fn transact(
+    journal: &Journal,
+    change: impl FnOnce() -> Result<()>,
+    roll_back: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    journal.write(State::Applying, &[unload_ron()]).context(UNCHANGED)?;
+    let Err(error) = change().and_then(|()| journal.write(State::Applied, &[unload_ron()])) else {
+        return Ok(());
+    };
+    roll_back()
+        .with_context(|| format!("{error:#}; undoing that failed too, so run locktune revert"))?;
+    Err(error.context(UNCHANGED))
+}
+
+fn load(journal: &Journal, file: &Path, config: &str) -> Result<()> {
+    let change = || module::load(file).and_then(|()| ron::write_config(&Sysroot::live(), config));
+    transact(journal, change, || run_undo(journal, &[unload_ron()]))
+}
+
+fn reconfigure(journal: &Journal, old: &str, new: &str) -> Result<()> {
+    let root = Sysroot::live();
+    let roll_back = || {
+        // A module that was never configured is what a killed apply leaves.
+        if old.is_empty() {
+            return run_undo(journal, &[unload_ron()]);
+        }
+        if ron::read_config(&root)? != old {
+            ron::write_config(&root, old)?;
+        }
+        journal.write(State::Applied, &[unload_ron()])
+    };
+    transact(journal, || ron::write_config(&root, new), roll_back)
 }
 
 #[derive(Debug, Default)]
@@ -108,9 +139,8 @@ pub fn revert() -> Result<Reverted> {
         Err(error) => (Vec::new(), Some(error)),
     };
     // A module of our name is ours even if the journal was lost.
-    let ours = Undo::UnloadModule { name: ron::MODULE.into() };
-    if !undo.contains(&ours) {
-        undo.push(ours);
+    if !undo.contains(&unload_ron()) {
+        undo.push(unload_ron());
     }
     let unloaded = module::is_loaded(ron::MODULE);
     if journal_problem.is_some() {

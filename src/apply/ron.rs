@@ -35,11 +35,14 @@ pub fn config_text(target: &Target) -> String {
     lines.join("\n")
 }
 
-/// The configuration in force, as it was written; empty if there is none or part of it has lapsed.
+/// The configuration in force, as it was written; empty if there is none.
 pub fn read_config(root: &Sysroot) -> Result<String> {
-    let lapsed =
-        Counters::read(root)?.is_some_and(|counters| counters.locks.iter().any(|lock| lock.gone));
-    if lapsed { Ok(String::new()) } else { root.read(format!("proc/{MODULE}/config")) }
+    root.read(format!("proc/{MODULE}/config"))
+}
+
+/// Whether a lock has fallen back to stock because its kernel module was unloaded.
+pub fn has_lapsed(root: &Sysroot) -> Result<bool> {
+    Ok(Counters::read(root)?.is_some_and(|counters| counters.locks.iter().any(|lock| lock.gone)))
 }
 
 pub fn write_config(root: &Sysroot, text: &str) -> Result<()> {

@@ -187,7 +187,10 @@ fn choose(
     let mut objections = Vec::new();
     if lock.contended < MIN_EVENTS || cpus_wasted.is_some_and(|cpus| cpus < MIN_CPUS_WASTED) {
         let wait = text::duration(lock.wait_ns as f64);
-        objections.push(format!("too little contention ({} waits, {wait} in all)", lock.contended));
+        objections.push(format!(
+            "too little contention ({wait} of waiting; contended: {})",
+            lock.contended
+        ));
     }
     match (waiters, handover) {
         (None, _) => objections.push("its queue depth was not measured".into()),

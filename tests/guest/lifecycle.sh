@@ -81,6 +81,13 @@ assert_stock
 apply plan.toml
 refused "nothing was changed" failing_write second.toml
 same "$(status '[.locks[].name, .warnings]')" '["files_struct.file_lock",[]]'
+failing_last_step() { strace -qq -o /dev/null -e inject=fsync:error=ENOSPC:when=3 locktune apply "$1"; }
+refused "nothing was changed" failing_last_step second.toml
+same "$(status '[.locks[].name, .warnings]')" '["files_struct.file_lock",[]]'
+revert
+refused "nothing was changed" failing_last_step plan.toml
+assert_stock
+apply plan.toml
 ok "a step that fails is rolled back"
 
 echo garbage >/var/lib/locktune/journal.json

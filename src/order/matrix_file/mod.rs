@@ -75,59 +75,70 @@ fn check_values(row: &Values) -> Result<()> {
     Ok(())
 }
 
+type Labelled<'a> = (Vec<CpuId>, Vec<Values<'a>>);
+
+fn distinct_ids<'a>(cells: impl IntoIterator<Item = &'a Cell>) -> Option<Vec<CpuId>> {
+    let ids: Vec<_> = cells.into_iter().map(Cell::as_id).collect::<Option<_>>()?;
+    (!ids.is_empty() && cpu::distinct(&ids).is_ok()).then_some(ids)
+}
+
+fn first_column(rows: &[&Row]) -> Option<Vec<CpuId>> {
+    distinct_ids(rows.iter().map(|row| &row.cells[0]))
+}
+
 /// The ids and the latencies, if there are ids in a header, in the first column, or in both.
-fn with_ids(rows: &[Row]) -> Result<Option<(Vec<CpuId>, Vec<Values<'_>>)>> {
+fn with_ids(rows: &[Row]) -> Result<Option<Labelled<'_>>> {
     let filled: Vec<_> = rows.iter().filter(|row| Values::of(row, 0).extent() > 0).collect();
     let Some((&top, below)) = filled.split_first() else { return Ok(None) };
     let corner = &top.cells[0];
-    let ids = |cells: &mut dyn Iterator<Item = &Cell>| {
-        let ids: Vec<_> = cells.map(Cell::as_id).collect::<Option<_>>()?;
-        (!ids.is_empty() && cpu::distinct(&ids).is_ok()).then_some(ids)
-    };
-    let first_column = |rows: &[&Row]| ids(&mut rows.iter().map(|row| &row.cells[0]));
-    let headings = &top.cells[usize::from(corner.as_id().is_none())..Values::of(top, 0).extent()];
-    let header = ids(&mut headings.iter());
+    let header = distinct_ids(
+        &top.cells[usize::from(corner.as_id().is_none())..Values::of(top, 0).extent()],
+    );
+    // A lone number is a small matrix's first latency, not a list of ids.
+    let header = header.filter(|ids| ids.len() > 1 || matches!(corner, Cell::Text(_)));
 
-    if let Some(header) = &header
-        && first_column(below).as_ref() == Some(header)
-    {
+    if let Some(header) = header.as_ref().filter(|_| header == first_column(below)) {
         ensure!(
             header.contains(&CpuId(0)) || !is_symmetric_with_empty_diagonal(&filled),
             "line {} could hold CPU ids or latencies: \
-                 write CPU in its first cell for ids, or 0 for latencies",
+             write CPU in its first cell for ids, or 0 for latencies",
             top.line
         );
         let body = below.iter().map(|row| Values::of(row, 1)).collect();
         return Ok(Some((header.clone(), square(body, Some(header.len()))?)));
+    }
+
+    // Ids on one side only are believed if the rest is a matrix. Bare numbers must also ascend,
+    // and must not be the edge of a matrix that is complete as it stands.
+    let believable = |ids: &Vec<CpuId>| match corner {
+        Cell::Label(_) => true,
+        Cell::Number(_) => ids.is_sorted() && !is_complete(rows),
+        Cell::Missing | Cell::Text(_) => false,
+    };
+    let under_header = rows.iter().filter(|row| row.line > top.line).map(|row| Values::of(row, 0));
+    let beside_column = filled.iter().map(|row| Values::of(row, 1));
+    let column =
+        first_column(&filled).filter(|ids| ids[0] == CpuId(0) || matches!(corner, Cell::Label(_)));
+    for (ids, body) in [(header, under_header.collect()), (column, beside_column.collect())] {
+        if let Some(ids) = ids.filter(believable)
+            && let Ok(body) = square(body, Some(ids.len()))
+        {
+            return Ok(Some((ids, body)));
+        }
     }
     ensure!(
         !matches!(corner, Cell::Text(_)),
         "line {}: the header and the first column must list the same CPU ids",
         top.line
     );
+    Ok(None)
+}
 
-    // Bare numbers on one side only are ids if they ascend and the rest is a matrix.
-    let under_header = rows.iter().filter(|row| row.line > top.line).map(|row| Values::of(row, 0));
-    let beside_column = filled.iter().map(|row| Values::of(row, 1));
-    let one_sided = [
-        (header.filter(|_| corner.as_id().is_some()), under_header.collect()),
-        (
-            first_column(&filled)
-                .filter(|ids| ids[0] == CpuId(0) || matches!(corner, Cell::Label(_))),
-            beside_column.collect(),
-        ),
-    ];
-    let is_plain = rows.iter().all(|row| row.cells.len() == rows.len())
-        && rows.iter().enumerate().all(|(i, row)| Values::of(row, 0).is_blank(i))
-        || rows.iter().zip(1..).all(|(row, length)| {
-            row.cells.len() == length && Values::of(row, 0).is_blank(length - 1)
-        });
-    Ok(one_sided.into_iter().find_map(|(ids, body)| {
-        let ids =
-            ids.filter(|ids| matches!(corner, Cell::Label(_)) || ids.is_sorted() && !is_plain)?;
-        let body = square(body, Some(ids.len())).ok()?;
-        Some((ids, body))
-    }))
+/// Whether the rows are a square, or a lower triangle, with a blank diagonal.
+fn is_complete(rows: &[Row]) -> bool {
+    rows.iter().enumerate().all(|(i, row)| {
+        [rows.len(), i + 1].contains(&row.cells.len()) && Values::of(row, 0).is_blank(i)
+    })
 }
 
 fn is_symmetric_with_empty_diagonal(rows: &[&Row]) -> bool {
@@ -155,11 +166,9 @@ fn square(mut rows: Vec<Values<'_>>, named_cpus: Option<usize>) -> Result<Vec<Va
     }
 
     let size = rows.len();
-    let columns = named_cpus.unwrap_or(if extent == size || width < size && extent + 1 == size {
-        size
-    } else {
-        width
-    });
+    // Spare separators may follow a full matrix, and a lower triangle need not be padded.
+    let fits = extent == size || width + 1 == size;
+    let columns = named_cpus.unwrap_or(if fits { size } else { width });
     let hint = if columns > size {
         "; are rows missing, or do lines end in a spare separator?"
     } else {
@@ -257,7 +266,42 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(proptest::test_runner::Config::with_cases(5000))]
+        #![proptest_config(proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..proptest::test_runner::Config::with_cases(10_000)
+        })]
+
+        /// Small whole numbers are the latencies most easily taken for ids.
+        #[test]
+        fn a_matrix_is_read_as_written_or_refused(
+            size in 2..5usize,
+            values in proptest::collection::vec(2..7u32, 16),
+            (lower, upper) in proptest::sample::select(vec![(true, false), (false, true), (true, true)]),
+            diagonal in "0?",
+            (header, column) in (proptest::bool::ANY, proptest::bool::ANY),
+        ) {
+            let ns = |i: usize, j: usize| values[4 * i.max(j) + i.min(j)];
+            let cell = |i: usize, j: usize| match i.cmp(&j) {
+                std::cmp::Ordering::Equal => diagonal.clone(),
+                side if side.is_gt() && lower || side.is_lt() && upper => ns(i, j).to_string(),
+                _ => String::new(),
+            };
+            let line = |label: String, cells: Vec<String>| {
+                column.then_some(label).into_iter().chain(cells).collect::<Vec<_>>().join(",") + "\n"
+            };
+            let ids = header.then(|| line(String::new(), (0..size).map(|id| id.to_string()).collect()));
+            let rows = (0..size).map(|i| line(i.to_string(), (0..size).map(|j| cell(i, j)).collect()));
+            let text: String = ids.into_iter().chain(rows).collect();
+
+            match parse(&text) {
+                Err(error) => assert!(error.to_string().contains("ids or latencies"), "{text}: {error}"),
+                Ok(_) => {
+                    let written = crate::order::matrix::pairs(size).map(|(i, j)| ns(i, j).into());
+                    assert_eq!(lower_triangle(&text), ((0..size as u32).collect(), written.collect()), "{text}");
+                }
+            }
+        }
+
         #[test]
         fn no_text_panics(text in "([0-3]|[,;\t \n\"]|\n|,|CPU|nan|x|-|±){0,24}") {
             if let Ok(matrix) = parse(&text) {
