@@ -96,7 +96,7 @@ def lock_counts() -> None:
                 "lock",
                 "record",
                 "-m",
-                "64M",
+                "256M",
                 "-N",
                 "-o",
                 data,

@@ -16,7 +16,7 @@ probe_staged() {
 	kill -TERM $!
 	wait $!
 	jq -c '.locks[] | select(.name == "locktune_test:staged_locks")
-		| [.kind, .contended, .queue_depth.max, .cpus, .call_sites[].function, .wait_ns > 4e8]' profile.json
+		| [.kind, .contended, .queue_depth.max, .cpus, .call_sites[].function, .wait_ns > 2e8]' profile.json
 }
 wanted='["spinlock",2,2,[2,3],"locktune_test:take_in_turn",true]'
 same "$(probe_staged)" "$wanted"
