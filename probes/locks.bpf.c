@@ -31,6 +31,7 @@ struct range {
 };
 
 const volatile struct range spinlock_text;
+const volatile struct range debug_wrapper;
 const volatile struct range sleeping_text;
 const volatile struct range static_data;
 
@@ -118,9 +119,14 @@ static __always_inline __u64 identify(struct task_struct *task, __u64 lock)
 	return ANONYMOUS;
 }
 
+static __always_inline bool is_spinlock_code(__u64 address)
+{
+	return within(spinlock_text, address) || within(debug_wrapper, address);
+}
+
 /*
  * Past the tracer's own frames, the first that is neither a lock function nor
- * called by a spinlock function, as the RON gate and lock debugging are.
+ * called by a spinlock function, as the RON gate is.
  */
 static __always_inline __u64 unwind_caller(void *args)
 {
@@ -129,9 +135,9 @@ static __always_inline __u64 unwind_caller(void *args)
 
 	bpf_get_stack(args, frames, sizeof(frames), 2);
 	for (int i = 0; i < STACK_DEPTH; i++) {
-		if (within(spinlock_text, frames[i]) || within(sleeping_text, frames[i]))
+		if (is_spinlock_code(frames[i]) || within(sleeping_text, frames[i]))
 			seen_lock_function = true;
-		else if (seen_lock_function && !within(spinlock_text, frames[i + 1]))
+		else if (seen_lock_function && !is_spinlock_code(frames[i + 1]))
 			return frames[i];
 	}
 	return 0;

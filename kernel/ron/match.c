@@ -40,10 +40,7 @@ static int match_range(const struct ron_ranges *ranges, unsigned long address)
 	return RON_NO_LOCK;
 }
 
-/*
- * The function that asked for the lock, as probes/locks.bpf.c defines it: the
- * first that is neither a lock function nor called by one.
- */
+/* The function that asked for the lock. probes/locks.bpf.c must find the same. */
 static unsigned long lock_caller(unsigned long return_address)
 {
 	unsigned long frames[CALLER_DEPTH];
@@ -52,12 +49,12 @@ static unsigned long lock_caller(unsigned long return_address)
 
 	while (i < depth && frames[i] != return_address)
 		i++;
-	for (; i < depth; i++) {
-		if (!in_lock_functions(frames[i]) &&
-		    !(i + 1 < depth && in_lock_functions(frames[i + 1])))
-			return frames[i];
-	}
-	return 0;
+	/* do_raw_spin_lock() is then a function, and not among the lock functions. */
+	if (IS_ENABLED(CONFIG_DEBUG_SPINLOCK))
+		i++;
+	while (i < depth && in_lock_functions(frames[i]))
+		i++;
+	return i < depth ? frames[i] : 0;
 }
 
 int ron_match(const struct ron_config *config, struct qspinlock *lock,

@@ -84,6 +84,8 @@ impl LockTracer {
             types::range { start, end }
         };
         settings.spinlock_text = range(symbols.section("__lock_text"));
+        let debug_wrapper = symbols.named("do_raw_spin_lock").pop();
+        settings.debug_wrapper = range(debug_wrapper.map(|symbol| symbol.addresses.clone()));
         settings.sleeping_text = range(symbols.section("__sched_text"));
         settings.static_data = range(symbols.static_data());
 

@@ -25,8 +25,11 @@
 #define SETTLE_MS	150
 #define INTERRUPT_EVERY	16
 
-/* More locks than gates, so that two must collide. */
-static spinlock_t staged_locks[(1 << RON_GATE_BITS) + 1];
+/*
+ * More locks than gates, so that two must collide. Kept out of .bss, since a
+ * module's last symbol is only known up to the end of its first page.
+ */
+static spinlock_t staged_locks[(1 << RON_GATE_BITS) + 1] __read_mostly;
 static spinlock_t *first_lock, *second_lock;
 static bool collide;
 
