@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: MIT
+# Builds the library that `locktune run` preloads. build.rs calls this and embeds the result.
+OUT ?= liblocktune.so
+LOCKS ?= ../kernel/locks
+
+# No shadow stack marking: a program that loads this library runs without one, or without
+# delegation. Binding at load time keeps the dynamic linker off the ephemeral stacks.
+FLAGS := -std=gnu11 -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -I$(LOCKS) \
+	-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-plt -fexceptions \
+	-Wl,-z,now,-z,defs,-z,noexecstack
+
+$(OUT): $(wildcard *.[chS] $(LOCKS)/*.h) Makefile
+	$(CC) $(FLAGS) $(CFLAGS) $(filter %.c %.S,$^) -o $@

@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The file that locktune shares with a program and all its descendants.
+ * src/preload/layout.rs mirrors it. locktune writes the settings, the places
+ * and the rules; the program writes the classes, which start as zeros.
+ *
+ * Each process holds a shared flock() on the file for as long as it maps it.
+ */
+#ifndef SEGMENT_H
+#define SEGMENT_H
+
+#include <stdint.h>
+
+#define SEGMENT_VARIABLE "LOCKTUNE_SEGMENT" /* holds the file's path */
+#define SEGMENT_MAGIC 0x454e55544b434f4cULL /* "LOCKTUNE" */
+#define SEGMENT_VERSION 1
+
+#define MAX_CPUS 8192
+#define MAX_NODES 64
+#define MAX_RULES 512
+#define MAX_CLASSES 512
+#define NAME_BYTES 192 /* with the closing NUL */
+#define SHARDS 16
+#define WAIT_BUCKETS 36
+
+enum policy {
+	POLICY_STOCK,
+	POLICY_RON,
+	POLICY_RON_TICKET,
+	POLICY_RON_PLOCK,
+	POLICY_TCLOCK,
+	POLICY_CST,
+	POLICIES
+};
+
+enum kind { KIND_MUTEX, KIND_SPINLOCK, KIND_RWLOCK };
+
+enum counter {
+	COUNT_CONTENDED, /* acquisitions that had to wait, under any policy */
+	COUNT_HANDOVERS, /* those that came through the policy's queue */
+	COUNT_ORDERED,   /* those whose turn a predecessor chose */
+	COUNT_LOCAL,     /* CST: those chosen on the predecessor's node */
+	COUNT_COMBINED,  /* sections started by another thread */
+	COUNT_BATCHES,   /* unlocks that ran at least one such section */
+	COUNT_SENT_HOME, /* such sections that had to finish on their own thread */
+	COUNT_PARKS,     /* waits that slept */
+	COUNT_BYPASSED,  /* waits left to glibc: queue full, in other use or too slow */
+	/* The rest are kept only while measuring. */
+	COUNT_WAIT_NS,
+	COUNT_HOLDS, /* exclusive holds that were timed */
+	COUNT_HOLD_NS,
+	COUNT_DEPTH_SAMPLES,
+	COUNT_DEPTH_SUM, /* waiters that a newcomer found, itself included */
+	COUNTERS = 16
+};
+
+struct settings {
+	uint64_t magic;
+	uint32_t version;
+	uint32_t bytes; /* of the whole segment */
+	uint32_t pid;
+	uint32_t measuring;
+	uint64_t started; /* field 22 of /proc/PID/stat, which tells a reused pid apart */
+	/* Notices go to descriptor 2 only while it is still this file. Zeros: never. */
+	uint64_t stderr_device;
+	uint64_t stderr_inode;
+	uint32_t ring_size;
+	uint32_t node_count;
+	/* Starts at 1, and is raised after any change to the policy or the rules. */
+	uint32_t generation;
+	uint32_t policy; /* for locks that no rule names */
+	uint32_t rule_count;
+	uint32_t attached; /* raised by each program that loads the library */
+	char command[184];
+};
+
+/* By CPU id. Both are dense: below ring_size and node_count. */
+struct place {
+	uint16_t position;
+	uint16_t node;
+};
+
+/* Names a class in full or, failing that, up to its last '+'. */
+struct rule {
+	uint32_t policy;
+	char name[NAME_BYTES];
+};
+
+/* All the locks of one name and kind. Class 0 takes those that have no name or found no room. */
+struct lock_class {
+	uint64_t hash;
+	uint32_t ready; /* the name and kind are complete */
+	uint32_t kind;
+	uint32_t choice; /* generation << 8 | policy: the library's cache of the rules */
+	/* The generation in which it fell back to stock. A later one tries again. */
+	uint32_t fallen_back;
+	uint64_t reserved[5];
+	char name[NAME_BYTES];
+	char fallback_reason[NAME_BYTES];
+	uint64_t max_wait_ns;
+	uint64_t max_hold_ns;
+	uint64_t max_depth;
+	uint64_t strikes; /* weighs the sections sent home against those that were not */
+	uint64_t waits[WAIT_BUCKETS]; /* [i]: waits of 2^i ns and up to twice that */
+	uint64_t counters[SHARDS][COUNTERS]; /* a total is the sum over the shards */
+};
+
+struct segment {
+	struct settings settings;
+	struct place places[MAX_CPUS];
+	struct rule rules[MAX_RULES];
+	struct lock_class classes[MAX_CLASSES];
+};
+
+_Static_assert(sizeof(struct settings) == 256, "settings");
+_Static_assert(sizeof(struct lock_class) == 2816, "shards must start on a cache line");
+_Static_assert(sizeof(struct segment) == 1575168, "raise SEGMENT_VERSION, and change layout.rs");
+
+#endif
