@@ -2,9 +2,11 @@
 //! Measures a many-core Linux server and tunes its locks, reversibly.
 //!
 //! [`probe`] writes a [`profile`], [`plan`] turns it into a plan, [`apply`] loads that into the
-//! kernel, and [`monitor`] feeds the [`tui`]. `docs/architecture.md` has the map and its rules.
+//! kernel and [`preload`] into a program, and [`monitor`] feeds the [`tui`].
+//! `docs/architecture.md` has the map and its rules.
 
 pub mod apply;
+pub mod cache;
 pub mod cli;
 pub mod doctor;
 pub mod document;
@@ -13,6 +15,7 @@ pub mod machine;
 pub mod monitor;
 pub mod order;
 pub mod plan;
+pub mod preload;
 pub mod probe;
 pub mod profile;
 pub mod stats;

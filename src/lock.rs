@@ -62,6 +62,7 @@ vocabulary! {
 
 vocabulary! {
     /// How a lock chooses its next holder.
+    #[derive(clap::ValueEnum)]
     Policy {
         #[default]
         Stock = "stock",

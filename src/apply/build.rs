@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: MIT
 //! Compiles the embedded module sources against a kernel's headers, and caches the result.
 
-use std::env;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use sha2::{Digest, Sha256};
 
 use super::ron;
+use crate::cache::{self, fingerprint};
 use crate::document;
 use crate::machine::kernel::Kernel;
 
@@ -31,30 +30,9 @@ const SOURCES: &[(&str, &str)] = embed![
     "ron/stats.c",
 ];
 
-fn fingerprint(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
-    format!("{:.16x}", parts.into_iter().fold(Sha256::new(), Digest::chain_update).finalize())
-}
-
-fn cache_root() -> PathBuf {
-    let user_cache = || {
-        env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(env::home_dir()?.join(".cache")))
-    };
-    let shared = || "/var/cache".into();
-    let base = || {
-        if rustix::process::geteuid().is_root() {
-            shared()
-        } else {
-            user_cache().unwrap_or_else(shared)
-        }
-    };
-    env::var_os("LOCKTUNE_CACHE_DIR").map_or_else(|| base().join("locktune"), PathBuf::from)
-}
-
 fn cache_folder(release: &str) -> PathBuf {
     let sources = fingerprint(SOURCES.iter().map(|(_, text)| text));
-    cache_root().join("modules").join(format!("{release}-{sources}"))
+    cache::root().join("modules").join(format!("{release}-{sources}"))
 }
 
 fn module_file() -> String {

@@ -101,7 +101,8 @@ pub fn target(
     Ok(Target { order, locks })
 }
 
-fn ring(plan: &Plan, topology: &Topology) -> Result<Vec<CpuId>> {
+/// The plan's order, or one from the topology. Fails if the plan is for another machine.
+pub fn ring(plan: &Plan, topology: &Topology) -> Result<Vec<CpuId>> {
     let made_for = plan.machine.as_ref().filter(|machine| machine.topology.is_some());
     if let Some(machine) =
         made_for.filter(|machine| machine.topology != Some(topology.fingerprint()))

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::lock::Policy;
 use crate::probe::Part;
 
 /// Measures a many-core Linux server and tunes its locks, reversibly
@@ -55,6 +56,10 @@ pub enum Command {
     },
     /// Undo apply, even one that was interrupted
     Revert,
+    /// Run a program with tuned pthread locks
+    ///
+    /// With neither a plan nor a policy, its locks are stock until `locktune switch` changes them.
+    Run(Run),
     /// Show what is loaded, with running totals
     Status(Format),
     /// Watch contended locks, handover cost and TLB shootdowns
@@ -96,6 +101,26 @@ pub struct Probe {
     pub pid: Option<u32>,
     /// Run and watch this command; its output goes to stderr
     #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct Choice {
+    /// Give each user lock in this plan its policy, and leave the others stock
+    #[arg(long, value_name = "FILE")]
+    pub plan: Option<PathBuf>,
+    /// Give every lock this policy
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    pub policy: Option<Policy>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
     pub command: Vec<OsString>,
 }
 

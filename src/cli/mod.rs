@@ -2,6 +2,7 @@
 //! The commands. Data goes to stdout; progress and warnings go to stderr.
 
 mod args;
+mod programs;
 mod progress;
 
 use std::io::{self, Write};
@@ -64,6 +65,7 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Apply { plan, dry_run } => apply(&Plan::load(&plan)?, dry_run),
         Command::Revert => revert(),
+        Command::Run(args) => programs::run(&args),
         Command::Status(format) => {
             let status = Status::read(&root)?;
             status.warnings.iter().for_each(|warning| warn(warning));

@@ -29,6 +29,23 @@ pub fn running(root: &Sysroot, id: u32) -> Option<u32> {
     status_number(root, id, "Tgid").filter(|_| !ended)
 }
 
+/// The process of `id`, its parent, and so on up.
+pub fn lineage(root: &Sysroot, id: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(running(root, id), |&pid| status_number(root, pid, "PPid"))
+}
+
+/// In clock ticks since boot. It tells a process from a later one with the same pid.
+pub fn start_time(root: &Sysroot, process: impl std::fmt::Display) -> Option<u64> {
+    let stat = root.read(format!("proc/{process}/stat")).ok()?;
+    // Field 22. The second is the name, in brackets, and may contain anything.
+    stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()
+}
+
+/// The effective user id.
+pub fn user(root: &Sysroot, pid: u32) -> Option<u32> {
+    status_field(root, pid, "Uid")?.split_whitespace().nth(1)?.parse().ok()
+}
+
 /// A field of `/proc/{process}/status`.
 pub fn status_field(root: &Sysroot, process: impl std::fmt::Display, name: &str) -> Option<String> {
     let status = root.read(format!("proc/{process}/status")).ok()?;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! How the online CPUs are grouped into cores, caches, nodes and packages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -72,6 +72,11 @@ impl Topology {
         self.cpus.iter().map(|cpu| cpu.id).collect()
     }
 
+    /// The nodes that have online CPUs; none if the kernel reports none.
+    pub fn nodes(&self) -> BTreeSet<u32> {
+        self.cpus.iter().filter_map(|cpu| cpu.node).collect()
+    }
+
     /// Neighbours side by side: the best ring there is without a measurement.
     pub fn natural_order(&self) -> Vec<CpuId> {
         let mut cpus: Vec<_> = self.cpus.iter().collect();
@@ -97,7 +102,7 @@ impl Topology {
             .cpus
             .iter()
             .filter_map(group)
-            .collect::<std::collections::BTreeSet<_>>()
+            .collect::<BTreeSet<_>>()
             .len()
         {
             0 => None,

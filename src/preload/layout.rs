@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT
+//! The mirror of `preload/segment.h`, which says what each field means.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::lock::{Kind, Policy};
+use crate::machine::cpu::MAX_CPUS;
+
+pub const VARIABLE: &str = "LOCKTUNE_SEGMENT";
+pub const MAGIC: u64 = u64::from_le_bytes(*b"LOCKTUNE");
+pub const VERSION: u32 = 1;
+
+pub const MAX_NODES: usize = 64;
+pub const MAX_RULES: usize = 512;
+pub const MAX_CLASSES: usize = 512;
+pub const NAME_BYTES: usize = 192;
+pub const SHARDS: usize = 16;
+pub const WAIT_BUCKETS: usize = 36;
+pub const COUNTERS: usize = 16;
+/// A class's `choice` has 24 bits for the generation.
+pub const MAX_GENERATION: u32 = (1 << 24) - 1;
+
+/// Indexed by `enum policy`.
+pub const POLICIES: [Policy; 6] =
+    [Policy::Stock, Policy::Ron, Policy::RonTicket, Policy::RonPlock, Policy::Tclock, Policy::Cst];
+/// Indexed by `enum kind`.
+pub const KINDS: [Kind; 3] = [Kind::Mutex, Kind::Spinlock, Kind::Rwlock];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Counter {
+    Contended,
+    Handovers,
+    Ordered,
+    Local,
+    Combined,
+    Batches,
+    SentHome,
+    Parks,
+    Bypassed,
+    WaitNs,
+    Holds,
+    HoldNs,
+    DepthSamples,
+    DepthSum,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    pub magic: u64,
+    pub version: u32,
+    pub bytes: u32,
+    pub pid: u32,
+    pub measuring: u32,
+    pub started: u64,
+    pub stderr_device: u64,
+    pub stderr_inode: u64,
+    pub ring_size: u32,
+    pub node_count: u32,
+    pub generation: u32,
+    pub policy: u32,
+    pub rule_count: u32,
+    pub attached: u32,
+    pub command: [u8; 184],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Place {
+    pub position: u16,
+    pub node: u16,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rule {
+    pub policy: u32,
+    pub name: [u8; NAME_BYTES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct LockClass {
+    pub hash: u64,
+    pub ready: u32,
+    pub kind: u32,
+    pub choice: u32,
+    pub fallen_back: u32,
+    pub reserved: [u64; 5],
+    pub name: [u8; NAME_BYTES],
+    pub fallback_reason: [u8; NAME_BYTES],
+    pub max_wait_ns: u64,
+    pub max_hold_ns: u64,
+    pub max_depth: u64,
+    pub strikes: u64,
+    pub waits: [u64; WAIT_BUCKETS],
+    pub counters: [[u64; COUNTERS]; SHARDS],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layout {
+    pub settings: Settings,
+    pub places: [Place; MAX_CPUS],
+    pub rules: [Rule; MAX_RULES],
+    pub classes: [LockClass; MAX_CLASSES],
+}
+
+pub fn policy_number(policy: Policy) -> u32 {
+    POLICIES.iter().position(|&known| known == policy).expect("every policy has a number") as u32
+}
+
+/// As much of `text` as fits before a closing NUL.
+pub fn to_field<const N: usize>(text: &str) -> [u8; N] {
+    let (mut field, length) = ([0; N], text.len().min(N - 1));
+    field[..length].copy_from_slice(&text.as_bytes()[..length]);
+    field
+}
+
+/// The writer may have left out the NUL.
+pub fn from_field(field: &[u8]) -> String {
+    String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or(field)).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+    use std::process::Command;
+
+    use super::*;
+
+    /// Each fact becomes a static assertion for the C compiler to check.
+    #[test]
+    fn it_matches_the_header() {
+        let mut facts: Vec<(String, u64)> = Vec::new();
+        let mut fact = |expression: String, value: usize| facts.push((expression, value as u64));
+        macro_rules! same {
+            ($name:literal = $type:ty: $($field:ident)+) => {
+                fact(format!("sizeof(struct {})", $name), size_of::<$type>());
+                $(fact(
+                    format!("offsetof(struct {}, {})", $name, stringify!($field)),
+                    offset_of!($type, $field),
+                );)+
+            };
+            ($($constant:ident)+) => { $(fact(stringify!($constant).into(), $constant);)+ };
+        }
+        same!("settings" = Settings: magic version bytes pid measuring started stderr_device
+            stderr_inode ring_size node_count generation policy rule_count attached command);
+        same!("place" = Place: position node);
+        same!("rule" = Rule: policy name);
+        same!("lock_class" = LockClass: hash ready kind choice fallen_back reserved name
+            fallback_reason max_wait_ns max_hold_ns max_depth strikes waits counters);
+        same!("segment" = Layout: settings places rules classes);
+        same!(MAX_CPUS MAX_NODES MAX_RULES MAX_CLASSES NAME_BYTES SHARDS WAIT_BUCKETS COUNTERS);
+
+        let shout = |word: String| word.to_uppercase().replace('-', "_");
+        fact("POLICIES".into(), POLICIES.len());
+        for (number, policy) in POLICIES.iter().enumerate() {
+            fact(shout(format!("policy_{policy}")), number);
+        }
+        for (number, kind) in KINDS.iter().enumerate() {
+            fact(shout(format!("kind_{kind}")), number);
+        }
+        for (name, counter) in [
+            ("CONTENDED", Counter::Contended),
+            ("HANDOVERS", Counter::Handovers),
+            ("ORDERED", Counter::Ordered),
+            ("LOCAL", Counter::Local),
+            ("COMBINED", Counter::Combined),
+            ("BATCHES", Counter::Batches),
+            ("SENT_HOME", Counter::SentHome),
+            ("PARKS", Counter::Parks),
+            ("BYPASSED", Counter::Bypassed),
+            ("WAIT_NS", Counter::WaitNs),
+            ("HOLDS", Counter::Holds),
+            ("HOLD_NS", Counter::HoldNs),
+            ("DEPTH_SAMPLES", Counter::DepthSamples),
+            ("DEPTH_SUM", Counter::DepthSum),
+        ] {
+            fact(format!("COUNT_{name}"), counter as usize);
+        }
+        facts.extend([
+            ("SEGMENT_MAGIC".into(), MAGIC),
+            ("SEGMENT_VERSION".into(), VERSION.into()),
+            (format!("__builtin_strcmp(SEGMENT_VARIABLE, {VARIABLE:?})"), 0),
+        ]);
+
+        let mut source = include_str!("../../preload/segment.h").to_owned();
+        source += "#include <stddef.h>\n";
+        for (expression, value) in facts {
+            source += &format!("_Static_assert({expression} == {value}ULL, {expression:?});\n");
+        }
+        let file = tempfile::NamedTempFile::with_suffix(".c").unwrap();
+        std::fs::write(&file, source).unwrap();
+        let output = Command::new("cc").arg("-fsyntax-only").arg(file.path()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: MIT
+//! Which policy each of a program's locks gets.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+
+use super::layout::{MAX_RULES, NAME_BYTES};
+use crate::lock::{Policy, Scope, UNNAMED};
+use crate::plan::Plan;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rules {
+    /// For locks that no rule names.
+    pub default: Policy,
+    named: BTreeMap<String, Policy>,
+}
+
+/// Fails unless a rule can have this name.
+pub fn check_name(name: &str) -> Result<()> {
+    ensure!(name != UNNAMED, "{UNNAMED} stands for locks without a name, so no rule can select it");
+    ensure!(!name.is_empty() && !name.contains('\0'), "{name:?} is not a lock's name");
+    ensure!(
+        name.len() < NAME_BYTES,
+        "the name {name:.60}... has {} bytes, and the limit is {}",
+        name.len(),
+        NAME_BYTES - 1
+    );
+    Ok(())
+}
+
+impl Rules {
+    pub fn all(default: Policy) -> Self {
+        Self { default, named: BTreeMap::new() }
+    }
+
+    /// The plan's user locks. All others stay stock.
+    pub fn of_plan(plan: &Plan) -> Result<Self> {
+        let mut rules = Self::default();
+        for lock in plan.locks.iter().filter(|lock| lock.scope == Scope::User) {
+            // `plan` also lists what it cannot select, as stock.
+            if lock.policy != Policy::Stock || check_name(&lock.name).is_ok() {
+                rules.set(&lock.name, lock.policy)?;
+            }
+        }
+        Ok(rules)
+    }
+
+    pub fn set(&mut self, name: &str, policy: Policy) -> Result<()> {
+        check_name(name)?;
+        ensure!(
+            self.named.len() < MAX_RULES || self.named.contains_key(name),
+            "a program can have rules for {MAX_RULES} locks at most"
+        );
+        self.named.insert(name.to_owned(), policy);
+        Ok(())
+    }
+
+    pub fn named(&self) -> impl ExactSizeIterator<Item = (&str, Policy)> {
+        self.named.iter().map(|(name, &policy)| (&**name, policy))
+    }
+
+    /// Chooses as the library does.
+    pub fn policy_of(&self, lock: &str) -> Policy {
+        *names_for(lock).find_map(|name| self.named.get(name)).unwrap_or(&self.default)
+    }
+}
+
+/// The names by which a rule can select a lock, the one that prevails first.
+pub fn names_for(lock: &str) -> impl Iterator<Item = &str> {
+    std::iter::once(lock).chain(lock.rsplit_once('+').map(|(function, _)| function))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_name_beats_its_function_which_beats_the_default() {
+        let mut rules = Rules::all(Policy::Ron);
+        rules.set("libc++.so:f", Policy::Cst).unwrap();
+        rules.set("libc++.so:f+0x10", Policy::Stock).unwrap();
+        let locks = ["libc++.so:f+0x10", "libc++.so:f+0x20", "libc++.so:f2+0x10", UNNAMED];
+        assert_eq!(
+            locks.map(|lock| rules.policy_of(lock)),
+            [Policy::Stock, Policy::Cst, Policy::Ron, Policy::Ron]
+        );
+    }
+
+    #[test]
+    fn a_plan_gives_its_user_locks_or_says_why_not() {
+        let of = |names: &[String], policy: &str| {
+            let mut text = "schema_version = 1\n[[lock]]\nname = 'k'\npolicy = 'ron'\n".to_owned();
+            for name in names {
+                text +=
+                    &format!("[[lock]]\nscope = 'user'\nname = \"{name}\"\npolicy = '{policy}'\n");
+            }
+            Rules::of_plan(&Plan::parse(&text).unwrap())
+        };
+        let numbered = |count: usize| (0..count).map(|i| i.to_string()).collect::<Vec<_>>();
+        assert_eq!(of(&numbered(MAX_RULES), "cst").unwrap().named().len(), MAX_RULES);
+        assert_eq!(of(&["x".repeat(191)], "cst").unwrap().named().len(), 1);
+        assert_eq!(of(&[UNNAMED.into()], "stock").unwrap(), Rules::default());
+        for (names, cause) in [
+            (numbered(MAX_RULES + 1), "512 locks at most"),
+            (vec!["é".repeat(96)], "has 192 bytes"),
+            (vec!["a\\u0000b".into()], "not a lock's name"),
+            (vec![UNNAMED.into()], "no rule can select it"),
+        ] {
+            let error = of(&names, "cst").unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}
