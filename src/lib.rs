@@ -6,6 +6,7 @@
 //! `docs/architecture.md` has the map and its rules.
 
 pub mod apply;
+pub mod bench;
 pub mod cache;
 pub mod cli;
 pub mod doctor;

@@ -33,6 +33,9 @@ pub struct Profile {
     pub tlb: Option<Tlb>,
     /// Contended locks, longest total wait first.
     pub locks: Option<Vec<Lock>>,
+    /// Whose locks were watched. If it is absent, `locks` holds the kernel's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lock_scopes: Vec<Scope>,
     /// Contention events that the tracer could not record.
     pub lost_lock_events: Option<u64>,
     #[serde(default)]
@@ -66,6 +69,9 @@ pub struct Machine {
     pub online: String,
     /// A fingerprint of the topology.
     pub topology: String,
+    /// NUMA nodes that have CPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<u32>,
     pub virtual_machine: bool,
     pub spinlock: SpinlockMode,
 }
@@ -194,8 +200,13 @@ pub struct Lock {
     pub max_wait_ns: Option<u64>,
     #[serde(default)]
     pub wait_histogram: Vec<Bucket>,
+    /// Of the exclusive holds that were timed. Only user locks have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mean_hold_ns: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_hold_ns: Option<u64>,
     pub queue_depth: Option<QueueDepth>,
-    /// Where waits ended.
+    /// Where waits ended. Only kernel locks have these, and `call_sites`.
     #[serde(default)]
     pub cpus: Vec<CpuId>,
     /// The callers that waited longest. Their shares come from sampled stacks.
@@ -231,6 +242,14 @@ impl Profile {
 
     pub fn parse(text: &str) -> Result<Self> {
         document::parse_json(text, SCHEMA_VERSION)
+    }
+
+    /// `None` if that scope's locks were not watched.
+    pub fn locks_of(&self, scope: Scope) -> Option<Vec<&Lock>> {
+        let found: Vec<_> =
+            self.locks.as_ref()?.iter().filter(|lock| lock.scope == scope).collect();
+        let implied = self.lock_scopes.is_empty() && scope == Scope::Kernel;
+        (implied || self.lock_scopes.contains(&scope) || !found.is_empty()).then_some(found)
     }
 
     pub fn to_json(&self) -> Result<String> {

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-//! What is loaded, with running totals. This is the JSON of `locktune status`.
+//! What is loaded and which programs are tuned, with running totals. This is the JSON of
+//! `locktune status`.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -9,11 +12,14 @@ use super::ron::Counters;
 use crate::lock::{Policy, Scope};
 use crate::machine::Sysroot;
 use crate::machine::cpu::CpuId;
+use crate::preload::status::{self as programs, Program, UserLock};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
-    pub components: Vec<&'static str>,
+    /// The policies in use, in the kernel or in a program.
+    pub components: BTreeSet<Policy>,
     pub order: Vec<CpuId>,
+    pub programs: Vec<Program>,
     pub locks: Vec<LockStatus>,
     pub pairs: Vec<PairStatus>,
     /// Slow paths, on any lock, that stayed stock because they interrupted a gated wait or ran in
@@ -27,7 +33,14 @@ pub struct Status {
 }
 
 #[derive(Debug, Serialize)]
-pub struct LockStatus {
+#[serde(untagged)]
+pub enum LockStatus {
+    Kernel(KernelLock),
+    User(UserLock),
+}
+
+#[derive(Debug, Serialize)]
+pub struct KernelLock {
     pub name: String,
     pub scope: Scope,
     pub policy: Policy,
@@ -66,12 +79,23 @@ impl Status {
             Ok(_) => None,
             Err(error) => Some(format!("{error:#}")),
         });
-        Ok(status)
+
+        let (programs, problems) = programs::running(root, None);
+        for program in &programs {
+            status.components.extend(program.policies_in_use());
+            status.locks.extend(program.locks.iter().cloned().map(LockStatus::User));
+        }
+        status.warnings.extend(problems);
+        Ok(Self { programs, ..status })
+    }
+
+    pub fn has_module(&self) -> bool {
+        self.nested.is_some()
     }
 
     fn of_ron(counters: Counters) -> Self {
         let mut status = Self {
-            components: vec!["ron"],
+            components: [Policy::Ron].into(),
             order: counters.order,
             nested: Some(counters.nested),
             ..Self::default()
@@ -83,7 +107,7 @@ impl Status {
                     lock.name
                 ));
             }
-            status.locks.push(LockStatus {
+            status.locks.push(LockStatus::Kernel(KernelLock {
                 name: lock.name,
                 scope: Scope::Kernel,
                 policy: if lock.gone { Policy::Stock } else { Policy::Ron },
@@ -92,7 +116,7 @@ impl Status {
                 combined: 0,
                 collisions: lock.collisions,
                 mean_handover_ns: lock.cost.mean_ns(),
-            });
+            }));
         }
         for pair in counters.pairs {
             let (samples, mean_handover_ns) = (pair.cost.samples, pair.cost.mean_ns());

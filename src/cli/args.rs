@@ -5,8 +5,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use crate::bench::{Primitive, WORKER_COMMAND};
 use crate::lock::Policy;
 use crate::probe::Part;
 
@@ -60,11 +62,17 @@ pub enum Command {
     ///
     /// With neither a plan nor a policy, its locks are stock until `locktune switch` changes them.
     Run(Run),
-    /// Show what is loaded, with running totals
+    /// Change the policies of a program that run started
+    Switch(Switch),
+    /// Compare the policies with glibc on one contended lock
+    Bench(Bench),
+    #[command(name = WORKER_COMMAND, hide = true)]
+    BenchWorker { job: String },
+    /// Show what is loaded and which programs are tuned, with running totals
     Status(Format),
     /// Watch contended locks, handover cost and TLB shootdowns
     Top {
-        /// Trace the locks of this process and its descendants only
+        /// Show the locks of this process and its descendants only
         #[arg(long)]
         pid: Option<u32>,
         /// Seconds between updates
@@ -125,6 +133,50 @@ pub struct Run {
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("change").args(["plan", "policy"]).required(true)))]
+pub struct Switch {
+    /// The program or any of its descendants; all of them are switched
+    pub pid: u32,
+    #[command(flatten)]
+    pub choice: Choice,
+    /// Change only this lock, as status names it
+    #[arg(long, value_name = "NAME", conflicts_with = "plan")]
+    pub lock: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// What to compare with glibc [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', ignore_case = true)]
+    pub policies: Vec<Policy>,
+    /// Also compare this preload library; may be repeated
+    #[arg(long, value_name = "NAME=LIBRARY", value_parser = named_path)]
+    pub against: Vec<(String, PathBuf)>,
+    /// Numbers of threads [default: 1, 2, 8 and one for each CPU]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = within(1, 16_384))]
+    pub threads: Vec<usize>,
+    /// Numbers of shared cache lines that a section writes
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "1,16,64")]
+    #[arg(value_parser = within(0, 1 << 20))]
+    pub lines: Vec<usize>,
+    /// Nanoseconds of work between sections
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "100")]
+    #[arg(value_parser = clap::value_parser!(u64).range(..=1_000_000))]
+    pub think_ns: Vec<u64>,
+    /// The kind of pthread lock
+    #[arg(long, default_value = "mutex", ignore_case = true)]
+    pub kind: Primitive,
+    /// How many times each trial is run
+    #[arg(long, value_name = "N", default_value = "5", value_parser = within(1, 10_000))]
+    pub rounds: usize,
+    /// Seconds for each trial
+    #[arg(long, value_name = "S", default_value = "0.1", value_parser = seconds)]
+    pub duration: Duration,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
 pub struct Order {
     /// Latencies in nanoseconds, full or triangular, with or without CPU ids; or a profile
     pub matrix: PathBuf,
@@ -145,6 +197,15 @@ pub enum SolverChoice {
     Ortools,
     /// The built-in search alone
     Builtin,
+}
+
+fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    (least..=most).into()
+}
+
+fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let parts = text.split_once('=').filter(|(name, path)| !name.is_empty() && !path.is_empty());
+    parts.map(|(name, path)| (name.into(), path.into())).ok_or("expected NAME=LIBRARY")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

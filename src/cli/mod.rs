@@ -2,6 +2,7 @@
 //! The commands. Data goes to stdout; progress and warnings go to stderr.
 
 mod args;
+mod bench;
 mod programs;
 mod progress;
 
@@ -15,7 +16,7 @@ use serde::Serialize;
 
 use self::args::{Cli, Command, Format, SolverChoice};
 use crate::apply::{self, Outcome, build, journal, status::Status};
-use crate::lock::{Policy, Scope};
+use crate::lock::Scope;
 use crate::machine::cpu::{self, CpuId};
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
@@ -66,6 +67,9 @@ fn run(command: Command) -> Result<()> {
         Command::Apply { plan, dry_run } => apply(&Plan::load(&plan)?, dry_run),
         Command::Revert => revert(),
         Command::Run(args) => programs::run(&args),
+        Command::Switch(args) => programs::switch(args),
+        Command::Bench(args) => bench::bench(&args),
+        Command::BenchWorker { job } => bench::worker(&job),
         Command::Status(format) => {
             let status = Status::read(&root)?;
             status.warnings.iter().for_each(|warning| warn(warning));
@@ -183,10 +187,11 @@ fn plan(profile: &Path, output: Option<&Path>) -> Result<()> {
 }
 
 fn apply(plan: &Plan, dry_run: bool) -> Result<()> {
-    for lock in
-        plan.locks.iter().filter(|lock| lock.scope == Scope::User && lock.policy != Policy::Stock)
-    {
-        warn(&format!("{} is a user lock, and apply changes only the kernel's", lock.name));
+    if plan.tunes(Scope::User) {
+        warn(
+            "apply changes only the kernel's locks; the plan's user locks need \
+             locktune run --plan, or locktune switch",
+        );
     }
     let outcome = apply::apply(plan, dry_run)?;
     let verb = |done: &'static str, planned: &'static str| if dry_run { planned } else { done };

@@ -3,36 +3,57 @@
 
 use anyhow::{Context, Result};
 
-use super::{args, warn};
+use super::{args, print, warn};
 use crate::apply::resolve;
-use crate::lock::{Policy, Scope};
+use crate::lock::Scope;
 use crate::machine::Sysroot;
 use crate::machine::topology::Topology;
 use crate::plan::Plan;
 use crate::preload::places::Places;
 use crate::preload::rules::Rules;
 use crate::preload::segment::Setup;
+use crate::preload::switch::{self, Change};
 use crate::preload::{self, executable};
+use crate::text::printable;
 
-fn choose(choice: &args::Choice) -> Result<(Rules, Places)> {
+/// `--policy` stands for an empty plan with another default.
+fn choose(choice: &args::Choice) -> Result<(Plan, Rules, Places)> {
     let topology = Topology::read(&Sysroot::live())?;
     let Some(path) = &choice.plan else {
-        return Ok((Rules::all(choice.policy.unwrap_or_default()), Places::new(&[], &topology)));
+        let rules = Rules::all(choice.policy.unwrap_or_default());
+        return Ok((Plan::default(), rules, Places::new(&[], &topology)));
     };
     let plan = Plan::load(path)?;
     let name = || path.display().to_string();
     let order = resolve::ring(&plan, &topology).with_context(name)?;
     let rules = Rules::of_plan(&plan).with_context(name)?;
-    if plan.locks.iter().any(|lock| lock.scope == Scope::Kernel && lock.policy != Policy::Stock) {
+    if plan.tunes(Scope::Kernel) {
         warn(
             "the plan's kernel locks are left to locktune apply; a program's have scope = \"user\"",
         );
     }
-    Ok((rules, Places::new(&order, &topology)))
+    Ok((plan, rules, Places::new(&order, &topology)))
+}
+
+pub fn switch(args: args::Switch) -> Result<()> {
+    let (change, what) = match (args.lock, args.choice.policy) {
+        (Some(lock), Some(policy)) => {
+            let what = format!("{policy} for {}", printable(&lock));
+            (Change::One { lock, policy }, what)
+        }
+        (_, policy) => {
+            let (plan, rules, places) = choose(&args.choice)?;
+            let what = policy.map_or("the plan".into(), |all| format!("{all} for every lock"));
+            (Change::All(rules, plan.order.map(|_| places)), what)
+        }
+    };
+    let switched = switch::switch(&Sysroot::live(), args.pid, &change)?;
+    switched.warnings.iter().for_each(|warning| warn(warning));
+    print(&format!("Switched {} ({:.60}) to {what}.\n", switched.pid, switched.command))
 }
 
 pub fn run(args: &args::Run) -> Result<()> {
-    let (rules, places) = &choose(&args.choice)?;
+    let (_, rules, places) = &choose(&args.choice)?;
     let obstacle = executable::obstacle(&args.command[0]);
     if let Some(obstacle) = &obstacle {
         warn(&format!("{obstacle}; it runs with stock locks"));

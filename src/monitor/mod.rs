@@ -2,17 +2,20 @@
 //! Live figures: a [`Sample`] of raw totals, and the [`Rates`] between two of them.
 
 pub(crate) mod rates;
+pub(crate) mod user_locks;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub use self::rates::{Handovers, LockRates, PairRates, Rates};
+pub use self::user_locks::UserLockRates;
 use crate::apply::ron;
 use crate::lock::Kind;
 use crate::machine::Sysroot;
 use crate::machine::interrupts::Shootdowns;
 use crate::machine::kallsyms::Symbols;
 use crate::machine::kernel::Kernel;
+use crate::preload::status::{self, Program};
 use crate::trace::locks::{LockTracer, Waits};
 use crate::trace::naming::Namer;
 use crate::trace::{self, Filter};
@@ -27,6 +30,7 @@ pub struct Sample {
     pub contention: Available<Contention>,
     pub ron: Available<ron::Counters>,
     pub shootdowns: Available<Shootdowns>,
+    pub programs: Vec<Program>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -38,6 +42,8 @@ pub struct Contention {
 pub struct Sampler {
     root: Sysroot,
     started: Instant,
+    /// Only this process's programs are of interest.
+    pid: Option<u32>,
     tracer: Available<(LockTracer, Namer)>,
 }
 
@@ -53,7 +59,8 @@ impl Sampler {
             let symbols = Symbols::read(&root).unwrap_or_default();
             Ok((LockTracer::start(filter, &symbols)?, Namer::new(symbols)))
         });
-        Self { root, started: Instant::now(), tracer: tracer.map_err(reason) }
+        let pid = if let Filter::Family(pid) = filter { Some(pid) } else { None };
+        Self { root, started: Instant::now(), pid, tracer: tracer.map_err(reason) }
     }
 
     pub fn sample(&mut self) -> Sample {
@@ -73,6 +80,7 @@ impl Sampler {
                 .map_err(reason)
                 .and_then(|found| found.ok_or_else(not_loaded)),
             shootdowns: Shootdowns::read(&self.root).map_err(reason),
+            programs: status::running(&self.root, self.pid).0,
         }
     }
 }

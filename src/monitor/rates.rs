@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! What happened between two samples.
 
-use super::{Available, Sample};
+use super::{Available, Sample, UserLockRates, user_locks};
 use crate::apply::ron::{Cost, Counters};
 use crate::lock::{Kind, Policy};
 use crate::machine::cpu::CpuId;
@@ -13,6 +13,8 @@ pub struct Rates {
     /// Longest wait first. Locks that have gone quiet stay, at the end.
     pub locks: Available<Vec<LockRates>>,
     pub lost_events: u64,
+    /// `None` while no program runs under locktune.
+    pub user_locks: Option<Vec<UserLockRates>>,
     pub handovers: Available<Handovers>,
     pub shootdowns_per_s: Available<f64>,
 }
@@ -54,6 +56,8 @@ impl Rates {
         Self {
             locks: lock_rates(before, after, seconds),
             lost_events: after.contention.as_ref().map_or(0, |contention| contention.lost),
+            user_locks: (!after.programs.is_empty())
+                .then(|| user_locks::between(&before.programs, &after.programs, seconds)),
             handovers: after
                 .ron
                 .as_ref()
@@ -174,6 +178,7 @@ pub(crate) mod tests {
                 ..Counters::default()
             }),
             shootdowns: Ok(Shootdowns([(CpuId(0), 1500 * seconds as u32)].into())),
+            programs: Vec::new(),
         }
     }
 

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
-//! The plan: what `plan` chose, people edit and `apply` loads.
+//! The plan: what `plan` chose, people edit, and `apply` and `run` carry out.
 //!
 //! An unknown key is an error, because a misspelt one would silently change the plan's meaning.
 
 pub mod catalogue;
 pub mod planner;
+mod user_locks;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -27,7 +28,7 @@ pub struct Plan {
     pub schema_version: u32,
     /// The outcome in a sentence, for the reader.
     pub summary: Option<String>,
-    /// The ring of CPUs. Without it, `apply` derives one from the topology.
+    /// The ring of CPUs. Without it, one is derived from the topology.
     pub order: Option<Vec<CpuId>>,
     pub machine: Option<Machine>,
     #[serde(default, rename = "lock", skip_serializing_if = "Vec::is_empty")]
@@ -37,7 +38,7 @@ pub struct Plan {
     pub abis: Option<Abis>,
 }
 
-/// The machine that the plan was made for. `apply` refuses any other.
+/// The machine that the plan was made for. `apply` and `run` refuse any other.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Machine {
@@ -50,7 +51,8 @@ pub struct Machine {
 #[serde(default, deny_unknown_fields)]
 pub struct LockPlan {
     pub scope: Scope,
-    /// A `type.field`, a `[module:]symbol`, or the `[module:]function` that takes the lock.
+    /// In the kernel, a `type.field`, a `[module:]symbol`, or the `[module:]function` that takes
+    /// the lock. In a program, a `[library:]symbol` or a `[library:]function[+offset]`.
     pub name: String,
     pub policy: Policy,
     pub reason: Option<String>,
@@ -71,6 +73,8 @@ pub struct Evidence {
     pub wait_share: Option<f64>,
     /// Measured mean queue depth.
     pub waiters: Option<f64>,
+    /// Measured.
+    pub mean_hold_ns: Option<f64>,
     pub modelled_arrival_ns: Option<f64>,
     pub modelled_ring_ns: Option<f64>,
 }
@@ -112,9 +116,14 @@ impl Plan {
         Ok(plan)
     }
 
+    pub fn tunes(&self, scope: Scope) -> bool {
+        self.locks.iter().any(|lock| lock.scope == scope && lock.policy != Policy::Stock)
+    }
+
     pub fn to_toml(&self) -> Result<String> {
         let header = "# A locktune plan. Edit it freely: `policy = \"ron\"` tunes a kernel spinlock, and \"stock\"\n\
-                      # leaves it alone. `locktune apply --dry-run` checks it.\n";
+                      # leaves it alone. `locktune apply --dry-run` checks it. A user lock can have any policy,\n\
+                      # and gets it from `locktune run --plan`.\n";
         Ok(format!("{header}{}", toml::to_string(self)?))
     }
 }

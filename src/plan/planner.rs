@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
-//! Chooses a policy for each lock in a profile. A lock gets RON only when nothing speaks against
-//! it; otherwise the reason lists everything that does. `docs/plan.md` explains the thresholds.
+//! Chooses a policy for each lock in a profile. A kernel lock gets RON only when nothing speaks
+//! against it; otherwise the reason lists everything that does. `docs/plan.md` explains the
+//! thresholds.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::{Evidence, LockPlan, Machine, Plan, SCHEMA_VERSION, catalogue};
+use super::{Evidence, LockPlan, Machine, Plan, SCHEMA_VERSION, catalogue, user_locks};
 use crate::apply::ron::MAX_LOCKS;
 use crate::lock::{Kind, Policy, Scope, UNNAMED};
 use crate::machine::cpu::CpuId;
@@ -104,22 +105,21 @@ pub fn plan(profile: &Profile) -> Result<Plan> {
     let mut named = BTreeSet::new();
     measured.retain(|lock| !lock.name.is_empty() && named.insert((lock.scope, &lock.name)));
 
+    let setting = user_locks::Setting::of(profile, &ring.objections);
     let (mut locks, mut tuned) = (Vec::new(), 0);
     for lock in measured {
-        let all_wait = if lock.scope == Scope::Kernel { kernel_wait } else { user_wait };
-        let choice = choose(
-            profile,
-            &ring,
-            lock,
-            lock.wait_ns as f64 / all_wait.max(1.0),
-            tuned < MAX_LOCKS,
-        );
-        tuned += usize::from(choice.policy != Policy::Stock);
-        locks.push(choice);
+        let share_of = |all_wait: f64| lock.wait_ns as f64 / all_wait.max(1.0);
+        if lock.scope == Scope::User {
+            locks.push(setting.choose(lock, share_of(user_wait)));
+        } else {
+            let choice = choose(profile, &ring, lock, share_of(kernel_wait), tuned < MAX_LOCKS);
+            tuned += usize::from(choice.policy != Policy::Stock);
+            locks.push(choice);
+        }
     }
     Ok(Plan {
         schema_version: SCHEMA_VERSION,
-        summary: Some(summarise(profile, &ring, tuned, locks.len())),
+        summary: Some(summarise(profile, &ring, &locks)),
         order: ring.order,
         machine: profile.machine.as_ref().map(|machine| Machine {
             description: Some(machine.description.clone()),
@@ -130,17 +130,33 @@ pub fn plan(profile: &Profile) -> Result<Plan> {
     })
 }
 
-fn summarise(profile: &Profile, ring: &Ring, tuned: usize, all: usize) -> String {
-    let outcome = match (tuned, all) {
-        (0, 0) if profile.locks.is_none() => {
-            "Everything stays stock: no locks were traced; probe a workload as root.".into()
-        }
-        (0, 0) => "Everything stays stock: no lock was contended.".into(),
-        (0, _) => "Every lock stays stock.".into(),
-        _ => format!(
-            "RON for {tuned} of {all} contended locks. The gains are modelled: confirm them under load."
-        ),
+fn summarise(profile: &Profile, ring: &Ring, locks: &[LockPlan]) -> String {
+    let tally = |scope| {
+        let all = locks.iter().filter(|lock| lock.scope == scope);
+        (all.clone().filter(|lock| lock.policy != Policy::Stock).count(), all.count())
     };
+    let mut sentences = Vec::new();
+    if let (tuned @ 1.., all) = tally(Scope::Kernel) {
+        sentences.push(format!(
+            "RON for {tuned} of {all} contended kernel locks. The gains are modelled: confirm them under load."
+        ));
+    }
+    if let (tuned @ 1.., all) = tally(Scope::User) {
+        sentences.push(format!(
+            "A policy for {tuned} of {all} contended user locks: try it under load with locktune run --plan."
+        ));
+    }
+    if sentences.is_empty() {
+        sentences.push(String::from(match (&profile.locks, locks) {
+            (None, _) => "Everything stays stock: no locks were traced; probe a workload as root.",
+            (_, []) => "Everything stays stock: no lock was contended.",
+            _ => "Every lock stays stock.",
+        }));
+    }
+    if profile.locks.is_some() && profile.locks_of(Scope::Kernel).is_none() {
+        sentences.push("The kernel's locks were not traced.".into());
+    }
+    let outcome = sentences.join(" ");
     match &ring.objections[..] {
         [] => outcome,
         objections => {
@@ -152,9 +168,7 @@ fn summarise(profile: &Profile, ring: &Ring, tuned: usize, all: usize) -> String
 /// Why RON cannot apply to this lock at all.
 fn unsuitable(lock: &Lock) -> Option<String> {
     let entry = catalogue::find(&lock.name);
-    if lock.scope == Scope::User {
-        Some("only kernel locks can be tuned".into())
-    } else if lock.name == UNNAMED {
+    if lock.name == UNNAMED {
         Some("these locks could not be named; see locktune doctor".into())
     } else if let Some(kind) = [Some(lock.kind), entry.map(|entry| entry.kind)]
         .into_iter()
@@ -236,6 +250,7 @@ fn choose(
         wait_ns: Some(lock.wait_ns),
         wait_share: Some(rounded(wait_share)),
         waiters,
+        mean_hold_ns: None,
         modelled_arrival_ns: handover.map(|cost| rounded(cost.arrival_ns)),
         modelled_ring_ns: handover.map(|cost| rounded(cost.ring_ns)),
     };
@@ -273,6 +288,7 @@ mod tests {
                 description: "32 CPUs".into(),
                 online: "0-31".into(),
                 topology: "0123".into(),
+                nodes: Some(1),
                 virtual_machine: false,
                 spinlock: SpinlockMode::Native,
             }),
@@ -304,7 +320,7 @@ mod tests {
             &mut profile.locks.as_mut().unwrap()[0]
         }
         type Change = fn(&mut Profile);
-        let cases: [(Change, &str); 16] = [
+        let cases: [(Change, &str); 15] = [
             (|p| p.machine.as_mut().unwrap().spinlock = SpinlockMode::Paravirtual, "paravirtual"),
             (|p| p.latency = None, "not measured"),
             (|p| p.latency = latency(4, 25.0, 110.0), "too few cores"),
@@ -320,7 +336,6 @@ mod tests {
             (|p| lock(p).kind = Kind::Mutex, "kind is mutex"),
             (|p| lock(p).name = "mm_struct.mmap_lock".into(), "kind is rwsem"),
             (|p| lock(p).name = "raw_spin_rq_lock_nested".into(), "switch tasks"),
-            (|p| lock(p).scope = Scope::User, "only kernel locks"),
         ];
         for (change, objection) in cases {
             let mut profile = favourable();
@@ -329,6 +344,24 @@ mod tests {
             assert_eq!(choice.policy, Policy::Stock, "{objection}");
             assert!(choice.reason.as_ref().unwrap().contains(objection), "{objection}: {choice:?}");
         }
+    }
+
+    #[test]
+    fn user_locks_are_planned_apart_and_an_untraced_kernel_is_said() {
+        let mut profile = favourable();
+        let locks = profile.locks.as_mut().unwrap();
+        locks.push(Lock { scope: Scope::User, mean_hold_ns: Some(800.0), ..locks[0].clone() });
+        let both = plan(&profile).unwrap();
+        let share = |lock: &LockPlan| (lock.policy, lock.evidence.as_ref().unwrap().wait_share);
+        assert_eq!(
+            both.locks.iter().map(share).collect::<Vec<_>>(),
+            [(Policy::Ron, Some(1.0)), (Policy::Tclock, Some(1.0))]
+        );
+        assert!(!both.summary.unwrap().contains("not traced"));
+
+        profile.locks.as_mut().unwrap().remove(0);
+        profile.lock_scopes = vec![Scope::User];
+        assert!(plan(&profile).unwrap().summary.unwrap().contains("locks were not traced"));
     }
 
     #[test]

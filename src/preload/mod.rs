@@ -9,6 +9,8 @@ pub mod registry;
 pub mod rules;
 pub mod segment;
 mod sigpipe;
+pub mod status;
+pub mod switch;
 
 use std::convert::Infallible;
 use std::env;

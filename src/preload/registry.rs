@@ -9,6 +9,7 @@ use rustix::process::geteuid;
 
 use super::segment::{PREFIX, SUFFIX, Segment};
 use crate::machine::{Sysroot, processes};
+use crate::text::printable;
 
 /// Anyone can put files in the folder, and one user's must not crowd out another's.
 const MAX_PER_USER: usize = 256;
@@ -56,7 +57,7 @@ impl Registry {
                 }
                 Ok(segment) if segment.owner == geteuid().as_raw() => drop(fs::remove_file(path)),
                 Err(error) if processes::running(root, pid).is_some() => {
-                    registry.note(format!("cannot read {}: {error:#}", path.display()));
+                    registry.skip(&path, &error);
                 }
                 _ => {}
             }
@@ -65,7 +66,11 @@ impl Registry {
         registry
     }
 
-    pub fn note(&mut self, problem: String) {
+    pub fn skip(&mut self, path: &Path, error: &anyhow::Error) {
+        self.note(printable(&format!("{} cannot be read: {error:#}", path.display())));
+    }
+
+    fn note(&mut self, problem: String) {
         if self.problems.len() < MAX_PROBLEMS {
             self.problems.push(problem);
         }

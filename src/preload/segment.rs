@@ -63,6 +63,10 @@ pub struct Class {
 }
 
 impl Class {
+    pub fn uncontended(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
     pub fn total(&self, counter: Counter) -> u64 {
         self.totals[counter as usize]
     }

@@ -5,14 +5,18 @@
 pub mod latency;
 mod shootdown;
 pub mod syscall;
+mod user_locks;
 pub mod workload;
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
 use self::latency::pingpong::PingPong;
+use self::user_locks::Meter;
 use self::workload::{Target, Workload};
+use crate::lock::Scope;
 use crate::machine::cpu::{self, CpuSet};
 use crate::machine::interrupts::Shootdowns;
 use crate::machine::kallsyms::Symbols;
@@ -20,12 +24,14 @@ use crate::machine::kernel::{self, Kernel};
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, affinity};
 use crate::order::Search;
-use crate::profile::{self, Gap, Latency, Order, Origin, Profile};
+use crate::profile::{self, Gap, Latency, Lock, Order, Origin, Profile};
 use crate::stats::rounded;
 use crate::trace::{self, locks::LockTracer, tlb::TlbTracer};
 
 /// How long the shootdown rate is watched when there is no workload.
 const IDLE_WATCH: Duration = Duration::from_secs(1);
+/// What a gap in the user locks is called. One in the kernel's is `locks`.
+const USER_LOCKS: &str = "user locks";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Part {
@@ -67,6 +73,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Profile> {
         description: topology.describe(),
         online: cpu::format_list(topology.online()),
         topology: topology.fingerprint(),
+        nodes: Some(topology.nodes().len() as u32).filter(|&count| count > 0),
         virtual_machine: kernel.virtual_machine,
         spinlock: kernel.spinlock,
     };
@@ -118,12 +125,29 @@ impl Probe<'_> {
         self.keep(what, tracer)
     }
 
+    fn prepare_meter(&mut self) -> Option<Meter> {
+        let meter = match &self.request.workload.as_ref()?.target {
+            Target::Command(words) => Meter::prepare(words, &self.topology),
+            _ => Err(anyhow!("only a command that probe starts can be measured: use -- COMMAND")),
+        };
+        self.keep(USER_LOCKS, meter)
+    }
+
+    fn add_locks(&mut self, scope: Scope, found: Vec<Lock>) {
+        let locks = self.profile.locks.get_or_insert_default();
+        locks.extend(found);
+        locks.sort_by_key(|lock| Reverse(lock.wait_ns));
+        self.profile.lock_scopes.push(scope);
+    }
+
     fn watch_workload(&mut self) -> Result<()> {
         let wants_tlb = self.request.parts.contains(&Part::Tlb);
         let idle = Workload { target: Target::Machine, duration: Some(IDLE_WATCH) };
         self.progress.begin("loading the tracers", false);
         let root = self.root.clone();
-        let locks = self.wants(Part::Locks, "locks").then(|| {
+        let wants_locks = self.wants(Part::Locks, "locks");
+        let meter = wants_locks.then(|| self.prepare_meter()).flatten();
+        let locks = wants_locks.then(|| {
             self.start_tracer("locks", |filter| {
                 LockTracer::start(filter, &Symbols::read(&root).unwrap_or_default())
             })
@@ -137,20 +161,28 @@ impl Probe<'_> {
 
         self.progress.begin("watching the workload", workload.limit().is_some());
         let before = Shootdowns::read(&root);
-        let (watched, (after, sites, senders)) =
-            workload.watch(&mut |share| self.progress.advance(share), || {
+        let preload = meter.as_ref().map(|meter| &meter.preload);
+        let (watched, (after, sites, senders, user_locks)) =
+            workload.watch(preload, &mut |share| self.progress.advance(share), || {
                 (
                     Shootdowns::read(&root),
                     locks.map(LockTracer::finish),
                     senders.map(TlbTracer::finish),
+                    meter.as_ref().map(Meter::read),
                 )
             })?;
 
         if let Some(totals) = sites.and_then(|sites| self.keep("locks", sites)) {
             // Read again, since the workload may have loaded modules.
             let symbols = self.keep("locks[].name", Symbols::read(&root)).unwrap_or_default();
-            self.profile.locks = Some(trace::naming::Namer::new(symbols).locks(&totals.sites));
+            self.add_locks(Scope::Kernel, trace::naming::Namer::new(symbols).locks(&totals.sites));
             self.profile.lost_lock_events = Some(totals.lost);
+        }
+        if let Some(found) = user_locks.and_then(|found| self.keep(USER_LOCKS, found)) {
+            self.add_locks(Scope::User, found);
+            if let Some(obstacle) = meter.and_then(|meter| meter.obstacle) {
+                self.keep::<()>(USER_LOCKS, Err(anyhow!("{obstacle}; its children were measured")));
+            }
         }
         if wants_tlb {
             let rate =

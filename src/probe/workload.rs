@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -15,6 +15,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::machine::{Sysroot, processes};
+use crate::preload::{self, Preload};
 use crate::profile;
 use crate::trace::Filter;
 
@@ -54,7 +55,7 @@ impl Workload {
         match &self.target {
             Target::Machine => "the whole machine".into(),
             Target::Process(pid) => format!("process {pid}"),
-            Target::Command(words) => words.join(" ".as_ref()).to_string_lossy().into_owned(),
+            Target::Command(words) => preload::describe(words),
         }
     }
 
@@ -62,6 +63,7 @@ impl Workload {
     /// `at_end`, before a command that is still running is stopped.
     pub fn watch<T>(
         &self,
+        preload: Option<&Preload>,
         progress: &mut dyn FnMut(f64),
         at_end: impl FnOnce() -> T,
     ) -> Result<(profile::Workload, T)> {
@@ -74,7 +76,7 @@ impl Workload {
 
         let started = Instant::now();
         let mut child = match &self.target {
-            Target::Command(words) => Some(spawn(words)?),
+            Target::Command(words) => Some(spawn(words, preload)?),
             _ => None,
         };
         let mut status = None;
@@ -99,11 +101,11 @@ impl Workload {
     }
 }
 
-fn spawn(words: &[OsString]) -> Result<Child> {
-    let (program, arguments) = words.split_first().context("the command is empty")?;
+fn spawn(words: &[OsString], preload: Option<&Preload>) -> Result<Child> {
+    let mut command = preload::command(words, preload)?;
     // Our stdout may be carrying the profile.
-    (Command::new(program).args(arguments).stdout(io::stderr()).spawn())
-        .with_context(|| format!("cannot run {}", program.display()))
+    (command.stdout(io::stderr()).spawn())
+        .with_context(|| format!("cannot run {}", command.get_program().display()))
 }
 
 /// Ends a command of ours and what it started: politely, then not.

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: MIT
 //! Documents as a person reads them.
 
+mod bench;
 mod heatmap;
+mod status;
 
-use crate::apply::status::Status;
+pub use self::bench::bench;
+pub use self::status::status;
 use crate::doctor::Check;
+use crate::lock::Scope;
 use crate::machine::cpu::{self, CpuId};
 use crate::machine::topology::Topology;
 use crate::order::{Matrix, Quality, Solver, matrix::pairs};
@@ -60,7 +64,9 @@ pub fn profile(profile: &Profile) -> String {
             workload.duration_s
         ));
     }
-    sections.extend(profile.locks.as_ref().map(|found| locks(found, profile.lost_lock_events)));
+    let kernel = profile.locks_of(Scope::Kernel);
+    sections.extend(kernel.map(|found| kernel_locks(&found, profile.lost_lock_events)));
+    sections.extend(profile.locks_of(Scope::User).map(|found| user_locks(&found)));
     if !profile.unavailable.is_empty() {
         let gaps = profile
             .unavailable
@@ -201,7 +207,7 @@ fn tlb(tlb: &Tlb) -> String {
     text
 }
 
-fn locks(locks: &[Lock], lost: Option<u64>) -> String {
+fn kernel_locks(locks: &[&Lock], lost: Option<u64>) -> String {
     let title = format!(
         "Kernel lock contention (measured, {} events lost)\n",
         or_dash(lost, |lost| lost.to_string())
@@ -227,6 +233,26 @@ fn locks(locks: &[Lock], lost: Option<u64>) -> String {
             rows,
         )
         + &more(locks.len())
+}
+
+fn user_locks(locks: &[&Lock]) -> String {
+    let title = "User lock contention (measured)\n".to_owned();
+    if locks.is_empty() {
+        return title + "  No pthread lock was contended.\n";
+    }
+    let rows = locks.iter().take(ROWS_SHOWN).map(|lock| {
+        [
+            lock.name.clone(),
+            lock.kind.to_string(),
+            count(lock.contended as f64),
+            duration(lock.wait_ns as f64),
+            or_dash(mean(lock.wait_ns, lock.contended), duration),
+            or_dash(lock.queue_depth, |depth| format!("{:.1}", depth.mean)),
+            or_dash(lock.mean_hold_ns, duration),
+        ]
+    });
+    let header = ["LOCK", "KIND", ">WAITS", ">TOTAL", ">MEAN", ">DEPTH", ">HOLD"];
+    title + &table(header, rows) + &more(locks.len())
 }
 
 pub fn topology(topology: &Topology) -> String {
@@ -255,29 +281,4 @@ pub fn checks(checks: &[Check]) -> String {
         }
     };
     checks.iter().map(line).collect()
-}
-
-pub fn status(status: &Status) -> String {
-    if status.components.is_empty() {
-        return "Nothing is loaded: every lock is stock.\n".into();
-    }
-    let rows = status.locks.iter().map(|lock| {
-        let [handovers, ordered, collisions] =
-            [lock.handovers, lock.ordered, lock.collisions].map(|n| n.to_string());
-        [
-            lock.name.clone(),
-            lock.policy.to_string(),
-            handovers,
-            ordered,
-            collisions,
-            or_dash(lock.mean_handover_ns, duration),
-        ]
-    });
-    let locks =
-        table(["LOCK", "POLICY", ">HANDOVERS", ">IN RING ORDER", ">COLLISIONS", ">COST"], rows);
-    format!(
-        "Loaded: {}\nRing: {}\n{locks}",
-        status.components.join(", "),
-        cpu::format_ring(&status.order)
-    )
 }

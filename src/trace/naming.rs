@@ -101,6 +101,8 @@ impl Namer {
                 wait_ns: total.wait_ns,
                 max_wait_ns: Some(total.max_wait_ns),
                 wait_histogram: buckets.filter(|bucket| bucket.count > 0).collect(),
+                mean_hold_ns: None,
+                max_hold_ns: None,
                 queue_depth: mean(total.depth_sum, total.count)
                     .map(|mean| QueueDepth { mean: rounded(mean), max: total.max_depth }),
                 cpus: total.cpus.into_iter().collect(),

@@ -13,7 +13,8 @@ use crate::text::{count, duration, or_dash, printable};
 
 const TEXT_COLUMNS: usize = 3;
 
-fn row(cells: [String; 7]) -> Row<'static> {
+/// Text to the left, then figures to the right.
+pub fn row<const N: usize>(cells: [String; N]) -> Row<'static> {
     let align = |(column, cell): (usize, String)| match Line::from(cell) {
         line if column < TEXT_COLUMNS => line,
         line => line.right_aligned(),
@@ -30,17 +31,18 @@ pub fn draw(frame: &mut Frame, area: Rect, rates: &Rates, first: usize) {
     if locks.is_empty() {
         return notice(frame, inside, "No lock has been contended yet.");
     }
-    let rows = locks.iter().skip(first).take(inside.height.into()).map(|lock| {
-        row([
-            printable(&lock.name),
-            lock.kind.to_string(),
-            lock.policy.to_string(),
-            count(lock.waits_per_s.round()),
-            format!("{:.2}", lock.waiting),
-            or_dash(lock.mean_wait_ns, duration),
-            or_dash(lock.mean_depth, |depth| format!("{depth:.1}")),
-        ])
-    });
+    let rows =
+        locks.iter().skip(first.min(locks.len() - 1)).take(inside.height.into()).map(|lock| {
+            row([
+                printable(&lock.name),
+                lock.kind.to_string(),
+                lock.policy.to_string(),
+                count(lock.waits_per_s.round()),
+                format!("{:.2}", lock.waiting),
+                or_dash(lock.mean_wait_ns, duration),
+                or_dash(lock.mean_depth, |depth| format!("{depth:.1}")),
+            ])
+        });
     let header =
         row(["LOCK", "KIND", "POLICY", "WAITS/S", "WAITING", "MEAN", "DEPTH"].map(String::from));
     let widths =

@@ -5,6 +5,7 @@ mod handovers;
 mod locks;
 mod screen;
 mod shootdowns;
+mod user_locks;
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;

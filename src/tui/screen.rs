@@ -9,12 +9,15 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Paragraph, Sparkline, Wrap};
 
-use super::{handovers, locks, shootdowns};
+use super::{handovers, locks, shootdowns, user_locks};
 use crate::monitor::{Available, Rates};
 use crate::text;
 
 const MIN_WIDTH: u16 = 60;
 const MIN_HEIGHT: u16 = 14;
+const CHARTS: u16 = 8;
+/// The least that is of use: a frame, a header and two lines.
+const TABLE_HEIGHT: u16 = 5;
 const HISTORY: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +65,11 @@ impl Screen {
     }
 
     pub fn act(&mut self, action: Action) {
-        let locks =
-            self.rates.as_ref().and_then(|rates| rates.locks.as_ref().ok()).map_or(0, Vec::len);
+        // The two tables scroll together.
+        let locks = self.rates.as_ref().map_or(0, |rates| {
+            let user = rates.user_locks.as_ref().map_or(0, Vec::len);
+            rates.locks.as_ref().map_or(0, Vec::len).max(user)
+        });
         match action {
             Action::ScrollUp => self.first_lock = self.first_lock.saturating_sub(1),
             Action::ScrollDown => {
@@ -86,14 +92,25 @@ impl Screen {
         let Some(rates) = &self.rates else {
             return notice(frame, area, "locktune top: taking the first sample. q quits.");
         };
-        let rows = [Constraint::Length(1), Constraint::Fill(1), Constraint::Length(8)];
-        let [title, upper, lower] = Layout::vertical(rows).areas(area);
+        // On a short screen, the charts make way for a program's locks.
+        let is_crowded = rates.user_locks.is_some() && area.height < 2 * TABLE_HEIGHT + 1 + CHARTS;
+        let charts = if is_crowded { 0 } else { CHARTS };
+        let tables = area.height - 1 - charts;
+        let kernel_needs = if rates.locks.is_ok() { tables / 2 } else { TABLE_HEIGHT };
+        let user = rates.user_locks.as_deref().map_or(0, |locks| {
+            user_locks::height(locks).min((tables - kernel_needs).into()) as u16
+        });
+        let [title, user, upper, lower] =
+            Layout::vertical([1, user, tables - user, charts].map(Constraint::Length)).areas(area);
         let [left, right] =
             Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)]).areas(lower);
 
         let state = if self.paused { "  PAUSED" } else { "" };
         frame.render_widget(Line::from(vec!["locktune top".bold(), state.bold()]), title);
         frame.render_widget(Line::from("q quit  p pause  ↑↓ scroll").right_aligned(), title);
+        if let Some(locks) = &rates.user_locks {
+            user_locks::draw(frame, user, locks, self.first_lock);
+        }
         locks::draw(frame, upper, rates, self.first_lock);
         handovers::draw(frame, left, &rates.handovers, &self.handover_cost);
         shootdowns::draw(frame, right, &rates.shootdowns_per_s, &self.shootdowns);
@@ -122,6 +139,7 @@ mod tests {
     use ratatui::{Terminal, backend::TestBackend};
 
     use super::*;
+    use crate::monitor::user_locks::tests::program;
     use crate::monitor::{Sample, rates::tests::sample};
 
     fn drawn(after: &Sample, width: u16, height: u16) -> String {
@@ -145,6 +163,16 @@ mod tests {
             ..sample(2)
         };
         insta::assert_snapshot!(drawn(&bare, 80, 16));
+    }
+
+    #[test]
+    fn a_programs_locks_come_first() {
+        let after = Sample { programs: vec![program(1)], ..sample(2) };
+        insta::assert_snapshot!(drawn(&after, 80, 24));
+        for height in MIN_HEIGHT..30 {
+            let screen = drawn(&after, MIN_WIDTH, height);
+            assert!(screen.contains("hot_lock") && screen.contains("Contended"), "{screen}");
+        }
     }
 
     #[test]

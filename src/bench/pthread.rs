@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT
+//! libc's locks, called through the dynamic linker as a C program calls them. Rust's own go
+//! straight to the futex, where no preload sees them.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::atomic::AtomicU64;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Primitive {
+    Mutex,
+    Spinlock,
+    /// Always taken for writing
+    Rwlock,
+}
+
+pub trait RawLock: 'static {
+    type State;
+    const INIT: unsafe fn(*mut Self::State) -> c_int;
+    const LOCK: unsafe extern "C" fn(*mut Self::State) -> c_int;
+    const UNLOCK: unsafe extern "C" fn(*mut Self::State) -> c_int;
+}
+
+macro_rules! raw_lock {
+    ($name:ident, $state:ident, $init:ident($attribute:expr), $lock:ident, $unlock:ident) => {
+        pub struct $name;
+
+        impl RawLock for $name {
+            type State = libc::$state;
+            // SAFETY: the caller passes memory for one lock that nothing else uses yet.
+            const INIT: unsafe fn(*mut Self::State) -> c_int =
+                |state| unsafe { libc::$init(state, $attribute) };
+            const LOCK: unsafe extern "C" fn(*mut Self::State) -> c_int = libc::$lock;
+            const UNLOCK: unsafe extern "C" fn(*mut Self::State) -> c_int = libc::$unlock;
+        }
+    };
+}
+
+raw_lock! {
+    Mutex, pthread_mutex_t, pthread_mutex_init(ptr::null()),
+    pthread_mutex_lock, pthread_mutex_unlock
+}
+raw_lock! {
+    Spinlock, pthread_spinlock_t, pthread_spin_init(libc::PTHREAD_PROCESS_PRIVATE),
+    pthread_spin_lock, pthread_spin_unlock
+}
+raw_lock! {
+    Rwlock, pthread_rwlock_t, pthread_rwlock_init(ptr::null()),
+    pthread_rwlock_wrlock, pthread_rwlock_unlock
+}
+
+/// A lock and a count on one cache line, with nothing else nearby.
+#[repr(C, align(128))]
+pub struct Guarded<L: RawLock> {
+    state: UnsafeCell<MaybeUninit<L::State>>,
+    pub count: AtomicU64,
+}
+
+// SAFETY: only the pthread functions touch `state`, and they are made to be called concurrently.
+unsafe impl<L: RawLock> Sync for Guarded<L> {}
+
+impl<L: RawLock> Guarded<L> {
+    /// Leaked, because an initialised lock must not move.
+    pub fn new() -> Result<&'static Self> {
+        let state = UnsafeCell::new(MaybeUninit::zeroed());
+        let guarded = Box::leak(Box::new(Self { state, count: AtomicU64::new(0) }));
+        // SAFETY: the memory is a lock's, and not yet shared.
+        let code = unsafe { L::INIT(guarded.state.get().cast()) };
+        ensure!(code == 0, "cannot initialise the lock: error {code}");
+        Ok(guarded)
+    }
+
+    /// The return codes are left unread to keep the loop lean; a failure shows in the counts.
+    #[inline(always)]
+    pub fn with_lock(&self, section: impl FnOnce()) {
+        let state = self.state.get().cast();
+        // SAFETY: `new` initialised the lock at this address.
+        unsafe { L::LOCK(state) };
+        section();
+        // SAFETY: this thread has just taken it.
+        unsafe { L::UNLOCK(state) };
+    }
+}

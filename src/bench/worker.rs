@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+//! One trial, in a process of its own: threads that loop over one pthread lock.
+
+use std::hint::black_box;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::{PoisonError, RwLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+use super::pthread::{Guarded, Mutex, Primitive, RawLock, Rwlock, Spinlock};
+use crate::machine::Sysroot;
+
+/// Lets the threads spread over the CPUs, and a policy set up its queue.
+const MAX_WARM_UP: Duration = Duration::from_millis(20);
+/// Acquisitions between timed ones, on average. Two clock reads cost several uncontended
+/// acquisitions, so a lone thread is timed far less often.
+const SAMPLE_GAP: u32 = 128;
+const LONE_SAMPLE_GAP: u32 = 4096;
+
+const WARMING: u8 = 0;
+const MEASURING: u8 = 1;
+const STOPPED: u8 = 2;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub kind: Primitive,
+    pub threads: usize,
+    pub lines: usize,
+    pub think_steps: u64,
+    pub duration: Duration,
+    /// Has to be loaded, or the trial would measure glibc under another name.
+    pub library: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub elapsed: Duration,
+    /// Acquisitions in that time, by thread.
+    pub counts: Vec<u64>,
+    /// All acquisitions, the warm-up included.
+    pub total: u64,
+    /// Nanoseconds from asking for the lock to having released it, and how many samples took that.
+    pub latencies: Vec<(u64, u64)>,
+}
+
+/// Atomic only so that a broken lock loses updates, and is not undefined behaviour.
+#[derive(Default)]
+#[repr(align(64))]
+struct Line(AtomicU64);
+
+/// Apart from everything that is written, even for a prefetcher that pairs lines.
+#[repr(align(128))]
+struct Phase(AtomicU8);
+
+pub fn histogram() -> Histogram<u64> {
+    Histogram::new_with_max(3_600_000_000_000, 2).expect("the bounds are valid")
+}
+
+/// A chain of dependent operations that touches no memory.
+#[inline(never)]
+fn think(steps: u64) {
+    let step = |x: u64, _| (x ^ (x >> 7)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    black_box((0..steps).fold(black_box(1), step));
+}
+
+/// Measured once for all trials, so that every contender does the same work.
+pub fn ns_per_think_step() -> f64 {
+    const STEPS: u64 = 100_000;
+    let time = |_| {
+        let started = Instant::now();
+        think(black_box(STEPS));
+        started.elapsed().as_nanos() as f64 / STEPS as f64
+    };
+    (0..30).map(time).fold(f64::INFINITY, f64::min)
+}
+
+#[inline(always)]
+fn section<L: RawLock>(guarded: &Guarded<L>, lines: &[Line]) {
+    // Not an atomic addition, which would need no lock.
+    let raise = |count: &AtomicU64| count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
+    guarded.with_lock(|| match lines {
+        [] => raise(&guarded.count),
+        _ => lines.iter().for_each(|line| raise(&line.0)),
+    });
+}
+
+/// Loops for as long as the phase is `current`.
+#[inline(never)]
+fn spin<L: RawLock>(
+    job: &Job,
+    guarded: &Guarded<L>,
+    lines: &[Line],
+    phase: &Phase,
+    current: u8,
+) -> (u64, Histogram<u64>) {
+    let gap = if job.threads == 1 { LONE_SAMPLE_GAP } else { SAMPLE_GAP };
+    let think_steps = job.think_steps;
+    let (mut count, mut latencies) = (0u64, histogram());
+    // At random, so that the samples do not keep step with a policy's batches.
+    let mut next_sample = u64::from(fastrand::u32(..gap));
+    while phase.0.load(Relaxed) == current {
+        if count == next_sample {
+            let asked = Instant::now();
+            section(guarded, lines);
+            latencies.saturating_record(asked.elapsed().as_nanos() as u64);
+            next_sample += u64::from(fastrand::u32(1..2 * gap));
+        } else {
+            section(guarded, lines);
+        }
+        count = count.wrapping_add(1);
+        if think_steps > 0 {
+            think(think_steps);
+        }
+    }
+    (count, latencies)
+}
+
+fn contend<L: RawLock>(job: &Job) -> Result<Outcome> {
+    let guarded = Guarded::<L>::new()?;
+    let lines: Vec<_> = (0..job.lines).map(|_| Line::default()).collect();
+    let phase = Phase(AtomicU8::new(WARMING));
+    // Unlike a barrier, this opens also when a thread could not be started.
+    let start_line = RwLock::new(());
+    let work = || {
+        drop(start_line.read());
+        let (warm_up, _) = spin(job, guarded, &lines, &phase, WARMING);
+        (warm_up, spin(job, guarded, &lines, &phase, MEASURING))
+    };
+
+    let (elapsed, results) = thread::scope(|scope| -> Result<_> {
+        let closed = start_line.write().unwrap_or_else(PoisonError::into_inner);
+        let threads = (0..job.threads)
+            .map(|_| thread::Builder::new().spawn_scoped(scope, work))
+            .collect::<Result<Vec<_>, _>>()
+            .inspect_err(|_| phase.0.store(STOPPED, Relaxed))
+            .context("cannot start the threads")?;
+        drop(closed);
+        thread::sleep(MAX_WARM_UP.min(job.duration / 4));
+        let started = Instant::now();
+        phase.0.store(MEASURING, Relaxed);
+        thread::sleep(job.duration);
+        phase.0.store(STOPPED, Relaxed);
+        let elapsed = started.elapsed();
+        let results: Option<Vec<_>> = threads.into_iter().map(|each| each.join().ok()).collect();
+        Ok((elapsed, results.context("a thread panicked")?))
+    })?;
+
+    let (mut counts, mut total, mut latencies) = (Vec::new(), 0, histogram());
+    for (warm_up, (count, sampled)) in results {
+        counts.push(count);
+        total += warm_up + count;
+        latencies.add(sampled)?;
+    }
+    let written = lines.iter().map(|line| &line.0);
+    for count in written.chain(lines.is_empty().then_some(&guarded.count)) {
+        let count = count.load(Relaxed);
+        ensure!(count == total, "the lock did not exclude: {total} sections counted {count}");
+    }
+    let latencies =
+        latencies.iter_recorded().map(|step| (step.value_iterated_to(), step.count_at_value()));
+    Ok(Outcome { elapsed, counts, total, latencies: latencies.collect() })
+}
+
+pub fn run(job: &Job) -> Result<Outcome> {
+    // A deadlocked trial would otherwise outlive an interrupted benchmark.
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    if let Some(library) = &job.library {
+        ensure!(
+            Sysroot::live().read("proc/self/maps")?.contains(&*library.to_string_lossy()),
+            "the dynamic linker did not load {}",
+            library.display()
+        );
+    }
+    match job.kind {
+        Primitive::Mutex => contend::<Mutex>(job),
+        Primitive::Spinlock => contend::<Spinlock>(job),
+        Primitive::Rwlock => contend::<Rwlock>(job),
+    }
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: MIT
+//! The running programs and their locks, as `status` and `top` show them. All text is escaped.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::layout::{self, Counter};
+use super::registry::{self, Registry};
+use super::rules::names_for;
+use super::segment::{Class, Segment, Snapshot};
+use crate::lock::{Kind, Policy, Scope};
+use crate::machine::{Sysroot, processes};
+use crate::text::printable;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Program {
+    /// Its first process. The figures include all descendants.
+    pub pid: u32,
+    pub uid: u32,
+    pub command: String,
+    /// Unlike the pid, this is unique.
+    pub segment: String,
+    /// For locks that no rule names.
+    pub policy: Policy,
+    /// `probe` is watching it, so every lock is stock.
+    pub measuring: bool,
+    /// How many times the library was loaded into it. Until then every lock is stock.
+    pub attached: u32,
+    /// Most contended first.
+    #[serde(skip)]
+    pub locks: Vec<UserLock>,
+}
+
+/// All of a program's locks of one name and kind. `preload/segment.h` defines the counters.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct UserLock {
+    pub name: String,
+    pub scope: Scope,
+    pub pid: u32,
+    /// Unknown until it is first contended.
+    pub kind: Kind,
+    /// In effect now.
+    pub policy: Policy,
+    /// What the rules ask for.
+    pub planned_policy: Policy,
+    pub fallback_reason: Option<String>,
+    pub contended: u64,
+    pub handovers: u64,
+    pub ordered: u64,
+    pub local: u64,
+    pub combined: u64,
+    pub batches: u64,
+    pub sent_home: u64,
+    pub parks: u64,
+    pub bypassed: u64,
+}
+
+impl Program {
+    fn of(segment: &Segment, Snapshot { settings, rules, classes }: Snapshot) -> Self {
+        let (pid, measuring) = (settings.pid, settings.measuring != 0);
+        let is_tuned = settings.attached > 0 && !measuring;
+        let lock = |class: &Class| {
+            let planned_policy = rules.policy_of(&class.name);
+            let applies = is_tuned && class.fallback_reason.is_none();
+            UserLock {
+                name: printable(&class.name),
+                scope: Scope::User,
+                pid,
+                kind: class.kind,
+                policy: if applies { planned_policy } else { Policy::Stock },
+                planned_policy,
+                fallback_reason: class.fallback_reason.as_deref().map(printable),
+                contended: class.total(Counter::Contended),
+                handovers: class.total(Counter::Handovers),
+                ordered: class.total(Counter::Ordered),
+                local: class.total(Counter::Local),
+                combined: class.total(Counter::Combined),
+                batches: class.total(Counter::Batches),
+                sent_home: class.total(Counter::SentHome),
+                parks: class.total(Counter::Parks),
+                bypassed: class.total(Counter::Bypassed),
+            }
+        };
+        let seen: BTreeSet<_> = classes.iter().flat_map(|class| names_for(&class.name)).collect();
+        let quiet = (rules.named().filter(|(name, _)| !seen.contains(name)))
+            .map(|(name, _)| lock(&Class::uncontended(name)));
+        let mut locks: Vec<_> = classes.iter().map(lock).chain(quiet).collect();
+        locks.sort_by_key(|lock| Reverse(lock.contended));
+        Self {
+            pid,
+            uid: segment.owner,
+            command: printable(&layout::from_field(&settings.command)),
+            segment: printable(&segment.path.to_string_lossy()),
+            policy: rules.default,
+            measuring,
+            attached: settings.attached,
+            locks,
+        }
+    }
+
+    /// Those that some lock has, or would get when contended.
+    pub fn policies_in_use(&self) -> impl Iterator<Item = Policy> {
+        let default = (self.attached > 0 && !self.measuring).then_some(self.policy);
+        let all = self.locks.iter().map(|lock| lock.policy).chain(default);
+        all.filter(|&policy| policy != Policy::Stock)
+    }
+}
+
+/// The programs, or only those in the family of process `of`, and why any were left out.
+pub fn running(root: &Sysroot, of: Option<u32>) -> (Vec<Program>, Vec<String>) {
+    let mut registry = Registry::scan(&registry::folder(), root);
+    let wanted = of.filter(|_| !registry.live.is_empty()).map(|pid| {
+        let above = registry.governing(root, pid).map(|segment| segment.path.clone());
+        (above, processes::family(root, pid))
+    });
+    let mut programs = Vec::new();
+    for segment in std::mem::take(&mut registry.live) {
+        if wanted.as_ref().is_some_and(|(above, family)| {
+            above.as_ref() != Some(&segment.path) && !family.contains(&segment.settings.pid)
+        }) {
+            continue;
+        }
+        match segment.read() {
+            Ok(snapshot) => programs.push(Program::of(&segment, snapshot)),
+            Err(error) => registry.skip(&segment.path, &error),
+        }
+    }
+    (programs, registry.problems)
+}

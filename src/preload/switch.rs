@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: MIT
+//! Changes the policies of a running program.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::layout;
+use super::places::Places;
+use super::registry::{self, Registry};
+use super::rules::{Rules, names_for};
+use super::segment::Segment;
+use crate::lock::Policy;
+use crate::machine::{Sysroot, processes};
+use crate::text;
+
+pub enum Change {
+    /// Replaces every rule. The places are those that the plan's order asks for, if it has one.
+    All(Rules, Option<Places>),
+    One {
+        lock: String,
+        policy: Policy,
+    },
+}
+
+pub struct Switched {
+    pub pid: u32,
+    pub command: String,
+    pub warnings: Vec<String>,
+}
+
+pub fn switch(root: &Sysroot, pid: u32, change: &Change) -> Result<Switched> {
+    let registry = Registry::scan(&registry::folder(), root);
+    let Some(found) = registry.governing(root, pid) else {
+        ensure!(processes::running(root, pid).is_some(), "there is no process {pid}");
+        let doubts: String = registry.problems.iter().map(|why| format!(", or {why}")).collect();
+        bail!("process {pid} was not started by locktune run{doubts}");
+    };
+    let name = || found.path.display().to_string();
+    let segment = Segment::open(&found.path, true).with_context(name)?;
+    ensure!(segment.settings.measuring == 0, "probe is measuring process {pid} with stock locks");
+
+    let mut warnings = Vec::new();
+    // Waiters are queued by position, so the ring cannot change under them.
+    if let Change::All(_, Some(places)) = change
+        && places.by_cpu != segment.places().with_context(name)?
+    {
+        warnings.push("the program keeps the core order that it started with".into());
+    }
+    let before = segment.change_rules(|now| match change {
+        Change::All(rules, _) => Ok(rules.clone()),
+        Change::One { lock, policy } => {
+            let mut rules = now.rules.clone();
+            rules.set(lock, *policy).map(|()| rules)
+        }
+    })?;
+
+    let seen = || before.classes.iter().flat_map(|class| names_for(&class.name));
+    if before.settings.attached == 0 {
+        warnings.push("the program has not loaded the library, so its locks are stock".into());
+    } else if let Change::One { lock, .. } = change
+        && !seen().any(|name| name == lock)
+    {
+        let hint = text::closest(lock, seen()).map(|meant| format!("; did you mean {meant}?"));
+        let hint = text::printable(&hint.unwrap_or_default());
+        warnings.push(format!("no lock called {lock} has been contended yet{hint}"));
+    }
+    let command = text::printable(&layout::from_field(&before.settings.command));
+    Ok(Switched { pid: before.settings.pid, command, warnings })
+}
