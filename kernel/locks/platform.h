@@ -12,6 +12,9 @@
 
 #include <linux/atomic.h>
 #include <linux/bitops.h>
+#include <linux/cache.h>
+#include <linux/prefetch.h>
+#include <linux/sched/clock.h>
 #include <linux/types.h>
 
 #define LT_WORD_BITS BITS_PER_LONG
@@ -21,6 +24,7 @@ struct lt_word {
 };
 
 #define lt_read(word)			((unsigned long)atomic_long_read(&(word)->value))
+#define lt_read_acquire(word)		((unsigned long)atomic_long_read_acquire(&(word)->value))
 #define lt_write(word, new)		atomic_long_set(&(word)->value, new)
 #define lt_write_release(word, new)	atomic_long_set_release(&(word)->value, new)
 #define lt_wait_nonzero_acquire(word)	atomic_long_cond_read_acquire(&(word)->value, VAL)
@@ -28,8 +32,20 @@ struct lt_word {
 /* These return the value that they found. */
 #define lt_fetch_add(word, n)		((unsigned long)atomic_long_fetch_add(n, &(word)->value))
 #define lt_fetch_sub(word, n)		((unsigned long)atomic_long_fetch_sub(n, &(word)->value))
+#define lt_fetch_clear(word, bits)	\
+	((unsigned long)atomic_long_fetch_andnot(bits, &(word)->value))
+#define lt_xchg(word, new)		((unsigned long)atomic_long_xchg(&(word)->value, new))
 #define lt_cmpxchg(word, old, new)	((unsigned long)atomic_long_cmpxchg(&(word)->value, old, new))
 
 #define lt_lowest_bit(bits)		__ffs(bits)
+#define lt_prefetch_write(address)	prefetchw(address)
+#define lt_now_ns()			((unsigned long)local_clock())
+#define LT_OWN_LINE			____cacheline_aligned
+
+/* A task that is not running: its stack pointer, and whatever else makes it itself. */
+struct lt_context {
+	void *stack;
+	void *identity;
+};
 
 #endif /* LT_PLATFORM_H */

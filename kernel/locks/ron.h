@@ -59,18 +59,25 @@ static inline bool ron_try_acquire(struct ron_lock *lock)
 	return !lt_read(&lock->count) && !lt_cmpxchg(&lock->count, 0, 1);
 }
 
+/* Returns true if the caller must wait to be chosen, false if it now holds the lock. */
+static inline bool ron_enqueue(struct ron_lock *lock, unsigned int position)
+{
+	lt_fetch_add(ron_word(lock, position), ron_bit(position));
+	if (lt_fetch_add(&lock->count, 1))
+		return true;
+
+	lt_fetch_sub(ron_word(lock, position), ron_bit(position));
+	return false;
+}
+
 /* Returns true if the lock came by ron_grant(), false if it was free. */
 static inline bool ron_acquire(struct ron_lock *lock, unsigned int position,
 			       struct ron_waiter *self)
 {
 	/* Ordered before any grant by the announcement that follows. */
 	lt_write(&self->granted, 0);
-	lt_fetch_add(ron_word(lock, position), ron_bit(position));
-
-	if (!lt_fetch_add(&lock->count, 1)) {
-		lt_fetch_sub(ron_word(lock, position), ron_bit(position));
+	if (!ron_enqueue(lock, position))
 		return false;
-	}
 
 	/* Pairs with the release in ron_grant(). */
 	lt_wait_nonzero_acquire(&self->granted);
@@ -101,7 +108,7 @@ static inline unsigned int ron_leave(struct ron_lock *lock, unsigned int ring_si
 {
 	unsigned int next;
 
-	/* Pairs with the increment in ron_acquire(), which publishes the bit. */
+	/* Pairs with the increment in ron_enqueue(), which publishes the bit. */
 	if (lt_fetch_sub(&lock->count, 1) == 1)
 		return RON_NOBODY;
 

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * Readers that a writer keeps out of a readers-writer lock.
+ *
+ * The first, their head, waits on the stock lock. The others wait here, off the
+ * lock's cache line, and follow together once the head is in:
+ *
+ *   reader -- no head --> head -- has the read lock --> readers_admit()
+ *      `----- room -- called ---> the stock read lock, now in a read phase
+ *
+ * Readers never queue behind waiting writers. That would deadlock programs that
+ * count on the stock lock to let one reader join another.
+ */
+#ifndef LT_READERS_H
+#define LT_READERS_H
+
+#include "room.h"
+
+/* All-zero is empty. */
+struct readers {
+	struct lt_word head;
+	struct room room;
+};
+
+/* Every verdict leads to the stock read lock. After it, VERDICT_HEAD needs a readers_admit(). */
+static inline enum verdict readers_enter(struct readers *readers, unsigned int size,
+					 struct lt_waiter *self)
+{
+	enum verdict verdict;
+
+	if (try_become_head(&readers->head))
+		return VERDICT_HEAD;
+
+	verdict = room_wait(&readers->room, size, &readers->head, self, false);
+	if (!verdict && self->rest_ns && !lt_lock_is_free(self))
+		verdict = room_wait(&readers->room, size, &readers->head, self, true);
+	return verdict ?: VERDICT_BYPASS;
+}
+
+static inline void readers_admit(struct readers *readers, unsigned int size)
+{
+	unsigned int seat = 0, previous;
+	struct lt_waiter *reader;
+
+	/* Pairs with room_wait(). */
+	lt_xchg(&readers->head, 0);
+	/* One lap reaches all who saw this head; later ones have another. */
+	do {
+		previous = seat;
+		reader = room_claim(&readers->room, size, &seat);
+		if (reader)
+			waiter_tell(reader, VERDICT_CHOSEN);
+	} while (reader && seat > previous);
+}
+
+#endif /* LT_READERS_H */

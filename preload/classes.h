@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* From a lock to its name's entry in the segment: the policy, and the counters. */
+#ifndef CLASSES_H
+#define CLASSES_H
+
+#include "glibc.h"
+#include "segment.h"
+
+/* Set in a site that is a call to the lock's init function, rather than to its lock function. */
+#define INIT_SITE (1UL << 63)
+
+extern HIDDEN struct segment *segment;
+
+/* Returns why there is no segment, or NULL. */
+const char *segment_attach(const char *path);
+
+struct lock_class *class_of(const void *lock, enum kind kind, unsigned long site);
+enum policy class_choose_policy(struct lock_class *class, uint32_t generation);
+
+static inline enum policy class_policy(struct lock_class *class)
+{
+	uint32_t generation = __atomic_load_n(&segment->settings.generation, __ATOMIC_ACQUIRE);
+	uint32_t choice = load(class->choice);
+
+	if (unlikely(load(class->fallen_back) == generation))
+		return POLICY_STOCK;
+	if (unlikely(choice - (generation << 8) >= POLICIES))
+		return class_choose_policy(class, generation);
+	return choice & 0xff;
+}
+
+/* Returns the class to stock, and says so. */
+void class_fall_back(struct lock_class *class, const char *reason);
+
+struct place current_place(void);
+
+static inline void count(struct lock_class *class, struct place place, enum counter counter,
+			 uint64_t amount)
+{
+	__atomic_fetch_add(&class->counters[place.position % SHARDS][counter], amount,
+			   __ATOMIC_RELAXED);
+}
+
+#endif

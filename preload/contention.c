@@ -1,0 +1,359 @@
+/* SPDX-License-Identifier: MIT */
+#include "contention.h"
+
+#include "cst.h"
+#include "delegate.h"
+#include "measure.h"
+#include "ron_threads.h"
+#include "signals.h"
+
+/* About what sleeping and being woken costs, plus a turn for each CPU that may be ahead. */
+#define SPIN_NS 12000
+#define SPIN_NS_PER_CPU 500
+
+/*
+ * Threads that do nothing between two sections gain nothing from running side by side, and lose
+ * by moving the data each time. One that keeps coming straight back therefore lets the holder
+ * run on for a while before it queues. Other threads never wait for this.
+ */
+#ifndef STRAIGHT_BACK_NS
+#define STRAIGHT_BACK_NS 200
+#endif
+#define HASTY 8
+#define GAPS_TIMED 4
+#ifndef COURTESY_NS
+#define COURTESY_NS 8000
+#endif
+
+unsigned int room_seats;
+unsigned int ring_size;
+static unsigned long spin_ns;
+static struct cst_shape cst_shape;
+
+void contention_init(void)
+{
+	ring_size = segment->settings.ring_size;
+	spin_ns = SPIN_NS + SPIN_NS_PER_CPU * ring_size;
+	room_seats = RON_WORDS(2 * ring_size) * LT_WORD_BITS;
+	if (room_seats > ROOM_MAX_SEATS)
+		room_seats = ROOM_MAX_SEATS;
+	cst_shape = (struct cst_shape){ segment->settings.node_count, room_seats };
+}
+
+static bool is_strict(enum policy policy)
+{
+	return policy == POLICY_RON_TICKET || policy == POLICY_RON_PLOCK;
+}
+
+static inline bool may_pass_queue(struct thread *self, struct gate *gate, enum policy policy)
+{
+	void *queue;
+
+	switch (policy) {
+	case POLICY_STOCK:
+		return true;
+	case POLICY_TCLOCK:
+		queue = made_already(&gate->tclock);
+		return !queue || !tclock_is_busy(queue, &self->task) ||
+		       (load(gate->open) && tclock_has_head(queue));
+	case POLICY_CST:
+		queue = made_already(&gate->cst);
+		return !queue || !cst_is_busy(queue) || load(gate->open);
+	default:
+		queue = made_already(&gate->ring);
+		return !queue || !ron_ring_is_busy(queue, ring_size) ||
+		       (load(gate->open) && !is_strict(policy));
+	}
+}
+
+static void set_open(struct gate *gate, bool open)
+{
+	if (load(gate->open) != open)
+		store(gate->open, open);
+}
+
+static void tally(const struct wait *wait, enum counter counter)
+{
+	count(wait->class, wait->place, counter, 1);
+}
+
+static bool spin_for_lock(const struct wait *wait)
+{
+	for (unsigned long started = rough_ns(); ns_since(started) < (long)spin_ns; cpu_relax())
+		if (wait->type->is_free(wait->lock) && wait->type->try_lock(wait->lock))
+			return true;
+	return false;
+}
+
+static struct lt_waiter *prepare_waiter(const struct wait *wait)
+{
+	struct thread *thread = wait->self->carrier;
+	struct lt_waiter *waiter = &thread->loan.waiter;
+
+	thread->awaited = wait->type;
+	waiter->lock = wait->lock;
+	waiter->seat = waiter->position = seat_at(wait->place);
+	waiter->spin_ns = spin_ns;
+	/* A guest's host may itself hold the lock, so a guest never waits long. */
+	waiter->rest_ns = is_guest(wait->self) ? 0 : REST_NS;
+	waiter->may_sleep = wait->type->kind != KIND_SPINLOCK;
+	waiter->rested = false;
+	return waiter;
+}
+
+/* What a waiter does on leaving a queue. Fails where glibc must do the rest of the waiting. */
+static bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum verdict verdict)
+{
+	if (waiter->rested && waiter->may_sleep)
+		tally(wait, COUNT_PARKS);
+	if (verdict == VERDICT_BYPASS) {
+		tally(wait, COUNT_BYPASSED);
+		if (wait->type->is_free(wait->lock))
+			set_open(wait->gate, true);
+		return false;
+	}
+
+	tally(wait, COUNT_HANDOVERS);
+	if (verdict == VERDICT_CHOSEN)
+		tally(wait, COUNT_ORDERED);
+	if (!spin_for_lock(wait)) {
+		if (is_guest(wait->self))
+			return false;
+		if (!waiter->rested && waiter->may_sleep)
+			tally(wait, COUNT_PARKS);
+		set_open(wait->gate, true);
+		if (wait->type->wait(wait->lock))
+			return false;
+	}
+	set_open(wait->gate, false);
+	return true;
+}
+
+static bool through_ring(const struct wait *wait, enum ron_form form)
+{
+	struct ron_turn turn = {
+		.ring = made_on_demand(&wait->gate->ring, ron_ring_bytes(ring_size)),
+		.size = ring_size,
+		.position = wait->place.position,
+		.form = form,
+	};
+	struct lt_waiter *waiter = prepare_waiter(wait);
+	enum verdict verdict = turn.ring ? ron_ring_enter(&turn, waiter) : VERDICT_BYPASS;
+	bool locked = take_turn(wait, waiter, verdict);
+
+	if (verdict != VERDICT_BYPASS)
+		ron_ring_leave(&turn);
+	return locked;
+}
+
+static bool through_cst(const struct wait *wait)
+{
+	struct cst_lock *queue = made_on_demand(&wait->gate->cst, sizeof(*queue));
+	struct lt_waiter *waiter = prepare_waiter(wait);
+	unsigned int node = wait->place.node;
+	enum verdict verdict = queue ? cst_enter(queue, cst_shape, node, waiter) : VERDICT_BYPASS;
+	bool locked = take_turn(wait, waiter, verdict);
+
+	if (verdict != VERDICT_BYPASS && cst_leave(queue, cst_shape, node, waiter))
+		tally(wait, COUNT_LOCAL);
+	return locked;
+}
+
+static bool through_tclock(const struct wait *wait)
+{
+	struct tclock *queue = made_on_demand(&wait->gate->tclock, sizeof(*queue));
+	struct lt_waiter *waiter = prepare_waiter(wait);
+	enum verdict verdict = queue ? delegate_lend(wait, queue) : VERDICT_BYPASS;
+
+	if (verdict == VERDICT_SERVED)
+		return true;
+
+	bool locked = take_turn(wait, waiter, verdict);
+
+	if (verdict == VERDICT_HEAD)
+		tclock_step_down(queue, room_seats, waiter->seat);
+	return locked;
+}
+
+static bool through_gate(const struct wait *wait, enum policy policy)
+{
+	struct thread *self = wait->self;
+
+	if (is_guest(self)) {
+		if (policy == POLICY_TCLOCK ? through_tclock(wait) : spin_for_lock(wait))
+			return true;
+		delegate_go_home(self, CAUSE_INNER_LOCK);
+	}
+	self->samples = GAPS_TIMED;
+	if (self->haste == HASTY && !is_strict(policy))
+		for (unsigned long started = rough_ns(); ns_since(started) < COURTESY_NS;)
+			cpu_relax();
+
+	switch (policy) {
+	case POLICY_TCLOCK:
+		return through_tclock(wait);
+	case POLICY_CST:
+		return through_cst(wait);
+	case POLICY_RON_TICKET:
+		return through_ring(wait, RON_TICKET);
+	case POLICY_RON_PLOCK:
+		return through_ring(wait, RON_PLOCK);
+	default:
+		return through_ring(wait, RON_PLAIN);
+	}
+}
+
+static bool among_readers(const struct wait *wait, enum policy policy)
+{
+	struct readers *readers = NULL;
+
+	if (policy == POLICY_TCLOCK) {
+		struct tclock *queue = made_on_demand(&wait->gate->tclock, sizeof(*queue));
+
+		readers = queue ? &queue->readers : NULL;
+	} else if (policy == POLICY_CST) {
+		struct cst_lock *queue = made_on_demand(&wait->gate->cst, sizeof(*queue));
+		struct cst_node *node = queue ? cst_node(queue, wait->place.node) : NULL;
+
+		readers = node ? &node->readers : NULL;
+	}
+	if (!readers || is_guest(wait->self))
+		return spin_for_lock(wait);
+
+	struct lt_waiter *waiter = prepare_waiter(wait);
+	enum verdict verdict = readers_enter(readers, room_seats, waiter);
+
+	tally(wait, verdict == VERDICT_BYPASS ? COUNT_BYPASSED : COUNT_HANDOVERS);
+	if (waiter->rested)
+		tally(wait, COUNT_PARKS);
+
+	bool locked = spin_for_lock(wait) || !wait->type->wait(wait->lock);
+
+	if (verdict == VERDICT_HEAD)
+		readers_admit(readers, room_seats);
+	return locked;
+}
+
+static inline void leave_library(struct thread *self)
+{
+	set_in_library(self, false);
+	signals_release(self);
+}
+
+static inline int wait_for(struct thread *self, void *lock, const struct lock_type *type,
+			   unsigned long site, bool exclusive)
+{
+	struct wait wait = { .self = self, .lock = lock, .type = type, .site = site };
+	bool locked = false;
+
+	set_in_library(self, true);
+	wait.place = current_place();
+	wait.class = gate_class(lock, type->kind, site);
+	tally(&wait, COUNT_CONTENDED);
+
+	enum policy policy = class_policy(wait.class);
+
+	if (policy != POLICY_STOCK) {
+		wait.gate = gate_bind(lock, wait.class, site);
+		if (wait.gate)
+			locked = exclusive ? through_gate(&wait, policy) : among_readers(&wait, policy);
+		else
+			tally(&wait, COUNT_BYPASSED);
+	}
+	if (!locked && is_guest(self) && !(locked = spin_for_lock(&wait)))
+		delegate_go_home(self, CAUSE_INNER_LOCK);
+	leave_library(self);
+
+	if (unlikely(segment->settings.measuring))
+		return measure_wait(&wait, exclusive);
+	return locked ? 0 : type->wait(lock);
+}
+
+static void time_gap(struct thread *self)
+{
+	if (ns_since(self->left_ns) > STRAIGHT_BACK_NS)
+		self->haste = 0;
+	else if (self->haste < HASTY)
+		self->haste++;
+	self->left_ns = 0;
+}
+
+int contended_lock(void *lock, const struct lock_type *type, unsigned long site)
+{
+	struct thread *self = thread_current();
+	struct gate *gate = gate_of(lock);
+
+	if (unlikely(!self || self->in_library))
+		return type->wait(lock);
+	if (self->left_ns)
+		time_gap(self);
+	if (gate && may_pass_queue(self, gate, class_policy(gate->class)) && type->try_lock(lock)) {
+		if (unlikely(segment->settings.measuring))
+			measure_hold_begins(gate);
+		return 0;
+	}
+	return wait_for(self, lock, type, site, true);
+}
+
+int contended_read_lock(void *lock, const struct lock_type *reading, unsigned long site)
+{
+	struct thread *self = thread_current();
+
+	if (unlikely(!self || self->in_library))
+		return reading->wait(lock);
+	return wait_for(self, lock, reading, site, false);
+}
+
+/* Returns whether the caller still has to release the lock. */
+static inline bool before_release(struct thread *self, struct gate *gate, void *lock)
+{
+	struct tclock *queue;
+
+	if (is_guest(self) && delegate_finish(self, lock))
+		return false;
+	if (unlikely(!++self->unlocks))
+		gate_age(lock);
+
+	queue = gate ? made_already(&gate->tclock) : NULL;
+	if (!queue || room_is_empty(&queue->room, room_seats) ||
+	    class_policy(gate->class) != POLICY_TCLOCK)
+		return true;
+	return delegate_host(self, gate->class, queue, lock);
+}
+
+void contended_unlock(void *lock, const struct lock_type *type)
+{
+	struct thread *self = thread_current();
+	struct gate *gate = gate_of(lock);
+
+	if (unlikely(segment->settings.measuring) && gate)
+		measure_hold_ends(gate);
+	type->disown(lock);
+	if (unlikely(!self || self->in_library)) {
+		type->release(lock);
+		return;
+	}
+
+	set_in_library(self, true);
+
+	bool still_held = before_release(self, gate, lock);
+
+	/* Releasing can be a system call of glibc's, which must be able to send a guest home. */
+	set_in_library(self, false);
+	if (still_held)
+		type->release(lock);
+	signals_release(self);
+	if (self->samples) {
+		self->samples--;
+		self->left_ns = rough_ns();
+	}
+}
+
+void before_condition_wait(pthread_mutex_t *mutex)
+{
+	struct gate *gate = gate_of(mutex);
+
+	if (gate && segment->settings.measuring)
+		measure_hold_ends(gate);
+	delegate_come_home(CAUSE_CONDITION);
+}

@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: MIT */
+#include "delegate.h"
+
+#include <sys/prctl.h>
+
+#include "hazards.h"
+#include "signals.h"
+
+/*
+ * Sending a guest home earns its lock strikes, by what that costs in sections, and each section
+ * served takes one off. At the limit delegation is evidently losing.
+ */
+#define STRIKE_LIMIT 2048
+
+static const struct {
+	unsigned int strikes;
+	const char *reason;
+} causes[] = {
+	[CAUSE_SYSCALL] = { 32, "its sections make system calls" },
+	[CAUSE_CONDITION] = { 4, "its sections wait on condition variables" },
+	[CAUSE_INNER_LOCK] = { 32, "its sections wait long for other locks" },
+	[CAUSE_FAULT] = { 32, "its sections raise faults" },
+	[CAUSE_OVERDUE] = { 256, "its sections run too long, or wait for the thread that runs them" },
+};
+
+/*
+ * A lender may signal a host only through the host's door, and the host does not leave its
+ * batch before such a signal has arrived. A late one could interrupt a call of the program's.
+ */
+#define DOOR_OPEN 1UL
+#define DOOR_KNOCKED 2UL
+#define DOOR_KNOCKING 4UL
+
+struct batch {
+	struct tclock_batch tclock;
+	struct thread *thread;
+	struct lock_class *class;
+};
+
+static struct batch *batch_of(struct tclock_loan *loan)
+{
+	return (struct batch *)loan->batch;
+}
+
+/* Runs on the ephemeral stack, while the task and its TLS may be in use elsewhere. */
+static void await_verdict(void *loan)
+{
+	struct thread *thread = loan;
+	struct lt_waiter *waiter = &thread->loan.waiter;
+
+	thread->verdict = tclock_wait(thread->awaited_queue, room_seats, waiter);
+}
+
+enum verdict delegate_lend(const struct wait *wait, struct tclock *queue)
+{
+	struct thread *self = wait->self, *thread = self->carrier;
+	const char *hazard = delegation_hazard();
+
+	if (unlikely(hazard)) {
+		class_fall_back(wait->class, hazard);
+		return VERDICT_BYPASS;
+	}
+	if (!thread_open_window(thread))
+		return VERDICT_BYPASS;
+
+	thread->awaited_queue = queue;
+	if (!tclock_lend(&self->task, &thread->loan, thread_ephemeral_stack(thread), await_verdict)) {
+		thread_close_window(thread);
+		return thread->verdict;
+	}
+	self->carrier = batch_of(&thread->loan)->thread;
+	wait->type->adopt(wait->lock);
+	return VERDICT_SERVED;
+}
+
+static void return_loan(struct thread *self, bool keep_lock)
+{
+	struct thread *lender = thread_of(&self->task.loan->waiter);
+	struct lock_class *class = batch_of(self->task.loan)->class;
+
+	tclock_return(&self->task, keep_lock);
+	self->carrier = lender;
+	thread_close_window(lender);
+	if (lender->loan.waiter.rested && lender->loan.waiter.may_sleep)
+		count(class, current_place(), COUNT_PARKS, 1);
+}
+
+bool delegate_finish(struct thread *self, void *lock)
+{
+	struct tclock_loan *loan = self->task.loan;
+
+	while (loan && loan->lock != lock)
+		loan = loan->outer;
+	if (!loan)
+		return false;
+	while (self->task.loan != loan)
+		return_loan(self, true);
+	return_loan(self, false);
+	return true;
+}
+
+void delegate_go_home(struct thread *self, enum cause cause)
+{
+	while (is_guest(self)) {
+		struct lock_class *class = batch_of(self->task.loan)->class;
+
+		return_loan(self, true);
+		count(class, current_place(), COUNT_SENT_HOME, 1);
+		if (__sync_add_and_fetch(&class->strikes, causes[cause].strikes) > STRIKE_LIMIT)
+			class_fall_back(class, causes[cause].reason);
+	}
+}
+
+void delegate_come_home(enum cause cause)
+{
+	struct thread *self = thread_if_known();
+
+	if (!self || !is_guest(self) || self->in_library)
+		return;
+	set_in_library(self, true);
+	delegate_go_home(self, cause);
+	set_in_library(self, false);
+	signals_release(self);
+}
+
+void lt_overdue(struct lt_waiter *waiter)
+{
+	struct thread *thread = thread_of(waiter);
+
+	if (!thread->window)
+		return;
+
+	/* If the task has been lent on, this is the thread at the far end. */
+	struct thread *host = load(thread_of_task(thread->loan.task)->carrier);
+	unsigned long door = lt_read(&host->door) & ~DOOR_KNOCKING;
+
+	if (door & DOOR_OPEN && lt_cmpxchg(&host->door, door, door | DOOR_KNOCKED | DOOR_KNOCKING) == door) {
+		signals_recall(host);
+		lt_fetch_sub(&host->door, DOOR_KNOCKING);
+	}
+}
+
+static void begin_hosting(struct thread *thread)
+{
+	if (thread->hosting++)
+		return;
+	signals_admit_sigsys(thread);
+	thread->faulted = false;
+	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_BLOCK);
+	lt_write_release(&thread->door, DOOR_OPEN);
+}
+
+static void end_hosting(struct thread *thread)
+{
+	if (--thread->hosting)
+		return;
+	if (lt_fetch_sub(&thread->door, DOOR_OPEN) != DOOR_OPEN) {
+		while (lt_read(&thread->door) & DOOR_KNOCKING)
+			sys(sched_yield);
+		/* The signal is taken on the way back from any call. */
+		sys(getpid);
+	}
+	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
+	signals_restore_sigsys(thread);
+}
+
+static void count_batch(struct lock_class *class, struct place place, unsigned int served)
+{
+	uint64_t strikes = load(class->strikes);
+
+	count(class, place, COUNT_BATCHES, 1);
+	count(class, place, COUNT_COMBINED, served);
+	count(class, place, COUNT_HANDOVERS, served);
+	count(class, place, COUNT_ORDERED, served);
+	if (strikes)
+		store(class->strikes, strikes > served ? strikes - served : 0);
+}
+
+bool delegate_host(struct thread *self, struct lock_class *class, struct tclock *queue, void *lock)
+{
+	struct thread *thread = self->carrier;
+	struct place place = current_place();
+	struct batch batch = {
+		.tclock = { .queue = queue, .lock = lock, .host = &self->task, .size = room_seats,
+			    .seat = seat_at(place) },
+		.thread = thread,
+		.class = class,
+	};
+	const char *hazard = hosting_hazard(thread);
+
+	if (unlikely(hazard)) {
+		class_fall_back(class, hazard);
+		return true;
+	}
+	if (!thread_open_window(thread))
+		return true;
+
+	struct tclock_loan *first = tclock_next(&batch.tclock);
+
+	if (first) {
+		/* The system call in here overlaps the prefetches. */
+		begin_hosting(thread);
+		tclock_combine(&batch.tclock, first);
+		end_hosting(thread);
+		count_batch(class, place, batch.tclock.served);
+	}
+	thread_close_window(thread);
+	return !batch.tclock.lock_given_away;
+}

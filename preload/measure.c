@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+#include "measure.h"
+
+#include <time.h>
+
+static uint64_t clock_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}
+
+static void raise_to(uint64_t *maximum, uint64_t value)
+{
+	for (uint64_t old = load(*maximum); old < value; old = load(*maximum))
+		__sync_bool_compare_and_swap(maximum, old, value);
+}
+
+int measure_wait(struct wait *wait, bool exclusive)
+{
+	struct lock_class *class = wait->class;
+	struct gate *gate = gate_bind(wait->lock, class, wait->site);
+
+	if (gate) {
+		uint64_t depth = lt_fetch_add(&gate->waiters, 1) + 1;
+
+		count(class, wait->place, COUNT_DEPTH_SAMPLES, 1);
+		count(class, wait->place, COUNT_DEPTH_SUM, depth);
+		raise_to(&class->max_depth, depth);
+	}
+
+	uint64_t started = clock_ns();
+	int error = wait->type->wait(wait->lock);
+	uint64_t waited = clock_ns() - started;
+	unsigned int bucket = 63 - __builtin_clzl(waited | 1);
+
+	if (gate)
+		lt_fetch_sub(&gate->waiters, 1);
+	count(class, wait->place, COUNT_WAIT_NS, waited);
+	raise_to(&class->max_wait_ns, waited);
+	__sync_fetch_and_add(&class->waits[bucket < WAIT_BUCKETS ? bucket : WAIT_BUCKETS - 1], 1);
+
+	/* The gate may have gone to another lock during a long wait. */
+	if (exclusive && !error && (gate = gate_bind(wait->lock, class, wait->site)))
+		measure_hold_begins(gate);
+	return error;
+}
+
+void measure_hold_begins(struct gate *gate)
+{
+	store(gate->held_since_ns, clock_ns());
+}
+
+void measure_hold_ends(struct gate *gate)
+{
+	uint64_t since = load(gate->held_since_ns);
+
+	if (!since)
+		return;
+
+	uint64_t held = clock_ns() - since;
+	struct place place = current_place();
+
+	store(gate->held_since_ns, 0);
+	count(gate->class, place, COUNT_HOLDS, 1);
+	count(gate->class, place, COUNT_HOLD_NS, held);
+	raise_to(&gate->class->max_hold_ns, held);
+}

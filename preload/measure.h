@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+/* Times waits and holds for `locktune probe`, while glibc does the locking. */
+#ifndef MEASURE_H
+#define MEASURE_H
+
+#include "contention.h"
+
+int measure_wait(struct wait *wait, bool exclusive);
+/* Holds are timed only while the lock has a gate, that is, while it is contended. */
+void measure_hold_begins(struct gate *gate);
+void measure_hold_ends(struct gate *gate);
+
+#endif

@@ -1,0 +1,175 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * pthread mutexes. glibc's word is 0 when free, 1 when held, and 2 when someone may be asleep.
+ * The try and timed functions are not interposed: they work on the same word.
+ */
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/single_threaded.h>
+
+#include "contention.h"
+
+/* Any other flag (robust, priority, process-shared, elided) leaves the mutex to glibc. */
+#define NO_ELISION 512
+#define TYPE_MASK 3
+
+/* The list is used by robust mutexes only. */
+#define SITE(mutex) ((mutex)->__data.__list.__prev)
+
+static inline int type_of(pthread_mutex_t *mutex)
+{
+	return load(mutex->__data.__kind) & ~NO_ELISION;
+}
+
+static inline bool take_word(pthread_mutex_t *mutex)
+{
+	if (__libc_single_threaded && !mutex->__data.__lock) {
+		mutex->__data.__lock = 1;
+		return true;
+	}
+	return __sync_bool_compare_and_swap(&mutex->__data.__lock, 0, 1);
+}
+
+static inline void set_owner(pthread_mutex_t *mutex)
+{
+	mutex->__data.__owner = current_tid();
+	mutex->__data.__nusers++;
+}
+
+static void adopt(void *lock)
+{
+	pthread_mutex_t *mutex = lock;
+
+	set_owner(mutex);
+	if (type_of(mutex) == PTHREAD_MUTEX_RECURSIVE)
+		mutex->__data.__count = 1;
+}
+
+static inline void disown(void *lock)
+{
+	pthread_mutex_t *mutex = lock;
+
+	mutex->__data.__owner = 0;
+	mutex->__data.__nusers--;
+}
+
+static inline void release(void *lock)
+{
+	int *word = &((pthread_mutex_t *)lock)->__data.__lock;
+
+	if (__libc_single_threaded)
+		*word = 0;
+	else if (unlikely(__atomic_exchange_n(word, 0, __ATOMIC_RELEASE) > 1))
+		sys(futex, word, FUTEX_WAKE_PRIVATE, 1);
+}
+
+static bool is_free(void *lock)
+{
+	return !load(((pthread_mutex_t *)lock)->__data.__lock);
+}
+
+static bool try_lock(void *lock)
+{
+	if (!take_word(lock))
+		return false;
+	adopt(lock);
+	return true;
+}
+
+static __attribute__((noinline)) int stock_lock(void *lock)
+{
+	return GLIBC(pthread_mutex_lock)(lock);
+}
+
+static const struct lock_type mutex_type = {
+	KIND_MUTEX, is_free, try_lock, stock_lock, adopt, disown, release,
+};
+
+EXPORT int pthread_mutex_init(pthread_mutex_t *mutex, const pthread_mutexattr_t *attributes)
+{
+	int error = GLIBC(pthread_mutex_init)(mutex, attributes);
+
+	if (!error && !(type_of(mutex) & ~TYPE_MASK))
+		SITE(mutex) = (void *)((unsigned long)CALL_SITE | INIT_SITE);
+	return error;
+}
+
+static __attribute__((noinline)) int lock_slowly(pthread_mutex_t *mutex, void *caller)
+{
+	int type = type_of(mutex);
+
+	if (unlikely(!tid_offset || type & ~TYPE_MASK))
+		return stock_lock(mutex);
+	if (type && load(mutex->__data.__owner) == current_tid()) {
+		if (type != PTHREAD_MUTEX_RECURSIVE || mutex->__data.__count == ~0U)
+			return stock_lock(mutex);
+		mutex->__data.__count++;
+		return 0;
+	}
+	if (unlikely(!load(SITE(mutex))))
+		store(SITE(mutex), caller);
+	if (!has_gate(mutex) && try_lock(mutex))
+		return 0;
+	return contended_lock(mutex, &mutex_type, (unsigned long)load(SITE(mutex)));
+}
+
+EXPORT int pthread_mutex_lock(pthread_mutex_t *mutex)
+{
+	if (unlikely(type_of(mutex) || !tid_offset || has_gate(mutex) || !take_word(mutex)))
+		return lock_slowly(mutex, CALL_SITE);
+	set_owner(mutex);
+	if (unlikely(!load(SITE(mutex))))
+		store(SITE(mutex), CALL_SITE);
+	return 0;
+}
+
+static __attribute__((noinline)) int unlock_slowly(pthread_mutex_t *mutex)
+{
+	int type = type_of(mutex);
+
+	if (unlikely(!tid_offset || type & ~TYPE_MASK ||
+		     (type && load(mutex->__data.__owner) != current_tid())))
+		return GLIBC(pthread_mutex_unlock)(mutex);
+	if (type == PTHREAD_MUTEX_RECURSIVE && --mutex->__data.__count)
+		return 0;
+	if (has_gate(mutex)) {
+		contended_unlock(mutex, &mutex_type);
+	} else {
+		disown(mutex);
+		release(mutex);
+	}
+	return 0;
+}
+
+EXPORT int pthread_mutex_unlock(pthread_mutex_t *mutex)
+{
+	if (unlikely(type_of(mutex) || !tid_offset || has_gate(mutex)))
+		return unlock_slowly(mutex);
+	disown(mutex);
+	release(mutex);
+	return 0;
+}
+
+/* glibc releases and retakes the word itself, and so wakes a queue's head like any waiter. */
+
+#define CONDITION_VERSION "GLIBC_2.3.2"
+
+EXPORT int pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex)
+{
+	before_condition_wait(mutex);
+	return GLIBC_VERSION(pthread_cond_wait, CONDITION_VERSION)(condition, mutex);
+}
+
+EXPORT int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
+				  const struct timespec *deadline)
+{
+	before_condition_wait(mutex);
+	return GLIBC_VERSION(pthread_cond_timedwait, CONDITION_VERSION)(condition, mutex, deadline);
+}
+
+EXPORT int pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
+				  clockid_t clock, const struct timespec *deadline)
+{
+	before_condition_wait(mutex);
+	return GLIBC(pthread_cond_clockwait)(condition, mutex, clock, deadline);
+}

@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * pthread readers-writer locks. glibc takes and releases them, so its preference for readers or
+ * writers holds. Its state is read only to guess whether a call would wait.
+ */
+#include "contention.h"
+
+#define WRITE_PHASE 1
+#define WRITE_LOCKED 2
+
+#define SITE(rwlock) ((rwlock)->__data.__pad2)
+
+static inline unsigned int state_of(void *lock)
+{
+	return load(((pthread_rwlock_t *)lock)->__data.__readers);
+}
+
+static inline bool is_free(void *lock)
+{
+	return state_of(lock) <= WRITE_PHASE;
+}
+
+static inline bool is_readable(void *lock)
+{
+	return (state_of(lock) & (WRITE_PHASE | WRITE_LOCKED)) != (WRITE_PHASE | WRITE_LOCKED);
+}
+
+static inline bool is_own(pthread_rwlock_t *rwlock)
+{
+	return load(rwlock->__data.__cur_writer) == current_tid();
+}
+
+static bool try_write(void *lock)
+{
+	return !pthread_rwlock_trywrlock(lock);
+}
+
+static bool try_read(void *lock)
+{
+	return !pthread_rwlock_tryrdlock(lock);
+}
+
+static inline int stock_write(void *lock)
+{
+	return GLIBC(pthread_rwlock_wrlock)(lock);
+}
+
+static inline int stock_read(void *lock)
+{
+	return GLIBC(pthread_rwlock_rdlock)(lock);
+}
+
+static inline int stock_unlock(void *lock)
+{
+	return GLIBC(pthread_rwlock_unlock)(lock);
+}
+
+static void adopt(void *lock)
+{
+	store(((pthread_rwlock_t *)lock)->__data.__cur_writer, current_tid());
+}
+
+static void disown(void *lock)
+{
+	store(((pthread_rwlock_t *)lock)->__data.__cur_writer, 0);
+}
+
+/* glibc tells a writer's unlock from a reader's by the owner. */
+static void release(void *lock)
+{
+	adopt(lock);
+	stock_unlock(lock);
+}
+
+static const struct lock_type writing = {
+	KIND_RWLOCK, is_free, try_write, stock_write, adopt, disown, release,
+};
+
+static const struct lock_type reading = {
+	.kind = KIND_RWLOCK, .is_free = is_readable, .try_lock = try_read, .wait = stock_read,
+};
+
+EXPORT int pthread_rwlock_init(pthread_rwlock_t *rwlock, const pthread_rwlockattr_t *attributes)
+{
+	int error = GLIBC(pthread_rwlock_init)(rwlock, attributes);
+
+	if (!error && !rwlock->__data.__shared)
+		SITE(rwlock) = (unsigned long)CALL_SITE | INIT_SITE;
+	return error;
+}
+
+static bool is_left_to_glibc(pthread_rwlock_t *rwlock)
+{
+	return !tid_offset || rwlock->__data.__shared || is_own(rwlock);
+}
+
+static unsigned long site_of(pthread_rwlock_t *rwlock, void *caller)
+{
+	if (!load(SITE(rwlock)))
+		store(SITE(rwlock), (unsigned long)caller);
+	return load(SITE(rwlock));
+}
+
+static __attribute__((noinline)) int write_slowly(pthread_rwlock_t *rwlock, void *caller)
+{
+	if (is_left_to_glibc(rwlock))
+		return stock_write(rwlock);
+
+	unsigned long site = site_of(rwlock, caller);
+
+	if (!has_gate(rwlock) && try_write(rwlock))
+		return 0;
+	return contended_lock(rwlock, &writing, site);
+}
+
+EXPORT int pthread_rwlock_wrlock(pthread_rwlock_t *rwlock)
+{
+	if (unlikely(!is_free(rwlock) || !load(SITE(rwlock)) || has_gate(rwlock)))
+		return write_slowly(rwlock, CALL_SITE);
+	return stock_write(rwlock);
+}
+
+static __attribute__((noinline)) int read_slowly(pthread_rwlock_t *rwlock, void *caller)
+{
+	if (is_left_to_glibc(rwlock))
+		return stock_read(rwlock);
+	return contended_read_lock(rwlock, &reading, site_of(rwlock, caller));
+}
+
+/* glibc also reads this line before it writes, so the guess costs no further miss. */
+EXPORT int pthread_rwlock_rdlock(pthread_rwlock_t *rwlock)
+{
+	if (unlikely(!is_readable(rwlock)))
+		return read_slowly(rwlock, CALL_SITE);
+	return stock_read(rwlock);
+}
+
+static __attribute__((noinline)) int unlock_slowly(pthread_rwlock_t *rwlock)
+{
+	if (!is_own(rwlock))
+		return stock_unlock(rwlock);
+	contended_unlock(rwlock, &writing);
+	return 0;
+}
+
+EXPORT int pthread_rwlock_unlock(pthread_rwlock_t *rwlock)
+{
+	return unlikely(has_gate(rwlock)) ? unlock_slowly(rwlock) : stock_unlock(rwlock);
+}

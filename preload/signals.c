@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: MIT */
+#include "signals.h"
+
+#include <sys/prctl.h>
+#include <ucontext.h>
+
+#include "delegate.h"
+
+#define CODE_USER_DISPATCH 2 /* SYS_USER_DISPATCH, which glibc's headers lack */
+#define REGISTER(context, name) (((ucontext_t *)(context))->uc_mcontext.gregs[REG_##name])
+
+static uint64_t *mask_of(void *context)
+{
+	return (uint64_t *)&((ucontext_t *)context)->uc_sigmask;
+}
+
+static void send(int tid, int number, siginfo_t *info)
+{
+	long pid = sys(getpid);
+
+	sys(rt_tgsigqueueinfo, pid, tid, number, info);
+}
+
+void signals_admit_sigsys(struct thread *thread)
+{
+	/* Asked every time, since longjmp() and setcontext() change the mask unseen. */
+	thread->sigsys_was_blocked = change_mask(SIG_UNBLOCK, signal_bit(SIGSYS)) & signal_bit(SIGSYS);
+}
+
+void signals_restore_sigsys(struct thread *thread)
+{
+	if (thread->sigsys_was_blocked)
+		change_mask(SIG_BLOCK, signal_bit(SIGSYS));
+}
+
+void signals_recall(struct thread *host)
+{
+	/* Static, so that no memset() of libc's is called. */
+	static siginfo_t recall = { .si_signo = SIGSYS, .si_code = SI_QUEUE, .si_ptr = &recall };
+
+	send(host->tid, SIGSYS, &recall);
+}
+
+static bool is_recall(const siginfo_t *info)
+{
+	return info->si_code == SI_QUEUE && !info->si_pid;
+}
+
+void signals_deliver_held(struct thread *self)
+{
+	if (__atomic_exchange_n(&self->sigsys_is_held, false, __ATOMIC_RELAXED))
+		send(self->tid, SIGSYS, &self->held_sigsys);
+	change_mask(SIG_UNBLOCK, __atomic_exchange_n(&self->held_signals, 0, __ATOMIC_RELAXED));
+}
+
+/* Whether @thread was interrupted in a guest's own code, which can go on anywhere. */
+static bool is_running_guest(struct thread *thread, void *context)
+{
+	const char *code = (char *)REGISTER(context, RIP);
+	struct thread *task = own_record;
+
+	return (code < library_start || code >= library_end) && is_guest(task) &&
+	       task->carrier == thread && !task->in_library;
+}
+
+/* Raised by the instruction that was running, so it cannot wait. */
+static bool is_fault(int number, const siginfo_t *info)
+{
+	return info->si_code > 0 && (number == SIGSEGV || number == SIGBUS || number == SIGFPE ||
+				     number == SIGILL || number == SIGTRAP || number == SIGSYS);
+}
+
+/* Leaves the signal pending for this thread, and blocked from the handler's return on. */
+static void hold_back(struct thread *thread, int number, siginfo_t *info, void *context)
+{
+	change_mask(SIG_BLOCK, signal_bit(number));
+	*mask_of(context) |= signal_bit(number);
+	__atomic_fetch_or(&thread->held_signals, signal_bit(number), __ATOMIC_RELAXED);
+	if (program_actions[number].flags & SA_RESETHAND)
+		handlers_install(number);
+	send(thread->tid, number, info);
+}
+
+/*
+ * The handler may be on the host's alternate stack, which cannot travel. A recall that arrives as
+ * it returns takes the guest home, where the instruction faults again; a trap does not repeat.
+ */
+static void fault_at_home(struct thread *thread, int number, siginfo_t *info)
+{
+	thread->faulted = true;
+	if (number == SIGTRAP)
+		thread->trap = *info;
+	if (program_actions[number].flags & SA_RESETHAND)
+		handlers_install(number);
+	change_mask(SIG_BLOCK, signal_bit(SIGSYS));
+	signals_recall(thread);
+}
+
+void on_signal(int number, siginfo_t *info, void *context)
+{
+	struct thread *thread = thread_in_window();
+
+	if (thread && !is_fault(number, info)) {
+		hold_back(thread, number, info, context);
+		return_from_signal(context);
+	}
+	/* A second fault means that the guest's stack has no room for the recall. */
+	if (thread && is_running_guest(thread, context) && !thread->faulted) {
+		fault_at_home(thread, number, info);
+		return_from_signal(context);
+	}
+	if (thread)
+		store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
+	program_actions[number].handler(number, info, context);
+}
+
+/* The signal's frame holds every register and is on the guest's stack, so it goes along. */
+static void evict(struct thread *host, enum cause cause, void *context)
+{
+	struct thread *self = own_record;
+	siginfo_t trap = host->trap;
+
+	if (host->faulted)
+		cause = CAUSE_FAULT;
+	host->faulted = false;
+	host->trap.si_signo = 0;
+
+	set_in_library(self, true);
+	delegate_go_home(self, cause);
+	set_in_library(self, false);
+
+	/* Returning restores these two from the frame, where they are the host's. */
+	signals_release(self);
+	sys(sigaltstack, NULL, &((ucontext_t *)context)->uc_stack);
+	*mask_of(context) = change_mask(SIG_BLOCK, trap.si_signo ? signal_bit(SIGTRAP) : 0);
+	if (trap.si_signo)
+		send(self->tid, SIGTRAP, &trap);
+}
+
+/* A SIGSYS that is not this library's, such as seccomp's. */
+static void pass_on_sigsys(siginfo_t *info, void *context)
+{
+	struct kernel_action *stored = &program_actions[SIGSYS], action = *stored;
+
+	if ((void *)action.handler == SIG_IGN && !is_fault(SIGSYS, info))
+		return;
+	if ((void *)action.handler == SIG_DFL || (void *)action.handler == SIG_IGN) {
+		action.handler = (void *)SIG_DFL;
+		sys(rt_sigaction, SIGSYS, &action, NULL, sizeof(action.mask));
+		send(sys(gettid), SIGSYS, info);
+		return;
+	}
+	if (action.flags & SA_RESETHAND)
+		stored->handler = (void *)SIG_DFL;
+	change_mask(SIG_BLOCK, action.mask | (action.flags & SA_NODEFER ? 0 : signal_bit(SIGSYS)));
+	action.handler(SIGSYS, info, context);
+}
+
+/* Installed with SA_NODEFER and no mask, because a host never returns from it. */
+void on_sigsys(int number, siginfo_t *info, void *context)
+{
+	struct thread *thread = thread_in_window();
+	bool trapped = info->si_code == CODE_USER_DISPATCH;
+
+	if (!thread || (is_fault(number, info) && !trapped)) {
+		if (!is_recall(info))
+			pass_on_sigsys(info, context);
+		return;
+	}
+
+	if (trapped)
+		REGISTER(context, RIP) -= SYSCALL_INSTRUCTION_BYTES;
+	if (!trapped && !is_recall(info)) {
+		thread->held_sigsys = *info;
+		store(thread->sigsys_is_held, true);
+	} else if (is_running_guest(thread, context)) {
+		evict(thread, trapped ? CAUSE_SYSCALL : CAUSE_OVERDUE, context);
+	} else if (trapped) {
+		/* Something that this library called in libc: let it through. */
+		store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
+	}
+	return_from_signal(context);
+}

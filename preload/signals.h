@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Signals under delegation. In its window a thread has the wrong stack or TLS for the program's
+ * handlers, so their signals are held back. SIGSYS is how a guest is stopped and sent home.
+ */
+#ifndef SIGNALS_H
+#define SIGNALS_H
+
+#include "thread.h"
+
+/* The linker puts all of this library's text between these two. */
+extern HIDDEN const char library_start[] __asm__("__ehdr_start");
+extern HIDDEN const char library_end[] __asm__("_DYNAMIC");
+
+bool signals_init(void);
+/* Puts this library in front of every handler, unless it is there already. */
+void signals_protect(void);
+
+/* A trapped system call kills a thread that blocks SIGSYS, so a host unblocks it. */
+void signals_admit_sigsys(struct thread *thread);
+void signals_restore_sigsys(struct thread *thread);
+/* Asks the host to send home whichever guest it is running. */
+void signals_recall(struct thread *host);
+
+void signals_deliver_held(struct thread *self);
+
+/* Lets in what was held back, once the thread has its own task again. */
+static inline void signals_release(struct thread *self)
+{
+	if (!is_guest(self) && unlikely(load(self->held_signals) || load(self->sigsys_is_held)))
+		signals_deliver_held(self);
+}
+
+/* Between handlers.c, which decides, and signals.c, which acts. */
+
+struct kernel_action {
+	void (*handler)(int, siginfo_t *, void *);
+	unsigned long flags;
+	void (*restorer)(void);
+	uint64_t mask;
+};
+
+/* What the program asked for, for each signal that one of the two handlers below has. */
+extern HIDDEN struct kernel_action program_actions[NSIG];
+
+void on_signal(int number, siginfo_t *info, void *context);
+void on_sigsys(int number, siginfo_t *info, void *context);
+void handlers_install(int number);
+
+static inline uint64_t signal_bit(int number)
+{
+	return 1ULL << (number - 1);
+}
+
+/* Returns the mask as it was. */
+static inline uint64_t change_mask(int how, uint64_t signals)
+{
+	uint64_t old;
+
+	sys(rt_sigprocmask, how, &signals, &old, sizeof(old));
+	return old;
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/* kernel/locks/platform.h, for user space. Include it before any lock header. */
+#ifndef LT_PLATFORM_H
+#define LT_PLATFORM_H
+
+#include <stddef.h>
+
+#include "x86_64.h"
+
+#define LT_WORD_BITS 64
+
+struct lt_word {
+	unsigned long value;
+};
+
+#define lt_read(word) __atomic_load_n(&(word)->value, __ATOMIC_RELAXED)
+#define lt_read_acquire(word) __atomic_load_n(&(word)->value, __ATOMIC_ACQUIRE)
+#define lt_write(word, new) __atomic_store_n(&(word)->value, new, __ATOMIC_RELAXED)
+#define lt_write_release(word, new) __atomic_store_n(&(word)->value, new, __ATOMIC_RELEASE)
+#define lt_wait_nonzero_acquire(word) \
+	while (!lt_read_acquire(word)) \
+		cpu_relax()
+
+#define lt_fetch_add(word, n) __sync_fetch_and_add(&(word)->value, n)
+#define lt_fetch_sub(word, n) __sync_fetch_and_sub(&(word)->value, n)
+#define lt_fetch_clear(word, bits) __sync_fetch_and_and(&(word)->value, ~(bits))
+#define lt_xchg(word, new) __atomic_exchange_n(&(word)->value, new, __ATOMIC_SEQ_CST)
+#define lt_cmpxchg(word, old, new) __sync_val_compare_and_swap(&(word)->value, old, new)
+
+#define lt_lowest_bit(bits) ((unsigned int)__builtin_ctzl(bits))
+#define lt_prefetch_write(address) prefetch_for_write(address)
+#define lt_now_ns() rough_ns()
+#define LT_OWN_LINE __attribute__((aligned(64)))
+
+struct lt_context {
+	void *stack;
+	void *identity; /* the thread pointer */
+};
+
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#define load(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
+#define store(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELAXED)
+
+/* Signed, because another CPU's clock may be slightly ahead. */
+static inline long ns_since(unsigned long start)
+{
+	return rough_ns() - start;
+}
+
+/* Like lt_zalloc(), but a forked child finds it zeroed again. */
+void *zalloc_per_process(unsigned long bytes);
+
+#endif
