@@ -11,19 +11,14 @@
 #define SPIN_NS 12000
 #define SPIN_NS_PER_CPU 500
 
-/*
- * Threads that do nothing between two sections gain nothing from running side by side, and lose
- * by moving the data each time. One that keeps coming straight back therefore lets the holder
- * run on for a while before it queues. Other threads never wait for this.
- */
-#ifndef STRAIGHT_BACK_NS
-#define STRAIGHT_BACK_NS 200
+/* About what lending a section costs. */
+#ifndef HEAVY_NS
+#define HEAVY_NS 450
 #endif
-#define HASTY 8
-#define GAPS_TIMED 4
-#ifndef COURTESY_NS
-#define COURTESY_NS 8000
-#endif
+#define REVIEW_EVERY 16
+#define WEIGH_EVERY 4
+#define RETIME_EVERY 64
+#define RETIME_SPIN_NS 2000
 
 unsigned int room_seats;
 unsigned int ring_size;
@@ -77,9 +72,9 @@ static void tally(const struct wait *wait, enum counter counter)
 	count(wait->class, wait->place, counter, 1);
 }
 
-static bool spin_for_lock(const struct wait *wait)
+static bool spin_for_lock(const struct wait *wait, long ns)
 {
-	for (unsigned long started = rough_ns(); ns_since(started) < (long)spin_ns; cpu_relax())
+	for (unsigned long started = rough_ns(); ns_since(started) < ns; cpu_relax())
 		if (wait->type->is_free(wait->lock) && wait->type->try_lock(wait->lock))
 			return true;
 	return false;
@@ -116,7 +111,8 @@ static bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum ve
 	tally(wait, COUNT_HANDOVERS);
 	if (verdict == VERDICT_CHOSEN)
 		tally(wait, COUNT_ORDERED);
-	if (!spin_for_lock(wait)) {
+	watch(wait->lock);
+	if (!spin_for_lock(wait, spin_ns)) {
 		if (is_guest(wait->self))
 			return false;
 		if (!waiter->rested && waiter->may_sleep)
@@ -175,23 +171,41 @@ static bool through_tclock(const struct wait *wait)
 	return locked;
 }
 
+/* Light sections are cheaper to run than to lend. A few heavy ones are, too, to be timed again. */
+static bool take_without_lending(const struct wait *wait, bool hasty)
+{
+	if (wait->self->pace.waits % RETIME_EVERY == 0)
+		return spin_for_lock(wait, RETIME_SPIN_NS);
+	return !load(wait->gate->heavy) && !hasty && spin_for_lock(wait, HEAVY_NS);
+}
+
+static void weigh_section(struct gate *gate, unsigned long ns)
+{
+	/* The cap keeps an interrupt from counting for much. */
+	unsigned int mean = (3 * load(gate->section_ns) + (ns < 3 * HEAVY_NS ? ns : 3 * HEAVY_NS)) / 4;
+
+	store(gate->section_ns, mean);
+	if (load(gate->heavy) != (mean > HEAVY_NS))
+		store(gate->heavy, mean > HEAVY_NS);
+}
+
 static bool through_gate(const struct wait *wait, enum policy policy)
 {
 	struct thread *self = wait->self;
 
 	if (is_guest(self)) {
-		if (policy == POLICY_TCLOCK ? through_tclock(wait) : spin_for_lock(wait))
+		watch(wait->lock);
+		if (policy == POLICY_TCLOCK ? through_tclock(wait) : spin_for_lock(wait, spin_ns))
 			return true;
 		delegate_go_home(self, CAUSE_INNER_LOCK);
 	}
-	self->samples = GAPS_TIMED;
-	if (self->haste == HASTY && !is_strict(policy))
-		for (unsigned long started = rough_ns(); ns_since(started) < COURTESY_NS;)
-			cpu_relax();
 
+	bool hasty = !is_strict(policy) && pace_stand_back(&self->pace);
+
+	watch(wait->lock);
 	switch (policy) {
 	case POLICY_TCLOCK:
-		return through_tclock(wait);
+		return take_without_lending(wait, hasty) || through_tclock(wait);
 	case POLICY_CST:
 		return through_cst(wait);
 	case POLICY_RON_TICKET:
@@ -218,7 +232,7 @@ static bool among_readers(const struct wait *wait, enum policy policy)
 		readers = node ? &node->readers : NULL;
 	}
 	if (!readers || is_guest(wait->self))
-		return spin_for_lock(wait);
+		return spin_for_lock(wait, spin_ns);
 
 	struct lt_waiter *waiter = prepare_waiter(wait);
 	enum verdict verdict = readers_enter(readers, room_seats, waiter);
@@ -227,7 +241,7 @@ static bool among_readers(const struct wait *wait, enum policy policy)
 	if (waiter->rested)
 		tally(wait, COUNT_PARKS);
 
-	bool locked = spin_for_lock(wait) || !wait->type->wait(wait->lock);
+	bool locked = spin_for_lock(wait, spin_ns) || !wait->type->wait(wait->lock);
 
 	if (verdict == VERDICT_HEAD)
 		readers_admit(readers, room_seats);
@@ -260,22 +274,15 @@ static inline int wait_for(struct thread *self, void *lock, const struct lock_ty
 		else
 			tally(&wait, COUNT_BYPASSED);
 	}
-	if (!locked && is_guest(self) && !(locked = spin_for_lock(&wait)))
+	if (!locked && is_guest(self) && !(locked = spin_for_lock(&wait, spin_ns)))
 		delegate_go_home(self, CAUSE_INNER_LOCK);
+	if (locked && exclusive && !is_guest(self))
+		pace_enter(&self->pace);
 	leave_library(self);
 
 	if (unlikely(segment->settings.measuring))
 		return measure_wait(&wait, exclusive);
 	return locked ? 0 : type->wait(lock);
-}
-
-static void time_gap(struct thread *self)
-{
-	if (ns_since(self->left_ns) > STRAIGHT_BACK_NS)
-		self->haste = 0;
-	else if (self->haste < HASTY)
-		self->haste++;
-	self->left_ns = 0;
 }
 
 int contended_lock(void *lock, const struct lock_type *type, unsigned long site)
@@ -285,10 +292,11 @@ int contended_lock(void *lock, const struct lock_type *type, unsigned long site)
 
 	if (unlikely(!self || self->in_library))
 		return type->wait(lock);
-	if (self->left_ns)
-		time_gap(self);
-	if (gate && may_pass_queue(self, gate, class_policy(gate->class)) && type->try_lock(lock)) {
-		if (unlikely(segment->settings.measuring))
+	pace_arrive(&self->pace);
+	/* A lock that is not watched has just been tried. */
+	if (is_watched(lock) &&
+	    (!gate || may_pass_queue(self, gate, class_policy(gate->class))) && type->try_lock(lock)) {
+		if (unlikely(segment->settings.measuring) && gate)
 			measure_hold_begins(gate);
 		return 0;
 	}
@@ -304,21 +312,29 @@ int contended_read_lock(void *lock, const struct lock_type *reading, unsigned lo
 	return wait_for(self, lock, reading, site, false);
 }
 
+static bool needs_watching(struct thread *self, struct gate *gate)
+{
+	long quiet_ns = ns_since(load(gate->stirred_ns));
+
+	if (segment->settings.measuring)
+		return quiet_ns < ABANDONED_NS;
+	return !may_pass_queue(self, gate, class_policy(gate->class)) ||
+	       (quiet_ns < LULL_NS && !pace_is_hasty(&self->pace));
+}
+
 /* Returns whether the caller still has to release the lock. */
 static inline bool before_release(struct thread *self, struct gate *gate, void *lock)
 {
-	struct tclock *queue;
+	struct tclock *queue = gate ? made_already(&gate->tclock) : NULL;
 
 	if (is_guest(self) && delegate_finish(self, lock))
 		return false;
-	if (unlikely(!++self->unlocks))
-		gate_age(lock);
-
-	queue = gate ? made_already(&gate->tclock) : NULL;
-	if (!queue || room_is_empty(&queue->room, room_seats) ||
-	    class_policy(gate->class) != POLICY_TCLOCK)
-		return true;
-	return delegate_host(self, gate->class, queue, lock);
+	if (queue && !room_is_empty(&queue->room, room_seats) &&
+	    class_policy(gate->class) == POLICY_TCLOCK)
+		return delegate_host(self, gate, queue, lock);
+	if (unlikely(++self->unlocks % REVIEW_EVERY == 0) && !(gate && needs_watching(self, gate)))
+		unwatch(lock);
+	return true;
 }
 
 void contended_unlock(void *lock, const struct lock_type *type)
@@ -343,15 +359,16 @@ void contended_unlock(void *lock, const struct lock_type *type)
 	if (still_held)
 		type->release(lock);
 	signals_release(self);
-	if (self->samples) {
-		self->samples--;
-		self->left_ns = rough_ns();
-	}
+
+	unsigned long section_ns = pace_leave(&self->pace);
+
+	if (section_ns && gate && self->pace.waits % WEIGH_EVERY == 0)
+		weigh_section(gate, section_ns);
 }
 
 void before_condition_wait(pthread_mutex_t *mutex)
 {
-	struct gate *gate = gate_of(mutex);
+	struct gate *gate = is_watched(mutex) ? gate_of(mutex) : NULL;
 
 	if (gate && segment->settings.measuring)
 		measure_hold_ends(gate);

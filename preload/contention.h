@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The slow paths: what happens to a lock that is taken, or that has a gate. */
+/* The slow paths: what happens to a lock that is taken, or watched. */
 #ifndef CONTENTION_H
 #define CONTENTION_H
 

@@ -140,11 +140,11 @@ void lt_overdue(struct lt_waiter *waiter)
 	}
 }
 
-static void begin_hosting(struct thread *thread)
+static void begin_hosting(struct thread *thread, const struct batch *batch)
 {
 	if (thread->hosting++)
 		return;
-	signals_admit_sigsys(thread);
+	mask_admit_sigsys(thread, batch);
 	thread->faulted = false;
 	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_BLOCK);
 	lt_write_release(&thread->door, DOOR_OPEN);
@@ -161,7 +161,6 @@ static void end_hosting(struct thread *thread)
 		sys(getpid);
 	}
 	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
-	signals_restore_sigsys(thread);
 }
 
 static void count_batch(struct lock_class *class, struct place place, unsigned int served)
@@ -176,13 +175,14 @@ static void count_batch(struct lock_class *class, struct place place, unsigned i
 		store(class->strikes, strikes > served ? strikes - served : 0);
 }
 
-bool delegate_host(struct thread *self, struct lock_class *class, struct tclock *queue, void *lock)
+bool delegate_host(struct thread *self, struct gate *gate, struct tclock *queue, void *lock)
 {
+	struct lock_class *class = gate->class;
 	struct thread *thread = self->carrier;
 	struct place place = current_place();
 	struct batch batch = {
 		.tclock = { .queue = queue, .lock = lock, .host = &self->task, .size = room_seats,
-			    .seat = seat_at(place) },
+			    .seat = seat_at(place), .stay = load(gate->heavy) },
 		.thread = thread,
 		.class = class,
 	};
@@ -198,8 +198,7 @@ bool delegate_host(struct thread *self, struct lock_class *class, struct tclock 
 	struct tclock_loan *first = tclock_next(&batch.tclock);
 
 	if (first) {
-		/* The system call in here overlaps the prefetches. */
-		begin_hosting(thread);
+		begin_hosting(thread, &batch);
 		tclock_combine(&batch.tclock, first);
 		end_hosting(thread);
 		count_batch(class, place, batch.tclock.served);

@@ -17,7 +17,7 @@ enum verdict delegate_lend(const struct wait *wait, struct tclock *queue);
 /* If the guest was lent for this lock, ends its section and returns true. */
 bool delegate_finish(struct thread *self, void *lock);
 /* Runs the waiters' sections. Returns whether the caller still holds the lock. */
-bool delegate_host(struct thread *self, struct lock_class *class, struct tclock *queue, void *lock);
+bool delegate_host(struct thread *self, struct gate *gate, struct tclock *queue, void *lock);
 void delegate_go_home(struct thread *self, enum cause cause);
 
 /* delegate_go_home() for the running task, if it is a guest. */

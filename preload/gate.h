@@ -15,6 +15,10 @@
 #define GATE_BITS 9
 /* How long a waiter rests in a queue before it leaves for glibc's wait. */
 #define REST_NS 10000000
+/* With no new waiter for so long, a lock returns to the fast path. */
+#define LULL_NS 20000
+/* And after so long, which outlasts any loan, another lock may take its gate. */
+#define ABANDONED_NS (4 * REST_NS)
 
 /* An exclusive lock of glibc's. */
 struct lock_type {
@@ -29,6 +33,7 @@ struct lock_type {
 };
 
 struct gate {
+	void *lock;
 	struct lock_class *class;
 	unsigned long site;
 	unsigned long stirred_ns; /* when someone last waited, roughly */
@@ -37,14 +42,20 @@ struct gate {
 	struct lt_word cst;
 	struct lt_word tclock;
 	bool open; /* the head is not running, so newcomers may take the lock past it */
+	bool heavy; /* section_ns is above what delegating costs */
+
+	unsigned int section_ns LT_OWN_LINE; /* a running mean, for sections that follow a wait */
 
 	/* For measure.c. */
 	struct lt_word waiters LT_OWN_LINE;
 	uint64_t held_since_ns;
 };
 
-/* The lock that each gate serves. Apart from the gates, so that fast paths read only this. */
-extern HIDDEN void *gate_keys[1 << GATE_BITS];
+/*
+ * Locks whose every lock and unlock must look at their gate. This is all that the fast paths read.
+ * A waiter puts its lock here. Only a holder takes it out, so a guest's unlock is never missed.
+ */
+extern HIDDEN void *watched_locks[1 << GATE_BITS];
 extern HIDDEN struct gate *gates;
 
 static inline unsigned int gate_index(const void *lock)
@@ -52,17 +63,27 @@ static inline unsigned int gate_index(const void *lock)
 	return (uint32_t)(uintptr_t)lock * 0x9e3779b1U >> (32 - GATE_BITS);
 }
 
-static inline bool has_gate(const void *lock)
+static inline bool is_watched(const void *lock)
 {
-	return load(gate_keys[gate_index(lock)]) == lock;
+	return load(watched_locks[gate_index(lock)]) == lock;
+}
+
+static inline void watch(void *lock)
+{
+	if (!is_watched(lock))
+		store(watched_locks[gate_index(lock)], lock);
+}
+
+static inline void unwatch(void *lock)
+{
+	__sync_bool_compare_and_swap(&watched_locks[gate_index(lock)], lock, NULL);
 }
 
 static inline struct gate *gate_of(const void *lock)
 {
 	struct gate *gate = &gates[gate_index(lock)];
 
-	/* A forked child has its parent's keys, and empty gates. */
-	return has_gate(lock) && load(gate->class) ? gate : NULL;
+	return __atomic_load_n(&gate->lock, __ATOMIC_ACQUIRE) == lock ? gate : NULL;
 }
 
 bool gates_init(void);
@@ -70,7 +91,5 @@ bool gates_init(void);
 struct lock_class *gate_class(void *lock, enum kind kind, unsigned long site);
 /* Finds or takes the lock's gate. NULL if another contended lock has it. */
 struct gate *gate_bind(void *lock, struct lock_class *class, unsigned long site);
-/* Frees the gate if nobody has needed it lately. The caller holds the lock. */
-void gate_age(void *lock);
 
 #endif

@@ -23,6 +23,8 @@ int measure_wait(struct wait *wait, bool exclusive)
 	struct gate *gate = gate_bind(wait->lock, class, wait->site);
 
 	if (gate) {
+		watch(wait->lock);
+
 		uint64_t depth = lt_fetch_add(&gate->waiters, 1) + 1;
 
 		count(class, wait->place, COUNT_DEPTH_SAMPLES, 1);
@@ -42,8 +44,10 @@ int measure_wait(struct wait *wait, bool exclusive)
 	__sync_fetch_and_add(&class->waits[bucket < WAIT_BUCKETS ? bucket : WAIT_BUCKETS - 1], 1);
 
 	/* The gate may have gone to another lock during a long wait. */
-	if (exclusive && !error && (gate = gate_bind(wait->lock, class, wait->site)))
+	if (exclusive && !error && (gate = gate_bind(wait->lock, class, wait->site))) {
+		watch(wait->lock);
 		measure_hold_begins(gate);
+	}
 	return error;
 }
 

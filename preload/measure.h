@@ -6,7 +6,7 @@
 #include "contention.h"
 
 int measure_wait(struct wait *wait, bool exclusive);
-/* Holds are timed only while the lock has a gate, that is, while it is contended. */
+/* Holds are timed only while the lock is watched, that is, while it is contended. */
 void measure_hold_begins(struct gate *gate);
 void measure_hold_ends(struct gate *gate);
 

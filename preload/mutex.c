@@ -108,14 +108,14 @@ static __attribute__((noinline)) int lock_slowly(pthread_mutex_t *mutex, void *c
 	}
 	if (unlikely(!load(SITE(mutex))))
 		store(SITE(mutex), caller);
-	if (!has_gate(mutex) && try_lock(mutex))
+	if (!is_watched(mutex) && try_lock(mutex))
 		return 0;
 	return contended_lock(mutex, &mutex_type, (unsigned long)load(SITE(mutex)));
 }
 
 EXPORT int pthread_mutex_lock(pthread_mutex_t *mutex)
 {
-	if (unlikely(type_of(mutex) || !tid_offset || has_gate(mutex) || !take_word(mutex)))
+	if (unlikely(type_of(mutex) || !tid_offset || is_watched(mutex) || !take_word(mutex)))
 		return lock_slowly(mutex, CALL_SITE);
 	set_owner(mutex);
 	if (unlikely(!load(SITE(mutex))))
@@ -132,7 +132,7 @@ static __attribute__((noinline)) int unlock_slowly(pthread_mutex_t *mutex)
 		return GLIBC(pthread_mutex_unlock)(mutex);
 	if (type == PTHREAD_MUTEX_RECURSIVE && --mutex->__data.__count)
 		return 0;
-	if (has_gate(mutex)) {
+	if (is_watched(mutex)) {
 		contended_unlock(mutex, &mutex_type);
 	} else {
 		disown(mutex);
@@ -143,7 +143,7 @@ static __attribute__((noinline)) int unlock_slowly(pthread_mutex_t *mutex)
 
 EXPORT int pthread_mutex_unlock(pthread_mutex_t *mutex)
 {
-	if (unlikely(type_of(mutex) || !tid_offset || has_gate(mutex)))
+	if (unlikely(type_of(mutex) || !tid_offset || is_watched(mutex)))
 		return unlock_slowly(mutex);
 	disown(mutex);
 	release(mutex);

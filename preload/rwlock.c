@@ -108,14 +108,14 @@ static __attribute__((noinline)) int write_slowly(pthread_rwlock_t *rwlock, void
 
 	unsigned long site = site_of(rwlock, caller);
 
-	if (!has_gate(rwlock) && try_write(rwlock))
+	if (!is_watched(rwlock) && try_write(rwlock))
 		return 0;
 	return contended_lock(rwlock, &writing, site);
 }
 
 EXPORT int pthread_rwlock_wrlock(pthread_rwlock_t *rwlock)
 {
-	if (unlikely(!is_free(rwlock) || !load(SITE(rwlock)) || has_gate(rwlock)))
+	if (unlikely(!is_free(rwlock) || !load(SITE(rwlock)) || is_watched(rwlock)))
 		return write_slowly(rwlock, CALL_SITE);
 	return stock_write(rwlock);
 }
@@ -145,5 +145,5 @@ static __attribute__((noinline)) int unlock_slowly(pthread_rwlock_t *rwlock)
 
 EXPORT int pthread_rwlock_unlock(pthread_rwlock_t *rwlock)
 {
-	return unlikely(has_gate(rwlock)) ? unlock_slowly(rwlock) : stock_unlock(rwlock);
+	return unlikely(is_watched(rwlock)) ? unlock_slowly(rwlock) : stock_unlock(rwlock);
 }

@@ -3,6 +3,7 @@
 
 #include <sys/prctl.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include "delegate.h"
 
@@ -19,18 +20,6 @@ static void send(int tid, int number, siginfo_t *info)
 	long pid = sys(getpid);
 
 	sys(rt_tgsigqueueinfo, pid, tid, number, info);
-}
-
-void signals_admit_sigsys(struct thread *thread)
-{
-	/* Asked every time, since longjmp() and setcontext() change the mask unseen. */
-	thread->sigsys_was_blocked = change_mask(SIG_UNBLOCK, signal_bit(SIGSYS)) & signal_bit(SIGSYS);
-}
-
-void signals_restore_sigsys(struct thread *thread)
-{
-	if (thread->sigsys_was_blocked)
-		change_mask(SIG_BLOCK, signal_bit(SIGSYS));
 }
 
 void signals_recall(struct thread *host)
@@ -96,6 +85,18 @@ static void fault_at_home(struct thread *thread, int number, siginfo_t *info)
 	signals_recall(thread);
 }
 
+/* Entering a handler changes the mask, and so does returning. */
+static void call_handler(const struct kernel_action *action, int number, siginfo_t *info,
+			 void *context)
+{
+	if (mask_forget()) {
+		*mask_of(context) |= signal_bit(SIGSYS);
+		change_mask(SIG_BLOCK, signal_bit(SIGSYS));
+	}
+	action->handler(number, info, context);
+	mask_forget();
+}
+
 void on_signal(int number, siginfo_t *info, void *context)
 {
 	struct thread *thread = thread_in_window();
@@ -111,7 +112,7 @@ void on_signal(int number, siginfo_t *info, void *context)
 	}
 	if (thread)
 		store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
-	program_actions[number].handler(number, info, context);
+	call_handler(&program_actions[number], number, info, context);
 }
 
 /* The signal's frame holds every register and is on the guest's stack, so it goes along. */
@@ -142,6 +143,15 @@ static void pass_on_sigsys(siginfo_t *info, void *context)
 {
 	struct kernel_action *stored = &program_actions[SIGSYS], action = *stored;
 
+	/* The program has it blocked, so it is for another thread, or for later. */
+	if (!is_fault(SIGSYS, info) && mask_forget()) {
+		*mask_of(context) |= change_mask(SIG_BLOCK, signal_bit(SIGSYS)) | signal_bit(SIGSYS);
+		if (info->si_code == SI_TKILL)
+			send(sys(gettid), SIGSYS, info);
+		else
+			kill(getpid(), SIGSYS);
+		return;
+	}
 	if ((void *)action.handler == SIG_IGN && !is_fault(SIGSYS, info))
 		return;
 	if ((void *)action.handler == SIG_DFL || (void *)action.handler == SIG_IGN) {
@@ -153,7 +163,7 @@ static void pass_on_sigsys(siginfo_t *info, void *context)
 	if (action.flags & SA_RESETHAND)
 		stored->handler = (void *)SIG_DFL;
 	change_mask(SIG_BLOCK, action.mask | (action.flags & SA_NODEFER ? 0 : signal_bit(SIGSYS)));
-	action.handler(SIGSYS, info, context);
+	call_handler(&action, SIGSYS, info, context);
 }
 
 /* Installed with SA_NODEFER and no mask, because a host never returns from it. */

@@ -6,7 +6,7 @@
 #ifndef SIGNALS_H
 #define SIGNALS_H
 
-#include "thread.h"
+#include "masks.h"
 
 /* The linker puts all of this library's text between these two. */
 extern HIDDEN const char library_start[] __asm__("__ehdr_start");
@@ -16,9 +16,6 @@ bool signals_init(void);
 /* Puts this library in front of every handler, unless it is there already. */
 void signals_protect(void);
 
-/* A trapped system call kills a thread that blocks SIGSYS, so a host unblocks it. */
-void signals_admit_sigsys(struct thread *thread);
-void signals_restore_sigsys(struct thread *thread);
 /* Asks the host to send home whichever guest it is running. */
 void signals_recall(struct thread *host);
 
@@ -46,19 +43,5 @@ extern HIDDEN struct kernel_action program_actions[NSIG];
 void on_signal(int number, siginfo_t *info, void *context);
 void on_sigsys(int number, siginfo_t *info, void *context);
 void handlers_install(int number);
-
-static inline uint64_t signal_bit(int number)
-{
-	return 1ULL << (number - 1);
-}
-
-/* Returns the mask as it was. */
-static inline uint64_t change_mask(int how, uint64_t signals)
-{
-	uint64_t old;
-
-	sys(rt_sigprocmask, how, &signals, &old, sizeof(old));
-	return old;
-}
 
 #endif

@@ -79,7 +79,7 @@ EXPORT int pthread_spin_lock(pthread_spinlock_t *spinlock)
 {
 	void *lock = (void *)spinlock;
 
-	if (unlikely(has_gate(lock) || !try_lock(lock)))
+	if (unlikely(is_watched(lock) || !try_lock(lock)))
 		return lock_slowly(lock, CALL_SITE);
 	return 0;
 }
@@ -94,7 +94,7 @@ EXPORT int pthread_spin_unlock(pthread_spinlock_t *spinlock)
 {
 	void *lock = (void *)spinlock;
 
-	if (unlikely(has_gate(lock)))
+	if (unlikely(is_watched(lock)))
 		return unlock_slowly(lock);
 	release(lock);
 	return 0;

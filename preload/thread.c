@@ -2,6 +2,7 @@
 #include "thread.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #define GUARD_BYTES 4096
@@ -74,8 +75,9 @@ struct thread *thread_register(void)
 		return NULL;
 	self->task.context.identity = __builtin_thread_pointer();
 	self->carrier = self;
-	self->in_library = self->dispatch_enabled = false;
-	self->haste = self->samples = self->left_ns = 0;
+	self->in_library = self->dispatch_enabled = self->sigsys_was_blocked = false;
+	self->pace = (struct pace){ 0 };
+	memset(self->admitted_frames, 0, sizeof(self->admitted_frames));
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	return own_record = self;
 }

@@ -11,9 +11,11 @@
 #include <signal.h>
 
 #include "glibc.h"
+#include "pace.h"
 #include "tclock.h"
 
 #define EPHEMERAL_STACK_BYTES (64 * 1024) /* signal frames land here, 12 KiB each with AMX */
+#define ADMITTED_FRAMES 7
 
 struct thread {
 	/* The thread's. Its waiter serves every policy. */
@@ -24,10 +26,8 @@ struct thread {
 	struct thread *carrier; /* the thread running it */
 	int tid;
 	bool in_library;	 /* so a signal handler's locks must be glibc's business */
-	unsigned char haste;	 /* how often in a row it came straight back to a lock */
-	unsigned char samples;	 /* how many more of those gaps to time */
 	unsigned char unlocks;	 /* of busy locks; wraps */
-	unsigned long left_ns;	 /* when the gap being timed began, or 0 */
+	struct pace pace;
 
 	/* The thread's again. */
 	const struct lock_type *awaited LT_OWN_LINE;
@@ -41,6 +41,7 @@ struct thread {
 	bool sigsys_is_held;
 	bool faulted;
 	uint64_t held_signals;
+	const void *admitted_frames[ADMITTED_FRAMES]; /* see masks.c */
 	struct lt_word door; /* see delegate.c */
 	siginfo_t held_sigsys;
 	siginfo_t trap; /* a guest's, on its way home */

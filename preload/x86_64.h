@@ -44,6 +44,13 @@ static inline unsigned long rough_ns(void)
 	return __builtin_ia32_rdtsc() / 8 * 3;
 }
 
+/* The same, once all earlier instructions are done. */
+static inline unsigned long settled_ns(void)
+{
+	__builtin_ia32_lfence();
+	return rough_ns();
+}
+
 static inline int read_thread_block(long offset)
 {
 	int value;

@@ -67,13 +67,14 @@ struct tclock_loan {
 	struct tclock_loan *outer;
 };
 
-/* Lives on the host's stack. The host sets the first five. */
+/* Lives on the host's stack. The host sets the first six. */
 struct tclock_batch {
 	struct tclock *queue;
 	void *lock;
 	struct tclock_task *host;
 	unsigned int size;
 	unsigned int seat;
+	bool stay; /* the data is so costly to move that the host should keep it */
 	unsigned int served;
 	unsigned long started_ns;
 	struct tclock_loan *finished; /* to be told, once its stack has been left */
@@ -252,6 +253,8 @@ static inline void tclock_combine(struct tclock_batch *batch, struct tclock_loan
 		tenure = 0;
 	}
 	lt_write(&queue->tenure, tenure);
+	if (!batch->stay)
+		host = NULL;
 	if (lt_read(&queue->host) != (unsigned long)host)
 		lt_write(&queue->host, (unsigned long)host);
 	tclock_release_lender(batch);

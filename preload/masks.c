@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The answer is forgotten at every call below and around every signal handler. glibc also blocks
+ * signals by itself, and may call an allocator that locks while they are. So an answer holds only
+ * for the stack depth at which it was given.
+ */
+#undef _FORTIFY_SOURCE /* it renames the jumps */
+
+#include "masks.h"
+
+#include <setjmp.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include "delegate.h"
+
+void mask_admit_sigsys(struct thread *thread, const void *frame)
+{
+	const void **slot = &thread->admitted_frames[(uintptr_t)frame / 16 % ADMITTED_FRAMES];
+
+	if (likely(*slot == frame))
+		return;
+	if (change_mask(SIG_UNBLOCK, signal_bit(SIGSYS)) & signal_bit(SIGSYS))
+		thread->sigsys_was_blocked = true;
+	*slot = frame;
+}
+
+bool mask_forget(void)
+{
+	struct thread *self = own_record;
+
+	/* A guest's thread can only be waiting, and a guest's system calls go home first. */
+	if (!self || !self->dispatch_enabled)
+		return false;
+	memset(self->admitted_frames, 0, sizeof(self->admitted_frames));
+	return __atomic_exchange_n(&self->sigsys_was_blocked, false, __ATOMIC_RELAXED);
+}
+
+static void restore_programs_mask(void)
+{
+	if (!mask_forget())
+		return;
+	delegate_come_home(CAUSE_SYSCALL);
+	change_mask(SIG_BLOCK, signal_bit(SIGSYS));
+}
+
+#define CHANGES_MASK(name, parameters, arguments) \
+	EXPORT int name parameters \
+	{ \
+		restore_programs_mask(); \
+		int result = GLIBC(name) arguments; \
+		mask_forget(); \
+		return result; \
+	}
+
+#define JUMPS(name) \
+	EXPORT void name(struct __jmp_buf_tag target[1], int value) \
+	{ \
+		if (target->__mask_was_saved) \
+			mask_forget(); \
+		GLIBC(name)(target, value); \
+		__builtin_unreachable(); \
+	}
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+CHANGES_MASK(pthread_sigmask, (int how, const sigset_t *set, sigset_t *old), (how, set, old))
+CHANGES_MASK(sigprocmask, (int how, const sigset_t *set, sigset_t *old), (how, set, old))
+CHANGES_MASK(sigblock, (int mask), (mask))
+CHANGES_MASK(sigsetmask, (int mask), (mask))
+CHANGES_MASK(sighold, (int number), (number))
+CHANGES_MASK(setcontext, (const ucontext_t *to), (to))
+CHANGES_MASK(swapcontext, (ucontext_t *from, const ucontext_t *to), (from, to))
+JUMPS(longjmp)
+JUMPS(_longjmp)
+JUMPS(siglongjmp)
+JUMPS(__longjmp_chk)
