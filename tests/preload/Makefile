@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: MIT
+OUT := ../../target/preload-tests
+FLAGS := -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread -fPIC -fexceptions \
+	-fstack-protector-strong -Isupport -I../../preload
+HEADERS := $(wildcard */*.h) ../../preload/segment.h Makefile
+
+objects = $(patsubst %,$(OUT)/objects/%.o,$(wildcard $(1)))
+SUPPORT := $(call objects,$(filter-out %/cases.c,$(wildcard support/*.c)))
+CASES := $(SUPPORT) $(call objects,support/cases.c)
+PROGRAMS := $(addprefix $(OUT)/,cxx torture posix hazards startup names)
+
+all: $(PROGRAMS) $(OUT)/stripped $(OUT)/librseq_user.so
+
+$(OUT)/torture: $(call objects,torture/*.c) $(SUPPORT)
+$(OUT)/posix: $(call objects,posix/*.c) $(CASES)
+$(OUT)/hazards: $(call objects,hazards/*.c) $(CASES)
+$(OUT)/startup: $(call objects,startup.c) $(CASES)
+$(OUT)/cxx: $(call objects,cxx.cc) $(CASES)
+$(OUT)/names: $(call objects,names.c) $(CASES) $(OUT)/libnamed.so
+$(OUT)/cxx: LIBRARIES := -lstdc++
+$(OUT)/hazards: LIBRARIES := -lm
+
+$(PROGRAMS):
+	$(CC) -pthread -pie -Wl,-rpath,'$$ORIGIN' $^ $(LIBRARIES) -o $@
+
+$(OUT)/stripped: $(OUT)/names
+	strip $< -o $@
+
+$(OUT)/lib%.so: $(OUT)/objects/libraries/%.c.o
+	$(CC) -shared -Wl,-soname,$(@F) $< -o $@
+
+$(OUT)/objects/%.o: % $(HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(FLAGS) -c $< -o $@
+
+.SECONDARY:

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: MIT
+/* Signals that arrive while one thread runs on another's stack and TLS. */
+#include "support.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+
+#define BURST 3
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static const pthread_t *target;
+static atomic_int sent, handled;
+
+static void on_signal(int, siginfo_t *info, void *)
+{
+	CHECK(!away() && pthread_equal(pthread_self(), *target));
+	CHECK(on_own_stack(__builtin_frame_address(0)));
+	EQUAL(info->si_value.sival_int, handled++);
+}
+
+static void send_burst(void)
+{
+	for (int i = 0; i < BURST; i++)
+		OK(pthread_sigqueue(*target, SIGRTMIN, (union sigval){ .sival_int = sent++ }));
+}
+
+static bool be_signalled(void)
+{
+	int before = handled, during;
+	bool stayed;
+
+	cue();
+	SPIN_UNTIL(meddled());
+	spin_for(200 * US);
+	during = handled;
+	stayed = away();
+	if (stayed)
+		EQUAL(during, before);
+	OK(pthread_mutex_unlock(&mutex));
+	if (target == &waiter)
+		SLEEP_UNTIL(handled == sent);
+	return stayed == policy_delegates();
+}
+
+static void signal_during_section(const pthread_t *thread)
+{
+	target = thread;
+	OK(sigaction(SIGRTMIN, &(struct sigaction){ .sa_sigaction = on_signal, .sa_flags = SA_SIGINFO }, NULL));
+	play(&(struct scene){ .lock = &mutex, .section = be_signalled, .meddle = send_burst });
+	SLEEP_UNTIL(handled == sent);
+	CHECK(handled >= BURST);
+}
+
+CASE(signal_to_the_lender)
+{
+	signal_during_section(&waiter);
+}
+
+CASE(signal_to_the_host)
+{
+	signal_during_section(&holder);
+}
+
+static void answer_trapped_call(int, siginfo_t *info, void *context)
+{
+	CHECK(!away() && pthread_equal(pthread_self(), waiter));
+	EQUAL(info->si_syscall, SYS_getppid);
+	((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = 42;
+	handled++;
+}
+
+static bool make_trapped_call(void)
+{
+	EQUAL(syscall(SYS_getppid), 42);
+	return !pthread_mutex_unlock(&mutex);
+}
+
+static bool make_allowed_call(void)
+{
+	CHECK(gettid() != getpid());
+	return !pthread_mutex_unlock(&mutex);
+}
+
+/* The library learns of system calls by SIGSYS too. Each handler must get only its own. */
+CASE(own_sigsys_handler)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getppid, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	OK(sigaction(SIGSYS, &(struct sigaction){ .sa_sigaction = answer_trapped_call, .sa_flags = SA_SIGINFO }, NULL));
+	play(&(struct scene){ .lock = &mutex, .section = make_allowed_call });
+	EQUAL(handled, 0);
+	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ LENGTH(filter), filter }));
+	play(&(struct scene){ .lock = &mutex, .section = make_trapped_call });
+	EQUAL(handled, 1);
+}
+
+static uid_t user;
+
+/* glibc signals every thread to make the call for itself, and waits for them all. */
+static void change_user(void)
+{
+	OK(setuid(user));
+}
+
+static bool outlast_setuid(void)
+{
+	cue();
+	SPIN_UNTIL(meddled());
+	EQUAL(syscall(SYS_getuid), user);
+	return !pthread_mutex_unlock(&mutex);
+}
+
+static bool call_setuid(void)
+{
+	change_user();
+	return !pthread_mutex_unlock(&mutex);
+}
+
+CASE(setuid_with_threads)
+{
+	user = getuid();
+	play(&(struct scene){ .lock = &mutex, .section = call_setuid });
+	user = user ?: 65534;
+	play(&(struct scene){ .lock = &mutex, .section = outlast_setuid, .meddle = change_user });
+	EQUAL(syscall(SYS_getuid), user);
+}

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: MIT */
+/* What the test programs share. Each must also pass on plain glibc, which is the reference. */
+#ifndef SUPPORT_H
+#define SUPPORT_H
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifdef __cplusplus
+extern "C" {
+#else
+#include <stdatomic.h>
+
+#include "segment.h"
+#endif
+
+#define US 1000L
+#define MS 1000000L
+#define SECOND 1000000000L
+/* Only a failing test waits this long, so it can be generous to a loaded machine. */
+#define PATIENCE (30 * SECOND)
+#define PAGE 4096
+#define LENGTH(array) (sizeof(array) / sizeof(*(array)))
+
+#define FAIL(...) fail(__FILE__, __LINE__, __VA_ARGS__)
+#define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false", #condition))
+#define EQUAL(found, wanted) check_equal(__FILE__, __LINE__, #found, (long)(found), (long)(wanted))
+#define OK(call) EQUAL(call, 0)
+
+/* Repeats the statement that follows. */
+#define UNTIL(condition)                                    \
+	for (long deadline = now() + PATIENCE; !(condition); \
+	     now() < deadline ? (void)0 : FAIL("gave up waiting for %s", #condition))
+#define SLEEP_UNTIL(condition) UNTIL(condition) sleep_for(100 * US)
+/* Makes no system call, so a delegated section stays where it is. */
+#define SPIN_UNTIL(condition) UNTIL(condition) __builtin_ia32_pause()
+
+/* support.c */
+__attribute__((noreturn, format(printf, 3, 4))) void fail(const char *file, int line, const char *format, ...);
+void check_equal(const char *file, int line, const char *text, long found, long wanted);
+long now(void);
+void sleep_for(long ns);
+void spin_for(long ns);
+struct timespec time_in(clockid_t clock, long ns);
+void *map_page(int protection, int sharing);
+pid_t spawn_process(void (*body)(void));
+/* The exit status, or minus the fatal signal. */
+int join_process(pid_t child);
+
+/* threads.c */
+void mark_thread(void);
+pthread_t spawn(void (*body)(void *), void *argument);
+void *join(pthread_t thread);
+void run_threads(int count, void (*body)(void *), void *argument);
+void pin_to_nth_cpu(unsigned n);
+/* Identifies the kernel thread that is running the caller. */
+const void *runner(void);
+/* Whether that thread is not the one whose TLS the caller sees. */
+bool away(void);
+bool on_own_stack(const void *address);
+
+/* locks.c: the kinds of lock behind one interface. `lock` excludes everyone. */
+union any_lock {
+	pthread_mutex_t mutex;
+	pthread_spinlock_t spinlock;
+	pthread_rwlock_t rwlock;
+};
+
+struct lock_type {
+	void (*init)(void *lock, int variant, int sharing);
+	int variant;
+	int (*lock)(void *lock);
+	int (*trylock)(void *lock);
+	int (*unlock)(void *lock);
+	int (*destroy)(void *lock);
+};
+
+enum { MUTEX, RECURSIVE, ERRORCHECK, ADAPTIVE, SPINLOCK, RWLOCK, WRITER_RWLOCK, LOCK_TYPES };
+extern const struct lock_type lock_types[LOCK_TYPES];
+void init_lock(int type, void *lock);
+/* What trylock gives another thread, which releases whatever it gets. */
+int try_elsewhere(int type, void *lock);
+
+/* scene.c: a holder unlocks while one waiter is queued, which under tclock delegates. */
+struct scene {
+	int type;
+	void *lock;
+	void (*prepare)(void);  /* on the waiter, before it locks */
+	void (*queued)(void);   /* on the holder, before it unlocks */
+	bool (*section)(void);  /* on the waiter, which it must unlock; false asks for a retake */
+	void (*released)(void); /* on the holder, after its unlock, if the section started */
+	void (*meddle)(void);   /* on a third thread and another CPU, once the section calls cue() */
+};
+
+extern pthread_t holder, waiter;
+/* Plays until the section has succeeded, and under tclock runs it only if it starts away. */
+void play(const struct scene *scene);
+/* Plays once. The section runs only if it starts away, which is the result. */
+bool delegates_once(const struct scene *scene);
+/* Plays until a waiter has come through the policy's queue, if it has one. */
+void check_tuned(pthread_mutex_t *mutex);
+/* Returns once the meddler is about to start. */
+void cue(void);
+bool meddled(void);
+
+/* tuning.c: the program's view of locktune. */
+bool policy_is(const char *name);
+bool policy_queues(void);
+bool policy_delegates(void);
+void switch_policy(const char *name, const char *lock_or_null);
+/* Why some lock is now stock against its policy, or NULL. */
+const char *fallback_reason(void);
+void retry_fallen_locks(void);
+#ifndef __cplusplus
+uint64_t total(enum counter counter);
+#endif
+
+/* cases.c: `PROGRAM` lists its cases, and `PROGRAM NAME` runs one. */
+struct test_case {
+	const char *name;
+	void (*run)(void);
+};
+
+#define CASE(name)                                                                      \
+	static void name(void);                                                         \
+	__attribute__((used, section("cases"))) static struct test_case case_##name = { \
+		#name, name                                                             \
+	};                                                                              \
+	static void name(void)
+
+#ifdef __cplusplus
+}
+#endif
+#endif
