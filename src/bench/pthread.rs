@@ -34,9 +34,10 @@ macro_rules! raw_lock {
 
         impl RawLock for $name {
             type State = libc::$state;
-            // SAFETY: the caller passes memory for one lock that nothing else uses yet.
-            const INIT: unsafe fn(*mut Self::State) -> c_int =
-                |state| unsafe { libc::$init(state, $attribute) };
+            const INIT: unsafe fn(*mut Self::State) -> c_int = |state| {
+                // SAFETY: the caller passes memory for one lock that nothing else uses yet.
+                unsafe { libc::$init(state, $attribute) }
+            };
             const LOCK: unsafe extern "C" fn(*mut Self::State) -> c_int = libc::$lock;
             const UNLOCK: unsafe extern "C" fn(*mut Self::State) -> c_int = libc::$unlock;
         }

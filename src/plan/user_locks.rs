@@ -76,7 +76,9 @@ impl<'a> Setting<'a> {
         let waiters = waiters.ok_or(format!("{brief}, and its queue depth was not measured"))?;
         let queue = format!("{waiters:.1} waiters on average");
         match (several_nodes, self.ring_objections) {
-            _ if waiters < DEEP_QUEUE => Err(format!("{brief}, and {queue} too few to reorder")),
+            _ if waiters < DEEP_QUEUE => {
+                Err(format!("{brief}, and {queue} are too few to reorder"))
+            }
             (_, []) => Ok((Policy::Ron, format!("{queue} can be served in ring order"))),
             (Some(nodes), _) => {
                 Ok((Policy::Cst, format!("{queue} can be grouped by their {nodes} nodes")))

@@ -112,8 +112,10 @@ impl Screen {
             user_locks::draw(frame, user, locks, self.first_lock);
         }
         locks::draw(frame, upper, rates, self.first_lock);
-        handovers::draw(frame, left, &rates.handovers, &self.handover_cost);
-        shootdowns::draw(frame, right, &rates.shootdowns_per_s, &self.shootdowns);
+        if !is_crowded {
+            handovers::draw(frame, left, &rates.handovers, &self.handover_cost);
+            shootdowns::draw(frame, right, &rates.shootdowns_per_s, &self.shootdowns);
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use predicates::str::contains;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
+use crate::sandbox::Sandbox;
 use crate::{json, locktune, skip};
 
 fn file(text: &str) -> NamedTempFile {
@@ -28,6 +29,16 @@ fn wrong_usage_is_2_and_failure_is_1() {
         "probe --duration nan",
         "probe --pid 1 -- true",
         "order",
+        "run --policy ron",
+        "run --policy fastest -- true",
+        "run --policy ron --plan p -- true",
+        "switch 1",
+        "switch 1 --lock a",
+        "switch 1 --lock a --plan p",
+        "bench --threads 0",
+        "bench --rounds 0",
+        "bench --kind rwsem",
+        "bench --against nameless.so",
     ] {
         locktune().args(usage.split_whitespace()).assert().code(2).stdout("");
     }
@@ -140,7 +151,7 @@ fn a_kernel_without_modules_is_told_so_and_left_alone() {
         .stderr(contains("without loadable modules"));
     locktune().arg("revert").assert().success().stdout("Nothing was loaded.\n");
 
-    let status = json(locktune().args(["status", "--json"]));
+    let status = Sandbox::new().status();
     assert_eq!((&status["components"], &status["locks"]), (&json!([]), &json!([])));
     assert!(!Path::new("/var/lib/locktune/journal.json").exists());
 }

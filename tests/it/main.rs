@@ -1,13 +1,18 @@
 // SPDX-License-Identifier: MIT
-//! Tests of the whole program on the host. They trace only what they start, and load nothing.
+//! Tests of the whole program on the host. They trace only what they start, and load no module.
 
+mod benchmarking;
 mod commands;
 mod formats;
 mod latency_schedule;
 mod probing;
 mod public_data;
+mod running;
+mod sandbox;
+mod segments;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
 
 use assert_cmd::Command;
 use serde_json::Value;
@@ -21,6 +26,20 @@ fn locktune() -> Command {
 /// The JSON that a successful command prints.
 fn json(command: &mut Command) -> Value {
     serde_json::from_slice(&command.assert().success().get_output().stdout).unwrap()
+}
+
+/// Measurements take turns, since each wants the CPUs to itself.
+fn machine() -> MutexGuard<'static, ()> {
+    static MACHINE: Mutex<()> = Mutex::new(());
+    MACHINE.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Builds a C program or library, and returns its path.
+fn compile(source: &Path, name: &str, flags: &[&str]) -> PathBuf {
+    let output = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let mut cc = Command::new("cc");
+    cc.args(["-O2", "-pthread"]).args(flags).arg(source).arg("-o").arg(&output).assert().success();
+    output
 }
 
 fn in_checkout(path: &str) -> PathBuf {

@@ -3,33 +3,17 @@
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::sync::LazyLock;
 
-use locktune::lock::Kind;
+use locktune::lock::{Kind, Policy, Scope};
 use locktune::machine::{Sysroot, affinity, kernel::Kernel, processes};
 use locktune::profile::{Lock, Profile};
 
-use crate::{BINARY, in_checkout, json, locktune, skip};
+use crate::sandbox::{CONTEND, STATIC_CONTEND, Sandbox};
+use crate::{BINARY, compile, in_checkout, json, locktune, machine, skip};
 
-static CHURN: LazyLock<PathBuf> = LazyLock::new(|| {
-    let program = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("churn");
-    let source = in_checkout("tests/workloads/churn.c");
-    assert!(
-        Command::new("cc")
-            .args(["-O2", "-pthread", "-o"])
-            .args([&program, &source])
-            .status()
-            .unwrap()
-            .success()
-    );
-    program
-});
-
-/// Measurements take turns, since each wants the CPUs to itself.
-fn machine() -> MutexGuard<'static, ()> {
-    static MACHINE: Mutex<()> = Mutex::new(());
-    MACHINE.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+static CHURN: LazyLock<PathBuf> =
+    LazyLock::new(|| compile(&in_checkout("tests/workloads/churn.c"), "churn", &[]));
 
 fn can_trace() -> bool {
     let obstacle = locktune::trace::check(&Kernel::live()).err().map(|error| error.to_string());
@@ -155,13 +139,44 @@ fn tracing_works_from_inside_a_pid_namespace() {
 
 #[test]
 fn without_privilege_the_rest_is_measured() {
-    let mut command = assert_cmd::Command::new("setpriv");
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command("setpriv");
     if rustix::process::geteuid().is_root() {
         command.args(["--bounding-set=-all", "--inh-caps=-all"]);
     }
-    let found = profile(command.args([BINARY, "probe", "--only", "locks,syscall", "--", "true"]));
-    assert!(found.locks.is_none() && found.syscall.is_some());
+    command.args([BINARY, "probe", "--only", "locks,syscall", "--"]).arg(&*CONTEND).arg("sleep");
+    let found = profile(&mut command.into());
+    assert!(found.locks_of(Scope::Kernel).is_none() && found.syscall.is_some());
     assert!(found.unavailable.iter().any(|gap| gap.what == "locks" && gap.reason.contains("sudo")));
+    let summary = locktune::summary::profile(&found);
+    assert!(summary.contains("slow_lock") && !summary.contains("Kernel lock"), "{summary}");
+
+    let lock = find(&found, "slow_lock").unwrap();
+    assert_eq!((lock.scope, lock.kind), (Scope::User, Kind::Mutex));
+    assert!((1..=60).contains(&lock.contended) && lock.mean_hold_ns >= Some(1e6), "{lock:?}");
+    assert_eq!(lock.wait_histogram.iter().map(|bucket| bucket.count).sum::<u64>(), lock.contended);
+    let floor: u64 = lock.wait_histogram.iter().map(|bucket| bucket.from_ns * bucket.count).sum();
+    assert!((floor..2 * floor).contains(&lock.wait_ns));
+    assert!((1..=3).contains(&lock.queue_depth.unwrap().max), "{lock:?}");
+    assert_eq!(sandbox.segments(), 0);
+
+    let plan = locktune::plan::planner::plan(&found).unwrap();
+    assert_eq!((plan.locks[0].scope, plan.locks[0].policy), (Scope::User, Policy::Stock));
+    sandbox.write("plan.toml", plan.to_toml().unwrap());
+    sandbox.locktune("run --plan plan.toml -- true").assert().success().stderr("");
+}
+
+#[test]
+fn user_locks_that_cannot_be_measured_are_a_gap() {
+    let sandbox = Sandbox::new();
+    for (target, cause) in [
+        (["--", STATIC_CONTEND.to_str().unwrap()], "statically linked"),
+        (["--pid", &std::process::id().to_string()], "-- COMMAND"),
+    ] {
+        let found = profile(sandbox.locktune("probe --only locks --duration 0.01").args(target));
+        let gap = found.unavailable.iter().find(|gap| gap.what == "user locks").unwrap();
+        assert!(gap.reason.contains(cause) && found.locks_of(Scope::User).is_none(), "{gap:?}");
+    }
 }
 
 #[test]

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT
+//! `bench` measures what it says it does. Nothing here depends on speed.
+
+use predicates::prelude::*;
+use predicates::str::{contains, is_match};
+use serde_json::Value;
+
+use crate::sandbox::Sandbox;
+use crate::{compile, json, machine};
+
+#[test]
+fn every_policy_is_compared_with_glibc() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    let words = "bench --json --threads 2 --lines 16 --rounds 2 --duration 0.03";
+    let report = json(&mut sandbox.locktune(words));
+    let rows = report["results"].as_array().unwrap();
+    let names: Vec<_> = rows.iter().map(|row| row["policy"].as_str().unwrap()).collect();
+    assert_eq!(names, ["glibc", "stock", "ron", "ron-ticket", "ron-plock", "tclock", "cst"]);
+    assert_eq!(report["origin"], "measured");
+
+    let number = |value: &Value| value.as_f64().unwrap();
+    for row in rows {
+        let interval = number(&row["ratio_ci95"][0])..=number(&row["ratio_ci95"][1]);
+        assert!(interval.contains(&number(&row["ratio"])), "{row}");
+        assert!(number(&row["ops_per_s"]) > 0.0 && (0.5..=1.0).contains(&number(&row["fairness"])));
+    }
+    assert!(rows[0]["ratio"] == 1.0 && rows[0]["combined"].is_null() && rows[2]["combined"] == 0);
+    assert_eq!(sandbox.segments(), 0);
+}
+
+#[test]
+fn each_kind_calls_its_own_functions_and_a_failure_spoils_only_its_row() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    let source = sandbox.write("shim.c", "void _exit(int); int LOCK(void *lock) { _exit(9); }");
+    for (kind, function) in [
+        ("mutex", "pthread_mutex_lock"),
+        ("spinlock", "pthread_spin_lock"),
+        ("rwlock", "pthread_rwlock_wrlock"),
+    ] {
+        let flags = ["-shared", "-fPIC", &format!("-DLOCK={function}")];
+        let shim = compile(&source, &format!("exits-{kind}.so"), &flags);
+        let words = "bench --policies cst --threads 1 --lines 0 --rounds 1 --duration 0.03";
+        (sandbox.locktune(words).args(["--kind", kind, "--against"]))
+            .arg(format!("shim={}", shim.display()))
+            .assert()
+            .code(1)
+            .stdout(contains("shim FAILED: exit status: 9").and(is_match("cst +[1-9]").unwrap()));
+    }
+}
+
+#[test]
+fn a_lock_that_does_not_exclude_is_caught() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    // The count follows the lock in memory. Clearing it is a lost update that needs no race.
+    let source = "int pthread_spin_lock(long *lock) { lock[1] = 0; return 0; }";
+    let shim = compile(&sandbox.write("shim.c", source), "lossy.so", &["-shared", "-fPIC"]);
+    let words = "bench --kind spinlock --policies stock --threads 2 --lines 0 --rounds 1";
+    (sandbox.locktune(words).args(["--duration", "0.03", "--against"]))
+        .arg(format!("lossy={}", shim.display()))
+        .assert()
+        .code(1)
+        .stderr(contains("lossy: the lock did not exclude"));
+}
+
+#[test]
+fn a_library_that_would_not_be_loaded_is_never_measured() {
+    let sandbox = Sandbox::new();
+    sandbox.write("text.so", "not a library");
+    sandbox.write("a:b.so", "");
+    for (against, cause) in [
+        ("x=absent.so", "cannot preload absent.so"),
+        ("x=a:b.so", "colon"),
+        ("glibc=text.so", "two contenders"),
+        ("x=text.so", "did not load"),
+    ] {
+        let words = "bench --policies stock --threads 1 --lines 1 --rounds 1 --duration 0.01";
+        let mut bench = sandbox.locktune(words);
+        bench.args(["--against", against]).assert().code(1).stderr(contains(cause));
+    }
+}

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Three threads contend for a lock with a known name.
+ *
+ * contend        hot_lock, until stdin closes
+ * contend sleep  slow_lock, 20 times each, sleeping for 1 ms while they hold it
+ */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define THREADS 3
+#define LINES 32
+
+pthread_mutex_t hot_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t slow_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static volatile long lines[LINES][8];
+static atomic_long sections;
+static atomic_bool stop;
+
+static void *hammer(void *unused)
+{
+	long count = 0;
+
+	for (; !stop; count++) {
+		pthread_mutex_lock(&hot_lock);
+		for (int i = 0; i < LINES; i++)
+			lines[i][0]++;
+		pthread_mutex_unlock(&hot_lock);
+	}
+	sections += count;
+	return unused;
+}
+
+static void *doze(void *unused)
+{
+	for (int i = 0; i < 20; i++) {
+		pthread_mutex_lock(&slow_lock);
+		usleep(1000);
+		pthread_mutex_unlock(&slow_lock);
+		usleep(100);
+	}
+	return unused;
+}
+
+int main(int argc, char **argv)
+{
+	pthread_t threads[THREADS];
+
+	for (int i = 0; i < THREADS; i++)
+		if (pthread_create(&threads[i], NULL, argc > 1 ? doze : hammer, argv))
+			return 2;
+	while (argc == 1 && getchar() != EOF)
+		;
+	stop = 1;
+	for (int i = 0; i < THREADS; i++)
+		pthread_join(threads[i], NULL);
+	return lines[LINES - 1][0] != sections;
+}

@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: MIT
+//! `run` and `switch`, on real programs.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+
+use assert_cmd::assert::OutputAssertExt;
+use predicates::prelude::*;
+use predicates::str::{contains, is_match};
+use serde_json::{Value, json};
+
+use crate::sandbox::{CONTEND, STATIC_CONTEND, Sandbox};
+use crate::{BINARY, json, machine, skip};
+
+fn lock<'a>(status: &'a Value, name: &str) -> &'a Value {
+    let locks = status["locks"].as_array().unwrap();
+    locks.iter().find(|lock| lock["name"] == name).unwrap_or(&Value::Null)
+}
+
+fn is_attached(status: &Value) -> bool {
+    status["programs"][0]["attached"].as_u64() > Some(0)
+}
+
+#[test]
+fn the_command_keeps_its_pid_status_and_signals() {
+    let sandbox = Sandbox::new();
+    let child = sandbox.start("run --policy ron -- sh -c", "echo $$; exit 7");
+    let pid = child.id();
+    child.wait_with_output().unwrap().assert().code(7).stdout(format!("{pid}\n"));
+    let killed = sandbox.start("run -- sh -c", "kill -TERM $$").wait().unwrap();
+    assert_eq!(killed.signal(), Some(libc::SIGTERM));
+
+    for signals in ["--default-signal=PIPE", "--ignore-signal=PIPE", "--block-signal=USR1"] {
+        let state = |prefix: &[&str]| {
+            let show = ["grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"];
+            sandbox.command("env").arg(signals).args(prefix).args(show).output().unwrap()
+        };
+        let direct = String::from_utf8(state(&[]).assert().success().get_output().stdout.clone());
+        state(&[BINARY, "run", "--"]).assert().stdout(direct.unwrap());
+    }
+}
+
+#[test]
+fn an_inner_run_replaces_the_outer_and_keeps_other_preloads() {
+    let sandbox = Sandbox::new();
+    let nested = || {
+        let mut command = sandbox.locktune("run --policy ron --");
+        command.env("LD_PRELOAD", "libm.so.6").args([BINARY, "run", "--policy", "cst", "--"]);
+        command
+    };
+    let list = is_match("^libm.so.6:[^:]*/liblocktune-[0-9a-f]+.so\n$").unwrap();
+    nested().args(["printenv", "LD_PRELOAD"]).assert().stderr("").stdout(list);
+    assert_eq!(json(nested().args([BINARY, "status", "--json"]))["components"], json!(["cst"]));
+}
+
+#[test]
+fn a_program_that_cannot_be_preloaded_is_named_and_runs() {
+    let sandbox = Sandbox::new();
+    let run = || sandbox.locktune("run --policy tclock --");
+    run().arg(&*STATIC_CONTEND).assert().success().stderr(contains("statically linked"));
+
+    // Copied by another process, since a file that this one has open for writing cannot be run.
+    sandbox.command("install").args(["-m4700", "/bin/sh", "privileged"]).assert().success();
+    (run().env("PATH", sandbox.path("")).args(["privileged", "-c", "echo $LD_PRELOAD; exit 5"]))
+        .assert()
+        .code(5)
+        .stdout("\n")
+        .stderr(contains("is setuid").and(contains("stock locks")));
+}
+
+#[test]
+fn an_ordinary_user_with_an_unfit_cache_still_gets_the_library() {
+    let sandbox = Sandbox::new();
+    sandbox.command("install").args(["-m755", BINARY, "locktune"]).assert().success();
+    for folder in ["", "run"] {
+        fs::set_permissions(sandbox.path(folder), Permissions::from_mode(0o1777)).unwrap();
+    }
+    let mut command = sandbox.command("./locktune");
+    if rustix::process::geteuid().is_root() {
+        command.uid(65534).gid(65534);
+    }
+    command.env("LOCKTUNE_CACHE_DIR", sandbox.path("a b")).env("TMPDIR", sandbox.path(""));
+    command.args(["run", "--policy", "ron", "--", "./locktune", "status", "--json"]);
+    assert_eq!(json(&mut command.into())["components"], json!(["ron"]));
+}
+
+#[test]
+fn a_noexec_cache_is_passed_over() {
+    let sandbox = Sandbox::new();
+    let confined = |script: &str| {
+        let mount = "mkdir -p cache && mount -t tmpfs -o noexec,mode=755 none cache";
+        let mut command = sandbox.command("unshare");
+        command.env("TMPDIR", sandbox.path(""));
+        command.args(["--mount", "sh", "-c", &format!("{mount} && {script}")]);
+        command
+    };
+    if !confined("true").output().unwrap().status.success() {
+        return skip("this user cannot mount");
+    }
+    let script = r#""$LOCKTUNE" run --policy ron -- "$LOCKTUNE" status --json"#;
+    assert_eq!(json(&mut confined(script).into())["components"], json!(["ron"]));
+}
+
+#[test]
+fn a_request_that_cannot_be_met_runs_nothing_and_leaves_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.plan("long.toml", &[(&"x".repeat(192), "ron")]);
+    sandbox.write("foreign.toml", "schema_version = 1\nmachine.topology = 'other'");
+    for (words, cause) in [
+        ("run --plan long.toml -- echo ran", "the limit is 191"),
+        ("run --plan foreign.toml -- echo ran", "another topology"),
+        ("run --plan absent.toml -- echo ran", "absent.toml"),
+        ("run -- ./absent", "cannot run"),
+        ("switch 4194304 --policy ron", "no process"),
+        (&format!("switch {} --policy ron", std::process::id()), "not started by locktune run"),
+    ] {
+        sandbox.locktune(words).assert().code(1).stdout("").stderr(contains(cause));
+    }
+    let mut homeless = sandbox.locktune("run -- echo ran");
+    homeless.env("LOCKTUNE_RUN_DIR", "long.toml/run");
+    homeless.assert().code(1).stdout("").stderr(contains("cannot make a segment"));
+    assert_eq!(sandbox.segments(), 0);
+}
+
+#[test]
+fn run_and_apply_each_point_to_the_other() {
+    let sandbox = Sandbox::new();
+    sandbox.write("kernel.toml", "schema_version = 1\nlock = [{ name = 'a', policy = 'ron' }]");
+    sandbox.locktune("run --plan kernel.toml -- true").assert().success().stderr(contains("apply"));
+    sandbox.plan("user.toml", &[("a", "ron")]);
+    sandbox.locktune("apply --dry-run user.toml").assert().success().stderr(contains("run --plan"));
+}
+
+#[test]
+fn a_contended_lock_follows_its_plan_and_each_switch() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    sandbox.plan("plan.toml", &[("hot_lock", "ron"), ("quiet_lock", "cst")]);
+    let mut program = sandbox.start("run --plan plan.toml --", &*CONTEND);
+    let pid = program.id();
+    let switch = |words: &str| sandbox.locktune(&format!("switch {pid} {words}")).assert();
+    let after = |before: &Value, counter: &str| {
+        let total = |status: &Value| lock(status, "hot_lock")[counter].as_u64().unwrap_or(0);
+        sandbox.status_when(|now| total(now) > total(before))
+    };
+
+    let status = after(&json!({ "locks": [] }), "handovers");
+    let fields = |name| json!(["scope", "pid", "kind", "policy"].map(|f| &lock(&status, name)[f]));
+    assert_eq!(fields("hot_lock"), json!(["user", pid, "mutex", "ron"]));
+    assert_eq!(fields("quiet_lock"), json!(["user", pid, "unknown", "cst"]));
+    assert_eq!(status["components"], json!(["ron", "cst"]));
+    assert_eq!(lock(&status, "hot_lock")["combined"], 0);
+    sandbox.locktune("status").assert().stdout(is_match("hot_lock +mutex +ron +[1-9]").unwrap());
+
+    switch("--lock hot_lock --policy tclock").success().stderr("");
+    assert_eq!(after(&status, "combined")["components"], json!(["tclock", "cst"]));
+    switch("--lock hot_lok --policy ron").success().stderr(contains("did you mean hot_lock?"));
+    switch("--lock (unnamed) --policy ron").code(1).stderr(contains("no rule can select"));
+    switch("--policy stock").success();
+    assert_eq!(sandbox.status()["components"], json!([]));
+    switch("--plan plan.toml").success();
+    assert_eq!(lock(&after(&sandbox.status(), "handovers"), "hot_lock")["policy"], "ron");
+
+    assert!(program.wait().unwrap().success());
+    assert_eq!((&sandbox.status()["programs"], sandbox.segments()), (&json!([]), 0));
+}
+
+#[test]
+fn simultaneous_switches_all_take_effect() {
+    let sandbox = Sandbox::new();
+    let mut program = sandbox.start("run --", "cat");
+    sandbox.status_when(is_attached);
+    let words = format!("switch {} --policy ron --lock", program.id());
+    std::thread::scope(|scope| {
+        for name in 0..12 {
+            let mut switch = sandbox.locktune(&format!("{words} lock{name}"));
+            scope.spawn(move || switch.assert().success());
+        }
+    });
+    assert_eq!(sandbox.status()["locks"].as_array().unwrap().len(), 12);
+    assert!(program.wait().unwrap().success());
+}
+
+#[test]
+fn a_daemon_is_found_after_its_parent_has_gone() {
+    let sandbox = Sandbox::new();
+    let script = "exec 3<&0; sh -c 'echo $$; read -r line' <&3 &";
+    let mut parent = sandbox.start("run --policy ron -- sh -c", script);
+    let (_keeps_it_running, mut daemon) = (parent.stdin.take(), String::new());
+    BufReader::new(parent.stdout.take().unwrap()).read_line(&mut daemon).unwrap();
+    parent.wait().unwrap();
+
+    for (pid, policy) in [(daemon, "cst"), (parent.id().to_string(), "tclock")] {
+        sandbox.locktune(&format!("switch {pid} --policy {policy}")).assert().success();
+        assert_eq!(sandbox.status()["components"], json!([policy]));
+    }
+}
+
+#[test]
+fn watching_one_process_leaves_out_other_programs() {
+    let sandbox = Sandbox::new();
+    let [mut watched, mut other] = ["watched", "other"].map(|name| {
+        sandbox.plan(name, &[(&format!("{name}_lock"), "ron")]);
+        sandbox.start(&format!("run --plan {name} --"), "cat")
+    });
+    sandbox.status_when(|status| status["locks"].as_array().unwrap().len() == 2);
+
+    let top =
+        format!(r#"stty cols 100 rows 30; "$LOCKTUNE" top --interval 0.01 --pid {}"#, watched.id());
+    let mut terminal = sandbox.command("script");
+    terminal.args(["-qec", &top, "/dev/null"]).env("SHELL", "/bin/sh");
+    let piped = std::process::Stdio::piped;
+    let mut terminal = terminal.stdin(piped()).stdout(piped()).spawn().unwrap();
+    let (mut screen, mut first_frame) =
+        (BufReader::new(terminal.stdout.take().unwrap()), Vec::new());
+    // The shootdown panel is drawn below the locks.
+    while !first_frame.ends_with(b"TLB") && screen.read_until(b'B', &mut first_frame).unwrap() > 0 {
+    }
+    std::io::Write::write_all(terminal.stdin.as_mut().unwrap(), b"q").unwrap();
+    std::io::copy(&mut screen, &mut std::io::sink()).unwrap();
+
+    let shown = String::from_utf8_lossy(&first_frame);
+    assert!(shown.contains("watched_lock") && !shown.contains("other_lock"), "{shown}");
+    assert!(
+        [&mut terminal, &mut watched, &mut other].iter_mut().all(|c| c.wait().unwrap().success())
+    );
+}

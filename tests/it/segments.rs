@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT
+//! What `status` makes of segments that are stale, damaged or not segments at all.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use locktune::machine::{Sysroot, processes};
+use locktune::preload::layout::{self, Counter, Layout, to_field};
+use predicates::prelude::*;
+use predicates::str::contains;
+use rustix::fs::{CWD, FileType, FlockOperation, Mode};
+use serde_json::json;
+
+use crate::sandbox::Sandbox;
+
+const TCLOCK: u32 = 4;
+
+fn name(tag: &str) -> String {
+    format!("run/locktune-{}-{tag}.segment", std::process::id())
+}
+
+/// A segment of this very process, as `change` leaves it.
+fn forge(sandbox: &Sandbox, tag: &str, change: impl FnOnce(&mut Layout)) -> PathBuf {
+    let mut segment = bytemuck::zeroed_box::<Layout>();
+    let settings = &mut segment.settings;
+    (settings.magic, settings.version) = (layout::MAGIC, layout::VERSION);
+    (settings.bytes, settings.pid) = (size_of::<Layout>() as u32, std::process::id());
+    settings.started = processes::start_time(&Sysroot::live(), "self").unwrap();
+    (settings.generation, settings.attached, settings.policy) = (1, 1, TCLOCK);
+    change(&mut segment);
+    sandbox.write(&name(tag), bytemuck::bytes_of(&*segment))
+}
+
+#[test]
+fn a_fallback_is_explained_and_lasts_until_the_next_switch() {
+    let sandbox = Sandbox::new();
+    forge(&sandbox, "a", |segment| {
+        let class = &mut segment.classes[300];
+        (class.ready, class.fallen_back, class.name) = (1, 1, to_field("log_open+0x1c"));
+        class.fallback_reason = to_field("its sections make system calls");
+        class.counters.iter_mut().for_each(|shard| shard[Counter::Combined as usize] = 2);
+    });
+    let state = || {
+        let lock = &sandbox.status()["locks"][0];
+        json!(["policy", "planned_policy", "fallback_reason", "combined"].map(|key| &lock[key]))
+    };
+    assert_eq!(state(), json!(["stock", "tclock", "its sections make system calls", 32]));
+    sandbox.locktune("status").assert().stdout(contains("fell back from tclock: its sections"));
+
+    let switch = format!("switch {} --lock log_open --policy cst", std::process::id());
+    sandbox.locktune(&switch).assert().success().stderr("");
+    assert_eq!(state(), json!(["cst", "cst", null, 32]));
+}
+
+#[test]
+fn a_reused_pid_does_not_keep_a_segment_but_a_flock_does() {
+    let sandbox = Sandbox::new();
+    let path = forge(&sandbox, "a", |segment| segment.settings.started += 1);
+    let file = File::open(&path).unwrap();
+    rustix::fs::flock(&file, FlockOperation::LockShared).unwrap();
+    assert_eq!(sandbox.status()["components"], json!(["tclock"]));
+    rustix::fs::flock(&file, FlockOperation::Unlock).unwrap();
+    assert_eq!((&sandbox.status()["components"], path.exists()), (&json!([]), false));
+}
+
+#[test]
+fn wild_numbers_are_bounded_and_text_stays_text() {
+    let sandbox = Sandbox::new();
+    forge(&sandbox, "a", |segment| {
+        segment.settings.command = to_field("\x1b[2J");
+        for class in &mut segment.classes {
+            bytemuck::bytes_of_mut(class).fill(0xff);
+            class.fallen_back = 1;
+            class.name[..3].copy_from_slice("\u{9b}\n".as_bytes());
+            class.fallback_reason[0] = 0x1b;
+        }
+    });
+    let status = sandbox.status();
+    assert_eq!(status["locks"].as_array().unwrap().len(), layout::MAX_CLASSES);
+    assert_eq!(status["locks"][1]["handovers"], u64::MAX);
+    for words in ["status", "status --json"] {
+        sandbox
+            .locktune(words)
+            .assert()
+            .success()
+            .stdout(contains("\x1b").or(contains("\u{9b}")).not());
+    }
+}
+
+#[test]
+fn what_is_not_a_sound_segment_is_reported_and_left_alone() {
+    let sandbox = Sandbox::new();
+    let target = forge(&sandbox, "sound", |_| {});
+    forge(&sandbox, "later", |segment| segment.settings.version += 1);
+    forge(&sandbox, "policy", |segment| segment.settings.policy = 99);
+    forge(&sandbox, "rules", |segment| segment.settings.rule_count = u32::MAX);
+    sandbox.write(&name("short"), &fs::read(&target).unwrap()[..1000]);
+    sandbox.write(&name("junk"), [b'x'; 1000]);
+    std::os::unix::fs::symlink(&target, sandbox.path(&name("link"))).unwrap();
+    rustix::fs::mknodat(CWD, sandbox.path(&name("fifo")), FileType::Fifo, Mode::RUSR, 0).unwrap();
+    sandbox.write("run/unrelated", "");
+
+    let status = sandbox.status();
+    let count = |list: &str| status[list].as_array().unwrap().len();
+    assert_eq!((count("programs"), count("warnings"), sandbox.segments()), (1, 7, 9), "{status:#}");
+}
