@@ -125,5 +125,6 @@ CASE(rseq_user_loaded_at_start)
 {
 	if (!dlsym(RTLD_DEFAULT, "cpu_from_rseq"))
 		start_again_with_rseq_user();
+	OK(unsetenv("LD_PRELOAD")); /* locktune switch would not find the library */
 	check_off_for_good("restartable sequences");
 }

@@ -6,12 +6,18 @@ static pthread_mutex_t outer = PTHREAD_MUTEX_INITIALIZER, inner = PTHREAD_MUTEX_
 static const void *_Atomic third_runner;
 static atomic_bool inner_held, inner_wanted;
 
-static void enter_inner(void)
+static void enter_inner(void *)
 {
 	OK(pthread_mutex_lock(&inner));
-	third_runner = runner();
+	if (away() || !third_runner)
+		third_runner = runner();
 	OK(pthread_mutex_unlock(&inner));
 	CHECK(!away());
+}
+
+static void queue_for_inner(void)
+{
+	run_threads(2, enter_inner, NULL);
 }
 
 static bool combine(void)
@@ -22,7 +28,7 @@ static bool combine(void)
 	third_runner = NULL;
 	OK(pthread_mutex_lock(&inner));
 	cue();
-	spin_for(1 * MS);
+	spin_for(2 * MS);
 	CHECK(!third_runner);
 	OK(pthread_mutex_unlock(&inner));
 	hosted = third_runner == host;
@@ -32,7 +38,7 @@ static bool combine(void)
 
 CASE(a_delegated_section_combines)
 {
-	play(&(struct scene){ .lock = &outer, .section = combine, .meddle = enter_inner });
+	play(&(struct scene){ .lock = &outer, .section = combine, .meddle = queue_for_inner });
 	CHECK(third_runner);
 }
 
@@ -74,7 +80,7 @@ CASE(a_delegated_section_is_delegated_again)
 static void try_both(void)
 {
 	EQUAL(pthread_mutex_trylock(&inner), EBUSY);
-	OK(pthread_mutex_trylock(&outer));
+	SLEEP_UNTIL(!pthread_mutex_trylock(&outer));
 	OK(pthread_mutex_unlock(&outer));
 }
 

@@ -98,13 +98,12 @@ CASE(destroying_a_held_mutex)
 static union any_lock any;
 static int type;
 
-/* With nobody else about, the lock is free as soon as unlock returns. */
 static bool try_inside_and_after(void)
 {
 	if (type != RECURSIVE)
 		EQUAL(lock_types[type].trylock(&any), EBUSY);
 	OK(lock_types[type].unlock(&any));
-	OK(lock_types[type].trylock(&any));
+	SLEEP_UNTIL(!lock_types[type].trylock(&any));
 	EQUAL(try_elsewhere(type, &any), EBUSY);
 	return !lock_types[type].unlock(&any);
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Stages a delegation. Nothing tells the holder that the waiter has queued, and a waiter stays
- * only some milliseconds, so a take can miss. It is then played again.
+ * Stages a delegation. The head of a queue waits in glibc and is never served, so a stand-in goes
+ * first and the waiter parks behind it. Nothing tells the holder that they have queued, and a waiter
+ * stays only some milliseconds, so a take can miss. It is then played again.
  */
 #include "support.h"
 
@@ -9,8 +10,16 @@ pthread_t holder, waiter;
 
 static const struct scene *scene;
 static bool only_away, succeeded;
-static _Atomic enum { STARTING, ARRIVING, MISSED, ENTERED } progress;
+static _Atomic enum { STARTING, LEADING, ARRIVING, MISSED, ENTERED } progress;
 static _Atomic enum { ABSENT, READY, CUED, MEDDLING, DONE, DISMISSED } meddler;
+
+static void lead(void *)
+{
+	pin_to_nth_cpu(1);
+	progress = LEADING;
+	OK(lock_types[scene->type].lock(scene->lock));
+	OK(lock_types[scene->type].unlock(scene->lock));
+}
 
 static void wait_and_enter(void *)
 {
@@ -58,7 +67,7 @@ bool meddled(void)
 static bool take(const struct scene *wanted, bool must_be_away)
 {
 	const struct lock_type *type = &lock_types[wanted->type];
-	pthread_t second, third = 0;
+	pthread_t first, second, third = 0;
 
 	scene = wanted;
 	only_away = must_be_away;
@@ -73,9 +82,12 @@ static bool take(const struct scene *wanted, bool must_be_away)
 	}
 
 	OK(type->lock(scene->lock));
+	first = spawn(lead, NULL);
+	SLEEP_UNTIL(progress == LEADING);
+	sleep_for(100 * US);
 	second = spawn(wait_and_enter, NULL);
 	SLEEP_UNTIL(progress == ARRIVING);
-	sleep_for(1 * MS);
+	sleep_for(500 * US);
 	if (scene->queued)
 		scene->queued();
 	EQUAL(progress, ARRIVING);
@@ -85,6 +97,7 @@ static bool take(const struct scene *wanted, bool must_be_away)
 	SLEEP_UNTIL(progress != ARRIVING);
 	if (progress == ENTERED && scene->released)
 		scene->released();
+	join(first);
 	join(second);
 	if (scene->meddle) {
 		if (meddler == READY)

@@ -90,7 +90,7 @@ void init_lock(int type, void *lock);
 /* What trylock gives another thread, which releases whatever it gets. */
 int try_elsewhere(int type, void *lock);
 
-/* scene.c: a holder unlocks while one waiter is queued, which under tclock delegates. */
+/* scene.c: a holder unlocks while a waiter is queued, which under tclock delegates. */
 struct scene {
 	int type;
 	void *lock;
@@ -98,7 +98,7 @@ struct scene {
 	void (*queued)(void);   /* on the holder, before it unlocks */
 	bool (*section)(void);  /* on the waiter, which it must unlock; false asks for a retake */
 	void (*released)(void); /* on the holder, after its unlock, if the section started */
-	void (*meddle)(void);   /* on a third thread and another CPU, once the section calls cue() */
+	void (*meddle)(void);   /* on one more thread, off the holder's CPU, at cue() */
 };
 
 extern pthread_t holder, waiter;
