@@ -5,7 +5,9 @@
 
 #include <stdint.h>
 
+#ifndef MODEL_STATE_BYTES
 #define MODEL_STATE_BYTES 512
+#endif
 
 extern uint32_t model_state[MODEL_STATE_BYTES / 4];
 

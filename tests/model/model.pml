@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Lets spin try every interleaving of the CPUs in gate.c. Any CPU may stop
+ * Lets spin try every interleaving of the CPUs in a model. Any CPU may stop
  * between rounds, so a waiter left stranded shows as an invalid end state.
  */
 c_decl {

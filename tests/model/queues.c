@@ -1,0 +1,319 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The queues of the preload library in front of a stock readers-writer lock, for spin.
+ *
+ * ROLES has a letter for each of the CPUS threads, which takes the lock once:
+ *
+ *   s  stock: past the queue         t  tclock             p, k, l  ron, ron-ticket, ron-plock
+ *   h  tclock, sent home if served   0, 1  cst, by node    r  reader
+ *   c  tclock, and then a condition wait, in which glibc unlocks
+ *
+ * Every other writer that holds the lock serves tclock's waiters before it unlocks. The last
+ * two threads share a ring position.
+ */
+#include "coroutines.h"
+
+#define ROOM_MAX_SEATS 4
+#define CST_MAX_NODES 2
+#define CST_NODE_TURNS 2
+#define TCLOCK_BATCH 2
+
+#include "cst.h"
+#include "ron_threads.h"
+#include "tclock.h"
+
+#define SEATS ROOM_MAX_SEATS
+#define RING 2
+#define STACK_BYTES 448
+#define EPHEMERAL_BYTES 224
+
+struct thread {
+	struct tclock_loan loan;
+	struct tclock_task task;
+	struct coroutine coroutine;
+	struct lt_word asleep;
+	enum verdict verdict;
+	bool started;
+	uint8_t sections;
+	_Alignas(16) char stack[STACK_BYTES];
+	char ephemeral[EPHEMERAL_BYTES];
+};
+
+uint32_t model_state[MODEL_STATE_BYTES / 4] __attribute__((aligned(16)));
+
+static struct state {
+	struct thread threads[CPUS];
+	struct lt_word taken; /* by a writer or by readers */
+	struct lt_word written;
+	uint8_t readers, writing;
+	struct tclock tclock;
+	struct cst_lock cst;
+	struct cst_node nodes[2];
+	struct lt_word nodes_made;
+	struct ron_seat ring[RING + 1]; /* the last has room for the lock */
+} *const state = (void *)model_state;
+
+_Static_assert(sizeof(*state) <= sizeof(model_state), "raise MODEL_STATE_BYTES");
+
+unsigned long lt_spin_while(struct lt_word *word, unsigned long value, unsigned long ns)
+{
+	return lt_read(word);
+}
+
+unsigned long lt_yield_while(struct lt_word *word, unsigned long value, unsigned long ns)
+{
+	return TIMEOUTS ? lt_read(word) : block_while(word, value);
+}
+
+/* Like a futex: a sleeper does not notice a change without a wake-up. */
+unsigned long lt_sleep_while(struct lt_waiter *waiter, unsigned long value, unsigned long ns)
+{
+	struct lt_word *asleep = &((struct thread *)waiter)->asleep;
+
+	if (!TIMEOUTS && (asleep->value = lt_read(&waiter->state) == value))
+		block_while(asleep, true);
+	return lt_read(&waiter->state);
+}
+
+void lt_wake(struct lt_waiter *waiter)
+{
+	lt_write(&((struct thread *)waiter)->asleep, false);
+}
+
+bool lt_lock_is_free(struct lt_waiter *waiter)
+{
+	return !lt_read((struct lt_word *)waiter->lock);
+}
+
+void lt_overdue(struct lt_waiter *waiter)
+{
+}
+
+void *lt_zalloc(unsigned long bytes)
+{
+	return &state->nodes[state->nodes_made.value++];
+}
+
+static void stock_write_lock(void)
+{
+	block_while(&state->taken, true);
+	state->taken.value = state->written.value = true;
+}
+
+static void stock_write_unlock(void)
+{
+	lt_write(&state->written, false);
+	state->taken.value = false;
+}
+
+static void write_section(struct thread *self)
+{
+	require(state->written.value && !state->writing++ && !state->readers, "a writer is not alone");
+	require(!self->sections++, "a section ran twice");
+	next_step();
+	state->writing--;
+}
+
+static void read_round(struct thread *self)
+{
+	struct lt_waiter *waiter = &self->loan.waiter;
+
+	waiter->lock = &state->written;
+
+	bool is_head = readers_enter(&state->tclock.readers, SEATS, waiter) == VERDICT_HEAD;
+
+	block_while(&state->written, true);
+	state->readers++;
+	state->taken.value = true;
+	if (is_head)
+		readers_admit(&state->tclock.readers, SEATS);
+	next_step();
+	require(!state->writing, "a writer is not alone");
+	self->sections++;
+	state->taken.value = --state->readers > 0;
+}
+
+static void await_verdict(void *argument)
+{
+	struct thread *self = argument;
+
+	self->verdict = tclock_wait(&state->tclock, SEATS, &self->loan.waiter);
+	/* A task's saved stack pointer is null while it runs. */
+	require(self->task.context.stack, "two threads run one task");
+}
+
+/* Returns true as a guest. */
+static bool tclock_lock(struct thread *self)
+{
+	if (tclock_lend(&self->task, &self->loan, self->ephemeral + EPHEMERAL_BYTES, await_verdict)) {
+		require(running != &self->coroutine, "a guest runs on its own thread");
+		require(!WITNESS, "a section was delegated");
+		return true;
+	}
+	require(self->verdict == VERDICT_HEAD || self->verdict == VERDICT_BYPASS, "a wrong verdict");
+	stock_write_lock();
+	if (self->verdict == VERDICT_HEAD)
+		tclock_step_down(&state->tclock, SEATS, self->loan.waiter.seat);
+	return false;
+}
+
+static void cst_lock(struct thread *self, unsigned int node)
+{
+	const struct cst_shape shape = { .nodes = 2, .seats = SEATS };
+	bool is_head = cst_enter(&state->cst, shape, node, &self->loan.waiter) != VERDICT_BYPASS;
+
+	stock_write_lock();
+	if (is_head)
+		cst_leave(&state->cst, shape, node, &self->loan.waiter);
+}
+
+static void ron_lock(struct thread *self, enum ron_form form)
+{
+	struct ron_turn turn = { state->ring, RING, self - state->threads >= CPUS - 2, form, 0 };
+	bool is_head = ron_ring_enter(&turn, &self->loan.waiter) != VERDICT_BYPASS;
+
+	stock_write_lock();
+	if (is_head)
+		ron_ring_leave(&turn);
+}
+
+static void come_home(struct thread *self, bool keep_lock)
+{
+	tclock_return(&self->task, keep_lock);
+	require(running == &self->coroutine, "a task came home to another thread");
+	require(self->verdict == (keep_lock ? VERDICT_HOLDER : VERDICT_SERVED), "a wrong verdict");
+}
+
+static void serve_and_unlock(struct thread *self)
+{
+	struct tclock_batch batch = {
+		.queue = &state->tclock, .lock = &state->taken, .host = &self->task, .size = SEATS,
+	};
+	struct tclock_loan *first = strpbrk(ROLES, "thc") ? tclock_next(&batch) : NULL;
+
+	if (first)
+		tclock_combine(&batch, first);
+	if (!batch.lock_given_away)
+		stock_write_unlock();
+}
+
+static void write_round(struct thread *self, char role)
+{
+	bool is_guest = false;
+
+	self->loan.waiter.lock = &state->taken;
+	if (role == 't' || role == 'h' || role == 'c')
+		is_guest = tclock_lock(self);
+	else if (role == '0' || role == '1')
+		cst_lock(self, role - '0');
+	else if (role == 's')
+		stock_write_lock();
+	else
+		ron_lock(self, role == 'k' ? RON_TICKET : role == 'l' ? RON_PLOCK : RON_PLAIN);
+
+	if (is_guest && role != 't') {
+		come_home(self, true);
+		is_guest = false;
+	}
+	write_section(self);
+	if (is_guest)
+		come_home(self, false);
+	else if (role == 'c')
+		stock_write_unlock();
+	else
+		serve_and_unlock(self);
+}
+
+static void run_thread(void)
+{
+	struct thread *self = (void *)((char *)running - __builtin_offsetof(struct thread, coroutine));
+	int index = self - state->threads;
+
+	self->loan.waiter = (struct lt_waiter){
+		.position = index, .spin_ns = 1, .rest_ns = 1, .may_sleep = true,
+	};
+	if (ROLES[index] == 'r')
+		read_round(self);
+	else
+		write_round(self, ROLES[index]);
+	require(self->sections == 1, "a section did not run");
+	self->coroutine.finished = true;
+	next_step();
+}
+
+static bool is_vacant(struct room *room)
+{
+	return !(room->waiting[0].value | room->waiting[1].value | room->taken[0].value |
+		 room->taken[1].value);
+}
+
+static bool queues_are_empty(void)
+{
+	bool empty = !state->taken.value && !state->cst.head.value && !state->tclock.head.value &&
+		     !state->tclock.readers.head.value && is_vacant(&state->tclock.room) &&
+		     is_vacant(&state->tclock.readers.room) &&
+		     !ron_ring_lock(state->ring, RING)->count.value;
+
+	for (int i = 0; i < 2; i++)
+		empty &= is_vacant(&state->nodes[i].spinning) && is_vacant(&state->nodes[i].parked) &&
+			 !state->ring[i].state.value &&
+			 state->ring[i].serving.value == state->ring[i].next_ticket.value;
+	return empty;
+}
+
+/* Zeroes the part of a stack that no saved context points into or above. */
+static void clear_dead(char *stack, unsigned int bytes)
+{
+	char *live = stack + bytes;
+
+	for (struct thread *thread = state->threads; thread < state->threads + CPUS; thread++) {
+		char *saved[] = { thread->coroutine.context.stack, thread->task.context.stack };
+
+		for (int i = 0; i < 2; i++)
+			if (saved[i] >= stack && saved[i] < live)
+				live = saved[i];
+	}
+	if (*(uint64_t *)stack)
+		violation = "a stack is too small";
+	memset(stack, 0, live - stack);
+}
+
+int model_can_step(int cpu)
+{
+	return can_step(&state->threads[cpu].coroutine);
+}
+
+int model_is_idle(int cpu)
+{
+	return !state->threads[cpu].started || state->threads[cpu].coroutine.finished;
+}
+
+int model_step(int cpu)
+{
+	struct thread *self = &state->threads[cpu];
+	bool all_idle = true;
+
+	violation = NULL;
+	if (!self->started) {
+		self->started = true;
+		start(&self->coroutine, self->stack + STACK_BYTES, run_thread);
+		step(&self->coroutine);
+	}
+	if (can_step(&self->coroutine))
+		step(&self->coroutine);
+	if (self->coroutine.finished) {
+		self->coroutine.context.stack = NULL;
+		self->verdict = self->loan.waiter.rested = 0;
+	}
+
+	for (int i = 0; i < CPUS; i++) {
+		clear_dead(state->threads[i].stack, STACK_BYTES);
+		clear_dead(state->threads[i].ephemeral, EPHEMERAL_BYTES);
+		all_idle &= model_is_idle(i);
+	}
+	if (all_idle && !queues_are_empty())
+		violation = "a queue is not left empty";
+	if (violation)
+		printf("violation: %s\n", violation);
+	return !violation;
+}
