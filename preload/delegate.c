@@ -11,6 +11,7 @@
  * served takes one off. At the limit delegation is evidently losing.
  */
 #define STRIKE_LIMIT 2048
+#define OVERDUE_CPU_NS 1000000
 
 static const struct {
 	unsigned int strikes;
@@ -20,6 +21,7 @@ static const struct {
 	[CAUSE_CONDITION] = { 4, "its sections wait on condition variables" },
 	[CAUSE_INNER_LOCK] = { 32, "its sections wait long for other locks" },
 	[CAUSE_FAULT] = { 32, "its sections raise faults" },
+	[CAUSE_SIGNAL] = { 8, "its sections keep signals waiting" },
 	[CAUSE_OVERDUE] = { 256, "its sections run too long, or wait for the thread that runs them" },
 };
 
@@ -64,6 +66,7 @@ enum verdict delegate_lend(const struct wait *wait, struct tclock *queue)
 		return VERDICT_BYPASS;
 
 	thread->awaited_queue = queue;
+	thread->watched_host = NULL;
 	if (!tclock_lend(&self->task, &thread->loan, thread_ephemeral_stack(thread), await_verdict)) {
 		thread_close_window(thread);
 		return thread->verdict;
@@ -123,19 +126,43 @@ void delegate_come_home(enum cause cause)
 	signals_release(self);
 }
 
+/* A host that has merely been preempted is not at fault, and a recall would not speed it up. */
+static bool has_been_running(struct thread *lender, struct thread *host)
+{
+	const int thread_cpu_clock = 6;
+	struct timespec used;
+
+	if (sys(clock_gettime, ~(unsigned int)host->tid << 3 | thread_cpu_clock, &used))
+		return true;
+
+	long ns = used.tv_sec * 1000000000L + used.tv_nsec;
+
+	if (lender->watched_host != host) {
+		lender->watched_host = host;
+		lender->watched_host_ns = ns;
+	}
+	return ns - lender->watched_host_ns > OVERDUE_CPU_NS;
+}
+
 void lt_overdue(struct lt_waiter *waiter)
 {
-	struct thread *thread = thread_of(waiter);
+	struct thread *lender = thread_of(waiter);
 
-	if (!thread->window)
+	if (!lender->window)
 		return;
 
 	/* If the task has been lent on, this is the thread at the far end. */
-	struct thread *host = load(thread_of_task(thread->loan.task)->carrier);
+	struct thread *host = load(thread_of_task(lender->loan.task)->carrier);
+	bool in_a_hurry = thread_must_hurry(lender);
+
+	if (!in_a_hurry && !has_been_running(lender, host))
+		return;
+
 	unsigned long door = lt_read(&host->door) & ~DOOR_KNOCKING;
 
-	if (door & DOOR_OPEN && lt_cmpxchg(&host->door, door, door | DOOR_KNOCKED | DOOR_KNOCKING) == door) {
-		signals_recall(host);
+	if (door & DOOR_OPEN &&
+	    lt_cmpxchg(&host->door, door, door | DOOR_KNOCKED | DOOR_KNOCKING) == door) {
+		signals_recall(host, in_a_hurry ? CAUSE_SIGNAL : CAUSE_OVERDUE);
 		lt_fetch_sub(&host->door, DOOR_KNOCKING);
 	}
 }

@@ -8,7 +8,15 @@
 
 #include "contention.h"
 
-enum cause { CAUSE_SYSCALL, CAUSE_CONDITION, CAUSE_INNER_LOCK, CAUSE_FAULT, CAUSE_OVERDUE };
+enum cause {
+	CAUSE_SYSCALL,
+	CAUSE_CONDITION,
+	CAUSE_INNER_LOCK,
+	CAUSE_FAULT,
+	CAUSE_SIGNAL,
+	CAUSE_OVERDUE,
+	CAUSES
+};
 
 /* The callers of these four have set in_library. */
 

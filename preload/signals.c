@@ -5,9 +5,8 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "delegate.h"
-
 #define CODE_USER_DISPATCH 2 /* SYS_USER_DISPATCH, which glibc's headers lack */
+#define MARKED_COPY (-1)
 #define REGISTER(context, name) (((ucontext_t *)(context))->uc_mcontext.gregs[REG_##name])
 
 static uint64_t *mask_of(void *context)
@@ -22,17 +21,26 @@ static void send(int tid, int number, siginfo_t *info)
 	sys(rt_tgsigqueueinfo, pid, tid, number, info);
 }
 
-void signals_recall(struct thread *host)
+/* A recall's value points to its cause in here, which nobody else's SIGSYS would. */
+static const char recall_marks[CAUSES];
+
+void signals_recall(struct thread *host, enum cause cause)
 {
-	/* Static, so that no memset() of libc's is called. */
-	static siginfo_t recall = { .si_signo = SIGSYS, .si_code = SI_QUEUE, .si_ptr = &recall };
+	siginfo_t recall = {
+		.si_signo = SIGSYS, .si_code = SI_QUEUE, .si_ptr = (void *)&recall_marks[cause],
+	};
 
 	send(host->tid, SIGSYS, &recall);
 }
 
+static unsigned long recall_cause(const siginfo_t *info)
+{
+	return (uintptr_t)info->si_ptr - (uintptr_t)recall_marks;
+}
+
 static bool is_recall(const siginfo_t *info)
 {
-	return info->si_code == SI_QUEUE && !info->si_pid;
+	return info->si_code == SI_QUEUE && recall_cause(info) < CAUSES;
 }
 
 void signals_deliver_held(struct thread *self)
@@ -59,6 +67,33 @@ static bool is_fault(int number, const siginfo_t *info)
 				     number == SIGILL || number == SIGTRAP || number == SIGSYS);
 }
 
+/*
+ * A real-time signal that is sent again queues behind later ones of its number. So its contents
+ * are put by, and each arrival is swapped with what was put by, up to the marked copy.
+ */
+static void keep_place(struct thread *thread, int number, siginfo_t *info)
+{
+	if (number < FIRST_QUEUED_SIGNAL || thread->overtaken[number - FIRST_QUEUED_SIGNAL].si_signo)
+		return;
+	thread->overtaken[number - FIRST_QUEUED_SIGNAL] = *info;
+	info->si_errno = MARKED_COPY;
+}
+
+static void restore_order(struct thread *self, int number, siginfo_t *info)
+{
+	if (!self || number < FIRST_QUEUED_SIGNAL)
+		return;
+
+	siginfo_t *due = &self->overtaken[number - FIRST_QUEUED_SIGNAL], arrived = *info;
+
+	if (!due->si_signo)
+		return;
+	*info = *due;
+	*due = arrived;
+	if (arrived.si_errno == MARKED_COPY)
+		due->si_signo = 0;
+}
+
 /* Leaves the signal pending for this thread, and blocked from the handler's return on. */
 static void hold_back(struct thread *thread, int number, siginfo_t *info, void *context)
 {
@@ -67,6 +102,7 @@ static void hold_back(struct thread *thread, int number, siginfo_t *info, void *
 	__atomic_fetch_or(&thread->held_signals, signal_bit(number), __ATOMIC_RELAXED);
 	if (program_actions[number].flags & SA_RESETHAND)
 		handlers_install(number);
+	keep_place(thread, number, info);
 	send(thread->tid, number, info);
 }
 
@@ -82,7 +118,7 @@ static void fault_at_home(struct thread *thread, int number, siginfo_t *info)
 	if (program_actions[number].flags & SA_RESETHAND)
 		handlers_install(number);
 	change_mask(SIG_BLOCK, signal_bit(SIGSYS));
-	signals_recall(thread);
+	signals_recall(thread, CAUSE_FAULT);
 }
 
 /* Entering a handler changes the mask, and so does returning. */
@@ -112,6 +148,7 @@ void on_signal(int number, siginfo_t *info, void *context)
 	}
 	if (thread)
 		store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
+	restore_order(thread_if_known(), number, info);
 	call_handler(&program_actions[number], number, info, context);
 }
 
@@ -121,8 +158,6 @@ static void evict(struct thread *host, enum cause cause, void *context)
 	struct thread *self = own_record;
 	siginfo_t trap = host->trap;
 
-	if (host->faulted)
-		cause = CAUSE_FAULT;
 	host->faulted = false;
 	host->trap.si_signo = 0;
 
@@ -184,7 +219,7 @@ void on_sigsys(int number, siginfo_t *info, void *context)
 		thread->held_sigsys = *info;
 		store(thread->sigsys_is_held, true);
 	} else if (is_running_guest(thread, context)) {
-		evict(thread, trapped ? CAUSE_SYSCALL : CAUSE_OVERDUE, context);
+		evict(thread, trapped ? CAUSE_SYSCALL : recall_cause(info), context);
 	} else if (trapped) {
 		/* Something that this library called in libc: let it through. */
 		store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);

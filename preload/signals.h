@@ -6,6 +6,7 @@
 #ifndef SIGNALS_H
 #define SIGNALS_H
 
+#include "delegate.h"
 #include "masks.h"
 
 /* The linker puts all of this library's text between these two. */
@@ -17,7 +18,7 @@ bool signals_init(void);
 void signals_protect(void);
 
 /* Asks the host to send home whichever guest it is running. */
-void signals_recall(struct thread *host);
+void signals_recall(struct thread *host, enum cause cause);
 
 void signals_deliver_held(struct thread *self);
 

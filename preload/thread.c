@@ -77,6 +77,7 @@ struct thread *thread_register(void)
 	self->carrier = self;
 	self->in_library = self->dispatch_enabled = self->sigsys_was_blocked = false;
 	self->pace = (struct pace){ 0 };
+	memset(self->overtaken, 0, sizeof(self->overtaken));
 	memset(self->admitted_frames, 0, sizeof(self->admitted_frames));
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	return own_record = self;

@@ -16,6 +16,7 @@
 
 #define EPHEMERAL_STACK_BYTES (64 * 1024) /* signal frames land here, 12 KiB each with AMX */
 #define ADMITTED_FRAMES 7
+#define FIRST_QUEUED_SIGNAL 34 /* SIGRTMIN, which is a call */
 
 struct thread {
 	/* The thread's. Its waiter serves every policy. */
@@ -32,6 +33,8 @@ struct thread {
 	/* The thread's again. */
 	const struct lock_type *awaited LT_OWN_LINE;
 	struct tclock *awaited_queue;
+	struct thread *watched_host; /* one that is overdue, and its CPU time when first seen so */
+	long watched_host_ns;
 	enum verdict verdict;
 	unsigned int window;  /* loans and batches under way: while any, signals are held back */
 	unsigned int hosting; /* batches under way */
@@ -44,6 +47,7 @@ struct thread {
 	const void *admitted_frames[ADMITTED_FRAMES]; /* see masks.c */
 	struct lt_word door; /* see delegate.c */
 	siginfo_t held_sigsys;
+	siginfo_t overtaken[NSIG - FIRST_QUEUED_SIGNAL]; /* see signals.c */
 	siginfo_t trap; /* a guest's, on its way home */
 	struct thread *next;
 };

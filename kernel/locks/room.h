@@ -23,7 +23,7 @@
 #ifndef ROOM_MAX_SEATS
 #define ROOM_MAX_SEATS 512
 #endif
-#define ROOM_OVERDUE_NS 10000000UL
+#define ROOM_OVERDUE_NS 5000000UL
 
 /* All-zero is empty. Every call passes the same size, a multiple of LT_WORD_BITS. */
 struct room {
