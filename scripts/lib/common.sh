@@ -71,3 +71,15 @@ build_workloads() {
 	mkdir -p "$checkout/target/guest"
 	cc -O2 -Wall -Wextra -Werror -pthread "$checkout/tests/workloads/churn.c" -o "$checkout/target/guest/churn"
 }
+
+# build_workload OUTPUT SOURCE [CC_ARGUMENT...]
+build_workload() {
+	mkdir -p "$checkout/target/workloads"
+	cc -O2 -Wall -Wextra -Werror -pthread -o "$checkout/target/workloads/$1" "$checkout/tests/workloads/$2" "${@:3}"
+}
+
+build_applications() {
+	need_packages libleveldb-dev memcached python3 rocksdb-tools sysbench xz-utils
+	build_workload leveldb_readrandom leveldb_readrandom.c -lleveldb
+	build_workload memcached_load memcached_load.c
+}
