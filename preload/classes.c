@@ -32,7 +32,7 @@ const char *segment_attach(const char *path)
 	if (!sys(fstat, file, &status) && status.st_size == sizeof(*segment))
 		address = sys(mmap, 0, sizeof(*segment), PROT_READ | PROT_WRITE, MAP_SHARED, file);
 	/* The mapping keeps this lock, so the program sees no descriptor of ours. */
-	sys(flock, file, LOCK_SH | LOCK_NB);
+	sys(flock, file, LOCK_SH);
 	sys(close, file);
 
 	struct segment *found = (void *)address;

@@ -297,7 +297,7 @@ int contended_lock(void *lock, const struct lock_type *type, unsigned long site)
 	if (is_watched(lock) &&
 	    (!gate || may_pass_queue(self, gate, class_policy(gate->class))) && type->try_lock(lock)) {
 		if (unlikely(segment->settings.measuring) && gate)
-			measure_hold_begins(gate);
+			measure_hold_begins(gate, false);
 		return 0;
 	}
 	return wait_for(self, lock, type, site, true);

@@ -49,6 +49,7 @@ struct gate {
 	/* For measure.c. */
 	struct lt_word waiters LT_OWN_LINE;
 	uint64_t held_since_ns;
+	bool held_after_wait;
 };
 
 /*

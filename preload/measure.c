@@ -46,13 +46,14 @@ int measure_wait(struct wait *wait, bool exclusive)
 	/* The gate may have gone to another lock during a long wait. */
 	if (exclusive && !error && (gate = gate_bind(wait->lock, class, wait->site))) {
 		watch(wait->lock);
-		measure_hold_begins(gate);
+		measure_hold_begins(gate, true);
 	}
 	return error;
 }
 
-void measure_hold_begins(struct gate *gate)
+void measure_hold_begins(struct gate *gate, bool after_wait)
 {
+	store(gate->held_after_wait, after_wait);
 	store(gate->held_since_ns, clock_ns());
 }
 
@@ -63,6 +64,9 @@ void measure_hold_ends(struct gate *gate)
 	if (!since)
 		return;
 
+	/* A section's writes have not arrived until they have left the store buffer. */
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+
 	uint64_t held = clock_ns() - since;
 	struct place place = current_place();
 
@@ -70,4 +74,8 @@ void measure_hold_ends(struct gate *gate)
 	count(gate->class, place, COUNT_HOLDS, 1);
 	count(gate->class, place, COUNT_HOLD_NS, held);
 	raise_to(&gate->class->max_hold_ns, held);
+	if (load(gate->held_after_wait)) {
+		count(gate->class, place, COUNT_HOLDS_AFTER_WAIT, 1);
+		count(gate->class, place, COUNT_HOLD_AFTER_WAIT_NS, held);
+	}
 }

@@ -51,7 +51,9 @@ enum counter {
 	COUNT_HOLD_NS,
 	COUNT_DEPTH_SAMPLES,
 	COUNT_DEPTH_SUM, /* waiters that a newcomer found, itself included */
-	COUNTERS = 16
+	COUNT_HOLDS_AFTER_WAIT, /* the holds that had to fetch their data from another thread */
+	COUNT_HOLD_AFTER_WAIT_NS,
+	COUNTERS
 };
 
 struct settings {

@@ -203,6 +203,9 @@ pub struct Lock {
     /// Of the exclusive holds that were timed. Only user locks have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mean_hold_ns: Option<f64>,
+    /// The mean of the holds that followed a wait, and so had to fetch their data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold_after_wait_ns: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_hold_ns: Option<u64>,
     pub queue_depth: Option<QueueDepth>,

@@ -52,12 +52,15 @@ impl<'a> Setting<'a> {
             return Err("on one CPU, a waiter can only wait for the holder to run".into());
         }
         let hold_ns = lock.mean_hold_ns.ok_or("its hold time was not measured")?;
-        let hold = duration(hold_ns);
         if hold_ns > MAX_HOLD_NS {
+            let hold = duration(hold_ns);
             return Err(format!(
                 "it is held for {hold} on average, so its sections probably block"
             ));
         }
+        // Most holds find their data in the cache, and say nothing of what moving it costs.
+        let hold_ns = lock.hold_after_wait_ns.unwrap_or(hold_ns);
+        let hold = duration(hold_ns);
 
         let waiters = lock.queue_depth.map(|depth| depth.mean);
         let several_nodes = self.nodes.filter(|&nodes| nodes > 1);
@@ -147,6 +150,7 @@ mod tests {
         let hot = || lock(900.0, 1.0);
         for (setting, lock, policy, reason) in [
             (&small, hot(), Tclock, "50% of user lock wait; sections of 900 ns"),
+            (&small, Lock { hold_after_wait_ns: Some(700.0), ..lock(60.0, 1.0) }, Tclock, "700 ns"),
             (&small, lock(900.0, 7.0), Tclock, "sections of 900 ns"),
             (&ring, lock(900.0, 14.0), Tclock, "sections of 900 ns"),
             (&ring, lock(900.0, 60.0), Cst, "must sleep"),

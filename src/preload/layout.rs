@@ -42,6 +42,8 @@ pub enum Counter {
     HoldNs,
     DepthSamples,
     DepthSum,
+    HoldsAfterWait,
+    HoldAfterWaitNs,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -176,6 +178,8 @@ mod tests {
             ("HOLD_NS", Counter::HoldNs),
             ("DEPTH_SAMPLES", Counter::DepthSamples),
             ("DEPTH_SUM", Counter::DepthSum),
+            ("HOLDS_AFTER_WAIT", Counter::HoldsAfterWait),
+            ("HOLD_AFTER_WAIT_NS", Counter::HoldAfterWaitNs),
         ] {
             fact(format!("COUNT_{name}"), counter as usize);
         }

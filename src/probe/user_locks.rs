@@ -63,6 +63,7 @@ fn lock(class: &Class) -> Lock {
         max_wait_ns: Some(class.max_wait_ns),
         wait_histogram: buckets.filter(|bucket| bucket.count > 0).collect(),
         mean_hold_ns,
+        hold_after_wait_ns: mean_of(Counter::HoldAfterWaitNs, Counter::HoldsAfterWait),
         max_hold_ns: mean_hold_ns.map(|_| class.max_hold_ns),
         queue_depth: mean_of(Counter::DepthSum, Counter::DepthSamples)
             .map(|mean| QueueDepth { mean, max: class.max_depth }),
