@@ -323,7 +323,8 @@ static bool needs_watching(struct thread *self, struct gate *gate)
 }
 
 /* Returns whether the caller still has to release the lock. */
-static inline bool before_release(struct thread *self, struct gate *gate, void *lock)
+static inline bool before_release(struct thread *self, struct gate *gate, void *lock,
+				  const struct lock_type *type)
 {
 	struct tclock *queue = gate ? made_already(&gate->tclock) : NULL;
 
@@ -331,7 +332,7 @@ static inline bool before_release(struct thread *self, struct gate *gate, void *
 		return false;
 	if (queue && !room_is_empty(&queue->room, room_seats) &&
 	    class_policy(gate->class) == POLICY_TCLOCK)
-		return delegate_host(self, gate, queue, lock);
+		return !delegate_host(self, gate, lock, type);
 	if (unlikely(++self->unlocks % REVIEW_EVERY == 0) && !(gate && needs_watching(self, gate)))
 		unwatch(lock);
 	return true;
@@ -352,7 +353,7 @@ void contended_unlock(void *lock, const struct lock_type *type)
 
 	set_in_library(self, true);
 
-	bool still_held = before_release(self, gate, lock);
+	bool still_held = before_release(self, gate, lock, type);
 
 	/* Releasing can be a system call of glibc's, which must be able to send a guest home. */
 	set_in_library(self, false);

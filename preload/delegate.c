@@ -171,7 +171,7 @@ static void begin_hosting(struct thread *thread, const struct batch *batch)
 {
 	if (thread->hosting++)
 		return;
-	mask_admit_sigsys(thread, batch);
+	mask_admit_faults(thread, batch);
 	thread->faulted = false;
 	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_BLOCK);
 	lt_write_release(&thread->door, DOOR_OPEN);
@@ -202,34 +202,48 @@ static void count_batch(struct lock_class *class, struct place place, unsigned i
 		store(class->strikes, strikes > served ? strikes - served : 0);
 }
 
-bool delegate_host(struct thread *self, struct gate *gate, struct tclock *queue, void *lock)
+/* glibc's unlock can be a system call, and the caller can itself be a guest. */
+static void release_untrapped(struct thread *thread, void *lock, const struct lock_type *type)
 {
-	struct lock_class *class = gate->class;
+	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
+	type->release(lock);
+	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_BLOCK);
+}
+
+bool delegate_host(struct thread *self, struct gate *gate, void *lock, const struct lock_type *type)
+{
 	struct thread *thread = self->carrier;
 	struct place place = current_place();
 	struct batch batch = {
-		.tclock = { .queue = queue, .lock = lock, .host = &self->task, .size = room_seats,
-			    .seat = seat_at(place), .stay = load(gate->heavy) },
+		.tclock = {
+			.queue = made_already(&gate->tclock),
+			.lock = lock,
+			.host = &self->task,
+			.size = room_seats,
+			.seat = seat_at(place),
+			.stay = load(gate->heavy),
+		},
 		.thread = thread,
-		.class = class,
+		.class = load(gate->class),
 	};
 	const char *hazard = hosting_hazard(thread);
 
-	if (unlikely(hazard)) {
-		class_fall_back(class, hazard);
-		return true;
-	}
-	if (!thread_open_window(thread))
-		return true;
+	if (unlikely(hazard))
+		class_fall_back(batch.class, hazard);
+	if (hazard || !thread_open_window(thread))
+		return false;
 
 	struct tclock_loan *first = tclock_next(&batch.tclock);
 
 	if (first) {
 		begin_hosting(thread, &batch);
 		tclock_combine(&batch.tclock, first);
+		if (!batch.tclock.lock_given_away)
+			release_untrapped(thread, lock, type);
+		tclock_release_lender(&batch.tclock);
 		end_hosting(thread);
-		count_batch(class, place, batch.tclock.served);
+		count_batch(batch.class, place, batch.tclock.served);
 	}
 	thread_close_window(thread);
-	return !batch.tclock.lock_given_away;
+	return first;
 }

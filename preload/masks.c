@@ -14,34 +14,35 @@
 
 #include "delegate.h"
 
-void mask_admit_sigsys(struct thread *thread, const void *frame)
+void mask_admit_faults(struct thread *thread, const void *frame)
 {
 	const void **slot = &thread->admitted_frames[(uintptr_t)frame / 16 % ADMITTED_FRAMES];
 
 	if (likely(*slot == frame))
 		return;
-	if (change_mask(SIG_UNBLOCK, signal_bit(SIGSYS)) & signal_bit(SIGSYS))
-		thread->sigsys_was_blocked = true;
+	thread->were_blocked |= change_mask(SIG_UNBLOCK, FAULT_SIGNALS) & FAULT_SIGNALS;
 	*slot = frame;
 }
 
-bool mask_forget(void)
+uint64_t mask_forget(void)
 {
 	struct thread *self = own_record;
 
 	/* A guest's thread can only be waiting, and a guest's system calls go home first. */
 	if (!self || !self->dispatch_enabled)
-		return false;
+		return 0;
 	memset(self->admitted_frames, 0, sizeof(self->admitted_frames));
-	return __atomic_exchange_n(&self->sigsys_was_blocked, false, __ATOMIC_RELAXED);
+	return __atomic_exchange_n(&self->were_blocked, 0, __ATOMIC_RELAXED);
 }
 
 static void restore_programs_mask(void)
 {
-	if (!mask_forget())
+	uint64_t signals = mask_forget();
+
+	if (!signals)
 		return;
 	delegate_come_home(CAUSE_SYSCALL);
-	change_mask(SIG_BLOCK, signal_bit(SIGSYS));
+	change_mask(SIG_BLOCK, signals);
 }
 
 #define CHANGES_MASK(name, parameters, arguments) \

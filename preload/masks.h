@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A trapped system call kills a thread that blocks SIGSYS, so a host must have it unblocked.
- * Asking the kernel can cost more than a batch saves, so the answer is remembered.
+ * A fault or a trapped system call kills a thread that blocks its signal, so a host must have
+ * those unblocked. Asking the kernel can cost more than a batch saves, so the answer is kept.
  */
 #ifndef MASKS_H
 #define MASKS_H
@@ -22,10 +22,14 @@ static inline uint64_t change_mask(int how, uint64_t signals)
 	return old;
 }
 
-/* Unblocks SIGSYS, until mask_forget(). @frame is an address in the caller's stack frame. */
-void mask_admit_sigsys(struct thread *thread, const void *frame);
+#define FAULT_SIGNALS \
+	(signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(SIGFPE) | signal_bit(SIGILL) | \
+	 signal_bit(SIGTRAP) | signal_bit(SIGSYS))
 
-/* The mask may change. Returns whether the program believes, wrongly, that SIGSYS is blocked. */
-bool mask_forget(void);
+/* Unblocks them, until mask_forget(). @frame is an address in the caller's stack frame. */
+void mask_admit_faults(struct thread *thread, const void *frame);
+
+/* The mask may change. Returns the signals that the program wrongly believes blocked. */
+uint64_t mask_forget(void);
 
 #endif

@@ -63,8 +63,7 @@ static bool is_running_guest(struct thread *thread, void *context)
 /* Raised by the instruction that was running, so it cannot wait. */
 static bool is_fault(int number, const siginfo_t *info)
 {
-	return info->si_code > 0 && (number == SIGSEGV || number == SIGBUS || number == SIGFPE ||
-				     number == SIGILL || number == SIGTRAP || number == SIGSYS);
+	return info->si_code > 0 && signal_bit(number) & FAULT_SIGNALS;
 }
 
 /*
@@ -121,15 +120,32 @@ static void fault_at_home(struct thread *thread, int number, siginfo_t *info)
 	signals_recall(thread, CAUSE_FAULT);
 }
 
-/* Entering a handler changes the mask, and so does returning. */
+/*
+ * Blocks again what the program had blocked before its thread was a host. If @number is among
+ * those it should not have come here: it is sent again, for another thread or for later.
+ */
+static bool was_blocked(int number, siginfo_t *info, void *context)
+{
+	uint64_t signals = mask_forget();
+
+	if (signals) {
+		*mask_of(context) |= signals;
+		change_mask(SIG_BLOCK, signals);
+	}
+	if (!(signals & signal_bit(number)))
+		return false;
+	if (info->si_code == SI_TKILL)
+		send(sys(gettid), number, info);
+	else if (!is_fault(number, info))
+		kill(getpid(), number);
+	return true;
+}
+
 static void call_handler(const struct kernel_action *action, int number, siginfo_t *info,
 			 void *context)
 {
-	if (mask_forget()) {
-		*mask_of(context) |= signal_bit(SIGSYS);
-		change_mask(SIG_BLOCK, signal_bit(SIGSYS));
-	}
 	action->handler(number, info, context);
+	/* Returning changes the mask. */
 	mask_forget();
 }
 
@@ -148,6 +164,8 @@ void on_signal(int number, siginfo_t *info, void *context)
 	}
 	if (thread)
 		store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
+	if (was_blocked(number, info, context))
+		return;
 	restore_order(thread_if_known(), number, info);
 	call_handler(&program_actions[number], number, info, context);
 }
@@ -178,15 +196,8 @@ static void pass_on_sigsys(siginfo_t *info, void *context)
 {
 	struct kernel_action *stored = &program_actions[SIGSYS], action = *stored;
 
-	/* The program has it blocked, so it is for another thread, or for later. */
-	if (!is_fault(SIGSYS, info) && mask_forget()) {
-		*mask_of(context) |= change_mask(SIG_BLOCK, signal_bit(SIGSYS)) | signal_bit(SIGSYS);
-		if (info->si_code == SI_TKILL)
-			send(sys(gettid), SIGSYS, info);
-		else
-			kill(getpid(), SIGSYS);
+	if (was_blocked(SIGSYS, info, context) && !is_fault(SIGSYS, info))
 		return;
-	}
 	if ((void *)action.handler == SIG_IGN && !is_fault(SIGSYS, info))
 		return;
 	if ((void *)action.handler == SIG_DFL || (void *)action.handler == SIG_IGN) {

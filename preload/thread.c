@@ -75,7 +75,8 @@ struct thread *thread_register(void)
 		return NULL;
 	self->task.context.identity = __builtin_thread_pointer();
 	self->carrier = self;
-	self->in_library = self->dispatch_enabled = self->sigsys_was_blocked = false;
+	self->in_library = self->dispatch_enabled = false;
+	self->were_blocked = 0;
 	self->pace = (struct pace){ 0 };
 	memset(self->overtaken, 0, sizeof(self->overtaken));
 	memset(self->admitted_frames, 0, sizeof(self->admitted_frames));

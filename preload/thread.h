@@ -40,11 +40,11 @@ struct thread {
 	unsigned int hosting; /* batches under way */
 	char dispatch;	      /* the selector of syscall user dispatch */
 	bool dispatch_enabled;
-	bool sigsys_was_blocked;
 	bool sigsys_is_held;
 	bool faulted;
 	uint64_t held_signals;
-	const void *admitted_frames[ADMITTED_FRAMES]; /* see masks.c */
+	uint64_t were_blocked; /* for these two, see masks.c */
+	const void *admitted_frames[ADMITTED_FRAMES];
 	struct lt_word door; /* see delegate.c */
 	siginfo_t held_sigsys;
 	siginfo_t overtaken[NSIG - FIRST_QUEUED_SIGNAL]; /* see signals.c */

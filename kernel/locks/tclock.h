@@ -238,7 +238,11 @@ static inline void tclock_return(struct tclock_task *task, bool keep)
 	lt_switch(&task->context, next ? &next->task->context : &batch->host->context);
 }
 
-/* Runs a batch from @first, which tclock_next() gave. Unlock afterwards, unless lock_given_away. */
+/*
+ * Runs a batch from @first, which tclock_next() gave. The caller then unlocks,
+ * unless lock_given_away, and only after that calls tclock_release_lender():
+ * the last guest may free the lock as soon as its own unlock returns.
+ */
 static inline void tclock_combine(struct tclock_batch *batch, struct tclock_loan *first)
 {
 	struct tclock *queue = batch->queue;
@@ -257,7 +261,6 @@ static inline void tclock_combine(struct tclock_batch *batch, struct tclock_loan
 		host = NULL;
 	if (lt_read(&queue->host) != (unsigned long)host)
 		lt_write(&queue->host, (unsigned long)host);
-	tclock_release_lender(batch);
 }
 
 #endif /* LT_TCLOCK_H */

@@ -46,6 +46,7 @@ static struct state {
 	struct lt_word taken; /* by a writer or by readers */
 	struct lt_word written;
 	uint8_t readers, writing;
+	struct thread *last_writer;
 	struct tclock tclock;
 	struct cst_lock cst;
 	struct cst_node nodes[2];
@@ -195,6 +196,15 @@ static void serve_and_unlock(struct thread *self)
 		tclock_combine(&batch, first);
 	if (!batch.lock_given_away)
 		stock_write_unlock();
+	tclock_release_lender(&batch);
+}
+
+static bool someone_waits(void)
+{
+	for (int i = 0; i < CPUS; i++)
+		if (state->threads[i].started && !state->threads[i].sections)
+			return true;
+	return false;
 }
 
 static void write_round(struct thread *self, char role)
@@ -215,6 +225,7 @@ static void write_round(struct thread *self, char role)
 		come_home(self, true);
 		is_guest = false;
 	}
+	state->last_writer = self;
 	write_section(self);
 	if (is_guest)
 		come_home(self, false);
@@ -222,6 +233,9 @@ static void write_round(struct thread *self, char role)
 		stock_write_unlock();
 	else
 		serve_and_unlock(self);
+	/* The last user may free the lock now. */
+	require(state->last_writer != self || !state->written.value || someone_waits(),
+		"the lock is held after its last unlock");
 }
 
 static void run_thread(void)
