@@ -12,12 +12,9 @@
 #define SPIN_NS_PER_CPU 500
 
 /* About what lending a section costs. */
-#ifndef HEAVY_NS
 #define HEAVY_NS 450
-#endif
-#define REVIEW_EVERY 16
-#define WEIGH_EVERY 4
-#define RETIME_EVERY 64
+#define REVIEW_EVERY 8
+#define RETIME_EVERY 32
 #define RETIME_SPIN_NS 2000
 
 unsigned int room_seats;
@@ -29,9 +26,7 @@ void contention_init(void)
 {
 	ring_size = segment->settings.ring_size;
 	spin_ns = SPIN_NS + SPIN_NS_PER_CPU * ring_size;
-	room_seats = RON_WORDS(2 * ring_size) * LT_WORD_BITS;
-	if (room_seats > ROOM_MAX_SEATS)
-		room_seats = ROOM_MAX_SEATS;
+	room_seats = at_most(RON_WORDS(2 * ring_size) * LT_WORD_BITS, ROOM_MAX_SEATS);
 	cst_shape = (struct cst_shape){ segment->settings.node_count, room_seats };
 }
 
@@ -111,7 +106,7 @@ static bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum ve
 	tally(wait, COUNT_HANDOVERS);
 	if (verdict == VERDICT_CHOSEN)
 		tally(wait, COUNT_ORDERED);
-	watch(wait->lock);
+	gate_watch(wait->gate, wait->lock);
 	if (!spin_for_lock(wait, spin_ns)) {
 		if (is_guest(wait->self))
 			return false;
@@ -171,18 +166,19 @@ static bool through_tclock(const struct wait *wait)
 	return locked;
 }
 
-/* Light sections are cheaper to run than to lend. A few heavy ones are, too, to be timed again. */
-static bool take_without_lending(const struct wait *wait, bool hasty)
+/* Only a section that its own thread runs shows what moving the data costs. */
+static bool take_without_lending(const struct wait *wait)
 {
 	if (wait->self->pace.waits % RETIME_EVERY == 0)
 		return spin_for_lock(wait, RETIME_SPIN_NS);
-	return !load(wait->gate->heavy) && !hasty && spin_for_lock(wait, HEAVY_NS);
+	return !load(wait->gate->heavy) && !pace_is_hasty(&wait->self->pace) &&
+	       spin_for_lock(wait, HEAVY_NS);
 }
 
 static void weigh_section(struct gate *gate, unsigned long ns)
 {
 	/* The cap keeps an interrupt from counting for much. */
-	unsigned int mean = (3 * load(gate->section_ns) + (ns < 3 * HEAVY_NS ? ns : 3 * HEAVY_NS)) / 4;
+	unsigned int mean = (3 * load(gate->section_ns) + at_most(ns, 3 * HEAVY_NS)) / 4;
 
 	store(gate->section_ns, mean);
 	if (load(gate->heavy) != (mean > HEAVY_NS))
@@ -194,18 +190,25 @@ static bool through_gate(const struct wait *wait, enum policy policy)
 	struct thread *self = wait->self;
 
 	if (is_guest(self)) {
-		watch(wait->lock);
+		gate_watch(wait->gate, wait->lock);
 		if (policy == POLICY_TCLOCK ? through_tclock(wait) : spin_for_lock(wait, spin_ns))
 			return true;
 		delegate_go_home(self, CAUSE_INNER_LOCK);
 	}
 
-	bool hasty = !is_strict(policy) && pace_stand_back(&self->pace);
+	/* With nobody ahead, a light section is over before a queue could be joined. */
+	bool timed = pace_begin_wait(&self->pace);
 
-	watch(wait->lock);
+	if (!timed && !is_strict(policy) && !load(wait->gate->heavy) &&
+	    may_pass_queue(self, wait->gate, policy) && spin_for_lock(wait, HEAVY_NS))
+		return true;
+	if (!is_strict(policy))
+		pace_stand_back(&self->pace);
+
+	gate_watch(wait->gate, wait->lock);
 	switch (policy) {
 	case POLICY_TCLOCK:
-		return take_without_lending(wait, hasty) || through_tclock(wait);
+		return (timed && take_without_lending(wait)) || through_tclock(wait);
 	case POLICY_CST:
 		return through_cst(wait);
 	case POLICY_RON_TICKET:
@@ -314,12 +317,10 @@ int contended_read_lock(void *lock, const struct lock_type *reading, unsigned lo
 
 static bool needs_watching(struct thread *self, struct gate *gate)
 {
-	long quiet_ns = ns_since(load(gate->stirred_ns));
-
 	if (segment->settings.measuring)
-		return quiet_ns < ABANDONED_NS;
-	return !may_pass_queue(self, gate, class_policy(gate->class)) ||
-	       (quiet_ns < LULL_NS && !pace_is_hasty(&self->pace));
+		return ns_since(load(gate->stirred_ns)) < ABANDONED_NS;
+	return pace_is_timing(&self->pace) || !may_pass_queue(self, gate, class_policy(gate->class)) ||
+	       (!pace_is_hasty(&self->pace) && ns_since(load(gate->watched_ns)) < LULL_NS);
 }
 
 /* Returns whether the caller still has to release the lock. */
@@ -353,6 +354,7 @@ void contended_unlock(void *lock, const struct lock_type *type)
 
 	set_in_library(self, true);
 
+	bool was_guest = is_guest(self);
 	bool still_held = before_release(self, gate, lock, type);
 
 	/* Releasing can be a system call of glibc's, which must be able to send a guest home. */
@@ -363,7 +365,9 @@ void contended_unlock(void *lock, const struct lock_type *type)
 
 	unsigned long section_ns = pace_leave(&self->pace);
 
-	if (section_ns && gate && self->pace.waits % WEIGH_EVERY == 0)
+	if (was_guest)
+		pace_discount(&self->pace, HEAVY_NS / 2);
+	if (section_ns && gate && self->pace.waits % TIMED_EVERY == 0)
 		weigh_section(gate, section_ns);
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "gate.h"
 
-#define STIR_INTERVAL_NS (LULL_NS / 2)
+#define STIR_INTERVAL_NS (ABANDONED_NS / 40)
 #define BEING_BOUND ((void *)1)
 
 void *watched_locks[1 << GATE_BITS];
@@ -51,4 +51,14 @@ struct gate *gate_bind(void *lock, struct lock_class *class, unsigned long site)
 	store(gate->held_since_ns, 0);
 	__atomic_store_n(&gate->lock, lock, __ATOMIC_RELEASE);
 	return gate;
+}
+
+void gate_watch(struct gate *gate, void *lock)
+{
+	unsigned long now = rough_ns();
+
+	if ((long)(now - load(gate->watched_ns)) > LULL_NS / 4)
+		store(gate->watched_ns, now);
+	if (!is_watched(lock))
+		store(watched_locks[gate_index(lock)], lock);
 }

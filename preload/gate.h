@@ -15,8 +15,8 @@
 #define GATE_BITS 9
 /* How long a waiter rests in a queue before it leaves for glibc's wait. */
 #define REST_NS 10000000
-/* With no new waiter for so long, a lock returns to the fast path. */
-#define LULL_NS 20000
+/* With nobody new in its queue for so long, a lock returns to the fast path. */
+#define LULL_NS 4000
 /* And after so long, which outlasts any loan, another lock may take its gate. */
 #define ABANDONED_NS (4 * REST_NS)
 
@@ -44,7 +44,8 @@ struct gate {
 	bool open; /* the head is not running, so newcomers may take the lock past it */
 	bool heavy; /* section_ns is above what delegating costs */
 
-	unsigned int section_ns LT_OWN_LINE; /* a running mean, for sections that follow a wait */
+	unsigned long watched_ns LT_OWN_LINE; /* when someone last queued, roughly */
+	unsigned int section_ns; /* a running mean, for sections that follow a wait */
 
 	/* For measure.c. */
 	struct lt_word waiters LT_OWN_LINE;
@@ -69,12 +70,6 @@ static inline bool is_watched(const void *lock)
 	return load(watched_locks[gate_index(lock)]) == lock;
 }
 
-static inline void watch(void *lock)
-{
-	if (!is_watched(lock))
-		store(watched_locks[gate_index(lock)], lock);
-}
-
 static inline void unwatch(void *lock)
 {
 	__sync_bool_compare_and_swap(&watched_locks[gate_index(lock)], lock, NULL);
@@ -92,5 +87,6 @@ bool gates_init(void);
 struct lock_class *gate_class(void *lock, enum kind kind, unsigned long site);
 /* Finds or takes the lock's gate. NULL if another contended lock has it. */
 struct gate *gate_bind(void *lock, struct lock_class *class, unsigned long site);
+void gate_watch(struct gate *gate, void *lock);
 
 #endif

@@ -23,7 +23,7 @@ int measure_wait(struct wait *wait, bool exclusive)
 	struct gate *gate = gate_bind(wait->lock, class, wait->site);
 
 	if (gate) {
-		watch(wait->lock);
+		gate_watch(gate, wait->lock);
 
 		uint64_t depth = lt_fetch_add(&gate->waiters, 1) + 1;
 
@@ -41,11 +41,11 @@ int measure_wait(struct wait *wait, bool exclusive)
 		lt_fetch_sub(&gate->waiters, 1);
 	count(class, wait->place, COUNT_WAIT_NS, waited);
 	raise_to(&class->max_wait_ns, waited);
-	__sync_fetch_and_add(&class->waits[bucket < WAIT_BUCKETS ? bucket : WAIT_BUCKETS - 1], 1);
+	__sync_fetch_and_add(&class->waits[at_most(bucket, WAIT_BUCKETS - 1)], 1);
 
 	/* The gate may have gone to another lock during a long wait. */
 	if (exclusive && !error && (gate = gate_bind(wait->lock, class, wait->site))) {
-		watch(wait->lock);
+		gate_watch(gate, wait->lock);
 		measure_hold_begins(gate, true);
 	}
 	return error;

@@ -4,25 +4,20 @@
  * and lose by moving the data each time. One that keeps coming straight back therefore lets the
  * holder run on for a while before it queues. No other thread ever waits for this.
  *
- * Only the few sections and gaps that follow a wait are timed.
+ * Only a few gaps after a wait are timed, and while they are long, only after some waits.
  */
 #ifndef PACE_H
 #define PACE_H
 
 #include "user_platform.h"
 
-#ifndef STAND_BACK_NS
 #define STAND_BACK_NS 8000
-#endif
-/* A gap is short below half of a section that had to fetch its data, within these limits. */
-#ifndef SHORT_GAP_MIN_NS
-#define SHORT_GAP_MIN_NS 200
-#endif
-#ifndef SHORT_GAP_MAX_NS
+/* A gap is short below most of a section that had to fetch its data, within these limits. */
+#define SHORT_GAP_MIN_NS 90
 #define SHORT_GAP_MAX_NS 1000
-#endif
 #define HASTY_AFTER 8
 #define GAPS_TIMED 3
+#define TIMED_EVERY 8
 
 struct pace {
 	unsigned long entered_ns; /* 0 unless a section is being timed */
@@ -41,7 +36,7 @@ static inline void pace_arrive(struct pace *pace)
 	long gap = ns_since(pace->left_ns);
 
 	if (gap > SHORT_GAP_MIN_NS && gap > pace->short_gap_ns)
-		pace->short_gaps = 0;
+		pace->short_gaps = pace->gaps_to_time = 0;
 	else if (pace->short_gaps < HASTY_AFTER)
 		pace->short_gaps++;
 	pace->left_ns = 0;
@@ -52,22 +47,38 @@ static inline bool pace_is_hasty(const struct pace *pace)
 	return pace->short_gaps == HASTY_AFTER;
 }
 
-/* At the start of a wait. Returns whether the thread stood back. */
-static inline bool pace_stand_back(struct pace *pace)
+static inline bool pace_is_timing(const struct pace *pace)
 {
-	pace->waits++;
-	pace->gaps_to_time = GAPS_TIMED;
-	if (!pace_is_hasty(pace))
-		return false;
-	for (unsigned long started = rough_ns(); ns_since(started) < STAND_BACK_NS;)
-		cpu_relax();
-	return true;
+	return pace->gaps_to_time || pace->left_ns;
+}
+
+/* Returns whether what follows this wait will be timed, for which the lock must be watched. */
+static inline bool pace_begin_wait(struct pace *pace)
+{
+	bool timed = ++pace->waits % TIMED_EVERY == 0 || pace->short_gaps;
+
+	pace->gaps_to_time = timed ? GAPS_TIMED : 0;
+	return timed;
+}
+
+static inline void pace_stand_back(const struct pace *pace)
+{
+	if (pace_is_hasty(pace))
+		for (unsigned long started = rough_ns(); ns_since(started) < STAND_BACK_NS;)
+			cpu_relax();
 }
 
 /* At the end of a wait, if the thread runs the section itself. */
 static inline void pace_enter(struct pace *pace)
 {
-	pace->entered_ns = settled_ns();
+	pace->entered_ns = pace->gaps_to_time ? settled_ns() : 0;
+}
+
+/* A guest's way home, with its stack in another cache, is no part of its gap. */
+static inline void pace_discount(struct pace *pace, unsigned long ns)
+{
+	if (pace->left_ns)
+		pace->left_ns += ns;
 }
 
 /* After an unlock. Returns how long the section took, or 0 if it was not timed. */
@@ -81,7 +92,7 @@ static inline unsigned long pace_leave(struct pace *pace)
 	pace->left_ns = settled_ns();
 	if (pace->entered_ns) {
 		section_ns = pace->left_ns - pace->entered_ns;
-		pace->short_gap_ns = section_ns / 2 < SHORT_GAP_MAX_NS ? section_ns / 2 : SHORT_GAP_MAX_NS;
+		pace->short_gap_ns = (pace->short_gap_ns + at_most(section_ns * 3 / 4, SHORT_GAP_MAX_NS)) / 2;
 		pace->entered_ns = 0;
 	}
 	return section_ns;

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * pthread readers-writer locks. glibc takes and releases them, so its preference for readers or
- * writers holds. Its state is read only to guess whether a call would wait.
+ * writers holds. Only an idle lock that is already in the right phase is taken here, exactly as
+ * glibc's try functions would, because a second jump costs a tenth of such a call.
  */
 #include "contention.h"
 
 #define WRITE_PHASE 1
 #define WRITE_LOCKED 2
+#define ONE_READER 8
 
 #define SITE(rwlock) ((rwlock)->__data.__pad2)
 
@@ -23,6 +25,12 @@ static inline bool is_free(void *lock)
 static inline bool is_readable(void *lock)
 {
 	return (state_of(lock) & (WRITE_PHASE | WRITE_LOCKED)) != (WRITE_PHASE | WRITE_LOCKED);
+}
+
+static inline bool take_idle(pthread_rwlock_t *rwlock, unsigned int idle, unsigned int taken)
+{
+	return state_of(rwlock) == idle &&
+	       __sync_bool_compare_and_swap(&rwlock->__data.__readers, idle, taken);
 }
 
 static inline bool is_own(pthread_rwlock_t *rwlock)
@@ -115,9 +123,12 @@ static __attribute__((noinline)) int write_slowly(pthread_rwlock_t *rwlock, void
 
 EXPORT int pthread_rwlock_wrlock(pthread_rwlock_t *rwlock)
 {
-	if (unlikely(!is_free(rwlock) || !load(SITE(rwlock)) || is_watched(rwlock)))
+	if (unlikely(!tid_offset || !load(SITE(rwlock)) || is_watched(rwlock) ||
+		     !take_idle(rwlock, WRITE_PHASE, WRITE_PHASE | WRITE_LOCKED)))
 		return write_slowly(rwlock, CALL_SITE);
-	return stock_write(rwlock);
+	store(rwlock->__data.__writers_futex, 1);
+	adopt(rwlock);
+	return 0;
 }
 
 static __attribute__((noinline)) int read_slowly(pthread_rwlock_t *rwlock, void *caller)
@@ -127,12 +138,11 @@ static __attribute__((noinline)) int read_slowly(pthread_rwlock_t *rwlock, void 
 	return contended_read_lock(rwlock, &reading, site_of(rwlock, caller));
 }
 
-/* glibc also reads this line before it writes, so the guess costs no further miss. */
 EXPORT int pthread_rwlock_rdlock(pthread_rwlock_t *rwlock)
 {
-	if (unlikely(!is_readable(rwlock)))
-		return read_slowly(rwlock, CALL_SITE);
-	return stock_read(rwlock);
+	if (likely(tid_offset && take_idle(rwlock, 0, ONE_READER)))
+		return 0;
+	return is_readable(rwlock) ? stock_read(rwlock) : read_slowly(rwlock, CALL_SITE);
 }
 
 static __attribute__((noinline)) int unlock_slowly(pthread_rwlock_t *rwlock)

@@ -42,6 +42,11 @@ struct lt_context {
 #define load(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
 #define store(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELAXED)
 
+static inline unsigned long at_most(unsigned long value, unsigned long limit)
+{
+	return value < limit ? value : limit;
+}
+
 /* Signed, because another CPU's clock may be slightly ahead. */
 static inline long ns_since(unsigned long start)
 {
