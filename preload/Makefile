@@ -3,10 +3,9 @@
 OUT ?= liblocktune.so
 LOCKS ?= ../kernel/locks
 
-# No shadow stack marking: a program that loads this library runs without one, or without
-# delegation. Binding at load time keeps the dynamic linker off the ephemeral stacks.
+# Binding at load time keeps the dynamic linker off the ephemeral stacks.
 FLAGS := -std=gnu11 -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -I$(LOCKS) \
-	-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-plt -fexceptions \
+	-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-plt \
 	-Wl,-z,now,-z,defs,-z,noexecstack
 
 $(OUT): $(wildcard *.[chS] $(LOCKS)/*.h) Makefile

@@ -60,7 +60,7 @@ static unsigned int class_named(const char *name, enum kind kind)
 	for (unsigned int step = 0; step < MAX_CLASSES - 1; step++) {
 		unsigned int index = 1 + (hash / 2 + step) % (MAX_CLASSES - 1);
 		struct lock_class *class = &segment->classes[index];
-		uint64_t found = load(class->hash) ?: __sync_val_compare_and_swap(&class->hash, 0, hash);
+		uint64_t found = __sync_val_compare_and_swap(&class->hash, 0, hash);
 
 		if (found && found != hash)
 			continue;

@@ -22,7 +22,7 @@ static const struct {
 	[CAUSE_INNER_LOCK] = { 32, "its sections wait long for other locks" },
 	[CAUSE_FAULT] = { 32, "its sections raise faults" },
 	[CAUSE_SIGNAL] = { 8, "its sections keep signals waiting" },
-	[CAUSE_OVERDUE] = { 256, "its sections run too long, or wait for the thread that runs them" },
+	[CAUSE_OVERDUE] = { 256, "its sections run too long, or wait for their host" },
 };
 
 /*
@@ -67,7 +67,8 @@ enum verdict delegate_lend(const struct wait *wait, struct tclock *queue)
 
 	thread->awaited_queue = queue;
 	thread->watched_host = NULL;
-	if (!tclock_lend(&self->task, &thread->loan, thread_ephemeral_stack(thread), await_verdict)) {
+	if (!tclock_lend(&self->task, &thread->loan, thread_ephemeral_stack(thread),
+			 await_verdict)) {
 		thread_close_window(thread);
 		return thread->verdict;
 	}

@@ -6,7 +6,7 @@
 #ifndef DELEGATE_H
 #define DELEGATE_H
 
-#include "contention.h"
+#include "queues.h"
 
 enum cause {
 	CAUSE_SYSCALL,
@@ -25,7 +25,8 @@ enum verdict delegate_lend(const struct wait *wait, struct tclock *queue);
 /* If the guest was lent for this lock, ends its section and returns true. */
 bool delegate_finish(struct thread *self, void *lock);
 /* Runs the waiters' sections and gives up the lock. Returns false if it could do neither. */
-bool delegate_host(struct thread *self, struct gate *gate, void *lock, const struct lock_type *type);
+bool delegate_host(struct thread *self, struct gate *gate, void *lock,
+		   const struct lock_type *type);
 void delegate_go_home(struct thread *self, enum cause cause);
 
 /* delegate_go_home() for the running task, if it is a guest. */

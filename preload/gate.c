@@ -59,6 +59,17 @@ void gate_watch(struct gate *gate, void *lock)
 
 	if ((long)(now - load(gate->watched_ns)) > LULL_NS / 4)
 		store(gate->watched_ns, now);
-	if (!is_watched(lock))
+	/* A waiter that was stopped for long may find its gate given away. */
+	if (!is_watched(lock) && gate_of(lock))
 		store(watched_locks[gate_index(lock)], lock);
+}
+
+void gate_weigh_section(struct gate *gate, unsigned long ns)
+{
+	/* The cap keeps an interrupt from counting for much. */
+	unsigned int mean = (3 * load(gate->section_ns) + at_most(ns, 3 * HEAVY_NS)) / 4;
+
+	store(gate->section_ns, mean);
+	if (load(gate->heavy) != (mean > HEAVY_NS))
+		store(gate->heavy, mean > HEAVY_NS);
 }

@@ -19,6 +19,8 @@
 #define LULL_NS 4000
 /* And after so long, which outlasts any loan, another lock may take its gate. */
 #define ABANDONED_NS (4 * REST_NS)
+/* About what lending a section costs. */
+#define HEAVY_NS 450
 
 /* An exclusive lock of glibc's. */
 struct lock_type {
@@ -42,7 +44,7 @@ struct gate {
 	struct lt_word cst;
 	struct lt_word tclock;
 	bool open; /* the head is not running, so newcomers may take the lock past it */
-	bool heavy; /* section_ns is above what delegating costs */
+	bool heavy; /* section_ns is above HEAVY_NS */
 
 	unsigned long watched_ns LT_OWN_LINE; /* when someone last queued, roughly */
 	unsigned int section_ns; /* a running mean, for sections that follow a wait */
@@ -88,5 +90,7 @@ struct lock_class *gate_class(void *lock, enum kind kind, unsigned long site);
 /* Finds or takes the lock's gate. NULL if another contended lock has it. */
 struct gate *gate_bind(void *lock, struct lock_class *class, unsigned long site);
 void gate_watch(struct gate *gate, void *lock);
+/* Notes how long a section took that had to fetch its data. */
+void gate_weigh_section(struct gate *gate, unsigned long ns);
 
 #endif

@@ -67,7 +67,7 @@ static void wrap(int number)
 	struct kernel_action action;
 
 	if (!read_action(number, &action) || is_ours(&action) ||
-	    (number != SIGSYS && ((void *)action.handler == SIG_DFL || (void *)action.handler == SIG_IGN)))
+	    (number != SIGSYS && !has_handler(&action)))
 		return;
 	program_actions[number] = action;
 	handlers_install(number);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "contention.h"
+#include "queues.h"
 #include "hazards.h"
 #include "signals.h"
 
@@ -19,7 +19,7 @@ static const char *start(const char *path)
 		return "this C library is not a glibc that locktune knows";
 	if (!gates_init() || !threads_init() || !signals_init())
 		return "there is no memory for the queues";
-	contention_init();
+	queues_init();
 	hazards_init();
 	__sync_fetch_and_add(&segment->settings.attached, 1);
 	__atomic_store_n(&tid_offset, offset, __ATOMIC_RELEASE);

@@ -3,7 +3,7 @@
 #ifndef MEASURE_H
 #define MEASURE_H
 
-#include "contention.h"
+#include "queues.h"
 
 int measure_wait(struct wait *wait, bool exclusive);
 /* Holds are timed only while the lock is watched, that is, while it is contended. */

@@ -127,7 +127,9 @@ static struct image map_file(const char *path)
 	if (!sys(fstat, file, &status))
 		address = sys(mmap, 0, status.st_size, PROT_READ, MAP_PRIVATE, file);
 	sys(close, file);
-	return address < 0 ? (struct image){ 0 } : (struct image){ (char *)address, status.st_size };
+	if (address < 0)
+		return (struct image){ 0 };
+	return (struct image){ (char *)address, status.st_size };
 }
 
 static struct link_map *find_object(const void *address)

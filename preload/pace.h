@@ -92,7 +92,8 @@ static inline unsigned long pace_leave(struct pace *pace)
 	pace->left_ns = settled_ns();
 	if (pace->entered_ns) {
 		section_ns = pace->left_ns - pace->entered_ns;
-		pace->short_gap_ns = (pace->short_gap_ns + at_most(section_ns * 3 / 4, SHORT_GAP_MAX_NS)) / 2;
+		pace->short_gap_ns += at_most(section_ns * 3 / 4, SHORT_GAP_MAX_NS);
+		pace->short_gap_ns /= 2;
 		pace->entered_ns = 0;
 	}
 	return section_ns;

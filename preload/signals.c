@@ -72,7 +72,8 @@ static bool is_fault(int number, const siginfo_t *info)
  */
 static void keep_place(struct thread *thread, int number, siginfo_t *info)
 {
-	if (number < FIRST_QUEUED_SIGNAL || thread->overtaken[number - FIRST_QUEUED_SIGNAL].si_signo)
+	if (number < FIRST_QUEUED_SIGNAL ||
+	    thread->overtaken[number - FIRST_QUEUED_SIGNAL].si_signo)
 		return;
 	thread->overtaken[number - FIRST_QUEUED_SIGNAL] = *info;
 	info->si_errno = MARKED_COPY;
@@ -200,7 +201,7 @@ static void pass_on_sigsys(siginfo_t *info, void *context)
 		return;
 	if ((void *)action.handler == SIG_IGN && !is_fault(SIGSYS, info))
 		return;
-	if ((void *)action.handler == SIG_DFL || (void *)action.handler == SIG_IGN) {
+	if (!has_handler(&action)) {
 		action.handler = (void *)SIG_DFL;
 		sys(rt_sigaction, SIGSYS, &action, NULL, sizeof(action.mask));
 		send(sys(gettid), SIGSYS, info);

@@ -38,6 +38,11 @@ struct kernel_action {
 	uint64_t mask;
 };
 
+static inline bool has_handler(const struct kernel_action *action)
+{
+	return (void *)action->handler != SIG_DFL && (void *)action->handler != SIG_IGN;
+}
+
 /* What the program asked for, for each signal that one of the two handlers below has. */
 extern HIDDEN struct kernel_action program_actions[NSIG];
 

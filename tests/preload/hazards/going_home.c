@@ -45,12 +45,17 @@ CASE(system_call)
 	play_sent_home(&(struct scene){ .lock = &mutex, .prepare = note_id, .section = ask_for_id });
 }
 
-CASE(system_call_with_every_signal_blocked)
+static void block_every_signal(void)
 {
 	sigset_t all;
 
 	sigfillset(&all);
 	OK(pthread_sigmask(SIG_SETMASK, &all, NULL));
+}
+
+CASE(system_call_with_every_signal_blocked)
+{
+	block_every_signal();
 	system_call();
 }
 
@@ -163,6 +168,40 @@ CASE(repaired_fault)
 	page = map_page(PROT_NONE, MAP_PRIVATE);
 	play_fault(SIGSEGV, touch_page);
 	EQUAL(*page, 7);
+}
+
+static void unblock_and_use_alternate_stack(void)
+{
+	OK(pthread_sigmask(SIG_SETMASK, &(sigset_t){ 0 }, NULL));
+	use_alternate_stack();
+}
+
+CASE(fault_on_a_host_that_blocks_it)
+{
+	page = map_page(PROT_NONE, MAP_PRIVATE);
+	OK(sigaction(SIGSEGV, &(struct sigaction){ .sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK }, NULL));
+	play_sent_home(&(struct scene){
+		.lock = &mutex, .prepare = unblock_and_use_alternate_stack, .queued = block_every_signal, .section = touch_page });
+	EQUAL(faults, 1);
+}
+
+/* The second and third hosting must not trust what the first learnt about the mask. */
+CASE(mask_changes_between_hostings)
+{
+	static sigjmp_buf with_all_blocked;
+	static int round;
+
+	block_every_signal();
+	if (!sigsetjmp(with_all_blocked, true))
+		OK(pthread_sigmask(SIG_SETMASK, &(sigset_t){ 0 }, NULL));
+	for (;;) {
+		system_call();
+		if (++round == 1)
+			siglongjmp(with_all_blocked, 1);
+		if (round == 3)
+			return;
+		block_every_signal();
+	}
 }
 
 /* Saving the signal mask would be a system call. */

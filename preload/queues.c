@@ -1,0 +1,237 @@
+/* SPDX-License-Identifier: MIT */
+#include "queues.h"
+
+#include "cst.h"
+#include "delegate.h"
+#include "ron_threads.h"
+
+/* About what sleeping and being woken costs, plus a turn for each CPU that may be ahead. */
+#define SPIN_NS 12000
+#define SPIN_NS_PER_CPU 500
+
+#define RETIME_EVERY (4 * TIMED_EVERY)
+#define RETIME_SPIN_NS 2000
+
+unsigned int room_seats;
+unsigned int ring_size;
+static unsigned long spin_ns;
+static struct cst_shape cst_shape;
+
+void queues_init(void)
+{
+	ring_size = segment->settings.ring_size;
+	spin_ns = SPIN_NS + SPIN_NS_PER_CPU * ring_size;
+	room_seats = at_most(RON_WORDS(2 * ring_size) * LT_WORD_BITS, ROOM_MAX_SEATS);
+	cst_shape = (struct cst_shape){ segment->settings.node_count, room_seats };
+}
+
+static bool is_strict(enum policy policy)
+{
+	return policy == POLICY_RON_TICKET || policy == POLICY_RON_PLOCK;
+}
+
+bool may_pass_queue(struct thread *self, struct gate *gate, enum policy policy)
+{
+	void *queue;
+
+	switch (policy) {
+	case POLICY_STOCK:
+		return true;
+	case POLICY_TCLOCK:
+		queue = made_already(&gate->tclock);
+		return !queue || !tclock_is_busy(queue, &self->task) ||
+		       (load(gate->open) && tclock_has_head(queue));
+	case POLICY_CST:
+		queue = made_already(&gate->cst);
+		return !queue || !cst_is_busy(queue) || load(gate->open);
+	default:
+		queue = made_already(&gate->ring);
+		return !queue || !ron_ring_is_busy(queue, ring_size) ||
+		       (load(gate->open) && !is_strict(policy));
+	}
+}
+
+static void set_open(struct gate *gate, bool open)
+{
+	if (load(gate->open) != open)
+		store(gate->open, open);
+}
+
+static bool spin_for_lock(const struct wait *wait, long ns)
+{
+	for (unsigned long started = rough_ns(); ns_since(started) < ns; cpu_relax())
+		if (wait->type->is_free(wait->lock) && wait->type->try_lock(wait->lock))
+			return true;
+	return false;
+}
+
+bool spin_as_guest(const struct wait *wait)
+{
+	return spin_for_lock(wait, spin_ns);
+}
+
+static struct lt_waiter *prepare_waiter(const struct wait *wait)
+{
+	struct thread *thread = wait->self->carrier;
+	struct lt_waiter *waiter = &thread->loan.waiter;
+
+	thread->awaited = wait->type;
+	waiter->lock = wait->lock;
+	waiter->seat = waiter->position = seat_at(wait->place);
+	waiter->spin_ns = spin_ns;
+	/* A guest's host may itself hold the lock, so a guest never waits long. */
+	waiter->rest_ns = is_guest(wait->self) ? 0 : REST_NS;
+	waiter->may_sleep = wait->type->kind != KIND_SPINLOCK;
+	waiter->rested = false;
+	return waiter;
+}
+
+/* What a waiter does on leaving a queue. Fails where glibc must do the rest of the waiting. */
+static bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum verdict verdict)
+{
+	if (waiter->rested && waiter->may_sleep)
+		tally(wait, COUNT_PARKS);
+	if (verdict == VERDICT_BYPASS) {
+		tally(wait, COUNT_BYPASSED);
+		if (wait->type->is_free(wait->lock))
+			set_open(wait->gate, true);
+		return false;
+	}
+
+	tally(wait, COUNT_HANDOVERS);
+	if (verdict == VERDICT_CHOSEN)
+		tally(wait, COUNT_ORDERED);
+	gate_watch(wait->gate, wait->lock);
+	if (!spin_for_lock(wait, spin_ns)) {
+		if (is_guest(wait->self))
+			return false;
+		if (!waiter->rested && waiter->may_sleep)
+			tally(wait, COUNT_PARKS);
+		set_open(wait->gate, true);
+		if (wait->type->wait(wait->lock))
+			return false;
+	}
+	set_open(wait->gate, false);
+	return true;
+}
+
+static bool through_ring(const struct wait *wait, enum ron_form form)
+{
+	struct ron_turn turn = {
+		.ring = made_on_demand(&wait->gate->ring, ron_ring_bytes(ring_size)),
+		.size = ring_size,
+		.position = wait->place.position,
+		.form = form,
+	};
+	struct lt_waiter *waiter = prepare_waiter(wait);
+	enum verdict verdict = turn.ring ? ron_ring_enter(&turn, waiter) : VERDICT_BYPASS;
+	bool locked = take_turn(wait, waiter, verdict);
+
+	if (verdict != VERDICT_BYPASS)
+		ron_ring_leave(&turn);
+	return locked;
+}
+
+static bool through_cst(const struct wait *wait)
+{
+	struct cst_lock *queue = made_on_demand(&wait->gate->cst, sizeof(*queue));
+	struct lt_waiter *waiter = prepare_waiter(wait);
+	unsigned int node = wait->place.node;
+	enum verdict verdict = queue ? cst_enter(queue, cst_shape, node, waiter) : VERDICT_BYPASS;
+	bool locked = take_turn(wait, waiter, verdict);
+
+	if (verdict != VERDICT_BYPASS && cst_leave(queue, cst_shape, node, waiter))
+		tally(wait, COUNT_LOCAL);
+	return locked;
+}
+
+static bool through_tclock(const struct wait *wait)
+{
+	struct tclock *queue = made_on_demand(&wait->gate->tclock, sizeof(*queue));
+	struct lt_waiter *waiter = prepare_waiter(wait);
+	enum verdict verdict = queue ? delegate_lend(wait, queue) : VERDICT_BYPASS;
+
+	if (verdict == VERDICT_SERVED)
+		return true;
+
+	bool locked = take_turn(wait, waiter, verdict);
+
+	if (verdict == VERDICT_HEAD)
+		tclock_step_down(queue, room_seats, waiter->seat);
+	return locked;
+}
+
+/* Only a section that its own thread runs shows what moving the data costs. */
+static bool take_without_lending(const struct wait *wait)
+{
+	if (wait->self->pace.waits % RETIME_EVERY == 0)
+		return spin_for_lock(wait, RETIME_SPIN_NS);
+	return !load(wait->gate->heavy) && !pace_is_hasty(&wait->self->pace) &&
+	       spin_for_lock(wait, HEAVY_NS);
+}
+
+bool queue_for_lock(const struct wait *wait, enum policy policy)
+{
+	struct thread *self = wait->self;
+
+	if (is_guest(self)) {
+		gate_watch(wait->gate, wait->lock);
+		if (policy == POLICY_TCLOCK ? through_tclock(wait) : spin_as_guest(wait))
+			return true;
+		delegate_go_home(self, CAUSE_INNER_LOCK);
+	}
+
+	bool timed = pace_begin_wait(&self->pace);
+
+	/* With nobody ahead, a light section is over before a queue could be joined. */
+	if (!timed && !is_strict(policy) && !load(wait->gate->heavy) &&
+	    may_pass_queue(self, wait->gate, policy) && spin_for_lock(wait, HEAVY_NS))
+		return true;
+	if (!is_strict(policy))
+		pace_stand_back(&self->pace);
+
+	gate_watch(wait->gate, wait->lock);
+	switch (policy) {
+	case POLICY_TCLOCK:
+		return (timed && take_without_lending(wait)) || through_tclock(wait);
+	case POLICY_CST:
+		return through_cst(wait);
+	case POLICY_RON_TICKET:
+		return through_ring(wait, RON_TICKET);
+	case POLICY_RON_PLOCK:
+		return through_ring(wait, RON_PLOCK);
+	default:
+		return through_ring(wait, RON_PLAIN);
+	}
+}
+
+bool queue_for_reading(const struct wait *wait, enum policy policy)
+{
+	struct readers *readers = NULL;
+
+	if (policy == POLICY_TCLOCK) {
+		struct tclock *queue = made_on_demand(&wait->gate->tclock, sizeof(*queue));
+
+		readers = queue ? &queue->readers : NULL;
+	} else if (policy == POLICY_CST) {
+		struct cst_lock *queue = made_on_demand(&wait->gate->cst, sizeof(*queue));
+		struct cst_node *node = queue ? cst_node(queue, wait->place.node) : NULL;
+
+		readers = node ? &node->readers : NULL;
+	}
+	if (!readers || is_guest(wait->self))
+		return spin_for_lock(wait, spin_ns);
+
+	struct lt_waiter *waiter = prepare_waiter(wait);
+	enum verdict verdict = readers_enter(readers, room_seats, waiter);
+
+	tally(wait, verdict == VERDICT_BYPASS ? COUNT_BYPASSED : COUNT_HANDOVERS);
+	if (waiter->rested)
+		tally(wait, COUNT_PARKS);
+
+	bool locked = spin_for_lock(wait, spin_ns) || !wait->type->wait(wait->lock);
+
+	if (verdict == VERDICT_HEAD)
+		readers_admit(readers, room_seats);
+	return locked;
+}
