@@ -9,7 +9,7 @@
 
 /* Returns what glibc's lock function would. */
 int contended_lock(void *lock, const struct lock_type *type, unsigned long site);
-/* @reading has is_free(), try_lock() and wait() for a reader. */
+/* @reading needs nothing from adopt() on. */
 int contended_read_lock(void *lock, const struct lock_type *reading, unsigned long site);
 void contended_unlock(void *lock, const struct lock_type *type);
 /* glibc is about to release the mutex and sleep. */

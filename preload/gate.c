@@ -2,6 +2,8 @@
 #include "gate.h"
 
 #define STIR_INTERVAL_NS (ABANDONED_NS / 40)
+#define DEAD_AFTER_STALLS 32
+#define DEAD_AFTER_NS 1000000000
 #define BEING_BOUND ((void *)1)
 
 void *watched_locks[1 << GATE_BITS];
@@ -48,6 +50,7 @@ struct gate *gate_bind(void *lock, struct lock_class *class, unsigned long site)
 	store(gate->class, class);
 	store(gate->site, site);
 	store(gate->heavy, false);
+	store(gate->stalls, 0);
 	store(gate->held_since_ns, 0);
 	__atomic_store_n(&gate->lock, lock, __ATOMIC_RELEASE);
 	return gate;
@@ -62,6 +65,15 @@ void gate_watch(struct gate *gate, void *lock)
 	/* A waiter that was stopped for long may find its gate given away. */
 	if (!is_watched(lock) && gate_of(lock))
 		store(watched_locks[gate_index(lock)], lock);
+}
+
+bool gate_note_stall(struct gate *gate)
+{
+	unsigned int stalls = __sync_fetch_and_add(&gate->stalls, 1);
+
+	if (!stalls)
+		store(gate->stalled_ns, rough_ns());
+	return stalls > DEAD_AFTER_STALLS && ns_since(load(gate->stalled_ns)) > DEAD_AFTER_NS;
 }
 
 void gate_weigh_section(struct gate *gate, unsigned long ns)

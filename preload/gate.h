@@ -28,6 +28,8 @@ struct lock_type {
 	bool (*is_free)(void *lock);
 	bool (*try_lock)(void *lock);
 	int (*wait)(void *lock); /* glibc's lock function */
+	/* The same, with a deadline on CLOCK_MONOTONIC. NULL for a lock that only spins. */
+	int (*wait_until)(void *lock, const struct timespec *deadline);
 	/* These change the recorded owner of a lock that stays held. */
 	void (*adopt)(void *lock);
 	void (*disown)(void *lock);
@@ -47,6 +49,8 @@ struct gate {
 	bool heavy; /* section_ns is above HEAVY_NS */
 
 	unsigned long watched_ns LT_OWN_LINE; /* when someone last queued, roughly */
+	unsigned long stalled_ns; /* when the first of the stalls was seen */
+	unsigned int stalls; /* waiters that gave up on a free lock since a head last left */
 	unsigned int section_ns; /* a running mean, for sections that follow a wait */
 
 	/* For measure.c. */
@@ -90,6 +94,8 @@ struct lock_class *gate_class(void *lock, enum kind kind, unsigned long site);
 /* Finds or takes the lock's gate. NULL if another contended lock has it. */
 struct gate *gate_bind(void *lock, struct lock_class *class, unsigned long site);
 void gate_watch(struct gate *gate, void *lock);
+/* Notes a waiter that gave up although the lock was free. Returns whether the queue is dead. */
+bool gate_note_stall(struct gate *gate);
 /* Notes how long a section took that had to fetch its data. */
 void gate_weigh_section(struct gate *gate, unsigned long ns);
 

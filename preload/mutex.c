@@ -81,8 +81,13 @@ static __attribute__((noinline)) int stock_lock(void *lock)
 	return GLIBC(pthread_mutex_lock)(lock);
 }
 
+static int lock_until(void *lock, const struct timespec *deadline)
+{
+	return pthread_mutex_clocklock(lock, CLOCK_MONOTONIC, deadline);
+}
+
 static const struct lock_type mutex_type = {
-	KIND_MUTEX, is_free, try_lock, stock_lock, adopt, disown, release,
+	KIND_MUTEX, is_free, try_lock, stock_lock, lock_until, adopt, disown, release,
 };
 
 EXPORT int pthread_mutex_init(pthread_mutex_t *mutex, const pthread_mutexattr_t *attributes)

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "queues.h"
 
+#include <time.h>
+
 #include "cst.h"
 #include "delegate.h"
 #include "ron_threads.h"
@@ -86,33 +88,57 @@ static struct lt_waiter *prepare_waiter(const struct wait *wait)
 	return waiter;
 }
 
+/* Even a head leaves in time, so that a thread which waits long is nothing but glibc's waiter. */
+static bool rest_on_lock(const struct wait *wait)
+{
+	const long second = 1000000000;
+	struct timespec deadline;
+
+	if (!wait->type->wait_until)
+		return spin_for_lock(wait, REST_NS);
+	clock_gettime(CLOCK_MONOTONIC, &deadline);
+	deadline.tv_nsec += REST_NS;
+	deadline.tv_sec += deadline.tv_nsec / second;
+	deadline.tv_nsec %= second;
+	return !wait->type->wait_until(wait->lock, &deadline);
+}
+
+static void give_up(const struct wait *wait)
+{
+	tally(wait, COUNT_BYPASSED);
+	if (!wait->type->is_free(wait->lock))
+		return;
+	set_open(wait->gate, true);
+	/* Cancellation or a jump out of a signal handler can take a head away for good. */
+	if (gate_note_stall(wait->gate))
+		class_fall_back(wait->class, "its queue has stopped moving");
+}
+
 /* What a waiter does on leaving a queue. Fails where glibc must do the rest of the waiting. */
 static bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum verdict verdict)
 {
-	if (waiter->rested && waiter->may_sleep)
-		tally(wait, COUNT_PARKS);
-	if (verdict == VERDICT_BYPASS) {
-		tally(wait, COUNT_BYPASSED);
-		if (wait->type->is_free(wait->lock))
-			set_open(wait->gate, true);
-		return false;
-	}
+	bool locked = false, rested = waiter->rested;
 
-	tally(wait, COUNT_HANDOVERS);
-	if (verdict == VERDICT_CHOSEN)
-		tally(wait, COUNT_ORDERED);
-	gate_watch(wait->gate, wait->lock);
-	if (!spin_for_lock(wait, spin_ns)) {
-		if (is_guest(wait->self))
-			return false;
-		if (!waiter->rested && waiter->may_sleep)
-			tally(wait, COUNT_PARKS);
-		set_open(wait->gate, true);
-		if (wait->type->wait(wait->lock))
-			return false;
+	if (verdict == VERDICT_BYPASS) {
+		give_up(wait);
+	} else {
+		tally(wait, COUNT_HANDOVERS);
+		if (verdict == VERDICT_CHOSEN)
+			tally(wait, COUNT_ORDERED);
+		gate_watch(wait->gate, wait->lock);
+		locked = spin_for_lock(wait, spin_ns);
+		if (!locked && !is_guest(wait->self) && !signals_are_held(wait->self)) {
+			set_open(wait->gate, true);
+			locked = rest_on_lock(wait);
+			rested = true;
+		}
+		set_open(wait->gate, false);
+		if (load(wait->gate->stalls))
+			store(wait->gate->stalls, 0);
 	}
-	set_open(wait->gate, false);
-	return true;
+	if (rested && waiter->may_sleep)
+		tally(wait, COUNT_PARKS);
+	return locked;
 }
 
 static bool through_ring(const struct wait *wait, enum ron_form form)
@@ -229,7 +255,8 @@ bool queue_for_reading(const struct wait *wait, enum policy policy)
 	if (waiter->rested)
 		tally(wait, COUNT_PARKS);
 
-	bool locked = spin_for_lock(wait, spin_ns) || !wait->type->wait(wait->lock);
+	bool locked = spin_for_lock(wait, spin_ns) ||
+		      (verdict == VERDICT_HEAD && rest_on_lock(wait));
 
 	if (verdict == VERDICT_HEAD)
 		readers_admit(readers, room_seats);

@@ -63,6 +63,16 @@ static inline int stock_unlock(void *lock)
 	return GLIBC(pthread_rwlock_unlock)(lock);
 }
 
+static int write_until(void *lock, const struct timespec *deadline)
+{
+	return pthread_rwlock_clockwrlock(lock, CLOCK_MONOTONIC, deadline);
+}
+
+static int read_until(void *lock, const struct timespec *deadline)
+{
+	return pthread_rwlock_clockrdlock(lock, CLOCK_MONOTONIC, deadline);
+}
+
 static void adopt(void *lock)
 {
 	store(((pthread_rwlock_t *)lock)->__data.__cur_writer, current_tid());
@@ -81,11 +91,11 @@ static void release(void *lock)
 }
 
 static const struct lock_type writing = {
-	KIND_RWLOCK, is_free, try_write, stock_write, adopt, disown, release,
+	KIND_RWLOCK, is_free, try_write, stock_write, write_until, adopt, disown, release,
 };
 
 static const struct lock_type reading = {
-	.kind = KIND_RWLOCK, .is_free = is_readable, .try_lock = try_read, .wait = stock_read,
+	KIND_RWLOCK, is_readable, try_read, stock_read, read_until, NULL, NULL, NULL,
 };
 
 EXPORT int pthread_rwlock_init(pthread_rwlock_t *rwlock, const pthread_rwlockattr_t *attributes)

@@ -25,7 +25,7 @@ void signals_deliver_held(struct thread *self);
 /* Lets in what was held back, once the thread has its own task again. */
 static inline void signals_release(struct thread *self)
 {
-	if (!is_guest(self) && unlikely(load(self->held_signals) || load(self->sigsys_is_held)))
+	if (!is_guest(self) && unlikely(signals_are_held(self)))
 		signals_deliver_held(self);
 }
 

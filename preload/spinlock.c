@@ -52,7 +52,7 @@ static inline void release(void *lock)
 }
 
 static const struct lock_type spinlock_type = {
-	KIND_SPINLOCK, is_free, try_lock, stock_lock, has_no_owner, has_no_owner, release,
+	KIND_SPINLOCK, is_free, try_lock, stock_lock, NULL, has_no_owner, has_no_owner, release,
 };
 
 EXPORT int pthread_spin_init(pthread_spinlock_t *lock, int shared)

@@ -116,8 +116,7 @@ void thread_close_window(struct thread *thread)
 
 bool thread_must_hurry(struct thread *thread)
 {
-	return thread->window && (load(thread->held_signals) || load(thread->sigsys_is_held) ||
-				  lt_read(&registry->pauses));
+	return thread->window && (signals_are_held(thread) || lt_read(&registry->pauses));
 }
 
 void threads_pause_delegation(void)

@@ -92,6 +92,11 @@ static inline bool is_guest(struct thread *self)
 	return self->task.loan;
 }
 
+static inline bool signals_are_held(struct thread *thread)
+{
+	return load(thread->held_signals) || load(thread->sigsys_is_held);
+}
+
 /* Compiler barriers suffice: only this task's signal handlers read the flag. */
 static inline void set_in_library(struct thread *self, bool value)
 {

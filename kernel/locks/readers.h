@@ -5,7 +5,7 @@
  * The first, their head, waits on the stock lock. The others wait here, off the
  * lock's cache line, and follow together once the head is in:
  *
- *   reader -- no head --> head -- has the read lock --> readers_admit()
+ *   reader -- no head --> head -- is in, or gives up --> readers_admit()
  *      `----- room -- called ---> the stock read lock, now in a read phase
  *
  * Readers never queue behind waiting writers. That would deadlock programs that

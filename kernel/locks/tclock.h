@@ -36,7 +36,7 @@
 #ifndef TCLOCK_BATCH
 #define TCLOCK_BATCH 64
 #endif
-#define TCLOCK_BATCH_NS 100000UL
+#define TCLOCK_BATCH_NS 100000L
 /* Hosting is a chore and a privilege, so it moves on after so many sections. */
 #define TCLOCK_TENURE 256
 /* How long a waiter first gives the host to come back. */
@@ -177,7 +177,7 @@ static inline struct tclock_loan *tclock_next(struct tclock_batch *batch)
 		batch->started_ns = lt_now_ns();
 	/* A queue can be given to another lock while its last waiters are still here. */
 	if (loan->lock != batch->lock ||
-	    (batch->served && lt_now_ns() - batch->started_ns > TCLOCK_BATCH_NS)) {
+	    (batch->served && (long)(lt_now_ns() - batch->started_ns) > TCLOCK_BATCH_NS)) {
 		waiter_tell(&loan->waiter, VERDICT_RETRY);
 		return NULL;
 	}

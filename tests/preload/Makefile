@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: MIT
 OUT := ../../target/preload-tests
 FLAGS := -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread -fPIC -fexceptions \
-	-fstack-protector-strong -Isupport -I../../preload
-HEADERS := $(wildcard */*.h) ../../preload/segment.h Makefile
+	-fstack-protector-strong -Isupport -I../../preload -I../../kernel/locks
+HEADERS := $(wildcard */*.h ../../preload/*.h ../../kernel/locks/*.h) Makefile
 
 objects = $(patsubst %,$(OUT)/objects/%.o,$(wildcard $(1)))
 SUPPORT := $(call objects,$(filter-out %/cases.c,$(wildcard support/*.c)))
 CASES := $(SUPPORT) $(call objects,support/cases.c)
-PROGRAMS := $(addprefix $(OUT)/,cxx torture posix hazards startup names)
+PROGRAMS := $(addprefix $(OUT)/,cxx torture posix hazards startup names order)
 
 all: $(PROGRAMS) $(OUT)/stripped $(OUT)/librseq_user.so
 
@@ -15,6 +15,7 @@ $(OUT)/torture: $(call objects,torture/*.c) $(SUPPORT)
 $(OUT)/posix: $(call objects,posix/*.c) $(CASES)
 $(OUT)/hazards: $(call objects,hazards/*.c) $(CASES)
 $(OUT)/startup: $(call objects,startup.c) $(CASES)
+$(OUT)/order: $(call objects,order.c) $(CASES)
 $(OUT)/cxx: $(call objects,cxx.cc) $(CASES)
 $(OUT)/names: $(call objects,names.c) $(CASES) $(OUT)/libnamed.so
 $(OUT)/cxx: LIBRARIES := -lstdc++

@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: MIT
+/* Whom each queue picks, on rings and nodes that this machine need not have. One thread plays all. */
+#include "support.h"
+#include "user_platform.h"
+
+#include "cst.h"
+#include "ron_threads.h"
+#include "tclock.h"
+
+#define SEATS 256
+
+static struct tclock_loan loans[SEATS];
+static int wakeups;
+
+/* Nobody else runs, so every wait runs out. */
+unsigned long lt_spin_while(struct lt_word *word, unsigned long, unsigned long)
+{
+	return word->value;
+}
+
+unsigned long lt_yield_while(struct lt_word *word, unsigned long, unsigned long)
+{
+	return word->value;
+}
+
+void lt_wake(struct lt_waiter *)
+{
+	wakeups++;
+}
+
+void *lt_zalloc(unsigned long bytes)
+{
+	return memset(aligned_alloc(64, bytes), 0, bytes);
+}
+
+static struct lt_waiter *seat(struct room *room, unsigned int position)
+{
+	static int used;
+	struct lt_waiter *waiter = &loans[used++].waiter;
+
+	waiter->position = position;
+	CHECK(room_join(room, SEATS, waiter));
+	return waiter;
+}
+
+/* A busy machine must not end the batch by its time limit. */
+static struct tclock_loan *next_guest(struct tclock_batch *batch)
+{
+	batch->started_ns = lt_now_ns() + PATIENCE;
+	return tclock_next(batch);
+}
+
+CASE(a_combiner_goes_round_the_ring)
+{
+	static struct tclock queue;
+	const unsigned int arrivals[] = { 3, 200, 70, 99, 255, 130, 130 };
+	const unsigned int served[] = { 130, 130, 200, 255, 3, 70, 99 };
+	struct tclock_batch batch = { .queue = &queue, .size = SEATS, .seat = 100 };
+
+	for (size_t i = 0; i < LENGTH(arrivals); i++)
+		seat(&queue.room, arrivals[i]);
+	for (size_t i = 0; i < LENGTH(served); i++)
+		EQUAL(next_guest(&batch)->waiter.position, served[i]);
+	CHECK(!next_guest(&batch));
+}
+
+CASE(a_batch_is_bounded)
+{
+	static struct tclock queue;
+	struct tclock_batch by_count = { .queue = &queue, .size = SEATS }, by_time = by_count;
+
+	for (int i = 0; i < SEATS; i++)
+		seat(&queue.room, 0);
+	CHECK(!room_join(&queue.room, SEATS, &(struct lt_waiter){ 0 }));
+	while (next_guest(&by_count))
+		continue;
+	EQUAL(by_count.served, TCLOCK_BATCH);
+
+	CHECK(tclock_next(&by_time));
+	sleep_for(10 * TCLOCK_BATCH_NS);
+	CHECK(!tclock_next(&by_time));
+	EQUAL(loans[TCLOCK_BATCH + 1].waiter.state.value, VERDICT_RETRY);
+}
+
+CASE(the_ring_is_followed)
+{
+	enum { RING = 70 };
+	const unsigned int arrivals[] = { 2, 69, 30, 64, 41 }, granted[] = { 41, 64, 69, 2, 30 };
+	struct ron_turn turn = { lt_zalloc(ron_ring_bytes(RING)), RING, 40, RON_PLAIN, 0 };
+	struct lt_waiter *waiter = &loans[0].waiter;
+
+	EQUAL(ron_ring_enter(&turn, waiter), VERDICT_HEAD);
+	for (size_t i = 0; i < LENGTH(arrivals); i++) {
+		turn.position = arrivals[i];
+		EQUAL(ron_ring_enter(&turn, waiter), VERDICT_BYPASS);
+		/* As the CPU's next thread would. */
+		turn.ring[turn.position].state.value = RON_WAITING;
+	}
+	turn.position = 40;
+	for (size_t i = 0; i < LENGTH(granted); i++) {
+		ron_ring_leave(&turn);
+		turn.position = granted[i];
+		EQUAL(turn.ring[turn.position].state.value, RON_GRANTED);
+	}
+	ron_ring_leave(&turn);
+	CHECK(!ron_ring_is_busy(turn.ring, RING));
+}
+
+static const struct cst_shape shape = { .nodes = 4, .seats = SEATS };
+static struct cst_lock cst = { .head = { 1 } };
+
+CASE(cst_prefers_spinners_and_its_own_node)
+{
+	struct lt_waiter *asleep = seat(&cst_node(&cst, 1)->parked, 0);
+	struct lt_waiter *remote = seat(&cst_node(&cst, 3)->spinning, 0);
+	struct lt_waiter *local = seat(&cst_node(&cst, 1)->spinning, 9);
+
+	asleep->state.value = VERDICT_PARKED;
+	CHECK(cst_leave(&cst, shape, 1, &(struct lt_waiter){ 0 }));
+	EQUAL(local->state.value, VERDICT_CHOSEN);
+	CHECK(!cst_leave(&cst, shape, 1, local));
+	EQUAL(remote->state.value, VERDICT_CHOSEN);
+	EQUAL(wakeups, 0);
+
+	CHECK(!cst_leave(&cst, shape, 3, remote));
+	EQUAL(asleep->state.value, VERDICT_RETRY);
+	CHECK(wakeups == 1 && !cst_is_busy(&cst));
+	CHECK(!made_already(&cst.nodes[0]) && !made_already(&cst.nodes[2]));
+}
+
+CASE(cst_lets_other_nodes_and_sleepers_in)
+{
+	struct lt_waiter *asleep = seat(&cst_node(&cst, 2)->parked, 0);
+	struct lt_waiter *remote = seat(&cst_node(&cst, 0)->spinning, 0);
+	int turns = 1;
+
+	while (cst_leave(&cst, shape, 1, seat(&cst_node(&cst, 1)->spinning, 0)))
+		turns++;
+	EQUAL(turns, CST_NODE_TURNS);
+	EQUAL(remote->state.value, VERDICT_CHOSEN);
+	EQUAL(asleep->state.value, VERDICT_RETRY);
+}
