@@ -122,9 +122,9 @@ void contended_unlock(void *lock, const struct lock_type *type)
 	unsigned long section_ns = pace_leave(&self->pace);
 
 	if (was_guest)
-		pace_discount(&self->pace, HEAVY_NS / 2);
+		pace_discount(&self->pace, LENDING_NS / 2);
 	if (section_ns && gate && self->pace.waits % TIMED_EVERY == 0)
-		gate_weigh_section(gate, section_ns);
+		gate_weigh_section(gate, section_ns, self->pace.gap_ns);
 }
 
 void before_condition_wait(pthread_mutex_t *mutex)

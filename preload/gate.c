@@ -4,6 +4,7 @@
 #define STIR_INTERVAL_NS (ABANDONED_NS / 40)
 #define DEAD_AFTER_STALLS 32
 #define DEAD_AFTER_NS 1000000000
+#define BREAK_EVEN 256
 #define BEING_BOUND ((void *)1)
 
 void *watched_locks[1 << GATE_BITS];
@@ -76,12 +77,15 @@ bool gate_note_stall(struct gate *gate)
 	return stalls > DEAD_AFTER_STALLS && ns_since(load(gate->stalled_ns)) > DEAD_AFTER_NS;
 }
 
-void gate_weigh_section(struct gate *gate, unsigned long ns)
+void gate_weigh_section(struct gate *gate, unsigned long section_ns, unsigned long gap_ns)
 {
+	/* The longer threads stay away, the longer a guest waits for its host to come back. */
+	unsigned long cost_ns = gap_ns > LENDING_NS ? gap_ns : LENDING_NS;
 	/* The cap keeps an interrupt from counting for much. */
-	unsigned int mean = (3 * load(gate->section_ns) + at_most(ns, 3 * HEAVY_NS)) / 4;
+	unsigned long weight = at_most(BREAK_EVEN * section_ns / cost_ns, 2 * BREAK_EVEN);
+	unsigned int mean = (3 * load(gate->weight) + weight) / 4;
 
-	store(gate->section_ns, mean);
-	if (load(gate->heavy) != (mean > HEAVY_NS))
-		store(gate->heavy, mean > HEAVY_NS);
+	store(gate->weight, mean);
+	if (load(gate->heavy) != (mean > BREAK_EVEN))
+		store(gate->heavy, mean > BREAK_EVEN);
 }

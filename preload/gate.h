@@ -20,7 +20,7 @@
 /* And after so long, which outlasts any loan, another lock may take its gate. */
 #define ABANDONED_NS (4 * REST_NS)
 /* About what lending a section costs. */
-#define HEAVY_NS 450
+#define LENDING_NS 450
 
 /* An exclusive lock of glibc's. */
 struct lock_type {
@@ -46,12 +46,12 @@ struct gate {
 	struct lt_word cst;
 	struct lt_word tclock;
 	bool open; /* the head is not running, so newcomers may take the lock past it */
-	bool heavy; /* section_ns is above HEAVY_NS */
+	bool heavy; /* moving the data costs more than lending a section */
 
 	unsigned long watched_ns LT_OWN_LINE; /* when someone last queued, roughly */
 	unsigned long stalled_ns; /* when the first of the stalls was seen */
 	unsigned int stalls; /* waiters that gave up on a free lock since a head last left */
-	unsigned int section_ns; /* a running mean, for sections that follow a wait */
+	unsigned int weight; /* a running mean of the one cost over the other */
 
 	/* For measure.c. */
 	struct lt_word waiters LT_OWN_LINE;
@@ -96,7 +96,7 @@ struct gate *gate_bind(void *lock, struct lock_class *class, unsigned long site)
 void gate_watch(struct gate *gate, void *lock);
 /* Notes a waiter that gave up although the lock was free. Returns whether the queue is dead. */
 bool gate_note_stall(struct gate *gate);
-/* Notes how long a section took that had to fetch its data. */
-void gate_weigh_section(struct gate *gate, unsigned long ns);
+/* Notes how long a section took that had to fetch its data, and its thread's usual gap. */
+void gate_weigh_section(struct gate *gate, unsigned long section_ns, unsigned long gap_ns);
 
 #endif

@@ -15,6 +15,7 @@
 /* A gap is short below most of a section that had to fetch its data, within these limits. */
 #define SHORT_GAP_MIN_NS 90
 #define SHORT_GAP_MAX_NS 1000
+#define LONG_GAP_NS 4000
 #define HASTY_AFTER 8
 #define GAPS_TIMED 3
 #define TIMED_EVERY 8
@@ -22,6 +23,7 @@
 struct pace {
 	unsigned long entered_ns; /* 0 unless a section is being timed */
 	unsigned long left_ns;	  /* 0 unless a gap is */
+	unsigned short gap_ns;	  /* a running mean */
 	unsigned short short_gap_ns;
 	unsigned char short_gaps; /* in a row */
 	unsigned char gaps_to_time;
@@ -35,6 +37,8 @@ static inline void pace_arrive(struct pace *pace)
 
 	long gap = ns_since(pace->left_ns);
 
+	if (gap > 0)
+		pace->gap_ns = (3 * pace->gap_ns + at_most(gap, LONG_GAP_NS)) / 4;
 	if (gap > SHORT_GAP_MIN_NS && gap > pace->short_gap_ns)
 		pace->short_gaps = pace->gaps_to_time = 0;
 	else if (pace->short_gaps < HASTY_AFTER)

@@ -193,7 +193,7 @@ static bool take_without_lending(const struct wait *wait)
 	if (wait->self->pace.waits % RETIME_EVERY == 0)
 		return spin_for_lock(wait, RETIME_SPIN_NS);
 	return !load(wait->gate->heavy) && !pace_is_hasty(&wait->self->pace) &&
-	       spin_for_lock(wait, HEAVY_NS);
+	       spin_for_lock(wait, LENDING_NS);
 }
 
 bool queue_for_lock(const struct wait *wait, enum policy policy)
@@ -211,7 +211,7 @@ bool queue_for_lock(const struct wait *wait, enum policy policy)
 
 	/* With nobody ahead, a light section is over before a queue could be joined. */
 	if (!timed && !is_strict(policy) && !load(wait->gate->heavy) &&
-	    may_pass_queue(self, wait->gate, policy) && spin_for_lock(wait, HEAVY_NS))
+	    may_pass_queue(self, wait->gate, policy) && spin_for_lock(wait, LENDING_NS))
 		return true;
 	if (!is_strict(policy))
 		pace_stand_back(&self->pace);
