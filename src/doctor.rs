@@ -138,6 +138,22 @@ pub fn signature(kernel: &Kernel) -> Check {
     )
 }
 
+/// The preload library makes sure for itself, and falls back.
+fn delegation(release: &str, has_fsgsbase: bool) -> Check {
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    Check::new("delegation", "tclock in programs")
+        .fails_if(
+            version < vec![5, 11],
+            "the kernel cannot trap a delegated section's system calls",
+            "boot Linux 5.11 or later",
+        )
+        .fails_if(
+            !has_fsgsbase,
+            "a program cannot switch its thread pointer",
+            "use a CPU with FSGSBASE, and boot without nofsgsbase",
+        )
+}
+
 /// Every check, including those that have to try the thing.
 pub fn examine(root: &Sysroot, kernel: &Kernel) -> Result<Vec<Check>> {
     let allowed = affinity::allowed()?;
@@ -172,6 +188,8 @@ pub fn examine(root: &Sysroot, kernel: &Kernel) -> Result<Vec<Check>> {
     checks.push(addresses(kernel));
     checks.extend(loading(kernel));
     checks.extend([headers(kernel), signature(kernel)]);
+    let hwcap2_fsgsbase = 1 << 1;
+    checks.push(delegation(&kernel.release, rustix::param::linux_hwcap().1 & hwcap2_fsgsbase != 0));
     Ok(checks)
 }
 
@@ -195,6 +213,16 @@ mod tests {
         let kernel = Kernel::read(&root, hypervisor);
         let last = [addresses(&kernel), headers(&kernel), signature(&kernel)];
         require(tracing(&kernel).into_iter().chain(loading(&kernel)).chain(last))
+    }
+
+    #[test]
+    fn delegation_needs_the_kernel_and_the_cpu() {
+        let releases = ["5.4.0-216-generic", "5.10.0", "5.11", "6.1.0-37-amd64"];
+        assert_eq!(
+            releases.map(|release| delegation(release, true).ok),
+            [false, false, true, true]
+        );
+        assert!(!delegation("6.12.1", false).ok);
     }
 
     #[test]

@@ -75,6 +75,8 @@ pub struct Evidence {
     pub waiters: Option<f64>,
     /// Measured.
     pub mean_hold_ns: Option<f64>,
+    /// Measured.
+    pub hold_after_wait_ns: Option<f64>,
     pub modelled_arrival_ns: Option<f64>,
     pub modelled_ring_ns: Option<f64>,
 }

@@ -251,6 +251,7 @@ fn choose(
         wait_share: Some(rounded(wait_share)),
         waiters,
         mean_hold_ns: None,
+        hold_after_wait_ns: None,
         modelled_arrival_ns: handover.map(|cost| rounded(cost.arrival_ns)),
         modelled_ring_ns: handover.map(|cost| rounded(cost.ring_ns)),
     };

@@ -106,6 +106,7 @@ impl<'a> Setting<'a> {
             wait_share: Some(rounded(wait_share)),
             waiters: lock.queue_depth.map(|depth| depth.mean),
             mean_hold_ns: lock.mean_hold_ns,
+            hold_after_wait_ns: lock.hold_after_wait_ns,
             ..Evidence::default()
         };
         LockPlan {
