@@ -114,6 +114,9 @@ EXPORT int pthread_cancel(pthread_t thread)
 /* The rights are in a register that does not travel with a task. */
 EXPORT int pkey_alloc(unsigned int flags, unsigned int rights)
 {
-	forbid_delegation("the program uses memory protection keys");
-	return GLIBC(pkey_alloc)(flags, rights);
+	int key = GLIBC(pkey_alloc)(flags, rights);
+
+	if (key >= 0)
+		forbid_delegation("the program uses memory protection keys");
+	return key;
 }

@@ -207,6 +207,17 @@ fn tlb(tlb: &Tlb) -> String {
     text
 }
 
+fn contention_cells(lock: &Lock) -> [String; 6] {
+    [
+        lock.name.clone(),
+        lock.kind.to_string(),
+        count(lock.contended as f64),
+        duration(lock.wait_ns as f64),
+        or_dash(mean(lock.wait_ns, lock.contended), duration),
+        or_dash(lock.queue_depth, |depth| format!("{:.1}", depth.mean)),
+    ]
+}
+
 fn kernel_locks(locks: &[&Lock], lost: Option<u64>) -> String {
     let title = format!(
         "Kernel lock contention (measured, {} events lost)\n",
@@ -216,16 +227,9 @@ fn kernel_locks(locks: &[&Lock], lost: Option<u64>) -> String {
         return title + "  No lock was contended.\n";
     }
     let rows = locks.iter().take(ROWS_SHOWN).map(|lock| {
-        [
-            lock.name.clone(),
-            lock.kind.to_string(),
-            count(lock.contended as f64),
-            duration(lock.wait_ns as f64),
-            or_dash(mean(lock.wait_ns, lock.contended), duration),
-            or_dash(lock.queue_depth, |depth| format!("{:.1}", depth.mean)),
-            lock.cpus.len().to_string(),
-            or_dash(lock.call_sites.first(), |site| site.function.clone()),
-        ]
+        let [name, kind, waits, total, mean, depth] = contention_cells(lock);
+        let caller = or_dash(lock.call_sites.first(), |site| site.function.clone());
+        [name, kind, waits, total, mean, depth, lock.cpus.len().to_string(), caller]
     });
     title
         + &table(
@@ -241,15 +245,8 @@ fn user_locks(locks: &[&Lock]) -> String {
         return title + "  No pthread lock was contended.\n";
     }
     let rows = locks.iter().take(ROWS_SHOWN).map(|lock| {
-        [
-            lock.name.clone(),
-            lock.kind.to_string(),
-            count(lock.contended as f64),
-            duration(lock.wait_ns as f64),
-            or_dash(mean(lock.wait_ns, lock.contended), duration),
-            or_dash(lock.queue_depth, |depth| format!("{:.1}", depth.mean)),
-            or_dash(lock.mean_hold_ns, duration),
-        ]
+        let [name, kind, waits, total, mean, depth] = contention_cells(lock);
+        [name, kind, waits, total, mean, depth, or_dash(lock.mean_hold_ns, duration)]
     });
     let header = ["LOCK", "KIND", ">WAITS", ">TOTAL", ">MEAN", ">DEPTH", ">HOLD"];
     title + &table(header, rows) + &more(locks.len())
