@@ -3,9 +3,10 @@
 OUT ?= liblocktune.so
 LOCKS ?= ../kernel/locks
 
-# Binding at load time keeps the dynamic linker off the ephemeral stacks.
+# Binding at load time keeps the dynamic linker off the ephemeral stacks. A fast path that
+# straddles two cache lines is up to a sixth slower.
 FLAGS := -std=gnu11 -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -I$(LOCKS) \
-	-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-plt \
+	-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-plt -falign-functions=64 \
 	-Wl,-z,now,-z,defs,-z,noexecstack
 
 $(OUT): $(wildcard *.[chS] $(LOCKS)/*.h) Makefile

@@ -83,6 +83,10 @@ def order() -> None:
     print(f"at most {max(gaps):.3f} of the lower bound, in at most {max(times):.2f} s")
 
 
+def kernel_waits(locks: list[dict[str, Any]]) -> int:
+    return sum(lock["contended"] for lock in locks if lock["scope"] == "kernel")
+
+
 def lock_counts() -> None:
     """Contention counted by locktune and by perf on one run. Fails beyond 10%."""
     for workload in ("mmap", "fd"):
@@ -105,7 +109,7 @@ def lock_counts() -> None:
             profile = locktune("probe", "--only", "locks", "--", *record, CHURN, workload, "4", "1")
             report = run("sh", "-c", 'perf lock contention -q -F contended -i "$0" 2>&1', data)
         theirs = sum(map(int, re.findall(r"^ *(\d+) ", report, re.MULTILINE)))
-        ours = sum(lock["contended"] for lock in profile["locks"])
+        ours = kernel_waits(profile["locks"])
         print(f"churn {workload}: locktune {ours}, perf {theirs}")
         # perf's own start-up contends a little, and only locktune sees that.
         if abs(ours - theirs) > max(theirs / 10, 100) or (workload == "mmap" and not theirs):
@@ -126,7 +130,7 @@ def tracer_cost() -> None:
             command = (LOCKTUNE, "probe", "--only", "locks", "--", "sh", "-c", script)
             done = subprocess.run(command, capture_output=True, text=True, check=True)
             spent = sum(map(int, re.findall(r"run_time_ns:\s+(\d+)", done.stderr)))
-            events = sum(lock["contended"] for lock in json.loads(done.stdout)["locks"])
+            events = kernel_waits(json.loads(done.stdout)["locks"])
             costs.append((spent / events, events))
         cost, events = statistics.median_low(costs)
         print(f"churn {workload}: {cost:.0f} ns for each of {events} events (median of 5 runs)")
