@@ -33,14 +33,12 @@ void signals_recall(struct thread *host, enum cause cause)
 	send(host->tid, SIGSYS, &recall);
 }
 
-static unsigned long recall_cause(const siginfo_t *info)
+/* CAUSES if it is no recall. With no room to queue it, a recall arrives blank. */
+static enum cause recall_cause(const siginfo_t *info)
 {
-	return (uintptr_t)info->si_ptr - (uintptr_t)recall_marks;
-}
-
-static bool is_recall(const siginfo_t *info)
-{
-	return info->si_code == SI_QUEUE && recall_cause(info) < CAUSES;
+	if (info->si_code == SI_QUEUE)
+		return at_most((uintptr_t)info->si_ptr - (uintptr_t)recall_marks, CAUSES);
+	return info->si_code == SI_USER && !info->si_pid ? CAUSE_SIGNAL : CAUSES;
 }
 
 void signals_deliver_held(struct thread *self)
@@ -50,14 +48,32 @@ void signals_deliver_held(struct thread *self)
 	change_mask(SIG_UNBLOCK, __atomic_exchange_n(&self->held_signals, 0, __ATOMIC_RELAXED));
 }
 
+static bool is_in_library(const char *code)
+{
+	return code >= library_start && code < library_end;
+}
+
 /* Whether @thread was interrupted in a guest's own code, which can go on anywhere. */
 static bool is_running_guest(struct thread *thread, void *context)
 {
-	const char *code = (char *)REGISTER(context, RIP);
 	struct thread *task = own_record;
 
-	return (code < library_start || code >= library_end) && is_guest(task) &&
+	return !is_in_library((char *)REGISTER(context, RIP)) && is_guest(task) &&
 	       task->carrier == thread && !task->in_library;
+}
+
+/*
+ * If another SIGSYS was pending the kernel drops the trap's, yet still skips the call. The
+ * registers then show it: the instruction copies RIP to RCX.
+ */
+static bool was_trapped(struct thread *thread, const siginfo_t *info, void *context)
+{
+	const char *code = (char *)REGISTER(context, RIP);
+
+	if (info->si_code == CODE_USER_DISPATCH)
+		return true;
+	return thread->dispatch == SYSCALL_DISPATCH_FILTER_BLOCK && !is_in_library(code) &&
+	       REGISTER(context, RCX) == REGISTER(context, RIP) && follows_syscall(code);
 }
 
 /* Raised by the instruction that was running, so it cannot wait. */
@@ -217,21 +233,23 @@ static void pass_on_sigsys(siginfo_t *info, void *context)
 void on_sigsys(int number, siginfo_t *info, void *context)
 {
 	struct thread *thread = thread_in_window();
-	bool trapped = info->si_code == CODE_USER_DISPATCH;
+	bool is_trap = info->si_code == CODE_USER_DISPATCH;
 
-	if (!thread || (is_fault(number, info) && !trapped)) {
-		if (!is_recall(info))
-			pass_on_sigsys(info, context);
+	if (!thread || (is_fault(number, info) && !is_trap)) {
+		pass_on_sigsys(info, context);
 		return;
 	}
 
+	bool trapped = was_trapped(thread, info, context);
+	enum cause cause = is_trap ? CAUSE_SYSCALL : recall_cause(info);
+
 	if (trapped)
 		REGISTER(context, RIP) -= SYSCALL_INSTRUCTION_BYTES;
-	if (!trapped && !is_recall(info)) {
+	if (cause == CAUSES) {
 		thread->held_sigsys = *info;
 		store(thread->sigsys_is_held, true);
 	} else if (is_running_guest(thread, context)) {
-		evict(thread, trapped ? CAUSE_SYSCALL : recall_cause(info), context);
+		evict(thread, cause, context);
 	} else if (trapped) {
 		/* Something that this library called in libc: let it through. */
 		store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);

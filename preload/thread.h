@@ -27,7 +27,7 @@ struct thread {
 	struct thread *carrier; /* the thread running it */
 	int tid;
 	bool in_library;	 /* so a signal handler's locks must be glibc's business */
-	unsigned char unlocks;	 /* of busy locks; wraps */
+	unsigned char unlocks;	 /* of watched locks; wraps */
 	struct pace pace;
 
 	/* The thread's again. */

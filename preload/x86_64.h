@@ -3,6 +3,7 @@
 #ifndef X86_64_H
 #define X86_64_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/syscall.h>
@@ -27,6 +28,14 @@ static inline long raw_syscall(long number, long a, long b, long c, long d, long
 }
 
 #define SYSCALL_INSTRUCTION_BYTES 2
+
+static inline bool follows_syscall(const char *code)
+{
+	/* The kernel reads the 8 bytes before it rejects the request, so this tests them safely. */
+	bool readable = sys(rt_sigprocmask, -1, code - 8, 0, 8) != -EFAULT;
+
+	return readable && code[-2] == 0x0f && code[-1] == 0x05;
+}
 
 static inline void cpu_relax(void)
 {

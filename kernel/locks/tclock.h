@@ -23,8 +23,8 @@
  * The paper delays such an unlock instead, which can deadlock.
  *
  * The paper combines only once three threads queue, and the combiner changes
- * with every batch. Here one waiter is enough, and the host stays for a tenure
- * during which the others do not take the lock even when it is free.
+ * with every batch. Here one waiter is enough, and the host can stay for a
+ * tenure, during which the others do not take the lock even when it is free.
  */
 #ifndef LT_TCLOCK_H
 #define LT_TCLOCK_H

@@ -3,6 +3,7 @@
 #include "support.h"
 
 #include <setjmp.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -264,4 +265,38 @@ CASE(thread_exit)
 	play_sent_home(&(struct scene){ .lock = &mutex, .prepare = note_id, .section = return_from_thread });
 	play_sent_home(&(struct scene){ .lock = &mutex, .prepare = note_id, .section = exit_thread });
 	EQUAL(destructors, 2);
+}
+
+static void ignore_signal(int)
+{
+}
+
+static void signal_the_host(void)
+{
+	OK(pthread_kill(holder, SIGSYS));
+}
+
+static bool call_as_the_signal_comes(void)
+{
+	static int delay;
+
+	cue();
+	spin_for(delay++ % 40 * 100);
+	return ask_for_id();
+}
+
+/* The kernel drops a trap's SIGSYS if another is pending, and still does not make the call. */
+CASE(system_call_while_sigsys_is_pending)
+{
+	OK(sigaction(SIGSYS, &(struct sigaction){ .sa_handler = ignore_signal }, NULL));
+	for (int i = 0; i < 200; i++)
+		play(&(struct scene){
+			.lock = &mutex, .prepare = note_id, .section = call_as_the_signal_comes, .meddle = signal_the_host });
+}
+
+/* With no room to queue it, the signal that recalls a section arrives blank. */
+CASE(recall_without_signal_queue)
+{
+	OK(setrlimit(RLIMIT_SIGPENDING, &(struct rlimit){ 0, 0 }));
+	play(&(struct scene){ .lock = &mutex, .section = spin_for_holder, .released = announce_return });
 }
