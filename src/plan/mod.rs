@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::lock::{Kind, Policy, Scope};
 use crate::machine::cpu::{self, CpuId};
+use crate::profile::Lock;
+use crate::stats::rounded;
 use crate::{document, text};
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -79,6 +81,21 @@ pub struct Evidence {
     pub hold_after_wait_ns: Option<f64>,
     pub modelled_arrival_ns: Option<f64>,
     pub modelled_ring_ns: Option<f64>,
+}
+
+impl Evidence {
+    fn measured(lock: &Lock, wait_share: f64) -> Self {
+        Self {
+            kind: Some(lock.kind),
+            contended: Some(lock.contended),
+            wait_ns: Some(lock.wait_ns),
+            wait_share: Some(rounded(wait_share)),
+            waiters: lock.queue_depth.map(|depth| depth.mean),
+            mean_hold_ns: lock.mean_hold_ns,
+            hold_after_wait_ns: lock.hold_after_wait_ns,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

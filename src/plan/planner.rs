@@ -244,16 +244,10 @@ fn choose(
     };
     let handover = handover.filter(|_| lock.kind == Kind::Spinlock);
     let evidence = Evidence {
-        kind: Some(lock.kind),
         guards: catalogue::find(&lock.name).map(|entry| entry.guards.clone()),
-        contended: Some(lock.contended),
-        wait_ns: Some(lock.wait_ns),
-        wait_share: Some(rounded(wait_share)),
-        waiters,
-        mean_hold_ns: None,
-        hold_after_wait_ns: None,
         modelled_arrival_ns: handover.map(|cost| rounded(cost.arrival_ns)),
         modelled_ring_ns: handover.map(|cost| rounded(cost.ring_ns)),
+        ..Evidence::measured(lock, wait_share)
     };
     LockPlan {
         scope: lock.scope,

@@ -6,7 +6,6 @@ use crate::lock::{Policy, Scope};
 use crate::machine::cpu;
 use crate::preload::rules;
 use crate::profile::{Lock, Profile};
-use crate::stats::rounded;
 use crate::text::{duration, percent};
 
 const MIN_EVENTS: u64 = 1000;
@@ -99,22 +98,12 @@ impl<'a> Setting<'a> {
             }
             Err(objection) => (Policy::Stock, objection),
         };
-        let evidence = Evidence {
-            kind: Some(lock.kind),
-            contended: Some(lock.contended),
-            wait_ns: Some(lock.wait_ns),
-            wait_share: Some(rounded(wait_share)),
-            waiters: lock.queue_depth.map(|depth| depth.mean),
-            mean_hold_ns: lock.mean_hold_ns,
-            hold_after_wait_ns: lock.hold_after_wait_ns,
-            ..Evidence::default()
-        };
         LockPlan {
             scope: Scope::User,
             name: lock.name.clone(),
             policy,
             reason: Some(reason),
-            evidence: Some(evidence),
+            evidence: Some(Evidence::measured(lock, wait_share)),
         }
     }
 }
