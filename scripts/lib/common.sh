@@ -67,19 +67,16 @@ build_locktune() {
 	(cd "$checkout" && cargo build --release --locked --target-dir target "$@")
 }
 
-build_workloads() {
-	mkdir -p "$checkout/target/guest"
-	cc -O2 -Wall -Wextra -Werror -pthread "$checkout/tests/workloads/churn.c" -o "$checkout/target/guest/churn"
+# build_workload OUTPUT SOURCE [CC_ARGUMENT...]: OUTPUT is below target/.
+build_workload() {
+	mkdir -p "$checkout/target/${1%/*}"
+	cc -O2 -Wall -Wextra -Werror -pthread -o "$checkout/target/$1" "$checkout/tests/workloads/$2" "${@:3}"
 }
 
-# build_workload OUTPUT SOURCE [CC_ARGUMENT...]
-build_workload() {
-	mkdir -p "$checkout/target/workloads"
-	cc -O2 -Wall -Wextra -Werror -pthread -o "$checkout/target/workloads/$1" "$checkout/tests/workloads/$2" "${@:3}"
-}
+build_workloads() { build_workload guest/churn churn.c; }
 
 build_applications() {
 	need_packages libleveldb-dev memcached python3 rocksdb-tools sysbench xz-utils
-	build_workload leveldb_readrandom leveldb_readrandom.c -lleveldb
-	build_workload memcached_load memcached_load.c
+	build_workload workloads/leveldb_readrandom leveldb_readrandom.c -lleveldb
+	build_workload workloads/memcached_load memcached_load.c
 }
