@@ -67,13 +67,19 @@ build_locktune() {
 	(cd "$checkout" && cargo build --release --locked --target-dir target "$@")
 }
 
-# build_workload OUTPUT SOURCE [CC_ARGUMENT...]: OUTPUT is below target/.
+# build_workload OUTPUT SOURCE [CC_ARGUMENT...]: OUTPUT is below target/. SOURCE may be a folder.
 build_workload() {
+	local source=$checkout/tests/workloads/$2 sources
+	if [[ -d $source ]]; then sources=("$source"/*.c); else sources=("$source"); fi
 	mkdir -p "$checkout/target/${1%/*}"
-	cc -O2 -Wall -Wextra -Werror -pthread -o "$checkout/target/$1" "$checkout/tests/workloads/$2" "${@:3}"
+	cc -O2 -Wall -Wextra -Werror -pthread -o "$checkout/target/$1" "${sources[@]}" "${@:3}"
 }
 
-build_workloads() { build_workload guest/churn churn.c; }
+# Static, because an emulated CPU takes long over dynamic linking.
+build_workloads() {
+	build_workload guest/churn churn.c -static
+	build_workload guest/table table -static
+}
 
 build_applications() {
 	need_packages libleveldb-dev memcached python3 rocksdb-tools sysbench xz-utils

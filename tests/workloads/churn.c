@@ -1,55 +1,248 @@
 // SPDX-License-Identifier: MIT
 /*
- * Threads that fight over one process-wide kernel lock, and check their work.
+ * Tasks that fight over one kernel lock, and check their work.
  *
- *   churn fd|mmap THREADS SECONDS
+ *   churn WORKLOAD TASKS SECONDS
  *
- * fd contends files_struct.file_lock. mmap contends mm_struct.mmap_lock and
- * causes TLB shootdowns. Prints the number of operations.
+ *   fd        files_struct.file_lock
+ *   mmap      mm_struct.mmap_lock, with TLB shootdowns
+ *   rename    rename_lock
+ *   filemap   address_space.i_mmap_rwsem, from separate processes
+ *   hostname  uts_sem, from two new UTS namespaces; needs root
+ *   percpu    pcpu_alloc_mutex, through BPF maps; needs root
+ *   fork      a little of pcpu_alloc_mutex, mmap_lock and i_mmap_rwsem
+ *
+ * SIGTERM ends it early. Prints the number of operations.
  */
 #define _GNU_SOURCE
 #include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/bpf.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#define MAX_THREADS 256
+#define MAX_TASKS 256
 #define MAX_FDS 1024
+#define PAGE 4096
+#define NAME_BYTES 32
+#define MAP_ENTRIES 32
 
-static void (*operation)(void);
-static atomic_bool stop, fd_taken[MAX_FDS];
-static atomic_long operations;
+struct task {
+	long index, done;
+	pthread_t thread;
+	int folder;
+	char path[NAME_BYTES];
+	ino_t inode;
+};
 
-static void duplicate_and_close(void)
+static struct {
+	atomic_bool stop;
+	atomic_long operations;
+} *shared;
+static atomic_bool fd_taken[MAX_FDS];
+static long count;
+static int mapped_file;
+
+static long must(long result, const char *what)
+{
+	if (result == -1)
+		err(1, "%s", what);
+	return result;
+}
+
+static void *map(int flags, int fd, off_t offset)
+{
+	return (void *)must((long)mmap(NULL, PAGE, PROT_READ | PROT_WRITE, flags, fd, offset), "mmap");
+}
+
+static void duplicate_and_close(struct task *task)
 {
 	int fd = dup(STDERR_FILENO);
 
 	if (fd < 0 || fd >= MAX_FDS)
 		err(1, "dup");
 	if (atomic_exchange(&fd_taken[fd], true))
-		errx(1, "two threads were given descriptor %d", fd);
+		errx(1, "thread %ld was given descriptor %d, which is in use", task->index, fd);
 	atomic_store(&fd_taken[fd], false);
-	if (close(fd))
-		err(1, "close");
+	must(close(fd), "close");
 }
 
-static void map_and_unmap(void)
+static void map_and_unmap(struct task *task)
 {
-	volatile char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	volatile char *page = map(MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	if (page == MAP_FAILED)
-		err(1, "mmap");
 	if ((*page)++)
-		errx(1, "a new page was not empty");
-	if (munmap((void *)page, 4096))
-		err(1, "munmap");
+		errx(1, "thread %ld's new page was not empty", task->index);
+	must(munmap((void *)page, PAGE), "munmap");
 }
+
+/* With a folder each, the tasks share no lock but rename_lock. */
+static void make_folder(struct task *task)
+{
+	struct stat file;
+
+	strcpy(task->path, "/dev/shm/churn.XXXXXX");
+	if (!mkdtemp(task->path))
+		err(1, "mkdtemp");
+	task->folder = must(open(task->path, O_DIRECTORY), "open");
+	must(mknodat(task->folder, "a", S_IFREG | 0600, 0), "mknod");
+	must(fstatat(task->folder, "a", &file, 0), "stat");
+	task->inode = file.st_ino;
+}
+
+static void rename_and_back(struct task *task)
+{
+	struct stat file;
+
+	/* Each fails if the other left its old name behind, or did not make its new one. */
+	must(renameat2(task->folder, "a", task->folder, "b", RENAME_NOREPLACE), "rename");
+	must(renameat2(task->folder, "b", task->folder, "a", RENAME_NOREPLACE), "rename");
+	must(fstatat(task->folder, "a", &file, 0), "stat");
+	if (file.st_ino != task->inode)
+		errx(1, "a name led to another file");
+}
+
+static void remove_folder(struct task *task)
+{
+	must(unlinkat(task->folder, "a", 0), "unlink");
+	must(rmdir(task->path), "rmdir");
+}
+
+static void make_file(struct task *task)
+{
+	if (task->index)
+		return;
+	mapped_file = must(memfd_create("churn", 0), "memfd_create");
+	must(ftruncate(mapped_file, count * PAGE), "ftruncate");
+}
+
+/* Punching a hole finds the mapping through the tree that the lock guards. */
+static void map_file(struct task *task)
+{
+	const long punch_every = 16, offset = task->index * PAGE;
+	volatile long *counter = map(MAP_SHARED, mapped_file, offset);
+
+	if ((*counter)++ != task->done % punch_every)
+		errx(1, "a mapping showed the wrong page");
+	if (*counter == punch_every) {
+		must(fallocate(mapped_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, PAGE),
+		     "fallocate");
+		if (*counter)
+			errx(1, "the file lost track of a mapping");
+	}
+	must(munmap((void *)counter, PAGE), "munmap");
+}
+
+static bool in_second_half(long index)
+{
+	return index >= count / 2;
+}
+
+static void enter_namespace(struct task *task)
+{
+	if (!task->index || task->index == count / 2)
+		must(unshare(CLONE_NEWUTS), "unshare");
+}
+
+/* A name is one letter repeated, and each namespace has its own letters. */
+static void set_hostname(struct task *task)
+{
+	const char first = in_second_half(task->index) ? 'A' : 'a';
+	char name[NAME_BYTES + 1] = "";
+	struct utsname found;
+
+	memset(name, first + task->index % 26, NAME_BYTES);
+	must(sethostname(name, NAME_BYTES), "sethostname");
+	must(uname(&found), "uname");
+	memset(name, found.nodename[0], NAME_BYTES);
+	if (strcmp(name, found.nodename) || name[0] < first || name[0] >= first + 26)
+		errx(1, "the name %s is torn, or is another namespace's", found.nodename);
+}
+
+static int bpf(int command, union bpf_attr *attributes)
+{
+	return must(syscall(SYS_bpf, command, attributes, sizeof(*attributes)), "bpf");
+}
+
+static void access_entry(int command, int fd, int key, long *values)
+{
+	union bpf_attr entry;
+
+	memset(&entry, 0, sizeof(entry));
+	entry.map_fd = fd;
+	entry.key = (long)&key;
+	entry.value = (long)values;
+	bpf(command, &entry);
+}
+
+/* Each entry is one per-CPU allocation. Two that overlapped would show each other's value. */
+static void allocate_per_cpu(struct task *task)
+{
+	static __thread long values[8192];
+	const long mark = task->done * MAX_TASKS + task->index + 1;
+	int key = task->done % MAP_ENTRIES, fd;
+	union bpf_attr array;
+
+	memset(&array, 0, sizeof(array));
+	array.map_type = BPF_MAP_TYPE_PERCPU_ARRAY;
+	array.key_size = sizeof(key);
+	array.value_size = sizeof(*values);
+	array.max_entries = MAP_ENTRIES;
+	fd = bpf(BPF_MAP_CREATE, &array);
+
+	values[0] = mark;
+	access_entry(BPF_MAP_UPDATE_ELEM, fd, key, values);
+	access_entry(BPF_MAP_LOOKUP_ELEM, fd, (key + 1) % MAP_ENTRIES, values);
+	if (values[0])
+		errx(1, "new per-CPU memory was not empty");
+	access_entry(BPF_MAP_LOOKUP_ELEM, fd, key, values);
+	if (values[0] != mark)
+		errx(1, "per-CPU memory was given out twice");
+	must(close(fd), "close");
+}
+
+static void fork_and_wait(struct task *task)
+{
+	pid_t child = must(fork(), "fork");
+	int status;
+
+	if (!child)
+		_exit(task->done % 128);
+	must(waitpid(child, &status, 0), "waitpid");
+	if (status != W_EXITCODE(task->done % 128, 0))
+		errx(1, "a child ended with status %#x", status);
+}
+
+static const struct workload {
+	const char *name;
+	void (*operation)(struct task *);
+	/* The main thread runs these, just before it starts the task and after the end. */
+	void (*prepare)(struct task *), (*clean_up)(struct task *);
+	bool processes;
+} workloads[] = {
+	{ "fd", .operation = duplicate_and_close },
+	{ "mmap", .operation = map_and_unmap },
+	{ "rename", rename_and_back, make_folder, .clean_up = remove_folder },
+	{ "filemap", map_file, make_file, .processes = true },
+	{ "hostname", set_hostname, .prepare = enter_namespace },
+	{ "percpu", .operation = allocate_per_cpu },
+	{ "fork", .operation = fork_and_wait },
+	{},
+}, *workload = workloads;
 
 /* A scheduler that packs threads onto one CPU would leave nothing to contend. */
 static void pin_to_nth_cpu(long n)
@@ -67,34 +260,68 @@ static void pin_to_nth_cpu(long n)
 	sched_setaffinity(0, sizeof(chosen), &chosen);
 }
 
-static void *work(void *index)
+static void *work(void *argument)
 {
-	long done = 0;
+	struct task task = *(struct task *)argument;
 
-	pin_to_nth_cpu((long)index);
-	for (; !stop; done++)
-		operation();
-	operations += done;
+	pin_to_nth_cpu(task.index);
+	for (; !shared->stop; task.done++)
+		workload->operation(&task);
+	shared->operations += task.done;
 	return NULL;
+}
+
+static void start(struct task *task)
+{
+	if (workload->prepare)
+		workload->prepare(task);
+	if (!workload->processes) {
+		if (pthread_create(&task->thread, NULL, work, task))
+			errx(1, "cannot start a thread");
+	} else if (!must(fork(), "fork")) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		work(task);
+		_exit(0);
+	}
+}
+
+static void finish(struct task *task)
+{
+	int status;
+
+	if (!workload->processes)
+		pthread_join(task->thread, NULL);
+	else if (wait(&status) < 0 || status)
+		errx(1, "a process failed");
+	if (workload->clean_up)
+		workload->clean_up(task);
 }
 
 int main(int argc, char **argv)
 {
-	pthread_t threads[MAX_THREADS];
-	long count = argc == 4 ? atol(argv[2]) : 0;
+	static struct task tasks[MAX_TASKS];
+	sigset_t term;
 
-	if (count < 1 || count > MAX_THREADS || (strcmp(argv[1], "fd") && strcmp(argv[1], "mmap")))
-		errx(2, "usage: churn fd|mmap THREADS SECONDS");
-	operation = strcmp(argv[1], "fd") ? map_and_unmap : duplicate_and_close;
+	count = argc == 4 ? atol(argv[2]) : 0;
+	while (count && workload->name && strcmp(workload->name, argv[1]))
+		workload++;
+	if (count < 1 || count > MAX_TASKS || !workload->name)
+		errx(2, "usage: churn fd|mmap|rename|filemap|hostname|percpu|fork TASKS SECONDS");
 
+	shared = map(MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	sigemptyset(&term);
+	sigaddset(&term, SIGTERM);
+	sigprocmask(SIG_BLOCK, &term, NULL);
 	for (long i = 0; i < count; i++) {
-		if (pthread_create(&threads[i], NULL, work, (void *)i))
-			errx(1, "cannot start a thread");
+		tasks[i].index = i;
+		start(&tasks[i]);
 	}
-	sleep(atoi(argv[3]));
-	stop = true;
+	/* A stop and a continue interrupt the wait. */
+	while (sigtimedwait(&term, NULL, &(struct timespec){ .tv_sec = atoi(argv[3]) }) < 0 && errno == EINTR)
+		;
+	shared->stop = true;
 	for (long i = 0; i < count; i++)
-		pthread_join(threads[i], NULL);
-	printf("%ld operations\n", operations);
+		finish(&tasks[i]);
+	printf("%ld operations\n", shared->operations);
 	return 0;
 }
