@@ -42,10 +42,9 @@ struct lt_word {
 #define lt_now_ns()			((unsigned long)local_clock())
 #define LT_OWN_LINE			____cacheline_aligned
 
-/* A task that is not running: its stack pointer, and whatever else makes it itself. */
+/* A task that is not running. Whatever else makes it itself is saved on its stack. */
 struct lt_context {
 	void *stack;
-	void *identity;
 };
 
 #endif /* LT_PLATFORM_H */

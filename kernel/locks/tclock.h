@@ -81,6 +81,11 @@ struct tclock_batch {
 	bool lock_given_away;
 };
 
+/* Whoever includes this may have reasons of its own to end a batch before @loan. */
+#ifndef tclock_may_run
+#define tclock_may_run(batch, loan) ((void)(batch), (void)(loan), true)
+#endif
+
 /* Saves the running task in @from, and resumes @to. */
 void lt_switch(struct lt_context *from, struct lt_context *to);
 /* Saves the running task and calls @wait on another stack, then resumes what @context holds. */
@@ -176,7 +181,7 @@ static inline struct tclock_loan *tclock_next(struct tclock_batch *batch)
 	if (!batch->served)
 		batch->started_ns = lt_now_ns();
 	/* A queue can be given to another lock while its last waiters are still here. */
-	if (loan->lock != batch->lock ||
+	if (loan->lock != batch->lock || !tclock_may_run(batch, loan) ||
 	    (batch->served && (long)(lt_now_ns() - batch->started_ns) > TCLOCK_BATCH_NS)) {
 		waiter_tell(&loan->waiter, VERDICT_RETRY);
 		return NULL;

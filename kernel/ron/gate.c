@@ -6,7 +6,7 @@
  * for it next. Unlock is a plain byte store that cannot be hooked, so a waiter
  * passes the gate on when it has *taken* the stock lock:
  *
- *   slow path -> ron_hook() -> wait for the gate -> stock slow path -> grant
+ *   slow path -> ron_divert() -> wait for the gate -> stock slow path -> grant
  *
  * It follows that gated and ungated waiters can mix freely, which makes the
  * stock queue a safe answer to every doubt, and that a gate is never held while
@@ -16,32 +16,29 @@
  * Runqueue, printk and allocator locks all come through here. Nothing in this
  * file may take a lock, allocate or print.
  */
-#include <linux/ftrace.h>
 #include <linux/hash.h>
 #include <linux/spinlock.h>
-#include <linux/timekeeping.h>
-#include <trace/events/lock.h>
+#include <linux/stacktrace.h>
+#include <linux/vmalloc.h>
 
-#include "internal.h"
+#include "binding.h"
+#include "core/hooks.h"
+#include "gate.h"
+#include "ron.h"
 
-#ifndef HAVE_CONTENTION_TRACEPOINTS /* tracers then miss the waiters in a gate */
-#define trace_contention_begin(...) do { } while (0)
-#define trace_contention_end(...) do { } while (0)
-#endif
+/* Ours, ftrace's, the slow path, up to two lock wrappers, and their caller. */
+#define CALLER_DEPTH 10
 
-#ifdef CONFIG_PARAVIRT_SPINLOCKS
-#define stock_slowpath native_queued_spin_lock_slowpath
-#else
-#define stock_slowpath queued_spin_lock_slowpath
-#endif
+struct ron_gate {
+	struct binding binding;
+	struct lt_named_lock *named;	/* whose counters a joining waiter uses */
+	struct ron_lock queue;
+};
 
-#ifndef ftrace_regs_set_instruction_pointer /* before Linux 6.2 */
-#define ftrace_regs_set_instruction_pointer ftrace_instruction_pointer_set
-#define ftrace_regs_get_argument(fregs, n) regs_get_kernel_argument(&(fregs)->regs, n)
-#endif
-
-/* Reading the clock delays the handover, so only this share is timed. */
-#define SAMPLE_PERIOD 16
+struct ron_gates {
+	size_t gate_size;
+	char gates[] ____cacheline_aligned;
+};
 
 /* What a predecessor writes. It has a line to itself. */
 struct mailbox {
@@ -53,41 +50,34 @@ struct mailbox {
 /* A CPU is in one gate at a time: it has only one position on the ring. */
 struct passage {
 	unsigned int context;	/* 1 + interrupt_context_level(), or 0 outside */
-	unsigned int grants;
-	int lock;
-	bool joined;		/* lock came from the gate, not from a match */
-	struct ron_config *config;
+	bool joined;		/* named came from the gate, not from a match */
+	struct lt_named_lock *named;
+	struct lt_config *config;
 };
 
 static DEFINE_PER_CPU_SHARED_ALIGNED(struct mailbox, mailboxes);
 static DEFINE_PER_CPU(struct passage, passages);
 
-static struct ron_gate *gate_for(const struct ron_config *config, struct qspinlock *lock)
+static struct ron_gate *gate_for(const struct lt_config *config, struct qspinlock *lock)
 {
-	return config->gates + hash_ptr(lock, RON_GATE_BITS) * config->gate_size;
-}
-
-static void add_cost(struct ron_cost *cost, u64 ns)
-{
-	cost->samples++;
-	cost->total_ns += ns;
+	return (void *)config->ron->gates + hash_ptr(lock, RON_GATE_BITS) * config->ron->gate_size;
 }
 
 static void record_cost(const struct passage *passage, const struct mailbox *mailbox)
 {
-	struct ron_cpu_stats *stats = this_cpu_ptr(passage->config->stats);
-	struct ron_pair *pair = &stats->pairs[mailbox->from_cpu % RON_PAIR_SLOTS];
-	s64 ns = ktime_get_mono_fast_ns() - mailbox->sent_ns;
+	struct lt_cpu_stats *stats = this_cpu_ptr(passage->config->stats);
+	struct lt_pair *pair = &stats->pairs[mailbox->from_cpu % LT_PAIR_SLOTS];
+	s64 ns = lt_record_cost(passage->named, mailbox->sent_ns);
 
-	/* The fast clock can step back a little while timekeeping is updated. */
 	if (ns < 0)
 		return;
 
-	add_cost(&stats->locks[passage->lock].cost, ns);
 	if (!pair->cost.samples)
 		pair->from_cpu = mailbox->from_cpu;
-	if (pair->from_cpu == mailbox->from_cpu)
-		add_cost(&pair->cost, ns);
+	if (pair->from_cpu == mailbox->from_cpu) {
+		pair->cost.samples++;
+		pair->cost.total_ns += ns;
+	}
 }
 
 static void wait_for_turn(const struct passage *passage, struct ron_gate *gate,
@@ -98,35 +88,31 @@ static void wait_for_turn(const struct passage *passage, struct ron_gate *gate,
 	if (!ron_acquire(&gate->queue, position, &mailbox->waiter))
 		return;
 
-	if (mailbox->sent_ns)
-		record_cost(passage, mailbox);
-	this_cpu_inc(passage->config->stats->locks[passage->lock].ordered);
+	record_cost(passage, mailbox);
+	this_cpu_inc(passage->named->counters->ordered);
 }
 
 static void grant(struct passage *passage, unsigned int position)
 {
 	struct mailbox *mailbox = per_cpu_ptr(&mailboxes, passage->config->cpu_at[position]);
-	u64 now = passage->grants++ % SAMPLE_PERIOD ? 0 : ktime_get_mono_fast_ns();
+	u64 now = lt_sample_clock();
 
 	mailbox->from_cpu = smp_processor_id();
 	mailbox->sent_ns = now;
 	ron_grant(&mailbox->waiter);
 }
 
-/*
- * A direct call, as IBT requires. It reaches ron_hook() once more, which lets
- * it through. Inlined, because lock tracers skip exactly one frame of ours.
- */
-static __always_inline void take_stock_lock(struct qspinlock *lock)
+/* A direct call, as IBT requires. It reaches ron_divert() once more, which lets it through. */
+static void take_stock_lock(struct qspinlock *lock)
 {
 	if (!queued_spin_trylock(lock))
-		stock_slowpath(lock, atomic_read(&lock->val));
+		stock_spin_slowpath(lock, atomic_read(&lock->val));
 }
 
-static __always_inline void pass_through_gate(struct passage *passage, struct ron_gate *gate,
-					      struct qspinlock *lock)
+static void pass_through_gate(struct passage *passage, struct ron_gate *gate,
+			      struct qspinlock *lock)
 {
-	struct ron_config *config = passage->config;
+	struct lt_config *config = passage->config;
 	unsigned int position = config->position_of[smp_processor_id()];
 	bool queued = !ron_try_acquire(&gate->queue);
 	unsigned int next;
@@ -155,7 +141,7 @@ static __always_inline void pass_through_gate(struct passage *passage, struct ro
 	if (next != RON_NOBODY)
 		grant(passage, next);
 
-	this_cpu_inc(config->stats->locks[passage->lock].handovers);
+	this_cpu_inc(passage->named->counters->handovers);
 	if (queued)
 		trace_contention_end(lock, 0);
 }
@@ -168,10 +154,10 @@ static void ron_slowpath(struct qspinlock *lock, u32 stale_val)
 
 	if (binding_enter(&gate->binding, (unsigned long)lock)) {
 		if (!passage->joined)
-			WRITE_ONCE(gate->lock, passage->lock);
+			WRITE_ONCE(gate->named, passage->named);
 		pass_through_gate(passage, gate, lock);
 	} else {
-		this_cpu_inc(passage->config->stats->locks[passage->lock].collisions);
+		this_cpu_inc(passage->named->counters->collisions);
 		take_stock_lock(lock);
 	}
 
@@ -180,27 +166,55 @@ static void ron_slowpath(struct qspinlock *lock, u32 stale_val)
 	WRITE_ONCE(passage->context, 0);
 }
 
-static void ron_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
-		     struct ftrace_regs *fregs)
+/*
+ * The function that asked for the lock. probes/locks.bpf.c must find the same.
+ * Unlike the other policies, RON also serves interrupts and any unwinder.
+ */
+static unsigned long lock_caller(unsigned long return_address)
+{
+	unsigned long frames[CALLER_DEPTH];
+	unsigned int depth = stack_trace_save(frames, CALLER_DEPTH, 0);
+	unsigned int i = 0;
+
+	while (i < depth && frames[i] != return_address)
+		i++;
+	/* do_raw_spin_lock() is then a function, and not among the lock functions. */
+	if (IS_ENABLED(CONFIG_DEBUG_SPINLOCK))
+		i++;
+	while (i < depth && in_lock_functions(frames[i]))
+		i++;
+	return i < depth ? frames[i] : 0;
+}
+
+static struct lt_named_lock *match(const struct lt_config *config, struct qspinlock *lock,
+				   unsigned long return_address, bool must_queue)
+{
+	struct lt_named_lock *named = lt_match_lock(config, LT_GATED_SPINLOCK, lock);
+
+	/*
+	 * Unwinding is slow, and locks outside the plan would pay for it too.
+	 * Spare the first waiter; the others have time to kill anyway.
+	 */
+	if (!named && must_queue && (config->callers.kinds & BIT(LT_GATED_SPINLOCK)))
+		named = lt_match_range(&config->callers, LT_GATED_SPINLOCK,
+				       lock_caller(return_address));
+	return named;
+}
+
+/* RON's part of the slow path's hook. Returns false if another policy may have the wait. */
+bool ron_divert(struct lt_config *config, unsigned long parent_ip, struct ftrace_regs *fregs)
 {
 	struct qspinlock *lock = (void *)ftrace_regs_get_argument(fregs, 0);
 	u32 val = ftrace_regs_get_argument(fregs, 1);
 	unsigned int context = 1 + interrupt_context_level();
-	struct ron_config *config;
-	struct passage *passage;
+	struct passage *passage = this_cpu_ptr(&passages);
 	struct ron_gate *gate;
 
-	/* In these states a grace period would not wait for us. */
-	if (preemptible() || !rcu_is_watching() || !cpu_online(smp_processor_id()))
-		return;
-
-	config = rcu_dereference_sched(ron_active);
-	passage = this_cpu_ptr(&passages);
-	if (!config || passage->context == context)
-		return;
+	if (passage->context == context)
+		return true;
 	if (passage->context || in_nmi()) {
 		this_cpu_inc(config->stats->nested);
-		return;
+		return true;
 	}
 
 	/* An interrupt before this store finishes its own passage first. */
@@ -213,54 +227,36 @@ static void ron_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_op
 	 * of the stock queue.
 	 */
 	gate = gate_for(config, lock);
-	passage->joined = binding_in_use_for(&gate->binding, (unsigned long)lock);
-	if (passage->joined)
-		passage->lock = READ_ONCE(gate->lock);
-	else
-		passage->lock = ron_match(config, lock, parent_ip, val != _Q_LOCKED_VAL);
+	passage->named = binding_in_use_for(&gate->binding, (unsigned long)lock) ?
+			 READ_ONCE(gate->named) : NULL;
+	passage->joined = passage->named;
+	if (!passage->joined)
+		passage->named = match(config, lock, parent_ip, val != _Q_LOCKED_VAL);
 
-	if (passage->lock == RON_NO_LOCK) {
+	if (!passage->named) {
 		barrier();
 		WRITE_ONCE(passage->context, 0);
-		return;
+		return false;
 	}
 
 	passage->config = config;
 	ftrace_regs_set_instruction_pointer(fregs, (unsigned long)ron_slowpath);
+	return true;
 }
 
-static struct ftrace_ops hook_ops = {
-	.func = ron_hook,
-	/* PERMANENT: the ftrace_enabled sysctl must not undo a plan unnoticed. */
-	.flags = FTRACE_OPS_FL_IPMODIFY | FTRACE_OPS_FL_PERMANENT,
-};
-
-int ron_gate_install(void)
+int ron_make_gates(struct lt_config *config)
 {
-	char name[] = __stringify(stock_slowpath);
-	int err;
+	size_t gate_size = L1_CACHE_ALIGN(sizeof(struct ron_gate) +
+					  RON_WORDS(nr_cpu_ids) * sizeof(struct lt_word));
 
-#ifdef CONFIG_PARAVIRT_SPINLOCKS
-	/* There waiters halt their vCPU; a gate would have them spin again. */
-	if (pv_ops.lock.queued_spin_lock_slowpath != stock_slowpath)
-		return -EOPNOTSUPP;
-#endif
-
-	err = ftrace_set_filter(&hook_ops, name, strlen(name), 1);
-	if (!err)
-		err = register_ftrace_function(&hook_ops);
-	if (err)
-		ftrace_free_filter(&hook_ops);
-	return err;
+	config->ron = vzalloc(struct_size(config->ron, gates, gate_size << RON_GATE_BITS));
+	if (!config->ron)
+		return -ENOMEM;
+	config->ron->gate_size = gate_size;
+	return 0;
 }
 
-void ron_gate_remove(void)
+void ron_free_gates(struct lt_config *config)
 {
-	/*
-	 * Waiters that are in a gate drain without the hook. They cannot be
-	 * preempted, so a grace period outlasts the last of them.
-	 */
-	unregister_ftrace_function(&hook_ops);
-	synchronize_rcu();
-	ftrace_free_filter(&hook_ops);
+	vfree(config->ron);
 }

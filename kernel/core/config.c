@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Builds a configuration from its text, one directive to a line:
+ *
+ *   order CPU...           the ring; possible CPUs that it omits follow at the end
+ *   lock NAME POLICY KIND  starts a lock, which the lines below it describe;
+ *                          KIND is spinlock, mutex, rwsem, or sleeping for either
+ *   task FIELD             that lock of the running task
+ *   address START END      locks within these addresses (hex, END excluded)
+ *   caller START END       locks that this code contends for
+ *
+ * and for the policy tclock:
+ *
+ *   section START END [out_of_order]   code whose sections may be delegated
+ *   shares WORD...         what those can see of the task that runs them
+ *
+ * The text is root's word. It is `locktune apply` that holds it to the catalogue.
+ */
+#include <linux/cpumask.h>
+#include <linux/ctype.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/string.h>
+
+#include "cst/blocking.h"
+#include "hooks.h"
+#include "ron/gate.h"
+#include "tclock/delegate.h"
+
+const char * const lt_policy_names[LT_POLICIES] = {
+	[LT_RON] = "ron",
+	[LT_CST] = "cst",
+	[LT_TCLOCK] = "tclock",
+};
+
+static const char * const task_lock_names[LT_TASK_LOCKS] = {
+	[LT_TASK_FILES] = "files_struct.file_lock",
+	[LT_TASK_SIGHAND] = "sighand_struct.siglock",
+	[LT_TASK_PAGE_TABLE] = "mm_struct.page_table_lock",
+	[LT_TASK_MMAP] = "mm_struct.mmap_lock",
+};
+
+static const char * const share_names[LT_SHARES] = {
+	[LT_SHARE_CREDENTIALS] = "credentials",
+	[LT_SHARE_FILES] = "files",
+	[LT_SHARE_MM] = "mm",
+	[LT_SHARE_NAMESPACES] = "namespaces",
+	[LT_SHARE_CGROUP] = "cgroup",
+};
+
+/* Every pair of policy and kind that there is. */
+static const struct {
+	const char *words;
+	enum lt_policy policy;
+	unsigned int kinds;
+} treatments[] = {
+	{ "ron spinlock", LT_RON, BIT(LT_GATED_SPINLOCK) },
+	{ "cst mutex", LT_CST, BIT(LT_MUTEX) },
+	{ "cst rwsem", LT_CST, BIT(LT_RWSEM) },
+	{ "cst sleeping", LT_CST, BIT(LT_MUTEX) | BIT(LT_RWSEM) },
+	{ "tclock spinlock", LT_TCLOCK, BIT(LT_SPINLOCK) },
+	{ "tclock mutex", LT_TCLOCK, BIT(LT_MUTEX) },
+	{ "tclock rwsem", LT_TCLOCK, BIT(LT_RWSEM) },
+};
+
+static void append_to_ring(struct lt_config *config, unsigned int cpu)
+{
+	config->position_of[cpu] = config->ring_size;
+	config->cpu_at[config->ring_size++] = cpu;
+}
+
+static int parse_order(struct lt_config *config, char *words)
+{
+	unsigned int cpu;
+	char *word;
+
+	while ((word = strsep(&words, " "))) {
+		if (kstrtouint(word, 10, &cpu) || cpu >= nr_cpu_ids || !cpu_possible(cpu) ||
+		    config->position_of[cpu] != LT_NO_POSITION)
+			return -EINVAL;
+		append_to_ring(config, cpu);
+	}
+	return 0;
+}
+
+static int parse_treatment(struct lt_named_lock *named, const char *words)
+{
+	unsigned int i;
+
+	for (i = 0; words && i < ARRAY_SIZE(treatments); i++) {
+		if (!strcmp(words, treatments[i].words)) {
+			named->policy = treatments[i].policy;
+			named->kinds = treatments[i].kinds;
+			return 0;
+		}
+	}
+	return -EINVAL;
+}
+
+static int parse_lock(struct lt_config *config, char *words)
+{
+	const char *name = strsep(&words, " "), *c;
+	struct lt_named_lock *named;
+
+	if (config->nr_locks == LT_MAX_LOCKS)
+		return -E2BIG;
+	for (c = name; *c; c++) {
+		if (!isascii(*c) || !isgraph(*c))
+			return -EINVAL;
+	}
+	named = &config->locks[config->nr_locks];
+	named->config = config;
+	named->counters = &config->stats->locks[config->nr_locks++];
+	if (strscpy(named->name, name, sizeof(named->name)) <= 0)
+		return -EINVAL;
+	return parse_treatment(named, words);
+}
+
+static int parse_task(struct lt_named_lock *named, const char *field)
+{
+	int which = match_string(task_lock_names, LT_TASK_LOCKS, field);
+
+	if (which < 0 || named->config->task_locks[which])
+		return -EINVAL;
+	named->config->task_locks[which] = named;
+	return 0;
+}
+
+static int parse_shares(struct lt_named_lock *named, char *words)
+{
+	char *word;
+	int share;
+
+	while ((word = strsep(&words, " "))) {
+		share = match_string(share_names, LT_SHARES, word);
+		if (share < 0)
+			return -EINVAL;
+		named->shares |= BIT(share);
+	}
+	return 0;
+}
+
+static int parse_range(struct lt_ranges *ranges, struct lt_named_lock *named, char *words)
+{
+	char *start = strsep(&words, " "), *end = strsep(&words, " ");
+	struct lt_range range = { .named = named, .out_of_order = words };
+
+	if (!end || kstrtoul(start, 16, &range.start) || kstrtoul(end, 16, &range.end) ||
+	    !range.start || range.start >= range.end)
+		return -EINVAL;
+	if (words && (ranges != &named->config->sections || strcmp(words, "out_of_order")))
+		return -EINVAL;
+	if (ranges->count == LT_MAX_RANGES)
+		return -E2BIG;
+	ranges->entries[ranges->count++] = range;
+	ranges->kinds |= named->kinds;
+	return 0;
+}
+
+static int parse_line(struct lt_config *config, char *line)
+{
+	char *directive = strsep(&line, " ");
+	struct lt_named_lock *named;
+
+	if (!line)
+		return *directive ? -EINVAL : 0;
+	if (!strcmp(directive, "order"))
+		return parse_order(config, line);
+	if (!strcmp(directive, "lock"))
+		return parse_lock(config, line);
+	if (!config->nr_locks)
+		return -EINVAL;
+
+	named = &config->locks[config->nr_locks - 1];
+	if (!strcmp(directive, "task"))
+		return parse_task(named, line);
+	if (!strcmp(directive, "address"))
+		return parse_range(&config->addresses, named, line);
+	/* A caller's spinlock may be an rwlock's inner one, whose unlock cannot be hooked. */
+	if (!strcmp(directive, "caller") && named->kinds != BIT(LT_SPINLOCK))
+		return parse_range(&config->callers, named, line);
+	if (named->policy != LT_TCLOCK)
+		return -EINVAL;
+	if (!strcmp(directive, "section"))
+		return parse_range(&config->sections, named, line);
+	if (!strcmp(directive, "shares"))
+		return parse_shares(named, line);
+	return -EINVAL;
+}
+
+static bool has_section(const struct lt_named_lock *named)
+{
+	const struct lt_ranges *sections = &named->config->sections;
+	unsigned int i;
+
+	for (i = 0; i < sections->count; i++) {
+		if (sections->entries[i].named == named)
+			return true;
+	}
+	return false;
+}
+
+static int make_queues(struct lt_config *config, const struct lt_named_lock *named)
+{
+	if (named->policy == LT_RON)
+		return config->ron ? 0 : ron_make_gates(config);
+	if (!__is_defined(HAVE_QUEUES))
+		return -EOPNOTSUPP;
+	if (named->policy == LT_CST)
+		return config->cst ? 0 : cst_make_queues(config);
+	if (!has_section(named))
+		return -EINVAL;
+	return config->tclock ? 0 : tclock_make_queues(config);
+}
+
+static int build(struct lt_config *config, const char *text)
+{
+	char *rest, *line;
+	unsigned int i;
+	int err = 0;
+
+	config->stats = alloc_percpu(struct lt_cpu_stats);
+	config->cpu_at = kcalloc(nr_cpu_ids, sizeof(*config->cpu_at), GFP_KERNEL);
+	config->position_of = kcalloc(nr_cpu_ids, sizeof(*config->position_of), GFP_KERNEL);
+	config->text = kstrdup(text, GFP_KERNEL);
+	if (!config->stats || !config->cpu_at || !config->position_of || !config->text)
+		return -ENOMEM;
+	for (i = 0; i < nr_cpu_ids; i++)
+		config->position_of[i] = LT_NO_POSITION;
+
+	rest = config->text;
+	while (!err && (line = strsep(&rest, "\n")))
+		err = parse_line(config, line);
+	if (err || !config->ring_size || !config->nr_locks)
+		return err ?: -EINVAL;
+
+	/* Parsing cut the copy into words. */
+	memcpy(config->text, text, strlen(text));
+
+	/* With a position for every possible CPU, hotplug needs no callback. */
+	for_each_possible_cpu(i) {
+		if (config->position_of[i] == LT_NO_POSITION)
+			append_to_ring(config, i);
+	}
+
+	config->hooks = lt_hooks_needed(config);
+	for (i = 0; !err && i < config->nr_locks; i++)
+		err = make_queues(config, &config->locks[i]);
+	return err;
+}
+
+struct lt_config *lt_config_parse(const char *text)
+{
+	struct lt_config *config = kvzalloc(sizeof(*config), GFP_KERNEL);
+	int err;
+
+	if (!config)
+		return ERR_PTR(-ENOMEM);
+
+	err = build(config, text);
+	if (err) {
+		lt_config_free(config);
+		return ERR_PTR(err);
+	}
+	return config;
+}
+
+void lt_config_free(struct lt_config *config)
+{
+	ron_free_gates(config);
+	if (__is_defined(HAVE_QUEUES)) {
+		cst_free_queues(config);
+		tclock_free_queues(config);
+	}
+	kfree(config->text);
+	kfree(config->position_of);
+	kfree(config->cpu_at);
+	free_percpu(config->stats);
+	kvfree(config);
+}
+
+static void forget_ranges(struct lt_ranges *ranges, const struct module *mod)
+{
+	unsigned int i;
+
+	for (i = 0; i < ranges->count; i++) {
+		struct lt_range *range = &ranges->entries[i];
+
+		if (within_module(range->start, mod)) {
+			WRITE_ONCE(range->end, 0);
+			range->named->gone = true;
+		}
+	}
+}
+
+/* The next module may be given the same addresses, for locks and sections of its own. */
+void lt_config_forget_module(struct lt_config *config, const struct module *mod)
+{
+	forget_ranges(&config->addresses, mod);
+	forget_ranges(&config->callers, mod);
+	forget_ranges(&config->sections, mod);
+}

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * locktune_locks: puts RON, CST or TCLocks in front of chosen kernel locks.
+ *
+ * The module does nothing until a configuration is written to it. Its files
+ * are in procfs because debugfs is closed under lockdown, a sysfs attribute is
+ * too small for a large ring, and an open device would block unloading.
+ */
+#include <linux/capability.h>
+#include <linux/module.h>
+#include <linux/proc_fs.h>
+#include <linux/slab.h>
+#include <linux/string.h>
+
+#include "module.h"
+
+static struct proc_dir_entry *proc_dir;
+
+static void show_text(struct seq_file *file, const struct lt_config *config)
+{
+	seq_puts(file, config->text);
+}
+
+static int config_show(struct seq_file *file, void *unused)
+{
+	lt_show(file, show_text);
+	return 0;
+}
+
+static int stats_show(struct seq_file *file, void *unused)
+{
+	lt_show(file, lt_show_locks);
+	lt_show_hooks_and_draining(file);
+	return 0;
+}
+
+static int pairs_show(struct seq_file *file, void *unused)
+{
+	lt_show(file, lt_show_pairs);
+	return 0;
+}
+
+static int config_open(struct inode *inode, struct file *file)
+{
+	/* The text holds kernel addresses. */
+	if (!capable(CAP_SYS_ADMIN))
+		return -EPERM;
+	return single_open(file, config_show, NULL);
+}
+
+/* One write is one whole configuration: it replaces the old one or fails. */
+static ssize_t config_write(struct file *file, const char __user *buffer, size_t size,
+			    loff_t *offset)
+{
+	struct lt_config *config;
+	char *text;
+
+	if (size > LT_MAX_CONFIG_BYTES)
+		return -E2BIG;
+	text = memdup_user_nul(buffer, size);
+	if (IS_ERR(text))
+		return PTR_ERR(text);
+	if (strlen(text) != size)
+		config = ERR_PTR(-EINVAL);
+	else
+		config = sysfs_streq(text, "off") ? NULL : lt_config_parse(text);
+	kfree(text);
+	if (IS_ERR(config))
+		return PTR_ERR(config);
+
+	return lt_activate(config) ?: (ssize_t)size;
+}
+
+static const struct proc_ops config_ops = {
+	.proc_open = config_open,
+	.proc_read = seq_read,
+	.proc_write = config_write,
+	.proc_lseek = seq_lseek,
+	.proc_release = single_release,
+};
+
+static int module_event(struct notifier_block *block, unsigned long state, void *mod)
+{
+	if (state != MODULE_STATE_GOING)
+		return NOTIFY_DONE;
+
+	lt_forget_module(mod);
+	return NOTIFY_OK;
+}
+
+static struct notifier_block module_notifier = { .notifier_call = module_event };
+
+static void stop(void)
+{
+	proc_remove(proc_dir);
+	unregister_module_notifier(&module_notifier);
+	lt_deactivate();
+}
+
+static int __init locks_init(void)
+{
+	int err = register_module_notifier(&module_notifier);
+
+	if (err)
+		return err;
+
+	proc_dir = proc_mkdir(KBUILD_MODNAME, NULL);
+	if (proc_dir && proc_create("config", 0600, proc_dir, &config_ops) &&
+	    proc_create_single("stats", 0444, proc_dir, stats_show) &&
+	    proc_create_single("pairs", 0444, proc_dir, pairs_show))
+		return 0;
+
+	stop();
+	return -ENOMEM;
+}
+
+static void __exit locks_exit(void)
+{
+	stop();
+}
+
+module_init(locks_init);
+module_exit(locks_exit);
+
+MODULE_DESCRIPTION("RON, CST and TCLocks in front of the kernel's own locks");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Times handovers, and prints the counters. Each line is a record type and then
+ * key=value fields, so that a reader can skip what it does not know. The sums
+ * race with their writers and may be a few events behind.
+ */
+#include <linux/cpumask.h>
+#include <linux/timekeeping.h>
+
+#include "module.h"
+
+/* Reading the clock delays the handover, so only this share is timed. */
+#define SAMPLE_PERIOD 16
+
+static const char * const fallback_names[LT_FALLBACKS] = {
+	[LT_FALLBACK_SECTION] = "section",
+	[LT_FALLBACK_CONTEXT] = "context",
+	[LT_FALLBACK_FULL] = "full",
+	[LT_FALLBACK_TIMEOUT] = "timeout",
+	[LT_FALLBACK_SIGNAL] = "signal",
+	[LT_FALLBACK_IDENTITY] = "identity",
+};
+
+static DEFINE_PER_CPU(unsigned int, handovers_begun);
+
+/* The time, for lt_record_cost(); or 0 if this handover is not to be timed. */
+u64 lt_sample_clock(void)
+{
+	return this_cpu_inc_return(handovers_begun) % SAMPLE_PERIOD == 1 ?
+		ktime_get_mono_fast_ns() : 0;
+}
+
+/* Returns the cost, or a negative number if there is none. */
+s64 lt_record_cost(const struct lt_named_lock *named, u64 started_ns)
+{
+	/* The fast clock can step back a little while timekeeping is updated. */
+	s64 ns = started_ns ? ktime_get_mono_fast_ns() - started_ns : -1;
+
+	if (ns >= 0) {
+		this_cpu_inc(named->counters->cost.samples);
+		this_cpu_add(named->counters->cost.total_ns, ns);
+	}
+	return ns;
+}
+
+static void sum_counters(struct lt_counters *sum, const struct lt_named_lock *named)
+{
+	unsigned int cpu, i;
+
+	for_each_possible_cpu(cpu) {
+		const u64 *counts = (u64 *)per_cpu_ptr(named->counters, cpu);
+
+		for (i = 0; i < sizeof(*sum) / sizeof(u64); i++)
+			((u64 *)sum)[i] += READ_ONCE(counts[i]);
+	}
+}
+
+static void show_lock(struct seq_file *file, const struct lt_named_lock *named)
+{
+	struct lt_counters sum = {};
+	unsigned int i;
+
+	sum_counters(&sum, named);
+	seq_printf(file, "lock name=%s policy=%s gone=%d stopped=%d", named->name,
+		   lt_policy_names[named->policy], named->gone, READ_ONCE(named->stopped));
+	seq_printf(file, " handovers=%llu ordered=%llu collisions=%llu samples=%llu total_ns=%llu",
+		   sum.handovers, sum.ordered, sum.collisions, sum.cost.samples, sum.cost.total_ns);
+	seq_printf(file, " combined=%llu local=%llu parks=%llu sent_home=%llu", sum.combined,
+		   sum.local, sum.parks, sum.sent_home);
+	for (i = 0; i < LT_BATCH_BUCKETS; i++)
+		seq_printf(file, "%s%llu", i ? "," : " batches=", sum.batches[i]);
+	for (i = 0; i < LT_FALLBACKS; i++)
+		seq_printf(file, "%s%s:%llu", i ? "," : " fallbacks=", fallback_names[i],
+			   sum.fallbacks[i]);
+	seq_putc(file, '\n');
+}
+
+void lt_show_locks(struct seq_file *file, const struct lt_config *config)
+{
+	unsigned int i;
+	u64 nested = 0;
+
+	for_each_possible_cpu(i)
+		nested += READ_ONCE(per_cpu_ptr(config->stats, i)->nested);
+
+	seq_printf(file, "ring nested=%llu order=", nested);
+	for (i = 0; i < config->ring_size; i++)
+		seq_printf(file, "%s%u", i ? "," : "", config->cpu_at[i]);
+	seq_putc(file, '\n');
+
+	for (i = 0; i < config->nr_locks; i++)
+		show_lock(file, &config->locks[i]);
+}
+
+void lt_show_pairs(struct seq_file *file, const struct lt_config *config)
+{
+	unsigned int cpu, slot;
+
+	for_each_possible_cpu(cpu) {
+		for (slot = 0; slot < LT_PAIR_SLOTS; slot++) {
+			struct lt_pair pair = per_cpu_ptr(config->stats, cpu)->pairs[slot];
+
+			if (pair.cost.samples)
+				seq_printf(file, "pair from=%u to=%u samples=%llu total_ns=%llu\n",
+					   pair.from_cpu, cpu, pair.cost.samples,
+					   pair.cost.total_ns);
+		}
+	}
+}

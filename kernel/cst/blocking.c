@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A CST queue in front of the slow paths of mutexes and of rwsem writers.
+ *
+ * As with RON's gate, the head passes its turn on when it has *taken* the stock
+ * lock, so no unlock is hooked and every section runs on its own thread:
+ *
+ *   slow path -> wait on this node to be head -> stock slow path -> pass the turn
+ */
+#include <linux/hash.h>
+#include <linux/nodemask.h>
+#include <linux/slab.h>
+#include <linux/vmalloc.h>
+
+#include "binding.h"
+#include "blocking.h"
+#include "cst.h"
+#include "queue/queue.h"
+
+#define WAITS_PER_CPU 32
+
+struct cst_queue {
+	struct binding binding;
+	u64 sent_ns;	/* written by a head for the one that it chooses */
+	struct cst_lock lock;
+};
+
+struct cst_wait {
+	struct lt_wait wait;
+	struct lt_waiter waiter;
+};
+
+struct cst_queues {
+	struct cst_shape shape;
+	struct lt_wait_pool pool;
+	struct cst_queue table[1 << LT_QUEUE_BITS];
+};
+
+static unsigned int own_node(const struct cst_queues *queues)
+{
+	return numa_node_id() % queues->shape.nodes;
+}
+
+static int take_as_head(struct cst_queues *queues, struct cst_queue *queue, struct lt_wait *wait)
+{
+	struct lt_named_lock *named = wait->request.named;
+	int err = lt_stock_take(&wait->request);
+
+	if (!err)
+		this_cpu_inc(named->counters->handovers);
+	WRITE_ONCE(queue->sent_ns, lt_sample_clock());
+	if (cst_leave(&queue->lock, queues->shape, own_node(queues), lt_waiter_of(wait)))
+		this_cpu_inc(named->counters->local);
+	return err;
+}
+
+/* Returns false if the lock is still to be waited for in the stock way. */
+static bool take_through_queue(const struct lt_request *request, int *err)
+{
+	struct lt_named_lock *named = request->named;
+	struct cst_queues *queues = named->config->cst;
+	struct cst_queue *queue = &queues->table[hash_ptr(request->lock, LT_QUEUE_BITS)];
+	enum verdict verdict = VERDICT_BYPASS;
+	struct lt_wait *wait;
+
+	if (!binding_enter(&queue->binding, (unsigned long)request->lock)) {
+		this_cpu_inc(named->counters->collisions);
+		return false;
+	}
+
+	wait = lt_wait_begin(&queues->pool, request);
+	if (wait) {
+		verdict = cst_enter(&queue->lock, queues->shape, own_node(queues),
+				    lt_waiter_of(wait));
+		if (verdict == VERDICT_CHOSEN) {
+			lt_record_cost(named, READ_ONCE(queue->sent_ns));
+			this_cpu_inc(named->counters->ordered);
+		}
+		if (verdict == VERDICT_BYPASS)
+			lt_count_bypass(wait);
+		else
+			*err = take_as_head(queues, queue, wait);
+		lt_wait_end(wait);
+	}
+	binding_leave(&queue->binding);
+	return verdict != VERDICT_BYPASS;
+}
+
+static long cst_lock(const struct lt_request *request)
+{
+	bool taken = false;
+	int err;
+
+	lt_request_begin(request);
+	trace_contention_begin(request->lock, lt_stock_trace_flags(request));
+	if (lt_may_queue())
+		taken = take_through_queue(request, &err);
+	else
+		lt_count_fallback(request->named, LT_FALLBACK_CONTEXT);
+	if (!taken)
+		err = lt_stock_take(request);
+	trace_contention_end(request->lock, err);
+
+	lt_config_put(request->named->config);
+	return lt_request_result(request, err);
+}
+
+long cst_lock_mutex(void *lock, unsigned long state, unsigned long third, unsigned long fourth,
+		    unsigned long fifth, struct lt_named_lock *named)
+{
+	struct lt_request request = { lock, { state, third, fourth, fifth }, LT_MUTEX, named };
+
+	return cst_lock(&request);
+}
+
+long cst_lock_rwsem(void *lock, unsigned long state, unsigned long third, unsigned long fourth,
+		    unsigned long fifth, struct lt_named_lock *named)
+{
+	struct lt_request request = { lock, { state, third, fourth, fifth }, LT_RWSEM, named };
+
+	return cst_lock(&request);
+}
+
+int cst_make_queues(struct lt_config *config)
+{
+	struct cst_queues *queues = vzalloc(sizeof(*queues));
+
+	if (!queues)
+		return -ENOMEM;
+	config->cst = queues;
+	queues->shape.nodes = min_t(unsigned int, nr_node_ids, CST_MAX_NODES);
+	queues->shape.seats = LT_SEATS;
+	return lt_pool_init(&queues->pool, sizeof(struct cst_wait), WAITS_PER_CPU);
+}
+
+void cst_free_queues(struct lt_config *config)
+{
+	struct cst_queues *queues = config->cst;
+	unsigned int i, node;
+
+	if (!queues)
+		return;
+	for (i = 0; i < ARRAY_SIZE(queues->table); i++) {
+		for (node = 0; node < queues->shape.nodes; node++)
+			kfree(made_already(&queues->table[i].lock.nodes[node]));
+	}
+	lt_pool_free(&queues->pool);
+	vfree(queues);
+}

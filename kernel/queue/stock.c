@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* All that CST and TCLocks know of the insides of the three stock locks. */
+#include <linux/err.h>
+#include <linux/mutex.h>
+#include <linux/rwsem.h>
+#include <linux/sched.h>
+#include <linux/spinlock.h>
+
+#include "queue.h"
+
+/* Private to kernel/locking/mutex.c and rwsem.c. */
+#define MUTEX_FLAG_HANDOFF	0x02L
+#define MUTEX_FLAGS		0x07L
+#define RWSEM_FLAG_HANDOFF	0x04L
+
+static long call_slow_path(const struct lt_request *request, unsigned long second)
+{
+	const unsigned long *arguments = request->arguments;
+
+	return lt_resume(request->lock, second, arguments[1], arguments[2], arguments[3],
+			 lt_stock_bodies[request->kind]);
+}
+
+/* Waits in the stock way. Returns 0, or -EINTR. */
+int lt_stock_take(const struct lt_request *request)
+{
+	struct qspinlock *spinlock = request->lock;
+	int err;
+
+	switch (request->kind) {
+	case LT_SPINLOCK:
+		if (!queued_spin_trylock(spinlock))
+			call_slow_path(request, atomic_read(&spinlock->val));
+		return 0;
+	case LT_MUTEX:
+		preempt_enable();
+		err = call_slow_path(request, request->arguments[0]);
+		preempt_disable();
+		return err;
+	default:
+		return PTR_ERR_OR_ZERO((void *)call_slow_path(request, request->arguments[0]));
+	}
+}
+
+static long mutex_word(const struct lt_request *request)
+{
+	return atomic_long_read(&((struct mutex *)request->lock)->owner);
+}
+
+static long rwsem_word(const struct lt_request *request)
+{
+	return atomic_long_read(&((struct rw_semaphore *)request->lock)->count);
+}
+
+/* Free, and not about to be handed to a stock waiter. */
+bool lt_stock_is_free(const struct lt_request *request)
+{
+	switch (request->kind) {
+	case LT_SPINLOCK:
+		return !queued_spin_is_locked(request->lock);
+	case LT_MUTEX:
+		return !mutex_word(request);
+	default:
+		return !rwsem_word(request);
+	}
+}
+
+/* A stock waiter has starved, and the next unlock is meant for it. */
+bool lt_stock_wants_handoff(const struct lt_request *request)
+{
+	switch (request->kind) {
+	case LT_SPINLOCK:
+		return false;
+	case LT_MUTEX:
+		return mutex_word(request) & MUTEX_FLAG_HANDOFF;
+	default:
+		return rwsem_word(request) & RWSEM_FLAG_HANDOFF;
+	}
+}
+
+/* The caller holds the lock. Spinners follow the pointer, so @owner must not exit meanwhile. */
+void lt_stock_set_owner(const struct lt_request *request, struct task_struct *owner)
+{
+	struct rw_semaphore *rwsem = request->lock;
+	struct mutex *mutex = request->lock;
+	long old;
+
+	if (request->kind == LT_MUTEX) {
+		/* Stock waiters set the flags at any time. */
+		old = mutex_word(request);
+		while (!atomic_long_try_cmpxchg(&mutex->owner, &old,
+						(long)owner | (old & MUTEX_FLAGS)))
+			;
+	} else if (request->kind == LT_RWSEM) {
+		atomic_long_set(&rwsem->owner, (long)owner);
+	}
+}
+
+unsigned int lt_stock_trace_flags(const struct lt_request *request)
+{
+	static const unsigned int flags[LT_KINDS] = {
+		[LT_SPINLOCK] = LCB_F_SPIN,
+		[LT_MUTEX] = LCB_F_MUTEX,
+		[LT_RWSEM] = LCB_F_WRITE,
+	};
+
+	return flags[request->kind];
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Who may run whose section. Inside a delegated section `current` is the host,
+ * so host and lender must look the same in all that the section can see.
+ */
+#include <linux/cred.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
+
+#include "internal.h"
+
+/* Flags that change what the allocator may do, or whom a task speaks for. */
+#define IDENTITY_FLAGS (PF_KTHREAD | PF_MEMALLOC_NOFS | PF_MEMALLOC_NOIO | PF_MEMALLOC_PIN)
+
+/* The graph tracer keeps return addresses with the thread, where a host would miss them. */
+static bool has_graph_frames(void)
+{
+#ifdef CONFIG_FUNCTION_GRAPH_TRACER
+	return current->curr_ret_stack > 0;
+#else
+	return false;
+#endif
+}
+
+/* Whether the running task depends on its thread for no more than its identity. */
+noinline bool tclock_may_travel(enum lt_kind kind)
+{
+	if (!lt_may_queue() || (current->flags & (PF_WQ_WORKER | PF_IO_WORKER)) ||
+	    current->migration_disabled || current->pagefault_disabled || has_graph_frames())
+		return false;
+
+	/* A sleep would submit the thread's plugged I/O, on a stack that is not its own. */
+	return kind == LT_SPINLOCK ||
+	       !(current->plug || current->bio_list || current->journal_info);
+}
+
+/* A host's signal would cut short its guests' waits and allocations. */
+noinline bool tclock_may_host(enum lt_kind kind)
+{
+	return kind == LT_SPINLOCK || !signal_pending(current);
+}
+
+/*
+ * The pointers are compared, never followed. Only the thread itself can change
+ * them, apart from its cgroup: a section may run in the one that it just left.
+ */
+noinline void tclock_identify(struct identity *identity, unsigned int shares)
+{
+	const struct cred *cred = current_cred();
+	const void *all[LT_SHARES] = {
+		[LT_SHARE_CREDENTIALS] = cred,
+		[LT_SHARE_FILES] = current->files,
+		[LT_SHARE_MM] = current->mm,
+		[LT_SHARE_NAMESPACES] = current->nsproxy,
+#ifdef CONFIG_CGROUPS
+		[LT_SHARE_CGROUP] = rcu_access_pointer(current->cgroups),
+#endif
+	};
+	unsigned int share;
+
+	memset(identity, 0, sizeof(*identity));
+	/* Whatever the audit found, one user never does another's work. */
+	identity->uid = cred->uid;
+	identity->euid = cred->euid;
+	identity->fsuid = cred->fsuid;
+	identity->user_ns = cred->user_ns;
+	identity->flags = current->flags & IDENTITY_FLAGS;
+#ifdef CONFIG_LIVEPATCH
+	/* During a transition it decides which version of a function is called. */
+	identity->patch_state = current->patch_state;
+#endif
+	for (share = 0; share < LT_SHARES; share++) {
+		if (shares & BIT(share))
+			identity->shared[share] = all[share];
+	}
+}
