@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: MIT
-//! Compiles what the binary embeds: the eBPF probes' skeletons and the preload library.
+//! Compiles what the binary embeds: the eBPF probes' skeletons and the preload library. It also
+//! lists the module's sources.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     build_probes(&out);
     build_library(&out);
+    list_module_sources(&out);
 }
 
 fn build_probes(out: &Path) {
@@ -34,4 +36,34 @@ fn build_library(out: &Path) {
     assert!(status.success(), "the preload library did not build");
     println!("cargo::rerun-if-changed=preload");
     println!("cargo::rerun-if-changed=kernel/locks");
+}
+
+fn list_module_sources(out: &Path) {
+    let mut sources = Vec::new();
+    find_sources(Path::new("kernel"), &mut sources);
+    // The cache's key depends on the order.
+    sources.sort();
+    let entry = |path: &PathBuf| {
+        let name = path.strip_prefix("kernel").expect("it was found there");
+        format!("({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), '/', {path:?}))),\n")
+    };
+    let list = format!("&[{}]", sources.iter().map(entry).collect::<String>());
+    fs::write(out.join("module_sources.rs"), list).expect("OUT_DIR is writable");
+    println!("cargo::rerun-if-changed=kernel");
+}
+
+/// Leaves out what an editor or a build in the checkout has left there.
+fn find_sources(folder: &Path, sources: &mut Vec<PathBuf>) {
+    for entry in fs::read_dir(folder).expect("kernel/ is readable") {
+        let entry = entry.expect("kernel/ is readable");
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with('.') || name.ends_with(".mod.c") {
+            continue;
+        }
+        if entry.path().is_dir() {
+            find_sources(&entry.path(), sources);
+        } else if ["Kbuild", ".c", ".h", ".S"].iter().any(|end| name.ends_with(end)) {
+            sources.push(entry.path());
+        }
+    }
 }

@@ -17,7 +17,8 @@
 /* Unwinding costs more than all the rest, so a lock's caller is reused a while. */
 #define MIN_REUSE	16
 #define MAX_REUSE	128
-#define STACK_DEPTH	8
+#define STACK_DEPTH	9
+#define MODULE_FRAMES	7
 
 /* From the kernel's trace/events/lock.h. */
 #define LCB_F_MUTEX	(1U << 5)
@@ -34,6 +35,8 @@ const volatile struct range spinlock_text;
 const volatile struct range debug_wrapper;
 const volatile struct range sleeping_text;
 const volatile struct range static_data;
+/* Not constant, because the module can come and go while top runs. */
+volatile struct range module_text;
 
 struct site_key {
 	__u64 lock;	/* a static lock's address, or one of the values above */
@@ -119,25 +122,26 @@ static __always_inline __u64 identify(struct task_struct *task, __u64 lock)
 	return ANONYMOUS;
 }
 
-static __always_inline bool is_spinlock_code(__u64 address)
+static __always_inline bool is_lock_code(__u64 address)
 {
-	return within(spinlock_text, address) || within(debug_wrapper, address);
+	return within(spinlock_text, address) || within(debug_wrapper, address) ||
+	       within(sleeping_text, address) || within(module_text, address);
 }
 
-/*
- * Past the tracer's own frames, the first that is neither a lock function nor
- * called by a spinlock function, as the RON gate is.
- */
+/* Past the tracer's own frames, the first that is neither a lock function nor locktune's. */
 static __always_inline __u64 unwind_caller(void *args)
 {
-	__u64 frames[STACK_DEPTH + 1] = {};
-	bool seen_lock_function = false;
+	__u64 frames[STACK_DEPTH + MODULE_FRAMES] = {};
+	bool seen_lock_code = false;
 
-	bpf_get_stack(args, frames, sizeof(frames), 2);
-	for (int i = 0; i < STACK_DEPTH; i++) {
-		if (is_spinlock_code(frames[i]) || within(sleeping_text, frames[i]))
-			seen_lock_function = true;
-		else if (seen_lock_function && !is_spinlock_code(frames[i + 1]))
+	if (module_text.end)
+		bpf_get_stack(args, frames, sizeof(frames), 2);
+	else
+		bpf_get_stack(args, frames, STACK_DEPTH * sizeof(*frames), 2);
+	for (int i = 0; i < STACK_DEPTH + MODULE_FRAMES && frames[i]; i++) {
+		if (is_lock_code(frames[i]))
+			seen_lock_code = true;
+		else if (seen_lock_code)
 			return frames[i];
 	}
 	return 0;

@@ -5,7 +5,7 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use crate::apply::{build, ron};
+use crate::apply::{build, module};
 use crate::machine::interrupts::Shootdowns;
 use crate::machine::kernel::{Capability, Kernel, SpinlockMode};
 use crate::machine::topology::Topology;
@@ -94,11 +94,15 @@ pub fn module_privilege(kernel: &Kernel) -> Check {
     )
 }
 
-/// What loading RON takes, apart from the module itself.
-pub fn loading(kernel: &Kernel) -> [Check; 4] {
+/// What loading the module takes, apart from its file.
+pub fn loading(kernel: &Kernel) -> [Check; 3] {
     [
         Check::new("modules", "apply")
-            .fails_if(!kernel.has_modules, "this kernel was built without loadable modules", "boot the distribution's kernel")
+            .fails_if(
+                !kernel.has_modules,
+                "this kernel was built without loadable modules",
+                "boot the distribution's kernel",
+            )
             .fails_if(
                 kernel.modules_disabled,
                 "loading modules is switched off until the next boot",
@@ -106,14 +110,35 @@ pub fn loading(kernel: &Kernel) -> [Check; 4] {
             ),
         module_privilege(kernel),
         Check::new("ftrace", "apply")
-            .fails_if(kernel.ftrace_enabled.is_none(), "the kernel has no function tracer to hook with", "boot a kernel built with CONFIG_DYNAMIC_FTRACE")
-            .fails_if(kernel.ftrace_enabled == Some(false), "ftrace is switched off", "sysctl kernel.ftrace_enabled=1"),
-        Check::new("queued spinlocks", "apply").fails_if(
-            kernel.spinlock == SpinlockMode::Paravirtual,
-            "this guest uses paravirtual spinlocks, and a RON queue would stall behind any vCPU that the host preempts",
-            "use bare metal, or a KVM guest with dedicated CPUs booted with nopvspin",
-        ),
+            .fails_if(
+                kernel.ftrace_enabled.is_none(),
+                "the kernel has no function tracer to hook with",
+                "boot a kernel built with CONFIG_DYNAMIC_FTRACE",
+            )
+            .fails_if(
+                kernel.ftrace_enabled == Some(false),
+                "ftrace is switched off",
+                "sysctl kernel.ftrace_enabled=1",
+            ),
     ]
+}
+
+pub fn queued_spinlocks(kernel: &Kernel) -> Check {
+    Check::new("queued spinlocks", "ron and tclock on kernel spinlocks").fails_if(
+        kernel.spinlock == SpinlockMode::Paravirtual,
+        "this guest uses paravirtual spinlocks, and a queue of spinners would stall behind any vCPU that the host preempts",
+        "use bare metal, or a KVM guest with dedicated CPUs booted with nopvspin",
+    )
+}
+
+/// Options that are unknown pass: [`headers`] then fails.
+pub fn cst_and_tclocks(kernel: &Kernel) -> Check {
+    let obstacle = build::only_ron(&kernel.release, build::options(kernel).as_deref());
+    Check::new("kernel CST and TCLocks", "cst and tclock in the kernel").fails_if(
+        obstacle.is_some(),
+        obstacle.unwrap_or_default(),
+        "boot a kernel such as Debian's 6.12; spinlocks can have RON without it",
+    )
 }
 
 pub fn headers(kernel: &Kernel) -> Check {
@@ -129,7 +154,7 @@ pub fn signature(kernel: &Kernel) -> Check {
     let module = build::cached_module(&kernel.release);
     let path = module
         .as_ref()
-        .map_or_else(|| format!("{}.ko", ron::MODULE), |path| path.display().to_string());
+        .map_or_else(|| format!("{}.ko", module::NAME), |path| path.display().to_string());
     let cause = if kernel.lockdown.is_some() { "is under lockdown and " } else { "" };
     Check::new("module signature", "apply").fails_if(
         kernel.needs_signed_modules && !module.is_some_and(|path| build::is_signed(&path)),
@@ -187,6 +212,7 @@ pub fn examine(root: &Sysroot, kernel: &Kernel) -> Result<Vec<Check>> {
     }
     checks.push(addresses(kernel));
     checks.extend(loading(kernel));
+    checks.extend([queued_spinlocks(kernel), cst_and_tclocks(kernel)]);
     checks.extend([headers(kernel), signature(kernel)]);
     let hwcap2_fsgsbase = 1 << 1;
     checks.push(delegation(&kernel.release, rustix::param::linux_hwcap().1 & hwcap2_fsgsbase != 0));
@@ -211,7 +237,8 @@ mod tests {
             change,
         ]);
         let kernel = Kernel::read(&root, hypervisor);
-        let last = [addresses(&kernel), headers(&kernel), signature(&kernel)];
+        let last =
+            [queued_spinlocks(&kernel), addresses(&kernel), headers(&kernel), signature(&kernel)];
         require(tracing(&kernel).into_iter().chain(loading(&kernel)).chain(last))
     }
 

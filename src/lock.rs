@@ -73,3 +73,9 @@ vocabulary! {
         Cst = "cst",
     }
 }
+
+impl Policy {
+    /// What the module offers, with each one's name in prose.
+    pub const IN_KERNEL: [(Self, &str); 3] =
+        [(Self::Ron, "RON"), (Self::Tclock, "TCLocks"), (Self::Cst, "CST")];
+}

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::document;
 use crate::lock::{Kind, Scope};
-use crate::machine::cpu::CpuId;
+use crate::machine::cpu::{self, CpuId};
 use crate::machine::kernel::SpinlockMode;
 use crate::order::{Matrix, Quality};
 
@@ -74,6 +74,9 @@ pub struct Machine {
     pub nodes: Option<u32>,
     pub virtual_machine: bool,
     pub spinlock: SpinlockMode,
+    /// Why this kernel can have neither CST nor TCLocks, if a reason was found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_ron: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -197,6 +200,9 @@ pub struct Lock {
     pub contended: u64,
     /// Their total wait.
     pub wait_ns: u64,
+    /// The writers' part of it. Only the kernel's rwsems have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub write_wait_ns: Option<u64>,
     pub max_wait_ns: Option<u64>,
     #[serde(default)]
     pub wait_histogram: Vec<Bucket>,
@@ -253,6 +259,21 @@ impl Profile {
             self.locks.as_ref()?.iter().filter(|lock| lock.scope == scope).collect();
         let implied = self.lock_scopes.is_empty() && scope == Scope::Kernel;
         (implied || self.lock_scopes.contains(&scope) || !found.is_empty()).then_some(found)
+    }
+
+    /// How many CPUs the workload could use.
+    pub fn cpus(&self) -> Option<usize> {
+        let allowed = self.latency.as_ref().map(|latency| latency.cpus.len());
+        allowed.or_else(|| Some(cpu::parse_list(&self.machine.as_ref()?.online).ok()?.len()))
+    }
+
+    pub fn nodes(&self) -> Option<u32> {
+        self.machine.as_ref()?.nodes
+    }
+
+    /// How long the workload was watched.
+    pub fn duration_s(&self) -> Option<f64> {
+        self.workload.as_ref().map(|workload| workload.duration_s).filter(|&s| s > 0.0)
     }
 
     pub fn to_json(&self) -> Result<String> {

@@ -8,35 +8,26 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::ron;
+use super::module;
 use crate::cache::{self, fingerprint};
 use crate::document;
-use crate::machine::kernel::Kernel;
+use crate::machine::kernel::{self, Kernel};
 
-macro_rules! embed {
-    ($($path:literal),+ $(,)?) => { &[$(($path, include_str!(concat!("../../kernel/", $path)))),+] };
-}
+/// Each file's path below `kernel/`, and its text.
+pub(super) const SOURCES: &[(&str, &str)] =
+    include!(concat!(env!("OUT_DIR"), "/module_sources.rs"));
 
-const SOURCES: &[(&str, &str)] = embed![
-    "locks/binding.h",
-    "locks/platform.h",
-    "locks/ron.h",
-    "ron/Kbuild",
-    "ron/config.c",
-    "ron/gate.c",
-    "ron/internal.h",
-    "ron/main.c",
-    "ron/match.c",
-    "ron/stats.c",
-];
+/// Where a build folder has its options. The cache keeps a copy beside the module.
+const OPTIONS: &str = "include/config/auto.conf";
+const CACHED_OPTIONS: &str = "auto.conf";
 
 fn cache_folder(release: &str) -> PathBuf {
-    let sources = fingerprint(SOURCES.iter().map(|(_, text)| text));
+    let sources = fingerprint(SOURCES.iter().flat_map(|(path, text)| [path, text]));
     cache::root().join("modules").join(format!("{release}-{sources}"))
 }
 
 fn module_file() -> String {
-    format!("{}.ko", ron::MODULE)
+    format!("{}.ko", module::NAME)
 }
 
 pub fn cached_module(release: &str) -> Option<PathBuf> {
@@ -45,6 +36,36 @@ pub fn cached_module(release: &str) -> Option<PathBuf> {
 
 pub fn is_signed(module: &Path) -> bool {
     fs::read(module).is_ok_and(|bytes| bytes.ends_with(b"~Module signature appended~\n"))
+}
+
+fn is_set(options: &str, option: &str) -> bool {
+    let line = format!("CONFIG_{option}=y");
+    options.lines().any(|found| found == line)
+}
+
+/// The running kernel's build options: those that its module was built with, or would be.
+pub fn options(kernel: &Kernel) -> Option<String> {
+    let cached = fs::read_to_string(cache_folder(&kernel.release).join(CACHED_OPTIONS));
+    cached.ok().or_else(|| fs::read_to_string(kernel.headers.as_ref()?.join(OPTIONS)).ok())
+}
+
+/// Why `kernel/Kbuild` leaves CST and TCLocks out. Without `options`, only the release can tell.
+pub fn only_ron(release: &str, options: Option<&str>) -> Option<String> {
+    let series = kernel::series(release);
+    if series != "6.12" {
+        return Some(format!("CST and TCLocks need Linux 6.12, and this is {series}"));
+    }
+    let options = options?;
+    let (option, wanted) = [
+        ("PREEMPT_RT", false),
+        ("UNWINDER_ORC", true),
+        ("PREEMPT_COUNT", true),
+        ("UNINLINE_SPIN_UNLOCK", true),
+    ]
+    .into_iter()
+    .find(|&(option, wanted)| is_set(options, option) != wanted)?;
+    let with = if wanted { "with" } else { "without" };
+    Some(format!("CST and TCLocks need a kernel built {with} CONFIG_{option}"))
 }
 
 /// The module for the running kernel, built now if it was not before.
@@ -66,22 +87,22 @@ pub fn build(kernel_dir: &Path) -> Result<PathBuf> {
     let version = read("include/generated/utsrelease.h")?;
     let release = version.split('"').nth(1).filter(|release| !release.contains('/'));
     let folder = cache_folder(release.context("utsrelease.h names no release")?);
-    let config = read("include/config/auto.conf")?;
+    let config = read(OPTIONS)?;
     for option in
         ["X86_64", "MODULE_UNLOAD", "QUEUED_SPINLOCKS", "DYNAMIC_FTRACE_WITH_ARGS", "STACKTRACE"]
     {
-        let line = format!("CONFIG_{option}=y");
-        ensure!(config.lines().any(|found| found == line), "RON needs a kernel built with {line}");
+        ensure!(is_set(&config, option), "the module needs a kernel built with CONFIG_{option}=y");
     }
 
     // A home-made kernel can change without changing its release.
     let (stamp, stamp_file) =
-        (fingerprint([config, read("Module.symvers")?]), folder.join("kernel"));
+        (fingerprint([&config, &read("Module.symvers")?]), folder.join("kernel"));
     let module = folder.join(module_file());
     if !module.exists() || fs::read_to_string(&stamp_file).ok().as_ref() != Some(&stamp) {
         (DirBuilder::new().recursive(true).mode(0o755).create(&folder))
             .with_context(|| format!("cannot create {}", folder.display()))?;
         document::write(&module, &compile(kernel_dir)?)?;
+        document::write(&folder.join(CACHED_OPTIONS), config.as_bytes())?;
         document::write(&stamp_file, stamp.as_bytes())?;
     }
     Ok(folder)
@@ -96,11 +117,10 @@ fn compile(kernel_dir: &Path) -> Result<Vec<u8>> {
         fs::create_dir_all(path.parent().unwrap_or(work.path()))?;
         fs::write(path, text)?;
     }
-    let sources = work.path().join("ron");
     let output = Command::new("make")
         .arg("-sC")
         .arg(kernel_dir)
-        .arg(format!("M={}", sources.display()))
+        .arg(format!("M={}", work.path().display()))
         // BTF would need pahole, and nothing reads the module's.
         .args(["-j4", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
         .output()
@@ -110,5 +130,23 @@ fn compile(kernel_dir: &Path) -> Result<Vec<u8>> {
         "the module did not build:\n{}",
         String::from_utf8_lossy(&output.stderr)
     );
-    Ok(fs::read(sources.join(module_file()))?)
+    Ok(fs::read(work.path().join(module_file()))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cst_and_tclocks_need_the_series_and_its_options() {
+        let fit = "CONFIG_UNWINDER_ORC=y\nCONFIG_PREEMPT_COUNT=y\nCONFIG_UNINLINE_SPIN_UNLOCK=y\n";
+        assert_eq!([Some(fit), None].map(|known| only_ron("6.12.48+deb13", known)), [None, None]);
+        for (release, options, cause) in [
+            ("6.1.0-37-amd64", fit.to_owned(), "this is 6.1"),
+            ("6.12.1", fit.replace("ORC", "GUESS"), "with CONFIG_UNWINDER_ORC"),
+            ("6.12-rc1", format!("{fit}CONFIG_PREEMPT_RT=y"), "without CONFIG_PREEMPT_RT"),
+        ] {
+            assert!(only_ron(release, Some(&options)).unwrap().ends_with(cause), "{cause}");
+        }
+    }
 }

@@ -5,19 +5,25 @@
 //! before each step. The kernel, not the journal, is the truth about what is loaded.
 
 pub mod build;
+pub mod config;
+pub mod counters;
 pub mod journal;
-mod module;
+pub mod module;
+pub mod request;
 pub mod resolve;
-pub mod ron;
+pub mod sections;
 pub mod status;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use self::counters::Counters;
 use self::journal::{Journal, State, Undo};
+use self::request::Request;
 use self::resolve::Target;
 use crate::doctor;
+use crate::lock::{Kind, Policy};
 use crate::machine::Sysroot;
 use crate::machine::kallsyms::Symbols;
 use crate::machine::kernel::Kernel;
@@ -40,24 +46,24 @@ pub enum Outcome {
 
 pub fn apply(plan: &Plan, dry_run: bool) -> Result<Outcome> {
     let (root, kernel) = (Sysroot::live(), Kernel::live());
-    let locks = resolve::tuned_locks(plan)?;
+    let locks = request::of_plan(plan, &kernel.release)?;
     if locks.is_empty() {
-        let unloaded = if dry_run { module::is_loaded(ron::MODULE) } else { revert()?.unloaded };
+        let unloaded = if dry_run { module::is_loaded(module::NAME) } else { revert()?.unloaded };
         return Ok(if unloaded { Outcome::Unloaded } else { Outcome::NothingToDo });
     }
 
     let target = check(plan, &locks, &root, &kernel).context(UNCHANGED)?;
-    let config = ron::config_text(&target);
+    let config = config::text(&target);
     let journal = (!dry_run).then(Journal::lock).transpose()?;
 
-    let loaded = module::is_loaded(ron::MODULE).then(|| ron::read_config(&root)).transpose()?;
+    let loaded = module::is_loaded(module::NAME).then(|| config::read(&root)).transpose()?;
     let outcome = match &loaded {
         None => {
             doctor::require([doctor::headers(&kernel), doctor::signature(&kernel)])
                 .context(UNCHANGED)?;
             Outcome::Loaded(target)
         }
-        Some(in_force) if *in_force == config && !ron::has_lapsed(&root)? => {
+        Some(in_force) if *in_force == config && !has_lapsed(&root)? => {
             Outcome::AlreadyApplied(target)
         }
         Some(_) => Outcome::Reconfigured(target),
@@ -68,22 +74,34 @@ pub fn apply(plan: &Plan, dry_run: bool) -> Result<Outcome> {
         None => load(&journal, &build::module_for(&kernel).context(UNCHANGED)?, &config)?,
         // This also completes an apply that was killed just before its last step.
         Some(_) if matches!(outcome, Outcome::AlreadyApplied(_)) => {
-            journal.write(State::Applied, &[unload_ron()])?
+            journal.write(State::Applied, &[unload_module()])?
         }
         Some(in_force) => reconfigure(&journal, &in_force, &config)?,
     }
     Ok(outcome)
 }
 
-fn check(plan: &Plan, locks: &[&str], root: &Sysroot, kernel: &Kernel) -> Result<Target> {
+fn check(plan: &Plan, locks: &[Request], root: &Sysroot, kernel: &Kernel) -> Result<Target> {
     doctor::require(doctor::loading(kernel))?;
+    if locks.iter().any(|lock| lock.kind == Kind::Spinlock) {
+        doctor::require([doctor::queued_spinlocks(kernel)])?;
+    }
+    if locks.iter().any(|lock| lock.policy != Policy::Ron) {
+        doctor::require([doctor::cst_and_tclocks(kernel)])?;
+    }
     let symbols =
         || doctor::require([doctor::addresses(kernel)]).and_then(|()| Symbols::read(root));
     resolve::target(plan, locks, &Topology::read(root)?, symbols)
 }
 
-fn unload_ron() -> Undo {
-    Undo::UnloadModule { name: ron::MODULE.into() }
+/// Whether a lock has gone back to stock by itself.
+fn has_lapsed(root: &Sysroot) -> Result<bool> {
+    let locks = Counters::read(root)?.unwrap_or_default().locks;
+    Ok(locks.iter().any(|lock| lock.lapse().is_some()))
+}
+
+fn unload_module() -> Undo {
+    Undo::UnloadModule { name: module::NAME.into() }
 }
 
 /// Makes `change` between two journal entries, and calls `roll_back` if it does not complete.
@@ -92,8 +110,9 @@ fn transact(
     change: impl FnOnce() -> Result<()>,
     roll_back: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    journal.write(State::Applying, &[unload_ron()]).context(UNCHANGED)?;
-    let Err(error) = change().and_then(|()| journal.write(State::Applied, &[unload_ron()])) else {
+    journal.write(State::Applying, &[unload_module()]).context(UNCHANGED)?;
+    let Err(error) = change().and_then(|()| journal.write(State::Applied, &[unload_module()]))
+    else {
         return Ok(());
     };
     roll_back()
@@ -102,8 +121,8 @@ fn transact(
 }
 
 fn load(journal: &Journal, file: &Path, config: &str) -> Result<()> {
-    let change = || module::load(file).and_then(|()| ron::write_config(&Sysroot::live(), config));
-    transact(journal, change, || run_undo(journal, &[unload_ron()]))
+    let change = || module::load(file).and_then(|()| config::write(&Sysroot::live(), config));
+    transact(journal, change, || run_undo(journal, &[unload_module()]))
 }
 
 fn reconfigure(journal: &Journal, old: &str, new: &str) -> Result<()> {
@@ -111,14 +130,14 @@ fn reconfigure(journal: &Journal, old: &str, new: &str) -> Result<()> {
     let roll_back = || {
         // A module that was never configured is what a killed apply leaves.
         if old.is_empty() {
-            return run_undo(journal, &[unload_ron()]);
+            return run_undo(journal, &[unload_module()]);
         }
-        if ron::read_config(&root)? != old {
-            ron::write_config(&root, old)?;
+        if config::read(&root)? != old {
+            config::write(&root, old)?;
         }
-        journal.write(State::Applied, &[unload_ron()])
+        journal.write(State::Applied, &[unload_module()])
     };
-    transact(journal, || ron::write_config(&root, new), roll_back)
+    transact(journal, || config::write(&root, new), roll_back)
 }
 
 #[derive(Debug, Default)]
@@ -129,7 +148,7 @@ pub struct Reverted {
 }
 
 pub fn revert() -> Result<Reverted> {
-    if !module::is_loaded(ron::MODULE) && !journal::exists() {
+    if !module::is_loaded(module::NAME) && !journal::exists() {
         return Ok(Reverted::default());
     }
     doctor::require([doctor::module_privilege(&Kernel::live())])?;
@@ -139,10 +158,10 @@ pub fn revert() -> Result<Reverted> {
         Err(error) => (Vec::new(), Some(error)),
     };
     // A module of our name is ours even if the journal was lost.
-    if !undo.contains(&unload_ron()) {
-        undo.push(unload_ron());
+    if !undo.contains(&unload_module()) {
+        undo.push(unload_module());
     }
-    let unloaded = module::is_loaded(ron::MODULE);
+    let unloaded = module::is_loaded(module::NAME);
     if journal_problem.is_some() {
         journal.set_aside()?;
     }
@@ -154,8 +173,30 @@ pub fn revert() -> Result<Reverted> {
 fn run_undo(journal: &Journal, undo: &[Undo]) -> Result<()> {
     for step in undo.iter().rev() {
         match step {
-            Undo::UnloadModule { name } => module::unload(name)?,
+            Undo::UnloadModule { name } => {
+                if name == module::NAME && module::is_loaded(name) {
+                    drain(&Sysroot::live())?;
+                }
+                module::unload(name)?
+            }
         }
     }
     journal.remove()
+}
+
+/// Returns every lock to stock. Unloading would wait without limit for a task that sleeps in the
+/// module, so that is a failure here.
+fn drain(root: &Sysroot) -> Result<()> {
+    let written = config::write(root, config::OFF);
+    // A module that takes no write at all must still go, if it has no plan.
+    if !config::read(root)?.is_empty() {
+        written.context("cannot return the locks to stock")?;
+    }
+    let waiters = Counters::read(root)?.unwrap_or_default().draining;
+    ensure!(
+        waiters == 0,
+        "every lock is stock already, but the module cannot go while tasks sleep in it behind a \
+         lock that is held ({waiters} now); run locktune revert again"
+    );
+    Ok(())
 }

@@ -12,6 +12,13 @@ use rustix::system::{delete_module, finit_module};
 
 use crate::machine::Sysroot;
 
+pub const NAME: &str = "locktune_locks";
+
+/// One of the module's files, relative to a [`Sysroot`].
+pub fn proc_file(name: &str) -> String {
+    format!("proc/{NAME}/{name}")
+}
+
 pub fn is_loaded(name: &str) -> bool {
     Sysroot::live().exists(format!("sys/module/{name}"))
 }
@@ -35,8 +42,6 @@ pub fn load(path: &Path) -> Result<()> {
             Errno::NOEXEC | Errno::INVAL | Errno::NOENT => {
                 "it was built for another kernel; run locktune build"
             }
-            Errno::BUSY => "a live patch or kprobe already redirects the spinlock slow path",
-            Errno::OPNOTSUPP => "the kernel uses paravirtual spinlocks",
             _ => "see dmesg",
         };
         anyhow::Error::new(errno).context(format!("the kernel refused {}: {cause}", path.display()))

@@ -7,18 +7,23 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::counters::{BATCH_SIZES, Counters, Fallbacks, LockCounters};
 use super::journal::{self, State};
-use super::ron::Counters;
 use crate::lock::{Policy, Scope};
 use crate::machine::Sysroot;
 use crate::machine::cpu::CpuId;
 use crate::preload::status::{self as programs, Program, UserLock};
+use crate::stats::rounded;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
     /// The policies in use, in the kernel or in a program.
     pub components: BTreeSet<Policy>,
     pub order: Vec<CpuId>,
+    /// The kernel functions that are hooked now.
+    pub hooks: Vec<String>,
+    /// Tasks that still sleep in the module under an earlier plan.
+    pub draining: Option<u64>,
     pub programs: Vec<Program>,
     pub locks: Vec<LockStatus>,
     pub pairs: Vec<PairStatus>,
@@ -44,16 +49,60 @@ pub struct KernelLock {
     pub name: String,
     pub scope: Scope,
     pub policy: Policy,
-    /// Contended acquisitions that came through the gate.
+    /// Contended acquisitions that came through the policy's queue.
     pub handovers: u64,
     /// Those whose turn the ring decided.
     pub ordered: u64,
-    /// Critical sections run by another thread, which RON never does.
+    /// Critical sections that another thread started.
     pub combined: u64,
-    /// Waits that took the stock queue because their gate was serving another lock.
+    /// Waits that took the stock queue because their own was serving another lock.
     pub collisions: u64,
-    /// Measured on a sample of the ordered handovers.
+    /// Measured on a sample of the handovers.
     pub mean_handover_ns: Option<f64>,
+    /// CST's handovers that stayed on a node.
+    pub local: u64,
+    /// Waits that slept.
+    pub parks: u64,
+    /// Combined sections that finished on their own thread.
+    pub sent_home: u64,
+    /// Other tasks' sections that one combiner ran.
+    pub mean_batch: Option<f64>,
+    pub batch_sizes: Vec<BatchSize>,
+    pub fallbacks: Fallbacks,
+}
+
+/// The batches that ran from `min` to `max` other tasks' sections.
+#[derive(Debug, Serialize)]
+pub struct BatchSize {
+    pub min: u32,
+    pub max: u32,
+    pub count: u64,
+}
+
+impl From<LockCounters> for KernelLock {
+    fn from(lock: LockCounters) -> Self {
+        let batch_sizes = (BATCH_SIZES.iter().zip(lock.batches)).map(|(sizes, count)| BatchSize {
+            min: *sizes.start(),
+            max: *sizes.end(),
+            count,
+        });
+        Self {
+            scope: Scope::Kernel,
+            policy: lock.policy_in_force(),
+            handovers: lock.handovers,
+            ordered: lock.ordered,
+            combined: lock.combined,
+            collisions: lock.collisions,
+            mean_handover_ns: lock.cost.mean_ns(),
+            local: lock.local,
+            parks: lock.parks,
+            sent_home: lock.sent_home,
+            mean_batch: lock.mean_batch().map(rounded),
+            batch_sizes: batch_sizes.collect(),
+            fallbacks: lock.fallbacks,
+            name: lock.name,
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -68,7 +117,7 @@ impl Status {
     pub fn read(root: &Sysroot) -> Result<Self> {
         let counters = Counters::read(root)?;
         let loaded = counters.is_some();
-        let mut status = counters.map(Self::of_ron).unwrap_or_default();
+        let mut status = counters.map(Self::of_module).unwrap_or_default();
         status.warnings.extend(match journal::read().map(|entry| entry.map(|entry| entry.state)) {
             Ok(Some(State::Applying)) => {
                 Some("an apply is running or was interrupted; apply again, or revert".into())
@@ -93,30 +142,26 @@ impl Status {
         self.nested.is_some()
     }
 
-    fn of_ron(counters: Counters) -> Self {
+    pub(crate) fn of_module(counters: Counters) -> Self {
         let mut status = Self {
-            components: [Policy::Ron].into(),
+            components: counters.locks.iter().map(|lock| lock.policy).collect(),
             order: counters.order,
+            hooks: counters.hooks,
+            draining: Some(counters.draining),
             nested: Some(counters.nested),
             ..Self::default()
         };
+        if counters.draining > 0 {
+            status.warnings.push(format!(
+                "tasks still sleep in the module under an earlier plan ({} now); revert can unload \
+                 it once they have their locks",
+                counters.draining
+            ));
+        }
         for lock in counters.locks {
-            if lock.gone {
-                status.warnings.push(format!(
-                    "{} is back on stock: its module was unloaded; apply again",
-                    lock.name
-                ));
-            }
-            status.locks.push(LockStatus::Kernel(KernelLock {
-                name: lock.name,
-                scope: Scope::Kernel,
-                policy: if lock.gone { Policy::Stock } else { Policy::Ron },
-                handovers: lock.handovers,
-                ordered: lock.ordered,
-                combined: 0,
-                collisions: lock.collisions,
-                mean_handover_ns: lock.cost.mean_ns(),
-            }));
+            let warning = |why| format!("{} is back on stock: {why}; apply again", lock.name);
+            status.warnings.extend(lock.lapse().map(warning));
+            status.locks.push(LockStatus::Kernel(lock.into()));
         }
         for pair in counters.pairs {
             let (samples, mean_handover_ns) = (pair.cost.samples, pair.cost.mean_ns());
@@ -128,5 +173,25 @@ impl Status {
             });
         }
         status
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::apply::counters::tests::counters;
+
+    #[test]
+    fn the_json_has_every_counter_and_a_lapsed_lock_is_stock() {
+        let status = serde_json::to_value(Status::of_module(counters())).unwrap();
+        assert_eq!(status["components"], json!(["tclock", "cst"]));
+        assert_eq!((&status["hooks"], &status["draining"]), (&json!(["up_write"]), &json!(4)));
+        let [busy, lapsed] = [0, 1].map(|index| &status["locks"][index]);
+        assert_eq!(busy["batch_sizes"][2], json!({ "min": 3, "max": 4, "count": 50 }));
+        assert_eq!([&busy["collisions"], &busy["fallbacks"]["collision"]], [3, 3]);
+        assert_eq!((&lapsed["policy"], &lapsed["mean_batch"]), (&json!("stock"), &json!(null)));
+        assert!(status["warnings"][1].as_str().unwrap().starts_with("m:lock is back on stock"));
     }
 }

@@ -15,9 +15,9 @@ use clap::{Parser, ValueEnum};
 use serde::Serialize;
 
 use self::args::{Cli, Command, Format, SolverChoice};
-use crate::apply::{self, Outcome, build, journal, status::Status};
+use crate::apply::{self, build, journal, status::Status};
 use crate::lock::Scope;
-use crate::machine::cpu::{self, CpuId};
+use crate::machine::cpu::CpuId;
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, processes};
@@ -193,28 +193,7 @@ fn apply(plan: &Plan, dry_run: bool) -> Result<()> {
              locktune run --plan, or locktune switch",
         );
     }
-    let outcome = apply::apply(plan, dry_run)?;
-    let verb = |done: &'static str, planned: &'static str| if dry_run { planned } else { done };
-    let (lead, target) = match &outcome {
-        Outcome::NothingToDo => {
-            return print("The plan tunes no kernel lock; nothing to change.\n");
-        }
-        Outcome::Unloaded => {
-            return print(&format!(
-                "The plan tunes no kernel lock. {} RON.\n",
-                verb("Unloaded", "Would unload")
-            ));
-        }
-        Outcome::AlreadyApplied(target) => ("Already applied:", target),
-        Outcome::Loaded(target) => (verb("Loaded", "Would load"), target),
-        Outcome::Reconfigured(target) => (verb("Reconfigured", "Would reconfigure"), target),
-    };
-    let names: Vec<_> = target.locks.iter().map(|(name, _)| &**name).collect();
-    print(&format!(
-        "{lead} RON for {}\nRing: {}\n",
-        names.join(", "),
-        cpu::format_ring(&target.order)
-    ))
+    print(&summary::applied(&apply::apply(plan, dry_run)?, dry_run))
 }
 
 fn revert() -> Result<()> {
@@ -223,7 +202,7 @@ fn revert() -> Result<()> {
         warn(&format!("{problem:#}; it is kept as {}", journal::SET_ASIDE));
     }
     print(if reverted.unloaded {
-        "Unloaded RON: every lock is stock.\n"
+        "Unloaded the module: every lock is stock.\n"
     } else {
         "Nothing was loaded.\n"
     })

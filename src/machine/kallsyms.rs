@@ -14,8 +14,9 @@ const PAGE: u64 = 4096;
 pub struct Symbol {
     pub addresses: Range<u64>,
     pub is_code: bool,
-    /// Without the compiler's suffixes, such as `.isra.0`.
     name: Box<str>,
+    /// What the compiler added to the name, such as `isra.0`.
+    pub suffix: Box<str>,
     module: Option<Box<str>>,
 }
 
@@ -71,10 +72,30 @@ impl Symbols {
         found
     }
 
+    /// The code called `name`, and the compiler's clones of it, in exactly that module or else in
+    /// the kernel proper.
+    pub fn function(&self, module: Option<&str>, name: &str) -> Vec<&Symbol> {
+        let marks_clone = |word: &str| {
+            matches!(word, "constprop" | "isra" | "part" | "cold")
+                || word.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        let code = self.0.iter().filter(|symbol| symbol.is_code && &*symbol.name == name);
+        code.filter(|symbol| symbol.module.as_deref() == module)
+            .filter(|symbol| symbol.suffix.split('.').all(marks_clone))
+            .collect()
+    }
+
     /// The addresses from the marker `{section}_start` to `{section}_end`.
     pub fn section(&self, section: &str) -> Option<Range<u64>> {
         let marker = |end| Some(self.named(&format!("{section}_{end}")).first()?.addresses.start);
         Some(marker("start")?..marker("end")?)
+    }
+
+    /// From the first of a module's functions to the end of its last.
+    pub fn module_text(&self, module: &str) -> Option<Range<u64>> {
+        let is_its = |symbol: &&Symbol| symbol.is_code && symbol.module.as_deref() == Some(module);
+        let (first, last) = (self.0.iter().find(is_its)?, self.0.iter().rfind(is_its)?);
+        Some(first.addresses.start..last.addresses.end)
     }
 
     /// Where the kernel's and its modules' variables can be; `None` if only code is listed.
@@ -91,9 +112,11 @@ fn parse_line(line: &str) -> Option<Symbol> {
     // Hidden addresses are zero, and per-CPU offsets are small: neither has the top bit.
     let start = u64::from_str_radix(words.next()?, 16).ok().filter(|start| start >> 63 == 1)?;
     let is_code = matches!(words.next()?, "t" | "T" | "w" | "W");
-    let name = words.next()?.split('.').next()?.into();
+    let name = words.next()?;
+    let (name, suffix) = name.split_once('.').unwrap_or((name, ""));
     let module = words.next().map(|module| module.trim_matches(['[', ']']).into());
-    Some(Symbol { addresses: start..(start | (PAGE - 1)).saturating_add(1), is_code, name, module })
+    let addresses = start..(start | (PAGE - 1)).saturating_add(1);
+    Some(Symbol { addresses, is_code, name: name.into(), suffix: suffix.into(), module })
 }
 
 #[cfg(test)]
@@ -136,6 +159,13 @@ pub(crate) mod tests {
         assert_eq!(symbols.named("torture_spinlock").len(), 1);
         assert_eq!(symbols.named("locktorture:torture_spinlock").len(), 1);
         assert!(symbols.named("ext4:torture_spinlock").is_empty());
+    }
+
+    #[test]
+    fn a_modules_text_is_its_functions() {
+        let symbols = symbols();
+        assert_eq!(symbols.module_text("ext4"), Some(0xffff_ffff_c000_9000..0xffff_ffff_c000_a000));
+        assert_eq!(symbols.module_text("locktorture"), None);
     }
 
     #[test]

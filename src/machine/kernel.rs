@@ -130,6 +130,12 @@ impl Kernel {
     }
 }
 
+/// `6.12` for the release `6.12.48+deb13-amd64`.
+pub fn series(release: &str) -> &str {
+    let mut breaks = release.match_indices(|c: char| !c.is_ascii_digit());
+    breaks.nth(1).map_or(release, |(end, _)| &release[..end])
+}
+
 /// The CPU flaws that this machine has, each with what the kernel does about it.
 pub fn mitigations(root: &Sysroot) -> BTreeMap<String, String> {
     let dir = "sys/devices/system/cpu/vulnerabilities";

@@ -2,14 +2,16 @@
 //! Live figures: a [`Sample`] of raw totals, and the [`Rates`] between two of them.
 
 pub(crate) mod rates;
+mod tuned_locks;
 pub(crate) mod user_locks;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-pub use self::rates::{Handovers, LockRates, PairRates, Rates};
+pub use self::rates::{LockRates, Rates};
+pub use self::tuned_locks::{Handovers, PairRates, TunedLockRates};
 pub use self::user_locks::UserLockRates;
-use crate::apply::ron;
+use crate::apply::counters::Counters;
 use crate::lock::Kind;
 use crate::machine::Sysroot;
 use crate::machine::interrupts::Shootdowns;
@@ -28,7 +30,7 @@ pub type Available<T> = Result<T, String>;
 pub struct Sample {
     pub time: Duration,
     pub contention: Available<Contention>,
-    pub ron: Available<ron::Counters>,
+    pub module: Available<Counters>,
     pub shootdowns: Available<Shootdowns>,
     pub programs: Vec<Program>,
 }
@@ -66,17 +68,18 @@ impl Sampler {
     pub fn sample(&mut self) -> Sample {
         let contention =
             self.tracer.as_mut().map_err(|why| why.clone()).and_then(|(tracer, namer)| {
+                tracer.follow_module();
                 let totals = tracer.read().map_err(reason)?;
                 let locks =
                     namer.group(&totals.sites).into_iter().map(|(key, group)| (key, group.total));
                 Ok(Contention { locks: locks.collect(), lost: totals.lost })
             });
         let not_loaded =
-            || "RON is not loaded. To try it: locktune probe, plan, then apply.".to_owned();
+            || "No plan is applied. To try it: locktune probe, plan, then apply.".to_owned();
         Sample {
             time: self.started.elapsed(),
             contention,
-            ron: ron::Counters::read(&self.root)
+            module: Counters::read(&self.root)
                 .map_err(reason)
                 .and_then(|found| found.ok_or_else(not_loaded)),
             shootdowns: Shootdowns::read(&self.root).map_err(reason),

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! What happened between two samples.
 
-use super::{Available, Sample, UserLockRates, user_locks};
-use crate::apply::ron::{Cost, Counters};
+use super::{Available, Handovers, Sample, TunedLockRates, UserLockRates, tuned_locks, user_locks};
+use crate::apply::counters::LockCounters;
 use crate::lock::{Kind, Policy};
-use crate::machine::cpu::CpuId;
+use crate::plan::catalogue;
 use crate::stats::mean;
 use crate::trace::locks::Waits;
 
@@ -15,6 +15,7 @@ pub struct Rates {
     pub lost_events: u64,
     /// `None` while no program runs under locktune.
     pub user_locks: Option<Vec<UserLockRates>>,
+    pub tuned_locks: Vec<TunedLockRates>,
     pub handovers: Available<Handovers>,
     pub shootdowns_per_s: Available<f64>,
 }
@@ -31,38 +32,25 @@ pub struct LockRates {
     pub mean_depth: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Handovers {
-    pub per_s: f64,
-    pub ordered_share: Option<f64>,
-    pub mean_ns: Option<f64>,
-    /// Busiest first.
-    pub pairs: Vec<PairRates>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct PairRates {
-    pub from: CpuId,
-    pub to: CpuId,
-    pub samples: u64,
-    pub mean_ns: Option<f64>,
-}
-
 impl Rates {
     pub fn between(before: &Sample, after: &Sample) -> Self {
         let seconds = after.time.saturating_sub(before.time).as_secs_f64().max(1e-9);
         let shootdowns =
             after.shootdowns.as_ref().and_then(|now| Ok(now.since(before.shootdowns.as_ref()?)));
+        let grown = (after.module.as_ref())
+            .map(|now| tuned_locks::growth(before.module.as_ref().ok(), now));
         Self {
             locks: lock_rates(before, after, seconds),
             lost_events: after.contention.as_ref().map_or(0, |contention| contention.lost),
             user_locks: (!after.programs.is_empty())
                 .then(|| user_locks::between(&before.programs, &after.programs, seconds)),
-            handovers: after
-                .ron
-                .as_ref()
-                .map(|now| handovers(before.ron.as_ref().ok(), now, seconds))
-                .map_err(Clone::clone),
+            tuned_locks: grown
+                .iter()
+                .flat_map(|grown| tuned_locks::rates(grown, seconds))
+                .collect(),
+            handovers: grown.map_err(Clone::clone).and_then(|grown| {
+                tuned_locks::handovers(&grown, seconds).ok_or("No lock has RON.".into())
+            }),
             shootdowns_per_s: shootdowns.map(|count| count as f64 / seconds).map_err(Clone::clone),
         }
     }
@@ -70,21 +58,17 @@ impl Rates {
 
 fn lock_rates(before: &Sample, after: &Sample, seconds: f64) -> Available<Vec<LockRates>> {
     let (earlier, now) = (&before.contention.as_ref()?.locks, &after.contention.as_ref()?.locks);
-    let tuned = after.ron.as_ref().map_or(&[][..], |ron| &ron.locks);
+    let tuned = after.module.as_ref().map_or(&[][..], |module| &module.locks);
     let unseen = Waits::default();
     let mut locks = Vec::new();
     for (key @ (name, kind), now) in now {
         let earlier = earlier.get(key).unwrap_or(&unseen);
         let grown = |total: fn(&Waits) -> u64| total(now).saturating_sub(total(earlier));
         let (count, wait_ns) = (grown(|waits| waits.count), grown(|waits| waits.wait_ns));
-        // A plan may leave out the `module:` that a traced name has.
-        let is_tuned = |planned: &str| planned == name || Some(planned) == name.split(':').nth(1);
-        let has_ron =
-            *kind == Kind::Spinlock && tuned.iter().any(|lock| !lock.gone && is_tuned(&lock.name));
         locks.push(LockRates {
             name: name.clone(),
             kind: *kind,
-            policy: if has_ron { Policy::Ron } else { Policy::Stock },
+            policy: policy_of(tuned, name, *kind),
             waits_per_s: count as f64 / seconds,
             waiting: wait_ns as f64 / 1e9 / seconds,
             mean_wait_ns: mean(wait_ns, count),
@@ -95,48 +79,19 @@ fn lock_rates(before: &Sample, after: &Sample, seconds: f64) -> Available<Vec<Lo
     Ok(locks)
 }
 
-fn handovers(before: Option<&Counters>, after: &Counters, seconds: f64) -> Handovers {
-    // Applying a plan starts the counters again from zero.
-    let continues = |before: &&Counters| {
-        before.order == after.order
-            && before.locks.len() == after.locks.len()
-            && before
-                .locks
-                .iter()
-                .zip(&after.locks)
-                .all(|(a, b)| a.name == b.name && a.handovers <= b.handovers)
+/// The policy in force on a traced lock.
+fn policy_of(tuned: &[LockCounters], name: &str, kind: Kind) -> Policy {
+    let fits = |lock: &&LockCounters| match lock.policy {
+        Policy::Ron => kind == Kind::Spinlock,
+        Policy::Cst => matches!(kind, Kind::Mutex | Kind::Rwsem),
+        _ => catalogue::find(&lock.name).is_some_and(|entry| entry.kind == kind),
     };
-    let zero = Counters::default();
-    let before = before.filter(continues).unwrap_or(&zero);
-
-    let grown = |total: fn(&crate::apply::ron::LockCounters) -> u64| {
-        let sum = |counters: &Counters| counters.locks.iter().map(total).sum::<u64>();
-        sum(after).saturating_sub(sum(before))
+    // A plan may leave out the `module:` that a traced name has.
+    let is_named = |lock: &&LockCounters| {
+        catalogue::canonical(&lock.name) == catalogue::canonical(name)
+            || Some(&*lock.name) == name.split(':').nth(1)
     };
-    let earlier: std::collections::HashMap<_, _> =
-        before.pairs.iter().map(|pair| ((pair.from, pair.to), pair.cost)).collect();
-    let mut pairs = Vec::new();
-    for pair in &after.pairs {
-        let Cost { samples, total_ns } =
-            earlier.get(&(pair.from, pair.to)).copied().unwrap_or_default();
-        let samples = pair.cost.samples.saturating_sub(samples);
-        let mean_ns = mean(pair.cost.total_ns.saturating_sub(total_ns), samples);
-        pairs.extend((samples > 0).then_some(PairRates {
-            from: pair.from,
-            to: pair.to,
-            samples,
-            mean_ns,
-        }));
-    }
-    pairs.sort_by_key(|pair| std::cmp::Reverse(pair.samples));
-
-    let count = grown(|lock| lock.handovers);
-    Handovers {
-        per_s: count as f64 / seconds,
-        ordered_share: mean(grown(|lock| lock.ordered), count).map(|share| share.min(1.0)),
-        mean_ns: mean(grown(|lock| lock.cost.total_ns), grown(|lock| lock.cost.samples)),
-        pairs,
-    }
+    tuned.iter().filter(fits).find(is_named).map_or(Policy::Stock, LockCounters::policy_in_force)
 }
 
 #[cfg(test)]
@@ -144,7 +99,8 @@ pub(crate) mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::apply::ron::{LockCounters, PairCounters};
+    use crate::apply::counters::{self, Cost, Counters, PairCounters};
+    use crate::machine::cpu::CpuId;
     use crate::machine::interrupts::Shootdowns;
     use crate::monitor::Contention;
 
@@ -166,9 +122,10 @@ pub(crate) mod tests {
         Sample {
             time: Duration::from_secs(seconds),
             contention: Ok(Contention { locks: locks.into(), lost: 3 }),
-            ron: Ok(Counters {
+            module: Ok(Counters {
                 locks: vec![LockCounters {
                     name: name.into(),
+                    policy: Policy::Ron,
                     handovers,
                     ordered,
                     cost,
@@ -198,9 +155,45 @@ pub(crate) mod tests {
         assert_eq!(rates.shootdowns_per_s, Ok(1500.0));
     }
 
+    /// The same, with TCLocks at work too, and a CST lock that has lapsed.
+    pub(crate) fn mixed_sample(seconds: u64) -> Sample {
+        let mut sample = sample(seconds);
+        for second in counters::tests::counters().locks {
+            let add = |sum: LockCounters, _| sum.zip_with(&second, u64::saturating_add);
+            sample.module.as_mut().unwrap().locks.push((1..seconds).fold(second.clone(), add));
+        }
+        sample
+    }
+
+    #[test]
+    fn each_tuned_lock_has_its_own_rates_and_the_pairs_are_rons() {
+        let rates = Rates::between(&mixed_sample(3), &mixed_sample(5));
+        let [_, delegated, lapsed] = &rates.tuned_locks[..] else { panic!("{rates:?}") };
+        assert_eq!((delegated.combined_per_s, delegated.batches[0]), (600.0, 200));
+        assert_eq!(delegated.fallbacks_per_s[0], ("section", 40.0));
+        assert_eq!((lapsed.policy, lapsed.mean_handover_ns), (Policy::Stock, None));
+        assert_eq!(rates.handovers, Rates::between(&sample(3), &sample(5)).handovers);
+    }
+
+    #[test]
+    fn a_traced_name_finds_its_policy_by_any_name_but_only_for_its_kind() {
+        let planned =
+            |name: &str, policy| LockCounters { name: name.into(), policy, ..Default::default() };
+        let tuned =
+            [planned("address_space.i_mmap_rwsem", Policy::Tclock), planned("f", Policy::Cst)];
+        for (name, kind, policy) in [
+            ("vma_link_file", Kind::Rwsem, Policy::Tclock),
+            ("vma_link_file", Kind::Spinlock, Policy::Stock),
+            ("ext4:f", Kind::Mutex, Policy::Cst),
+            ("f", Kind::Spinlock, Policy::Stock),
+        ] {
+            assert_eq!(policy_of(&tuned, name, kind), policy, "{name} {kind}");
+        }
+    }
+
     #[test]
     fn counters_that_restart_count_from_zero() {
-        let after = Sample { ron: sample(1).ron, ..sample(10) };
+        let after = Sample { module: sample(1).module, ..sample(10) };
         assert_eq!(Rates::between(&sample(9), &after).handovers.unwrap().per_s, 5e5);
     }
 }

@@ -1,20 +1,111 @@
 // SPDX-License-Identifier: MIT
-//! The locks that `profiles/catalogue.toml` knows.
+//! The kernel locks that the catalogues in `profiles/` know, and where each may be delegated.
 
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::lock::Kind;
+use crate::lock::{Kind, TASK_LOCKS};
+use crate::machine::kernel;
 
-#[derive(Debug, Deserialize)]
+const FILES: [&str; 2] = [
+    include_str!("../../profiles/catalogue.toml"),
+    include_str!("../../profiles/catalogue-test-modules.toml"),
+];
+
+/// One lock, under all its names.
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Entry {
-    names: Vec<String>,
+    /// The first is its own; the others are what `probe` calls it.
+    pub names: Vec<String>,
     pub kind: Kind,
     pub guards: String,
     /// Why `plan` leaves it alone, even though tuning it is safe.
     pub avoid: Option<String>,
+    /// Why the audit refuses delegation.
+    no_delegation: Option<String>,
+    delegation: Option<Delegation>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Delegation {
+    /// The kernel series whose source was read.
+    series: Vec<String>,
+    /// What two tasks must have in common, besides their user, to run each other's sections.
+    #[serde(default)]
+    pub shares: Vec<Identity>,
+    /// Where the functions are, if not in the kernel proper.
+    pub module: Option<String>,
+    #[serde(rename = "section")]
+    sections: Vec<Section>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Identity {
+    Credentials,
+    Files,
+    Mm,
+    Namespaces,
+    Cgroup,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Section {
+    functions: Vec<String>,
+    /// It overlaps another lock, and one of the two sleeps.
+    #[serde(default)]
+    pub out_of_order: bool,
+    /// What the source does there, and why another thread may run it.
+    pub reading: String,
+}
+
+impl Delegation {
+    /// Each listed function, with the section that lists it.
+    pub fn functions(&self) -> impl Iterator<Item = (&str, &Section)> {
+        (self.sections.iter())
+            .flat_map(|section| section.functions.iter().map(move |name| (&**name, section)))
+    }
+
+    /// Whether this `[module:]function`, as `probe` names it, is listed.
+    pub fn lists(&self, name: &str) -> bool {
+        let (module, name) = split_module(name);
+        module == self.module.as_deref() && self.functions().any(|(listed, _)| listed == name)
+    }
+}
+
+impl Entry {
+    pub fn name(&self) -> &str {
+        &self.names[0]
+    }
+
+    /// The audit, whichever series it holds for.
+    pub fn audit(&self) -> Option<&Delegation> {
+        self.delegation.as_ref()
+    }
+
+    /// `name` as the symbol table has it.
+    pub fn qualified(&self, name: &str) -> String {
+        match (self.audit().and_then(|audit| audit.module.as_ref()), split_module(name)) {
+            (Some(module), (None, name)) => format!("{module}:{name}"),
+            _ => name.to_owned(),
+        }
+    }
+
+    fn is_called(&self, name: &str) -> bool {
+        // With no symbol of its own, a lock is named after whichever function waited for it.
+        let is_anonymous = self.name().contains('.') && !TASK_LOCKS.contains(&self.name());
+        let matches = |known: String| known == name || split_module(&known).1 == name;
+        self.names.iter().map(|known| self.qualified(known)).any(matches)
+            || is_anonymous && self.audit().is_some_and(|audit| audit.lists(name))
+    }
+}
+
+fn split_module(name: &str) -> (Option<&str>, &str) {
+    name.split_once(':').map_or((None, name), |(module, name)| (Some(module), name))
 }
 
 #[derive(Deserialize)]
@@ -22,21 +113,117 @@ struct Catalogue {
     lock: Vec<Entry>,
 }
 
-static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../profiles/catalogue.toml")).expect("the catalogue is tested")
+static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+    let parse = |text| toml::from_str::<Catalogue>(text).expect("the catalogues are tested").lock;
+    FILES.into_iter().flat_map(parse).collect()
 });
 
 pub fn find(name: &str) -> Option<&'static Entry> {
-    CATALOGUE.lock.iter().find(|entry| entry.names.iter().any(|known| known == name))
+    ENTRIES.iter().find(|entry| entry.is_called(name))
+}
+
+/// The same for every name of one lock.
+pub fn canonical(name: &str) -> &str {
+    find(name).map_or(name, |entry| entry.name())
+}
+
+/// What may be delegated under a lock on the kernel `release`, or why nothing may.
+pub fn delegation<'a>(entry: Option<&'a Entry>, release: &str) -> Result<&'a Delegation, String> {
+    if let Some(reason) = entry.and_then(|entry| entry.no_delegation.as_ref()) {
+        let words: Vec<_> = reason.split_whitespace().collect();
+        return Err(words.join(" ").trim_end_matches('.').to_owned());
+    }
+    let audit = entry.and_then(Entry::audit).ok_or("its sections have not been audited")?;
+    let running = kernel::series(release);
+    if !audit.series.iter().any(|series| series == running) {
+        let audited = audit.series.join(" and ");
+        return Err(format!("its sections were audited for Linux {audited}, not {running}"));
+    }
+    Ok(audit)
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
+
+    /// An entry for the symbols in `kallsyms::tests`.
+    pub(crate) fn entry(names: &str, rest: &str) -> Entry {
+        toml::from_str(&format!("names = {names}\nkind = 'rwsem'\nguards = 'x'\n{rest}")).unwrap()
+    }
+
+    pub(crate) fn audit(functions: &str) -> String {
+        format!(
+            "[delegation]\nseries = ['6.12']\n\
+             [[delegation.section]]\nfunctions = {functions}\nreading = 'x'\n"
+        )
+    }
 
     #[test]
     fn it_has_every_task_lock_and_no_misspelt_kind() {
-        assert!(crate::lock::TASK_LOCKS.iter().all(|name| find(name).is_some()));
-        assert!(CATALOGUE.lock.iter().all(|entry| entry.kind != Kind::Unknown));
+        assert!(TASK_LOCKS.iter().all(|name| find(name).is_some()));
+        assert!(ENTRIES.iter().all(|entry| entry.kind != Kind::Unknown));
+    }
+
+    #[test]
+    fn every_name_leads_to_its_own_entry() {
+        for entry in &*ENTRIES {
+            assert!(!entry.names.is_empty());
+            for name in &entry.names {
+                assert_eq!(find(&entry.qualified(name)), Some(entry), "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_delegation_has_a_series_functions_and_a_reading() {
+        for entry in &*ENTRIES {
+            let (Some(audit), name) = (entry.audit(), entry.name()) else { continue };
+            assert!(entry.no_delegation.is_none(), "{name} is both allowed and refused");
+            assert!(matches!(entry.kind, Kind::Spinlock | Kind::Mutex | Kind::Rwsem), "{name}");
+            assert!(!audit.series.is_empty() && !audit.sections.is_empty(), "{name}");
+            let is_series = |text: &String| text.contains('.') && kernel::series(text) == text;
+            assert!(audit.series.iter().all(is_series), "{name}");
+            for section in &audit.sections {
+                assert!(!section.functions.is_empty(), "{name}");
+                assert!(!section.reading.trim().is_empty(), "{name}");
+            }
+            let mut seen = BTreeSet::new();
+            for (function, _) in audit.functions() {
+                assert!(seen.insert(function), "{name} lists {function} twice");
+                assert!(!function.contains(['.', ':', '*']), "{name}: {function}");
+            }
+        }
+    }
+
+    #[test]
+    fn each_kind_of_kernel_lock_has_a_real_candidate() {
+        for name in ["files_struct.file_lock", "rename_lock", "pcpu_alloc_mutex", "uts_sem"] {
+            assert_eq!(delegation(find(name), "6.12.48+deb13-amd64").unwrap().module, None);
+        }
+    }
+
+    #[test]
+    fn a_refusal_says_why() {
+        let audited = entry("['a']", &audit("['f']"));
+        let refused = entry("['a']", "no_delegation = '''it reads\ncurrent.\n'''");
+        let why = |entry, release| delegation(entry, release).unwrap_err();
+        assert!(why(None, "6.12.1").contains("not been audited"));
+        assert!(why(Some(&audited), "6.1.0-37-amd64").ends_with("Linux 6.12, not 6.1"));
+        assert!(why(Some(&audited), "6.120").ends_with("not 6.120"));
+        assert_eq!(why(Some(&refused), "6.12.1"), "it reads current");
+    }
+
+    #[test]
+    fn a_module_may_be_left_out_but_not_changed() {
+        let in_module = audit("['f']").replace("series", "module = 'm'\nseries");
+        for names in ["['a']", "['m:a']"] {
+            let entry = entry(names, &in_module);
+            let found = ["a", "m:a", "n:a", "m:f"].map(|name| entry.is_called(name));
+            assert_eq!(found, [true, true, false, false]);
+        }
+        let anonymous = entry("['t.field']", &audit("['f']"));
+        assert!(anonymous.is_called("f") && !anonymous.is_called("m:f"));
     }
 }

@@ -4,7 +4,10 @@
 //! An unknown key is an error, because a misspelt one would silently change the plan's meaning.
 
 pub mod catalogue;
+mod kernel_locks;
+mod merge;
 pub mod planner;
+mod ring;
 mod user_locks;
 
 use std::collections::BTreeSet;
@@ -75,6 +78,10 @@ pub struct Evidence {
     pub wait_share: Option<f64>,
     /// Measured mean queue depth.
     pub waiters: Option<f64>,
+    /// Measured: the writers' share of an rwsem's wait.
+    pub write_share: Option<f64>,
+    /// Measured: the share of the wait in functions that the catalogue lists for delegation.
+    pub audited_share: Option<f64>,
     /// Measured.
     pub mean_hold_ns: Option<f64>,
     /// Measured.
@@ -140,9 +147,10 @@ impl Plan {
     }
 
     pub fn to_toml(&self) -> Result<String> {
-        let header = "# A locktune plan. Edit it freely: `policy = \"ron\"` tunes a kernel spinlock, and \"stock\"\n\
-                      # leaves it alone. `locktune apply --dry-run` checks it. A user lock can have any policy,\n\
-                      # and gets it from `locktune run --plan`.\n";
+        let header = "# A locktune plan. Edit it freely: a kernel spinlock can have `policy = \"ron\"`, a mutex or\n\
+                      # rwsem \"cst\", and an audited lock \"tclock\"; \"stock\" leaves a lock alone.\n\
+                      # `locktune apply --dry-run` checks it. A user lock can have any policy, and gets it from\n\
+                      # `locktune run --plan`.\n";
         Ok(format!("{header}{}", toml::to_string(self)?))
     }
 }

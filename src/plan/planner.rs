@@ -1,118 +1,33 @@
 // SPDX-License-Identifier: MIT
-//! Chooses a policy for each lock in a profile. A kernel lock gets RON only when nothing speaks
-//! against it; otherwise the reason lists everything that does. `docs/plan.md` explains the
-//! thresholds.
-
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
+//! Makes a plan from a profile. The choices are in `kernel_locks` and `user_locks`.
 
 use anyhow::Result;
 
-use super::{Evidence, LockPlan, Machine, Plan, SCHEMA_VERSION, catalogue, user_locks};
-use crate::apply::ron::MAX_LOCKS;
-use crate::lock::{Kind, Policy, Scope, UNNAMED};
-use crate::machine::cpu::CpuId;
-use crate::machine::kernel::SpinlockMode;
-use crate::order::Search;
-use crate::order::handover::HandoverModel;
-use crate::profile::{Lock, Profile};
-use crate::stats::rounded;
-use crate::text;
-
-const MIN_CPUS: usize = 8;
-const MAX_FAILED_SHARE: f64 = 0.05;
-const MIN_GAIN: f64 = 1.25;
-const MIN_SAVING_NS: f64 = 20.0;
-const MIN_WAITERS: f64 = 3.0;
-const MIN_EVENTS: u64 = 1000;
-/// Wait time per unit of run time: how many CPUs the lock keeps spinning.
-const MIN_CPUS_WASTED: f64 = 0.25;
-
-/// What the machine offers RON, whatever the lock.
-#[derive(Default)]
-struct Ring {
-    order: Option<Vec<CpuId>>,
-    model: Option<HandoverModel>,
-    objections: Vec<String>,
-}
-
-impl Ring {
-    fn assess(profile: &Profile) -> Result<Self> {
-        let mut ring = Self::default();
-        let mut object = |reason: String| ring.objections.push(reason);
-        if profile
-            .machine
-            .as_ref()
-            .is_some_and(|machine| machine.spinlock == SpinlockMode::Paravirtual)
-        {
-            object("the spinlocks are paravirtual".into());
-        }
-        let Some(latency) = &profile.latency else {
-            object("core latency was not measured".into());
-            return Ok(ring);
-        };
-        let size = latency.cpus.len();
-        if size < MIN_CPUS {
-            object(format!("too few cores ({size} CPUs; RON needs {MIN_CPUS})"));
-        }
-        if !latency.stable {
-            object("the latency matrix is unstable".into());
-        }
-        if latency.is_disturbed() {
-            object("the latency pairs disturbed each other".into());
-        }
-        if profile.order.is_none()
-            && size > 1
-            && latency.matrix_ns.iter().flatten().all(|ns| *ns <= Some(0.0))
-        {
-            object("no latency pair could be measured".into());
-            return Ok(ring);
-        }
-
-        let matrix = latency.matrix()?;
-        let order = profile
-            .order
-            .as_ref()
-            .map_or_else(|| Search::builtin(&matrix).ring(), |order| order.cpus.clone());
-        let model = HandoverModel::new(&matrix, &matrix.tour_of(&order)?);
-        if matrix.failed_pairs() as f64 > MAX_FAILED_SHARE * (size * (size - 1) / 2) as f64 {
-            object(format!("{} latency pairs failed to measure", matrix.failed_pairs()));
-        }
-        let best_gain = model.as_ref().map(|model| model.all_waiting().gain);
-        if let Some(gain) = best_gain.filter(|&gain| gain < MIN_GAIN && size >= MIN_CPUS) {
-            object(format!(
-                "the latency matrix is flat (the ring gains {gain:.2}x at best, modelled)"
-            ));
-        }
-        Ok(Self { order: Some(order), model, ..ring })
-    }
-}
+use super::kernel_locks::Candidate;
+use super::ring::Ring;
+use super::{LockPlan, Machine, Plan, SCHEMA_VERSION, merge, user_locks};
+use crate::apply::config::MAX_LOCKS;
+use crate::lock::{Policy, Scope};
+use crate::profile::Profile;
 
 pub fn plan(profile: &Profile) -> Result<Plan> {
     let ring = Ring::assess(profile)?;
-    let mut measured: Vec<_> = profile.locks.iter().flatten().collect();
-    measured.sort_by_key(|lock| Reverse(lock.wait_ns));
+    let measured = profile.locks.as_deref().unwrap_or_default();
     let total_wait = |scope| {
-        measured
-            .iter()
-            .filter(|lock| lock.scope == scope)
-            .map(|lock| lock.wait_ns as f64)
-            .sum::<f64>()
+        let locks = measured.iter().filter(|lock| lock.scope == scope);
+        locks.map(|lock| lock.wait_ns as f64).sum::<f64>()
     };
     let (kernel_wait, user_wait) = (total_wait(Scope::Kernel), total_wait(Scope::User));
 
-    // A function can wait for locks of several kinds. The longest wait speaks for the name.
-    let mut named = BTreeSet::new();
-    measured.retain(|lock| !lock.name.is_empty() && named.insert((lock.scope, &lock.name)));
-
     let setting = user_locks::Setting::of(profile, &ring.objections);
     let (mut locks, mut tuned) = (Vec::new(), 0);
-    for lock in measured {
+    for lock in &merge::distinct(measured) {
         let share_of = |all_wait: f64| lock.wait_ns as f64 / all_wait.max(1.0);
         if lock.scope == Scope::User {
             locks.push(setting.choose(lock, share_of(user_wait)));
         } else {
-            let choice = choose(profile, &ring, lock, share_of(kernel_wait), tuned < MAX_LOCKS);
+            let (wait_share, has_room) = (share_of(kernel_wait), tuned < MAX_LOCKS);
+            let choice = Candidate { profile, ring: &ring, lock, wait_share, has_room }.choose();
             tuned += usize::from(choice.policy != Policy::Stock);
             locks.push(choice);
         }
@@ -137,9 +52,18 @@ fn summarise(profile: &Profile, ring: &Ring, locks: &[LockPlan]) -> String {
     };
     let mut sentences = Vec::new();
     if let (tuned @ 1.., all) = tally(Scope::Kernel) {
-        sentences.push(format!(
-            "RON for {tuned} of {all} contended kernel locks. The gains are modelled: confirm them under load."
-        ));
+        let count = |policy| {
+            locks.iter().filter(|lock| (lock.scope, lock.policy) == (Scope::Kernel, policy)).count()
+        };
+        let used = Policy::IN_KERNEL.into_iter().filter(|&(policy, _)| count(policy) > 0);
+        let used: Vec<_> =
+            used.map(|(policy, title)| format!("{title} for {}", count(policy))).collect();
+        let caveat = if count(Policy::Ron) == tuned {
+            "The gains are modelled: confirm them under load."
+        } else {
+            "No gain has been measured: confirm each under load."
+        };
+        sentences.push(format!("{} of {all} contended kernel locks. {caveat}", used.join(", ")));
     }
     if let (tuned @ 1.., all) = tally(Scope::User) {
         sentences.push(format!(
@@ -165,103 +89,42 @@ fn summarise(profile: &Profile, ring: &Ring, locks: &[LockPlan]) -> String {
     }
 }
 
-/// Why RON cannot apply to this lock at all.
-fn unsuitable(lock: &Lock) -> Option<String> {
-    let entry = catalogue::find(&lock.name);
-    if lock.name == UNNAMED {
-        Some("these locks could not be named; see locktune doctor".into())
-    } else if let Some(kind) = [Some(lock.kind), entry.map(|entry| entry.kind)]
-        .into_iter()
-        .flatten()
-        .find(|&kind| kind != Kind::Spinlock)
-    {
-        Some(format!("RON orders spinlocks, and this lock's kind is {kind}"))
-    } else {
-        entry?.avoid.clone()
-    }
-}
-
-fn choose(
-    profile: &Profile,
-    ring: &Ring,
-    lock: &Lock,
-    wait_share: f64,
-    has_room: bool,
-) -> LockPlan {
-    let duration_s =
-        profile.workload.as_ref().map(|workload| workload.duration_s).filter(|&s| s > 0.0);
-    let cpus_wasted = duration_s.map(|seconds| lock.wait_ns as f64 / 1e9 / seconds);
-    let waiters = lock.queue_depth.map(|depth| depth.mean);
-    let handover = ring
-        .model
-        .as_ref()
-        .zip(waiters)
-        .map(|(model, waiters)| model.with_waiters(waiters as usize));
-
-    let mut objections = Vec::new();
-    if lock.contended < MIN_EVENTS || cpus_wasted.is_some_and(|cpus| cpus < MIN_CPUS_WASTED) {
-        let wait = text::duration(lock.wait_ns as f64);
-        objections.push(format!(
-            "too little contention ({wait} of waiting; contended: {})",
-            lock.contended
-        ));
-    }
-    match (waiters, handover) {
-        (None, _) => objections.push("its queue depth was not measured".into()),
-        (Some(waiters), _) if waiters < MIN_WAITERS => {
-            objections
-                .push(format!("too short a queue to reorder ({waiters:.1} waiters on average)"));
-        }
-        (_, Some(cost))
-            if ring.objections.is_empty()
-                && (cost.gain < MIN_GAIN || cost.arrival_ns - cost.ring_ns < MIN_SAVING_NS) =>
-        {
-            objections.push(format!(
-                "with {} waiters the ring saves too little ({:.0} ns against {:.0} ns, modelled)",
-                cost.waiters, cost.ring_ns, cost.arrival_ns
-            ));
-        }
-        _ => {}
-    }
-    if !has_room {
-        objections.push(format!("{MAX_LOCKS} busier locks already fill the module"));
-    }
-    objections.extend(ring.objections.iter().cloned());
-
-    let (policy, reason) = match (unsuitable(lock), handover) {
-        (Some(reason), _) => (Policy::Stock, reason),
-        (None, Some(cost)) if objections.is_empty() => (
-            Policy::Ron,
-            format!(
-                "{} of lock wait; with {} waiters a handover falls from {:.0} ns to {:.0} ns (modelled)",
-                text::percent(wait_share),
-                cost.waiters,
-                cost.arrival_ns,
-                cost.ring_ns
-            ),
-        ),
-        _ => (Policy::Stock, objections.join("; ")),
-    };
-    let handover = handover.filter(|_| lock.kind == Kind::Spinlock);
-    let evidence = Evidence {
-        guards: catalogue::find(&lock.name).map(|entry| entry.guards.clone()),
-        modelled_arrival_ns: handover.map(|cost| rounded(cost.arrival_ns)),
-        modelled_ring_ns: handover.map(|cost| rounded(cost.ring_ns)),
-        ..Evidence::measured(lock, wait_share)
-    };
-    LockPlan {
-        scope: lock.scope,
-        name: lock.name.clone(),
-        policy,
-        reason: Some(reason),
-        evidence: Some(evidence),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{self, Latency, QueueDepth, Workload};
+    use crate::apply::request;
+    use crate::lock::Kind;
+    use crate::machine::{cpu::CpuId, kernel::SpinlockMode};
+    use crate::profile::{self, CallSite, Latency, Lock, QueueDepth, Workload};
+
+    type Change = fn(&mut Profile);
+
+    fn lock(profile: &mut Profile) -> &mut Lock {
+        &mut profile.locks.as_mut().unwrap()[0]
+    }
+
+    fn machine(profile: &mut Profile) -> &mut profile::Machine {
+        profile.machine.as_mut().unwrap()
+    }
+
+    fn depth(mean: f64) -> Option<QueueDepth> {
+        Some(QueueDepth { mean, max: 30 })
+    }
+
+    /// Each change to `base` gives the policy and says the reason, in a plan that `apply` takes.
+    fn check(base: Change, cases: &[(Change, Policy, &str)]) {
+        for (change, policy, reason) in cases {
+            let mut profile = favourable();
+            base(&mut profile);
+            change(&mut profile);
+            let plan = plan(&profile).unwrap();
+            let choice = &plan.locks[0];
+            assert_eq!(choice.policy, *policy, "{reason}: {choice:?}");
+            assert!(choice.reason.as_ref().unwrap().contains(reason), "{reason}: {choice:?}");
+            let release = profile.machine.map(|machine| machine.kernel).unwrap_or_default();
+            request::of_plan(&plan, &release).unwrap();
+        }
+    }
 
     fn latency(size: usize, near: f64, far: f64) -> Option<Latency> {
         let cell = |i: usize, j: usize| Some(if i % 4 == j % 4 { near } else { far });
@@ -286,11 +149,12 @@ mod tests {
                 nodes: Some(1),
                 virtual_machine: false,
                 spinlock: SpinlockMode::Native,
+                only_ron: None,
             }),
             workload: Some(Workload { duration_s: 10.0, ..Workload::default() }),
             latency: latency(32, 25.0, 110.0),
             locks: Some(vec![Lock {
-                name: "files_struct.file_lock".into(),
+                name: "sighand_struct.siglock".into(),
                 kind: Kind::Spinlock,
                 contended: 5_000_000,
                 wait_ns: 140_000_000_000,
@@ -311,11 +175,7 @@ mod tests {
 
     #[test]
     fn any_one_objection_means_stock_and_is_said() {
-        fn lock(profile: &mut Profile) -> &mut Lock {
-            &mut profile.locks.as_mut().unwrap()[0]
-        }
-        type Change = fn(&mut Profile);
-        let cases: [(Change, &str); 15] = [
+        let cases: [(Change, &str); 17] = [
             (|p| p.machine.as_mut().unwrap().spinlock = SpinlockMode::Paravirtual, "paravirtual"),
             (|p| p.latency = None, "not measured"),
             (|p| p.latency = latency(4, 25.0, 110.0), "too few cores"),
@@ -329,16 +189,80 @@ mod tests {
             (|p| lock(p).queue_depth = Some(QueueDepth { mean: 1.4, max: 9 }), "too short a queue"),
             (|p| lock(p).queue_depth = None, "depth was not measured"),
             (|p| lock(p).kind = Kind::Mutex, "kind is mutex"),
-            (|p| lock(p).name = "mm_struct.mmap_lock".into(), "kind is rwsem"),
+            (|p| lock(p).name = "mm_struct.mmap_lock".into(), "of that name is rwsem"),
+            (|p| (lock(p).name, lock(p).kind) = ("a".into(), Kind::Rwlock), "no policy fits"),
+            (|p| lock(p).name = "two words".into(), "not a kernel name"),
             (|p| lock(p).name = "raw_spin_rq_lock_nested".into(), "switch tasks"),
         ];
-        for (change, objection) in cases {
-            let mut profile = favourable();
-            change(&mut profile);
-            let choice = plan(&profile).unwrap().locks.remove(0);
-            assert_eq!(choice.policy, Policy::Stock, "{objection}");
-            assert!(choice.reason.as_ref().unwrap().contains(objection), "{objection}: {choice:?}");
-        }
+        check(|_| {}, &cases.map(|(change, objection)| (change, Policy::Stock, objection)));
+    }
+
+    #[test]
+    fn delegation_needs_an_audit_of_the_code_that_waits_and_a_queue_for_batches() {
+        use Policy::{Ron, Stock, Tclock};
+        let audited: Change = |p| {
+            let site =
+                CallSite { function: "alloc_fd".into(), contended: 1, wait_ns: 126_000_000_000 };
+            (lock(p).name, lock(p).call_sites) = ("files_struct.file_lock".into(), vec![site]);
+        };
+        let cases: &[(Change, _, _)] = &[
+            (|_| {}, Tclock, "in batches on one core; 90% of the wait is in audited functions"),
+            (|p| lock(p).call_sites.clear(), Tclock, "callers were not recorded"),
+            (|p| p.latency = None, Tclock, "batches"),
+            (|p| lock(p).call_sites[0].wait_ns /= 2, Ron, "not delegated: only 45% of the wait"),
+            (|p| lock(p).call_sites[0].function = "m:alloc_fd".into(), Ron, "only 0.0%"),
+            (|p| lock(p).name = "unlisted".into(), Ron, "not delegated: its sections have not"),
+            (|p| machine(p).kernel = "6.1.0-37".into(), Ron, "audited for Linux 6.12, not 6.1"),
+            (|p| machine(p).only_ron = Some("no ORC".into()), Ron, "not delegated: no ORC"),
+            (|p| p.machine = None, Ron, "version was not recorded"),
+            (|p| lock(p).queue_depth = depth(3.5), Stock, "too short a queue for batches"),
+            (|p| p.latency = latency(2, 25.0, 110.0), Stock, "too few cores for batches"),
+            (|p| machine(p).spinlock = SpinlockMode::Paravirtual, Stock, "paravirtual"),
+            (|p| p.latency.as_mut().unwrap().stable = false, Stock, "unstable"),
+            (|p| lock(p).contended = 12, Stock, "too little contention"),
+        ];
+        check(audited, cases);
+    }
+
+    #[test]
+    fn cst_needs_several_nodes_and_writers_that_queue() {
+        use Policy::{Cst, Stock, Tclock};
+        let mmap_lock: Change = |p| {
+            (lock(p).name, lock(p).kind) = ("mm_struct.mmap_lock".into(), Kind::Rwsem);
+            (lock(p).write_wait_ns, machine(p).nodes) = (Some(70_000_000_000), Some(2));
+        };
+        let cases: &[(Change, _, _)] = &[
+            (|_| {}, Cst, "7.1 writers on average can be grouped by their 2 nodes; not delegated"),
+            (|p| lock(p).write_wait_ns = None, Cst, "readers included"),
+            (|p| machine(p).spinlock = SpinlockMode::Paravirtual, Cst, "2 nodes"),
+            (|p| (lock(p).name, lock(p).kind) = ("f".into(), Kind::Mutex), Cst, "not been audited"),
+            (|p| lock(p).name = "uts_sem".into(), Tclock, "7.1 writers"),
+            (|p| lock(p).write_wait_ns = Some(1000), Stock, "(0.0 writers on average)"),
+            (|p| machine(p).nodes = Some(1), Stock, "there is only one; not delegated"),
+            (|p| machine(p).nodes = None, Stock, "not counted"),
+            (|p| machine(p).kernel = "6.1.0".into(), Stock, "need Linux 6.12"),
+            (|p| p.latency.as_mut().unwrap().stable = false, Stock, "unstable"),
+        ];
+        check(mmap_lock, cases);
+    }
+
+    #[test]
+    fn the_callers_of_one_catalogued_lock_become_one_lock() {
+        let mut profile = favourable();
+        let hot = Lock { kind: Kind::Rwsem, ..lock(&mut profile).clone() };
+        let caller =
+            |name: &str, mean| Lock { name: name.into(), queue_depth: depth(mean), ..hot.clone() };
+        profile.locks = Some(vec![caller("vma_link_file", 10.0), caller("unlink_file_vma", 6.0)]);
+        let plan = plan(&profile).unwrap();
+        let [LockPlan { name, policy, evidence: Some(evidence), .. }] = &plan.locks[..] else {
+            panic!("{plan:?}")
+        };
+        assert_eq!((&**name, *policy), ("address_space.i_mmap_rwsem", Policy::Tclock));
+        assert_eq!(
+            [evidence.waiters, evidence.wait_share, evidence.audited_share],
+            [8.0, 1.0, 1.0].map(Some)
+        );
+        assert!(plan.summary.unwrap().starts_with("TCLocks for 1 of 1 contended kernel locks."));
     }
 
     #[test]

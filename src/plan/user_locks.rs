@@ -3,7 +3,6 @@
 
 use super::{Evidence, LockPlan};
 use crate::lock::{Policy, Scope};
-use crate::machine::cpu;
 use crate::preload::rules;
 use crate::profile::{Lock, Profile};
 use crate::text::{duration, percent};
@@ -26,12 +25,10 @@ pub struct Setting<'a> {
 
 impl<'a> Setting<'a> {
     pub fn of(profile: &Profile, ring_objections: &'a [String]) -> Self {
-        let machine = profile.machine.as_ref();
-        let allowed = profile.latency.as_ref().map(|latency| latency.cpus.len());
         Self {
-            cpus: allowed.or_else(|| Some(cpu::parse_list(&machine?.online).ok()?.len())),
-            nodes: machine.and_then(|machine| machine.nodes),
-            duration_s: profile.workload.as_ref().map(|run| run.duration_s).filter(|&s| s > 0.0),
+            cpus: profile.cpus(),
+            nodes: profile.nodes(),
+            duration_s: profile.duration_s(),
             ring_objections,
         }
     }

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, anyhow};
 use self::latency::pingpong::PingPong;
 use self::user_locks::Meter;
 use self::workload::{Target, Workload};
+use crate::apply::build;
 use crate::lock::Scope;
 use crate::machine::cpu::{self, CpuSet};
 use crate::machine::interrupts::Shootdowns;
@@ -76,6 +77,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Profile> {
         nodes: Some(topology.nodes().len() as u32).filter(|&count| count > 0),
         virtual_machine: kernel.virtual_machine,
         spinlock: kernel.spinlock,
+        only_ron: build::only_ron(&kernel.release, build::options(&kernel).as_deref()),
     };
     let profile = Profile {
         schema_version: profile::SCHEMA_VERSION,

@@ -60,6 +60,7 @@ fn lock(class: &Class) -> Lock {
         kind: class.kind,
         contended: class.total(Counter::Contended),
         wait_ns: class.total(Counter::WaitNs),
+        write_wait_ns: None,
         max_wait_ns: Some(class.max_wait_ns),
         wait_histogram: buckets.filter(|bucket| bucket.count > 0).collect(),
         mean_hold_ns,

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT
 //! Documents as a person reads them.
 
+mod apply;
 mod bench;
 mod heatmap;
 mod status;
 
+pub use self::apply::applied;
 pub use self::bench::bench;
 pub use self::status::status;
 use crate::doctor::Check;

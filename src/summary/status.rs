@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
 //! What is loaded in the kernel, and which programs are running.
 
-use crate::apply::status::{LockStatus, Status};
-use crate::lock::Policy;
+use std::collections::BTreeSet;
+
+use crate::apply::status::{BatchSize, KernelLock, LockStatus, Status};
 use crate::machine::cpu;
 use crate::preload::status::Program;
-use crate::text::{duration, or_dash, table};
+use crate::text::{duration, or_dash, printable, table};
 
 pub fn status(status: &Status) -> String {
     let kernel = status.has_module().then(|| kernel(status));
@@ -17,22 +18,64 @@ pub fn status(status: &Status) -> String {
 }
 
 fn kernel(status: &Status) -> String {
-    let rows = status.locks.iter().filter_map(|lock| {
-        let LockStatus::Kernel(lock) = lock else { return None };
-        let [handovers, ordered, collisions] =
-            [lock.handovers, lock.ordered, lock.collisions].map(|n| n.to_string());
-        Some([
+    let locks = status.locks.iter().filter_map(|lock| match lock {
+        LockStatus::Kernel(lock) => Some(lock),
+        LockStatus::User(_) => None,
+    });
+    let locks: Vec<_> = locks.collect();
+    if locks.is_empty() {
+        return "The module is loaded with no plan: every kernel lock is stock.\n".into();
+    }
+    let rows = locks.iter().map(|lock| {
+        [
             lock.name.clone(),
             lock.policy.to_string(),
-            handovers,
-            ordered,
-            collisions,
+            lock.handovers.to_string(),
+            lock.ordered.to_string(),
+            lock.combined.to_string(),
+            lock.local.to_string(),
+            lock.parks.to_string(),
             or_dash(lock.mean_handover_ns, duration),
-        ])
+        ]
     });
-    let locks =
-        table(["LOCK", "POLICY", ">HANDOVERS", ">IN RING ORDER", ">COLLISIONS", ">COST"], rows);
-    format!("Loaded: {}\nRing: {}\n{locks}", Policy::Ron, cpu::format_ring(&status.order))
+    let header = [
+        "LOCK",
+        "POLICY",
+        ">HANDOVERS",
+        ">IN RING ORDER",
+        ">COMBINED",
+        ">LOCAL",
+        ">PARKS",
+        ">COST",
+    ];
+    let policies: BTreeSet<_> = locks.iter().map(|lock| lock.policy).collect();
+    format!(
+        "Loaded: {}\nHooks: {}\nRing: {}\n{}{}",
+        policies.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+        status.hooks.join(", "),
+        cpu::format_ring(&status.order),
+        table(header, rows),
+        locks.into_iter().map(details).collect::<String>()
+    )
+}
+
+/// A lock's batches and fallbacks, if it has had any.
+fn details(lock: &KernelLock) -> String {
+    let (name, mut text) = (printable(&lock.name), String::new());
+    if let Some(mean) = lock.mean_batch {
+        let sizes = lock.batch_sizes.iter().filter(|size| size.count > 0).map(|size| match size {
+            BatchSize { min, max, count } if min == max => format!("{count} of {min}"),
+            BatchSize { min, max, count } => format!("{count} of {min}-{max}"),
+        });
+        let (sizes, home) = (sizes.collect::<Vec<_>>().join(", "), lock.sent_home);
+        text += &format!("  {name} batches: {sizes}; mean {mean:.1}; sent home: {home}\n");
+    }
+    let causes = lock.fallbacks.occurred().into_iter().map(|(cause, n)| format!("{cause} {n}"));
+    let causes: Vec<_> = causes.collect();
+    if !causes.is_empty() {
+        text += &format!("  {name} fallbacks: {}\n", causes.join(", "));
+    }
+    text
 }
 
 fn program(program: &Program) -> String {
@@ -70,4 +113,16 @@ fn program(program: &Program) -> String {
         }
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::apply::counters::{Counters, tests::counters};
+
+    #[test]
+    fn the_modules_counters_are_shown() {
+        insta::assert_snapshot!(status(&Status::of_module(counters())));
+        assert!(status(&Status::of_module(Counters::default())).contains("no plan"));
+    }
 }

@@ -10,6 +10,7 @@ use libbpf_rs::{Link, MapCore, MapFlags};
 
 use self::skeleton::{LocksSkel, LocksSkelBuilder, types};
 use super::{Filter, decode};
+use crate::apply::module;
 use crate::machine::Sysroot;
 use crate::machine::cpu::{self, CpuId, CpuSet};
 use crate::machine::kallsyms::Symbols;
@@ -70,6 +71,17 @@ pub struct LockTracer {
     skeleton: LocksSkel<'static>,
     /// Per-CPU maps hold one value for each of these, in order.
     possible: Vec<CpuId>,
+    module_address: Option<String>,
+}
+
+fn range(found: Option<Range<u64>>) -> types::range {
+    let Range { start, end } = found.unwrap_or_default();
+    types::range { start, end }
+}
+
+/// Changes whenever the module is loaded or unloaded somewhere else.
+fn module_address() -> Option<String> {
+    Sysroot::live().read(format!("sys/module/{}/sections/.text", module::NAME)).ok()
 }
 
 impl LockTracer {
@@ -79,15 +91,13 @@ impl LockTracer {
         let mut open = LocksSkelBuilder::default().open(super::skeleton_home())?;
         let settings = open.maps.rodata_data.as_deref_mut().context("the probe has no settings")?;
         (settings.whole_machine, settings.launcher, settings.pid_namespace) = filter.settings()?;
-        let range = |found: Option<Range<u64>>| {
-            let Range { start, end } = found.unwrap_or_default();
-            types::range { start, end }
-        };
         settings.spinlock_text = range(symbols.section("__lock_text"));
         let debug_wrapper = symbols.named("do_raw_spin_lock").pop();
         settings.debug_wrapper = range(debug_wrapper.map(|symbol| symbol.addresses.clone()));
         settings.sleeping_text = range(symbols.section("__sched_text"));
         settings.static_data = range(symbols.static_data());
+        let variables = open.maps.bss_data.as_deref_mut().context("the probe has no variables")?;
+        variables.module_text = range(symbols.module_text(module::NAME));
 
         let skeleton = open
             .load()
@@ -99,7 +109,21 @@ impl LockTracer {
         links.push(skeleton.progs.contention_begin.attach()?);
 
         let possible = cpu::parse_list(&Sysroot::live().read("sys/devices/system/cpu/possible")?)?;
-        Ok(Self { links, skeleton, possible: possible.into_iter().collect() })
+        let possible = possible.into_iter().collect();
+        Ok(Self { links, skeleton, possible, module_address: module_address() })
+    }
+
+    /// Keeps the module's frames from being taken for callers, if it was loaded after the start.
+    pub fn follow_module(&mut self) {
+        let address = module_address();
+        if address == self.module_address {
+            return;
+        }
+        self.module_address = address;
+        let symbols = Symbols::read(&Sysroot::live()).unwrap_or_default();
+        if let Some(variables) = self.skeleton.maps.bss_data.as_deref_mut() {
+            variables.module_text = range(symbols.module_text(module::NAME));
+        }
     }
 
     pub fn read(&self) -> Result<Totals> {

@@ -12,6 +12,7 @@ use crate::profile::{Bucket, CallSite, Lock, QueueDepth};
 use crate::stats::{mean, rounded};
 
 const CALL_SITES_KEPT: usize = 5;
+const LCB_F_WRITE: u64 = 1 << 2;
 
 /// From the kernel's `LCB_F_*` flags.
 fn kind_of(flags: u64) -> Kind {
@@ -32,6 +33,7 @@ fn kind_of(flags: u64) -> Kind {
 #[derive(Default)]
 pub struct Group {
     pub total: Waits,
+    pub write_wait_ns: u64,
     pub callers: BTreeMap<String, Waits>,
 }
 
@@ -69,10 +71,13 @@ impl Namer {
         for (site, waits) in sites {
             let caller = self.caller(site);
             let name = self.own_name(site).or(caller.clone()).unwrap_or_else(|| UNNAMED.into());
-            let Group { total, callers } = groups.entry((name, kind_of(site.flags))).or_default();
-            total.add(waits);
+            let group = groups.entry((name, kind_of(site.flags))).or_default();
+            group.total.add(waits);
+            if site.flags & LCB_F_WRITE != 0 {
+                group.write_wait_ns += waits.wait_ns;
+            }
             if let Some(caller) = caller {
-                callers.entry(caller).or_default().add(waits);
+                group.callers.entry(caller).or_default().add(waits);
             }
         }
         groups
@@ -81,7 +86,7 @@ impl Namer {
     /// The profile's locks, longest total wait first.
     pub fn locks(&mut self, sites: &HashMap<Site, Waits>) -> Vec<Lock> {
         let mut locks = Vec::new();
-        for ((name, kind), Group { total, callers }) in self.group(sites) {
+        for ((name, kind), Group { total, write_wait_ns, callers }) in self.group(sites) {
             let call_site = |(function, waits): (_, Waits)| CallSite {
                 function,
                 contended: waits.count,
@@ -99,6 +104,7 @@ impl Namer {
                 kind,
                 contended: total.count,
                 wait_ns: total.wait_ns,
+                write_wait_ns: (kind == Kind::Rwsem).then_some(write_wait_ns),
                 max_wait_ns: Some(total.max_wait_ns),
                 wait_histogram: buckets.filter(|bucket| bucket.count > 0).collect(),
                 mean_hold_ns: None,
@@ -148,5 +154,6 @@ mod tests {
             ]
         );
         assert_eq!(locks[0].call_sites[1].function, "get_partial");
+        assert_eq!([locks[0].write_wait_ns, locks[1].write_wait_ns], [Some(800), None]);
     }
 }

@@ -2,24 +2,34 @@
 //! The table of contended locks.
 
 use ratatui::Frame;
-use ratatui::layout::{Constraint, Rect};
-use ratatui::style::Stylize;
-use ratatui::text::Line;
-use ratatui::widgets::{Row, Table};
+use ratatui::layout::Rect;
 
 use super::screen::{notice, panel};
-use crate::monitor::Rates;
-use crate::text::{count, duration, or_dash, printable};
+use super::table::{Columns, Entry};
+use crate::monitor::{LockRates, Rates};
+use crate::text::{count, duration, or_dash};
 
-const TEXT_COLUMNS: usize = 3;
+const COLUMNS: Columns<7> = Columns([
+    ("LOCK", 10),
+    ("KIND", 8),
+    ("POLICY", 6),
+    (">WAITS/S", 7),
+    (">WAITING", 7),
+    (">MEAN", 7),
+    (">DEPTH", 5),
+]);
 
-/// Text to the left, then figures to the right.
-pub fn row<const N: usize>(cells: [String; N]) -> Row<'static> {
-    let align = |(column, cell): (usize, String)| match Line::from(cell) {
-        line if column < TEXT_COLUMNS => line,
-        line => line.right_aligned(),
-    };
-    Row::new(cells.into_iter().enumerate().map(align))
+fn entry(lock: &LockRates) -> Entry<7> {
+    let cells = [
+        lock.name.clone(),
+        lock.kind.to_string(),
+        lock.policy.to_string(),
+        count(lock.waits_per_s.round()),
+        format!("{:.2}", lock.waiting),
+        or_dash(lock.mean_wait_ns, duration),
+        or_dash(lock.mean_depth, |depth| format!("{depth:.1}")),
+    ];
+    (cells, None)
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, rates: &Rates, first: usize) {
@@ -31,21 +41,5 @@ pub fn draw(frame: &mut Frame, area: Rect, rates: &Rates, first: usize) {
     if locks.is_empty() {
         return notice(frame, inside, "No lock has been contended yet.");
     }
-    let rows =
-        locks.iter().skip(first.min(locks.len() - 1)).take(inside.height.into()).map(|lock| {
-            row([
-                printable(&lock.name),
-                lock.kind.to_string(),
-                lock.policy.to_string(),
-                count(lock.waits_per_s.round()),
-                format!("{:.2}", lock.waiting),
-                or_dash(lock.mean_wait_ns, duration),
-                or_dash(lock.mean_depth, |depth| format!("{depth:.1}")),
-            ])
-        });
-    let header =
-        row(["LOCK", "KIND", "POLICY", "WAITS/S", "WAITING", "MEAN", "DEPTH"].map(String::from));
-    let widths =
-        std::iter::once(Constraint::Fill(1)).chain([8, 6, 7, 7, 7, 5].map(Constraint::Length));
-    frame.render_widget(Table::new(rows, widths).header(header.bold()), inside);
+    COLUMNS.draw(frame, inside, &locks.iter().map(entry).collect::<Vec<_>>(), first);
 }

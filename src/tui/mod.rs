@@ -5,6 +5,8 @@ mod handovers;
 mod locks;
 mod screen;
 mod shootdowns;
+mod table;
+mod tuned_locks;
 mod user_locks;
 
 use std::io::{self, IsTerminal};

@@ -9,7 +9,8 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Paragraph, Sparkline, Wrap};
 
-use super::{handovers, locks, shootdowns, user_locks};
+use super::{handovers, locks, shootdowns, table, tuned_locks, user_locks};
+use crate::lock::Policy;
 use crate::monitor::{Available, Rates};
 use crate::text;
 
@@ -65,10 +66,10 @@ impl Screen {
     }
 
     pub fn act(&mut self, action: Action) {
-        // The two tables scroll together.
+        // The tables scroll together.
         let locks = self.rates.as_ref().map_or(0, |rates| {
             let user = rates.user_locks.as_ref().map_or(0, Vec::len);
-            rates.locks.as_ref().map_or(0, Vec::len).max(user)
+            rates.locks.as_ref().map_or(0, Vec::len).max(user).max(rates.tuned_locks.len())
         });
         match action {
             Action::ScrollUp => self.first_lock = self.first_lock.saturating_sub(1),
@@ -92,47 +93,71 @@ impl Screen {
         let Some(rates) = &self.rates else {
             return notice(frame, area, "locktune top: taking the first sample. q quits.");
         };
-        // On a short screen, the charts make way for a program's locks.
-        let is_crowded = rates.user_locks.is_some() && area.height < 2 * TABLE_HEIGHT + 1 + CHARTS;
-        let charts = if is_crowded { 0 } else { CHARTS };
-        let tables = area.height - 1 - charts;
-        let kernel_needs = if rates.locks.is_ok() { tables / 2 } else { TABLE_HEIGHT };
-        let user = rates.user_locks.as_deref().map_or(0, |locks| {
-            user_locks::height(locks).min((tables - kernel_needs).into()) as u16
-        });
-        let [title, user, upper, lower] =
-            Layout::vertical([1, user, tables - user, charts].map(Constraint::Length)).areas(area);
+        let user_entries: Vec<_> =
+            rates.user_locks.iter().flatten().map(user_locks::entry).collect();
+        let tuned_entries: Vec<_> = rates.tuned_locks.iter().map(tuned_locks::entry).collect();
+        let wanted = [
+            if rates.user_locks.is_some() { table::height(&user_entries) } else { 0 },
+            if tuned_entries.is_empty() { 0 } else { table::height(&tuned_entries) },
+        ];
+        let heights =
+            share_out(area.height, rates, wanted.map(|rows| rows.min(area.height.into()) as u16));
+        let [title, user, tuned, upper, lower] =
+            Layout::vertical(heights.map(Constraint::Length)).areas(area);
         let [left, right] =
             Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)]).areas(lower);
 
         let state = if self.paused { "  PAUSED" } else { "" };
         frame.render_widget(Line::from(vec!["locktune top".bold(), state.bold()]), title);
         frame.render_widget(Line::from("q quit  p pause  ↑↓ scroll").right_aligned(), title);
-        if let Some(locks) = &rates.user_locks {
-            user_locks::draw(frame, user, locks, self.first_lock);
-        }
+        user_locks::draw(frame, user, &user_entries, self.first_lock);
+        tuned_locks::draw(frame, tuned, &tuned_entries, self.first_lock);
         locks::draw(frame, upper, rates, self.first_lock);
-        if !is_crowded {
+        if !lower.is_empty() {
             handovers::draw(frame, left, &rates.handovers, &self.handover_cost);
             shootdowns::draw(frame, right, &rates.shootdowns_per_s, &self.shootdowns);
         }
     }
 }
 
+/// The heights of the title, the programs' locks, the tuned locks, the contended locks and the
+/// charts. The first two tables get no more than they want.
+fn share_out(height: u16, rates: &Rates, [user, tuned]: [u16; 2]) -> [u16; 5] {
+    let count = |tuned| 1 + u16::from(user > 0) + u16::from(tuned > 0);
+    let has_room = |tuned| height > count(tuned) * TABLE_HEIGHT + CHARTS;
+    // On a short screen the charts make way, except that they show RON better than its table does.
+    let only_ron = rates.tuned_locks.iter().all(|lock| lock.policy == Policy::Ron);
+    let tuned = if only_ron && !has_room(tuned) && has_room(0) { 0 } else { tuned };
+    let charts = if has_room(tuned) { CHARTS } else { 0 };
+
+    let tables = height - 1 - charts;
+    let even = tables / count(tuned);
+    let spare = tables - if rates.locks.is_ok() { even } else { even.min(TABLE_HEIGHT) };
+    let user = user.min(spare - tuned.min(spare / 2));
+    let tuned = tuned.min(spare - user);
+    [1, user, tuned, tables - user - tuned, charts]
+}
+
 pub fn notice(frame: &mut Frame, area: Rect, message: &str) {
     frame.render_widget(Paragraph::new(text::printable(message)).wrap(Wrap { trim: true }), area);
 }
 
-/// Draws a panel's frame. Returns its inside and its data, or shows why there is no data.
+/// Draws a panel's frame, and returns its inside.
+pub fn framed(frame: &mut Frame, area: Rect, title: &str) -> Rect {
+    let block = Block::bordered().title(format!(" {title} "));
+    let inside = block.inner(area);
+    frame.render_widget(block, area);
+    inside
+}
+
+/// A frame for data that may be missing. Returns its inside and its data, or shows why there is no data.
 pub fn panel<'a, T>(
     frame: &mut Frame,
     area: Rect,
     title: &str,
     data: &'a Available<T>,
 ) -> Option<(Rect, &'a T)> {
-    let block = Block::bordered().title(format!(" {title} "));
-    let inside = block.inner(area);
-    frame.render_widget(block, area);
+    let inside = framed(frame, area, title);
     data.as_ref().map(|data| (inside, data)).map_err(|why| notice(frame, inside, why)).ok()
 }
 
@@ -142,11 +167,18 @@ mod tests {
 
     use super::*;
     use crate::monitor::user_locks::tests::program;
-    use crate::monitor::{Sample, rates::tests::sample};
+    use crate::monitor::{
+        Sample,
+        rates::tests::{mixed_sample, sample},
+    };
 
     fn drawn(after: &Sample, width: u16, height: u16) -> String {
+        drawn_since(&sample(1), after, width, height)
+    }
+
+    fn drawn_since(before: &Sample, after: &Sample, width: u16, height: u16) -> String {
         let mut screen = Screen::default();
-        screen.update(Rates::between(&sample(1), after));
+        screen.update(Rates::between(before, after));
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         terminal.draw(|frame| screen.draw(frame)).unwrap();
         terminal.backend().to_string()
@@ -161,7 +193,7 @@ mod tests {
     fn missing_sources_give_reasons_and_not_zeros() {
         let bare = Sample {
             contention: Err("tracing needs root".into()),
-            ron: Err("RON is not loaded".into()),
+            module: Err("No plan is applied".into()),
             ..sample(2)
         };
         insta::assert_snapshot!(drawn(&bare, 80, 16));
@@ -174,6 +206,23 @@ mod tests {
         for height in MIN_HEIGHT..30 {
             let screen = drawn(&after, MIN_WIDTH, height);
             assert!(screen.contains("hot_lock") && screen.contains("Contended"), "{screen}");
+        }
+    }
+
+    #[test]
+    fn each_tuned_lock_shows_its_batches_and_fallbacks() {
+        insta::assert_snapshot!(drawn_since(&mixed_sample(1), &mixed_sample(2), 80, 26));
+    }
+
+    #[test]
+    fn the_smallest_screen_has_every_column() {
+        let (before, after) = (mixed_sample(1), mixed_sample(2));
+        insta::assert_snapshot!(drawn_since(&before, &after, MIN_WIDTH, MIN_HEIGHT));
+        let after = Sample { programs: vec![program(1)], ..after };
+        for height in MIN_HEIGHT..40 {
+            let screen = drawn_since(&before, &after, MIN_WIDTH, height);
+            let first_rows = ["hot_lock", "files_stru ron", "spinlock ron"];
+            assert!(first_rows.iter().all(|row| screen.contains(row)), "{screen}");
         }
     }
 

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: MIT
+//! The module's configuration: its text, and the file in `/proc` that takes it.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+
+use super::module;
+use super::resolve::{Selector, Target};
+use crate::lock::Kind;
+use crate::machine::{Sysroot, cpu};
+
+// The limits in kernel/core/module.h.
+pub const MAX_LOCKS: usize = 64;
+pub const MAX_RANGES: usize = 256;
+pub const MAX_NAME_BYTES: usize = 127;
+
+/// Returns every lock to stock, and removes every hook.
+pub const OFF: &str = "off";
+
+pub fn text(target: &Target) -> String {
+    let range = |word, at: &Range<u64>| format!("{word} {:x} {:x}", at.start, at.end);
+    let mut lines = vec![format!("order {}", cpu::format_ring(&target.order))];
+    for lock in &target.locks {
+        let kind =
+            if lock.kind == Kind::Unknown { "sleeping".into() } else { lock.kind.to_string() };
+        lines.push(format!("lock {} {} {kind}", lock.name, lock.policy));
+        match &lock.selector {
+            Selector::Task(field) => lines.push(format!("task {field}")),
+            Selector::Address(at) => lines.push(range("address", at)),
+            Selector::Callers(all) => lines.extend(all.iter().map(|at| range("caller", at))),
+        }
+        let Some(sections) = &lock.sections else { continue };
+        if !sections.shares.is_empty() {
+            let words: Vec<_> = sections.shares.iter().map(|word| format!("{word:?}")).collect();
+            lines.push(format!("shares {}", words.join(" ").to_lowercase()));
+        }
+        for function in &sections.found {
+            let flag = if function.out_of_order { " out_of_order" } else { "" };
+            lines.extend(function.code.iter().map(|at| range("section", at) + flag));
+        }
+    }
+    lines.join("\n")
+}
+
+/// The configuration in force, as it was written; empty if there is none.
+pub fn read(root: &Sysroot) -> Result<String> {
+    root.read(module::proc_file("config"))
+}
+
+pub fn write(root: &Sysroot, text: &str) -> Result<()> {
+    // The module takes one write as one whole configuration.
+    let file = File::options().write(true).open(root.path(module::proc_file("config")));
+    let written = file.and_then(|mut file| file.write(text.as_bytes())).map_err(|error| {
+        let cause = match error.raw_os_error() {
+            Some(libc::EBUSY) => ": a live patch or kprobe owns a function that it must hook",
+            Some(libc::ENOENT) => ": this kernel cannot trace a function that it must hook",
+            Some(libc::EOPNOTSUPP) => {
+                ": the kernel uses paravirtual spinlocks, or supports neither CST nor TCLocks"
+            }
+            Some(libc::E2BIG) => ": it names too many locks or functions",
+            _ => "",
+        };
+        anyhow::Error::new(error).context(format!("the module refused the plan{cause}"))
+    })?;
+    ensure!(written == text.len(), "the module took only part of the plan");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::apply::build::SOURCES;
+
+    #[test]
+    fn the_limits_are_the_modules() {
+        let (_, header) = SOURCES.iter().find(|(path, _)| *path == "core/module.h").unwrap();
+        let defined = |name| {
+            let rest = header.split_once(&format!("#define {name}"))?.1;
+            rest.split_whitespace().next()?.parse().ok()
+        };
+        assert_eq!(
+            ["LT_MAX_LOCKS", "LT_MAX_RANGES", "LT_MAX_NAME"].map(defined),
+            [MAX_LOCKS, MAX_RANGES, MAX_NAME_BYTES].map(Some)
+        );
+    }
+}
