@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The queues of the preload library in front of a stock readers-writer lock, for spin.
+ * The queues of the preload library and the module in front of a stock readers-writer lock, for spin.
  *
  * ROLES has a letter for each of the CPUS threads, which takes the lock once:
  *
@@ -8,8 +8,11 @@
  *   h  tclock, sent home if served   0, 1  cst, by node    r  reader
  *   c  tclock, and then a condition wait, in which glibc unlocks
  *
- * Every other writer that holds the lock serves tclock's waiters before it unlocks. The last
- * two threads share a ring position.
+ *   m  the module's tclock, whose head serves the waiters before its own section
+ *   d  as m, sent home if served     x  as m, with an identity of its own
+ *
+ * Beside t, h or c, every other writer that holds the lock serves tclock's waiters before it
+ * unlocks. The last two threads share a ring position.
  */
 #include "coroutines.h"
 
@@ -17,6 +20,11 @@
 #define CST_MAX_NODES 2
 #define CST_NODE_TURNS 2
 #define TCLOCK_BATCH 2
+
+struct tclock_batch;
+struct tclock_loan;
+static bool share_identity(struct tclock_batch *batch, struct tclock_loan *loan);
+#define tclock_may_run share_identity
 
 #include "cst.h"
 #include "ron_threads.h"
@@ -95,6 +103,16 @@ void *lt_zalloc(unsigned long bytes)
 	return &state->nodes[state->nodes_made.value++];
 }
 
+static bool is_stranger(void *member)
+{
+	return ROLES[((char *)member - (char *)state->threads) / sizeof(struct thread)] == 'x';
+}
+
+static bool share_identity(struct tclock_batch *batch, struct tclock_loan *loan)
+{
+	return !is_stranger(batch->host) && !is_stranger(loan);
+}
+
 static void stock_write_lock(void)
 {
 	block_while(&state->taken, true);
@@ -143,18 +161,56 @@ static void await_verdict(void *argument)
 	require(self->task.context.stack, "two threads run one task");
 }
 
-/* Returns true as a guest. */
-static bool tclock_lock(struct thread *self)
+/* This and the two locks below return true as a guest. */
+static bool lend(struct thread *self)
 {
 	if (tclock_lend(&self->task, &self->loan, self->ephemeral + EPHEMERAL_BYTES, await_verdict)) {
 		require(running != &self->coroutine, "a guest runs on its own thread");
+		require(!is_stranger(self) && !is_stranger(running), "a stranger's section was mixed in");
 		require(!WITNESS, "a section was delegated");
 		return true;
 	}
 	require(self->verdict == VERDICT_HEAD || self->verdict == VERDICT_BYPASS, "a wrong verdict");
+	return false;
+}
+
+static bool tclock_lock(struct thread *self)
+{
+	if (lend(self))
+		return true;
 	stock_write_lock();
 	if (self->verdict == VERDICT_HEAD)
 		tclock_step_down(&state->tclock, SEATS, self->loan.waiter.seat);
+	return false;
+}
+
+static struct tclock_batch batch_for(struct thread *host)
+{
+	return (struct tclock_batch){
+		.queue = &state->tclock, .lock = &state->taken, .host = &host->task, .size = SEATS,
+	};
+}
+
+/* The calls that kernel/tclock/delegate.c makes, in its order. */
+static bool module_lock(struct thread *self)
+{
+	if (try_become_head(&state->tclock.head))
+		self->verdict = VERDICT_HEAD;
+	else if (lend(self))
+		return true;
+	stock_write_lock();
+	if (self->verdict != VERDICT_HEAD)
+		return false;
+
+	struct tclock_batch batch = batch_for(self);
+	struct tclock_loan *first = tclock_next(&batch);
+
+	if (first)
+		tclock_combine(&batch, first);
+	tclock_release_lender(&batch);
+	tclock_step_down(&state->tclock, SEATS, self->loan.waiter.seat);
+	if (batch.lock_given_away)
+		stock_write_lock();
 	return false;
 }
 
@@ -187,9 +243,7 @@ static void come_home(struct thread *self, bool keep_lock)
 
 static void serve_and_unlock(struct thread *self)
 {
-	struct tclock_batch batch = {
-		.queue = &state->tclock, .lock = &state->taken, .host = &self->task, .size = SEATS,
-	};
+	struct tclock_batch batch = batch_for(self);
 	struct tclock_loan *first = strpbrk(ROLES, "thc") ? tclock_next(&batch) : NULL;
 
 	if (first)
@@ -214,6 +268,8 @@ static void write_round(struct thread *self, char role)
 	self->loan.waiter.lock = &state->taken;
 	if (role == 't' || role == 'h' || role == 'c')
 		is_guest = tclock_lock(self);
+	else if (role == 'm' || role == 'd' || role == 'x')
+		is_guest = module_lock(self);
 	else if (role == '0' || role == '1')
 		cst_lock(self, role - '0');
 	else if (role == 's')
@@ -221,7 +277,7 @@ static void write_round(struct thread *self, char role)
 	else
 		ron_lock(self, role == 'k' ? RON_TICKET : role == 'l' ? RON_PLOCK : RON_PLAIN);
 
-	if (is_guest && role != 't') {
+	if (is_guest && role != 't' && role != 'm') {
 		come_home(self, true);
 		is_guest = false;
 	}
