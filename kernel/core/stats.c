@@ -5,7 +5,7 @@
  * race with their writers and may be a few events behind.
  */
 #include <linux/cpumask.h>
-#include <linux/timekeeping.h>
+#include <linux/ktime.h>
 
 #include "module.h"
 

@@ -93,7 +93,7 @@ static long cst_lock(const struct lt_request *request)
 
 	lt_request_begin(request);
 	trace_contention_begin(request->lock, lt_stock_trace_flags(request));
-	if (lt_may_queue())
+	if (lt_may_queue(request))
 		taken = take_through_queue(request, &err);
 	else
 		lt_count_fallback(request->named, LT_FALLBACK_CONTEXT);

@@ -139,8 +139,15 @@ long lt_request_result(const struct lt_request *request, int err)
  * can stand a queue that knows no priorities. The hooks cannot tell: ftrace may
  * have raised the count for them.
  */
-noinline bool lt_may_queue(void)
+noinline bool lt_may_queue(const struct lt_request *request)
 {
+	unsigned int state = request->arguments[0];
+
+	/* Anything else means that the compiler gave the slow path other arguments. */
+	if (request->kind != LT_SPINLOCK && state != TASK_UNINTERRUPTIBLE &&
+	    state != TASK_KILLABLE && state != TASK_INTERRUPTIBLE)
+		return false;
+
 	return preempt_count() == 1 && !rcu_preempt_depth() && task_is_running(current) &&
 	       current->prio >= MAX_RT_PRIO && !(current->flags & (PF_IDLE | PF_MEMALLOC));
 }

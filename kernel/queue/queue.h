@@ -70,7 +70,7 @@ void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 			struct ftrace_regs *fregs);
 void lt_request_begin(const struct lt_request *request);
 long lt_request_result(const struct lt_request *request, int err);
-bool lt_may_queue(void);
+bool lt_may_queue(const struct lt_request *request);
 extern unsigned long lt_stock_bodies[LT_KINDS];
 
 /* resume.S */

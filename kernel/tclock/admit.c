@@ -23,14 +23,14 @@ static bool has_graph_frames(void)
 }
 
 /* Whether the running task depends on its thread for no more than its identity. */
-noinline bool tclock_may_travel(enum lt_kind kind)
+noinline bool tclock_may_travel(const struct lt_request *request)
 {
-	if (!lt_may_queue() || (current->flags & (PF_WQ_WORKER | PF_IO_WORKER)) ||
+	if (!lt_may_queue(request) || (current->flags & (PF_WQ_WORKER | PF_IO_WORKER)) ||
 	    current->migration_disabled || current->pagefault_disabled || has_graph_frames())
 		return false;
 
 	/* A sleep would submit the thread's plugged I/O, on a stack that is not its own. */
-	return kind == LT_SPINLOCK ||
+	return request->kind == LT_SPINLOCK ||
 	       !(current->plug || current->bio_list || current->journal_info);
 }
 

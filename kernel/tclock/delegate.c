@@ -207,7 +207,7 @@ long tclock_lock(void *lock, unsigned long second, unsigned long third, unsigned
 
 	lt_request_begin(&request);
 	trace_contention_begin(lock, lt_stock_trace_flags(&request));
-	if (tclock_may_travel(request.kind))
+	if (tclock_may_travel(&request))
 		outcome = take_through_queue(&request, section, &err);
 	else
 		lt_count_fallback(named, LT_FALLBACK_CONTEXT);
@@ -289,8 +289,10 @@ int tclock_make_queues(struct lt_config *config)
 	/* Interrupts and the scheduler use these stacks too. vmalloc() adds the guard pages. */
 	for (i = 0; i < queues->pool.count; i++) {
 		struct lender *lender = lt_pool_entry(&queues->pool, i);
+		unsigned int cpu = i / LENDERS_PER_CPU;
+		int node = cpu < nr_cpu_ids && cpu_online(cpu) ? cpu_to_node(cpu) : NUMA_NO_NODE;
 
-		lender->stack = vmalloc(THREAD_SIZE);
+		lender->stack = vmalloc_node(THREAD_SIZE, node);
 		if (!lender->stack)
 			return -ENOMEM;
 	}

@@ -83,7 +83,7 @@ static inline struct tclock_loan *loan_for(const struct task *task, const void *
 }
 
 /* admit.c */
-bool tclock_may_travel(enum lt_kind kind);
+bool tclock_may_travel(const struct lt_request *request);
 bool tclock_may_host(enum lt_kind kind);
 void tclock_identify(struct identity *identity, unsigned int shares);
 
