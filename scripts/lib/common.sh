@@ -20,9 +20,34 @@ as_root() {
 	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+# side_by_side 'COMMAND' 'COMMAND': each is split at spaces. The second's output comes last.
+side_by_side() {
+	local output first second status=0
+	output=$(mktemp)
+	$1 &
+	first=$!
+	$2 &>"$output" &
+	second=$!
+	# A job in the background ignores the terminal's interrupt.
+	trap 'end_tree $first; end_tree $second; exit 130' INT TERM
+	wait $first || status=$?
+	wait $second || status=$?
+	trap - INT TERM
+	cat "$output"
+	rm "$output"
+	return $status
+}
+
+end_tree() {
+	local children child
+	children=$(cat /proc/"$1"/task/*/children 2>/dev/null) || true
+	kill "$1" 2>/dev/null || true
+	for child in $children; do end_tree "$child"; done
+}
+
 apt_updated=
 apt_update_once() {
-	[[ $apt_updated ]] || as_root apt-get update -qq >&2
+	[[ $apt_updated ]] || as_root flock "$dev_cache" apt-get update -qq >&2
 	apt_updated=yes
 }
 
@@ -35,7 +60,8 @@ need_packages() {
 	((${#missing[@]})) || return 0
 	say "installing ${missing[*]}"
 	apt_update_once
-	as_root env DEBIAN_FRONTEND=noninteractive \
+	# apt fails, and does not wait, if another is running.
+	as_root flock "$dev_cache" env DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
 }
 

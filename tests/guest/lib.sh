@@ -8,20 +8,26 @@
 }
 
 fixtures=$PWD/target/guest
-PATH=$PATH:$fixtures
+config=/proc/locktune_locks/config
+stats=/proc/locktune_locks/stats
 cd "$(mktemp -d)" || exit
+# The checkout is not cached, and so programs start slowly from it.
+cp "$fixtures"/{churn,table} /usr/local/bin/
 chmod 755 .
-trap 'echo "FAILED at ${BASH_SOURCE[0]}:$LINENO: $BASH_COMMAND"' ERR
+mkfifo silence
+set -o errtrace
+trap '((BASH_SUBSHELL)) || fail "$BASH_COMMAND"' ERR
 
-ok() { echo "ok $*"; }
+ok() { echo "ok $* ($SECONDS s)"; }
 
 fail() {
-	echo "FAILED $*"
+	echo "FAILED at ${BASH_SOURCE[-1]}:${BASH_LINENO[-2]}: $*" >&2
+	[[ ! -r $stats ]] || grep -v ^hook $stats >&2 || true
 	exit 1
 }
 
 # same FOUND WANTED
-same() { [[ $1 == "$2" ]] || fail "at line ${BASH_LINENO[0]}: found '$1', wanted '$2'"; }
+same() { [[ $1 == "$2" ]] || fail "found '$1', wanted '$2'"; }
 
 # refused PATTERN COMMAND...: the command exits with 1, and says PATTERN.
 refused() {
@@ -30,14 +36,15 @@ refused() {
 	[[ $status == 1 && $said == *$1* ]] || fail "${*:2}: wanted '$1', got status $status: $said"
 }
 
-# write_plan FILE ORDER LOCK...: ORDER is as "0,2,1", or empty.
+# write_plan FILE ORDER LOCK[=POLICY]...: ORDER is as "0,2,1", or empty. The default is RON.
 write_plan() {
 	local lock
 	{
 		echo 'schema_version = 1'
 		[[ -z $2 ]] || echo "order = [$2]"
 		for lock in "${@:3}"; do
-			printf '[[lock]]\nname = "%s"\npolicy = "ron"\n' "$lock"
+			[[ $lock == *=* ]] || lock+="=ron"
+			printf '[[lock]]\nname = "%s"\npolicy = "%s"\n' "${lock%=*}" "${lock#*=}"
 		done
 	} >"$1"
 }
@@ -46,22 +53,80 @@ apply() { locktune apply "$@" >/dev/null; }
 revert() { locktune revert >/dev/null; }
 status() { locktune status --json 2>/dev/null | jq -cr "$1"; }
 
+# configure TEXT: in one write, past locktune's checks.
+configure() { dd bs=1M iflag=fullblock status=none of=$config <<<"$1"; }
+
+# Starting a process takes an emulated CPU a tenth of a second, so waiting and polling start none.
+pause() { read -rt "$1" <>silence || true; }
+
+# read_counter LOCK KEY: sets `count` to a counter, or to the fallbacks with that cause.
+read_counter() {
+	local lines line
+	mapfile -t lines <$stats
+	for line in "${lines[@]}"; do
+		if [[ $line == "lock name=$1 "* && $line =~ [\ ,=]$2[=:]([0-9]+) ]]; then
+			count=${BASH_REMATCH[1]}
+			return
+		fi
+	done
+	fail "$1 has no counter called $2: ${lines[*]}"
+}
+
+# counts LOCK KEY OPERATOR NUMBER
+counts() {
+	read_counter "$1" "$2"
+	test "$count" "$3" "$4"
+}
+
+# grows LOCK KEY [BY]: waits until it has.
+grows() {
+	read_counter "$1" "$2"
+	eventually counts "$1" "$2" -ge $((count + ${3-1}))
+}
+
 # eventually COMMAND...: for what emulated CPUs get to in their own time.
 eventually() {
 	local deadline=$((SECONDS + 90))
 	until "$@" >/dev/null; do
 		((SECONDS < deadline)) || fail "this never held: $*"
-		sleep 0.3
+		pause 0.1
 	done
 }
 
 status_holds() { [[ $(status "$1") == true ]]; }
 
 assert_stock() {
-	[[ ! -e /sys/module/locktune_ron && ! -e /var/lib/locktune/journal.json ]] ||
-		fail "at line ${BASH_LINENO[0]}: something was left behind"
+	[[ ! -e /sys/module/locktune_locks && ! -e /var/lib/locktune/journal.json ]] ||
+		fail "something was left behind"
 }
 
-load_test_module() { insmod "$fixtures/$(uname -r)/locktune_test.ko"; }
+# load_module locktune_test|locktune_table
+load_module() {
+	local folder
+	folder=$fixtures/$(</proc/sys/kernel/osrelease)
+	[[ $1 != locktune_table ]] || folder+=/table
+	[[ -e /sys/module/$1 ]] || insmod "$folder/$1.ko"
+}
+
+on_debug_kernel() { [[ -e /proc/lockdep_stats ]]; }
+
+loads=()
+
+# start COMMAND...: a load, which runs until SIGTERM and then exits with its verdict.
+start() {
+	"$@" >/dev/null &
+	loads+=($!)
+	eventually waits_for_sigterm $!
+}
+
+# Both churn and table start their workers, and then call rt_sigtimedwait().
+waits_for_sigterm() { [[ $(<"/proc/$1/wchan") == *sigtimedwait* ]]; }
+
+finish() {
+	local load
+	kill -TERM "${loads[@]}"
+	for load in "${loads[@]}"; do wait "$load"; done
+	loads=()
+}
 
 as_nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups "$@"; }

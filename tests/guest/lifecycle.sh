@@ -8,7 +8,6 @@ set -euo pipefail
 write_plan plan.toml 0,2,1,3 files_struct.file_lock
 write_plan second.toml 3,1,2,0 sighand_struct.siglock mm_struct.page_table_lock
 write_plan stock.toml ''
-config=/proc/locktune_ron/config
 
 same "$(locktune apply --dry-run plan.toml | head -1)" "Would load RON for files_struct.file_lock"
 assert_stock
@@ -18,14 +17,21 @@ write_plan bad.toml 0,1,2,3,4,5,6,7 files_struct.file_lock
 refused "another topology" apply bad.toml
 write_plan bad.toml '' files_struct.file_lock mm_struct.mmap_lock
 refused "kind is rwsem" apply bad.toml
+write_plan bad.toml '' files_struct.file_lock=tclock mm_struct.mmap_lock=tclock
+refused 'mmap_lock: delegation is refused*policy = "cst"' apply bad.toml
+write_plan bad.toml '' inode_hash_lock=tclock
+refused 'not been audited*policy = "ron"' apply bad.toml
+write_plan bad.toml '' rename_lock=cst
+refused 'kind is spinlock*policy = "ron"' apply bad.toml
 refused "needs root" as_nobody locktune apply plan.toml
 assert_stock
 ok "a plan that cannot be had in full is not had in part"
 
 apply plan.toml
 same "$(status '[.components, .order]')" '[["ron"],[0,2,1,3]]'
-counted() { churn fd 4 1 && status_holds '.locks[0].handovers > 0'; }
-eventually counted
+start churn fd 4 300
+grows files_struct.file_lock handovers
+finish
 before=$(status '.locks[0].handovers')
 same "$(locktune apply plan.toml | head -1)" "Already applied: RON for files_struct.file_lock"
 status_holds ".locks[0].handovers >= $before"
@@ -34,10 +40,13 @@ refused "needs root" as_nobody locktune revert
 ok "apply is idempotent, and anyone can read the status"
 
 in_force=$(<$config)
-for text in '' 'order 0 1' 'lock a' $'order 0 0\nlock a' $'order 9999\nlock a' $'order -1\nlock a' \
-	$'order 0\ntask files_struct.file_lock' $'order 0\nlock a\ntask other' $'order 0\nlock a\naddress 2 1' \
-	$'order 0\nlock a\ncaller 1' $'order 0\nlock a b' "order 0$(printf '\nlock a%d' {1..65})"; do
-	refused "dd: " dd bs=1M status=none of=$config <<<"$text"
+ron=$'order 0\nlock a ron spinlock' tclock=$'order 0\nlock a tclock mutex\naddress 1 2'
+for text in '' 'order 0 1' "${ron#*$'\n'}" "${ron/0/0 0}" "${ron/0/9999}" "${ron/0/-1}" \
+	$'order 0\ntask files_struct.file_lock' "$ron"$'\ntask other' "$ron"$'\naddress 2 1' "$ron"$'\ncaller 1' \
+	$'order 0\nlock a' "$ron b" "${ron/ron/other}" "${ron/spinlock/other}" "${ron/spinlock/mutex}" "${ron/ron/cst}" \
+	"$tclock" "$tclock"$'\nsection 2 1' "$tclock"$'\nsection 1 2 other' "$tclock"$'\nsection 1 2\nshares other' \
+	"${tclock/mutex/sleeping}"$'\nsection 1 2' $'off\n'"$ron" "order 0$(printf '\nlock a%d ron spinlock' {1..65})"; do
+	refused "dd: " configure "$text"
 done
 refused "Permission denied" as_nobody cat $config
 same "$(<$config)" "$in_force"
@@ -56,7 +65,7 @@ killed_at() {
 
 for step in flock:1 fsync:1 fsync:2 finit_module:1 write:2 write:3 fsync:4; do
 	killed_at $step locktune apply plan.toml
-	if [[ -e /sys/module/locktune_ron ]]; then
+	if [[ -e /sys/module/locktune_locks ]]; then
 		[[ -e /var/lib/locktune/journal.json ]] || fail "$step: the module came before its undo"
 	fi
 	revert
@@ -110,7 +119,7 @@ same "$(status .warnings)" '[]'
 revert
 ok "simultaneous applies take turns"
 
-module=$(echo /var/cache/locktune/modules/*/locktune_ron.ko)
+module=$(echo /var/cache/locktune/modules/*/locktune_locks.ko)
 chown 65534 "$module"
 refused "not trusted" apply plan.toml
 chown 0 "$module"

@@ -7,7 +7,7 @@ set -euo pipefail
 
 same "$(locktune topology --json | jq -c '[.cpus[].node]')" '[0,0,1,1]'
 
-load_test_module
+load_module locktune_test
 # Of three waiters the first does not queue: the stock lock has room for one.
 probe_staged() {
 	locktune probe --only locks --duration 60 -o profile.json >/dev/null 2>log &
@@ -37,16 +37,20 @@ same "$(locktune apply plan.toml)" "The plan tunes no kernel lock; nothing to ch
 ok "a workload's lock leads the profile, and a small machine stays stock"
 
 screen_has() { tmux capture-pane -p | grep -E "$1"; }
-churn fd 4 300 >/dev/null &
+start churn fd 4 300
 tmux new-session -d -x 100 -y 30 'locktune top; echo "top ended with $?"; sleep 60'
 eventually screen_has 'files_struct.file_lock +spinlock +stock +[1-9]'
-screen_has 'RON is not loaded' >/dev/null
+screen_has 'No plan is applied' >/dev/null
 sed -i '0,/^policy = "stock"/s//policy = "ron"/' plan.toml
 apply plan.toml
 eventually screen_has 'files_struct.file_lock +spinlock +ron +[1-9]'
 eventually screen_has 'CPU +[0-3] → [0-3] .* timed'
+write_plan plan.toml '' files_struct.file_lock=tclock
+apply plan.toml
+eventually screen_has 'files_struct.file_lock +tclock +[1-9][^ ]* +[1-9].*█'
 revert
-eventually screen_has 'RON is not loaded'
+eventually screen_has 'No plan is applied'
 tmux send-keys q
 eventually screen_has 'top ended with 0'
-ok "top follows apply and revert"
+finish
+ok "top follows apply and revert, and shows batches"

@@ -13,7 +13,7 @@ served() {
 	cat $controls/sequence
 }
 
-load_test_module
+load_module locktune_test
 same "$(served 0 1 2 3 4 5)" "1 2 3 4 5"
 ok "the stock lock serves in arrival order"
 
@@ -56,7 +56,7 @@ ok "locks outside the plan stay stock"
 apply odd.toml
 rmmod locktune_test
 same "$(status '.locks[0].policy')" stock
-load_test_module
+load_module locktune_test
 same "$(served 0 1 2 3 4 5)" "1 2 3 4 5"
 apply odd.toml
 same "$(served 0 1 2 3 4 5)" "1 5 3 2 4"

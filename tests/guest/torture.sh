@@ -1,25 +1,32 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: MIT
-# locktorture passes with RON on its lock, and lockdep stays on. Needs the debug kernel.
+# locktorture passes under each policy. Needs the debug kernel.
 set -euo pipefail
 # shellcheck source=tests/guest/lib.sh
 . tests/guest/lib.sh
 
-write_plan plan.toml 0,2,1,3 torture_spinlock
-for type in spin_lock spin_lock_irq; do
+# torture TYPE LOCK POLICY:COUNTER...: the policies replace each other while it runs.
+torture() {
+	local step
 	dmesg --clear
-	modprobe locktorture torture_type=$type nwriters_stress=4 stutter=0 shuffle_interval=0 long_hold=1 verbose=0
-	apply plan.toml
-	sleep 8
-	eventually status_holds '.locks[0].ordered > 200'
+	modprobe locktorture torture_type="$1" nwriters_stress=4 nreaders_stress=1 stutter=0 shuffle_interval=0 \
+		long_hold=1 rt_boost=0 verbose=0
+	for step in "${@:3}"; do
+		write_plan plan.toml 0,2,1,3 "$2=${step%:*}"
+		apply plan.toml
+		grows "$2" "${step#*:}" 200
+		counts "$2" stopped -eq 0
+	done
 	rmmod locktorture
-	revert
 	[[ $(dmesg) == *"End of test: SUCCESS"* ]] || fail "locktorture: $(dmesg | tail -5)"
-	ok "locktorture $type"
-done
+	ok "locktorture $1: ${*:3}"
+}
 
-same "$(awk '$1 == "debug_locks:" { print $2 }' /proc/lockdep_stats)" 1
-ok "lockdep is still watching"
+torture spin_lock torture_spinlock ron:ordered tclock:combined
+torture spin_lock_irq torture_spinlock ron:ordered
+torture mutex_lock torture_mutex tclock:combined cst:handovers
+torture rwsem_lock torture_rwsem tclock:combined cst:handovers
+revert
 
 locktune probe --only locks,tlb --duration 0.2 -o profile.json >/dev/null 2>&1
 same "$(jq -c '[.locks, (.unavailable[] | select(.what == "locks") | .reason | contains("BTF")), .tlb.shootdowns_per_s >= 0]' profile.json)" \

@@ -18,7 +18,7 @@
 #include <asm/apic.h>
 #include <asm/nmi.h>
 
-#include "internal.h"
+#include "gate.h"
 
 #define MAX_STAGED	16
 /* Time for an emulated CPU to get from its flag into the queue. */

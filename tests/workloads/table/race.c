@@ -17,7 +17,8 @@
 #include "driver.h"
 
 /* The others keep going until the slowest has made so many, so a starved thread fails the run. */
-#define CALLS_EACH 12
+#define CALLS_EACH 3
+#define LEAST_S 0.15
 #define POLL_NS 10000000
 
 static struct race {
@@ -108,14 +109,14 @@ static struct racer *slowest(int count)
 
 static void watch(const struct options *options, int count, int threads, const sigset_t *term)
 {
-	double deadline = now_s() + PATIENCE_S;
+	double deadline = now_s() + PATIENCE_S, earliest = now_s() + LEAST_S;
 
 	for (bool asked_to_end = !options->endless;;) {
 		struct racer *last = slowest(count);
 		unsigned int missing = options->until & ~shared->seen;
 
 		fail_on(shared->seen & options->never, "saw");
-		if (asked_to_end && !missing && last->calls >= CALLS_EACH)
+		if (asked_to_end && !missing && last->calls >= CALLS_EACH && now_s() > earliest)
 			return;
 		if (!asked_to_end) {
 			deadline = now_s() + PATIENCE_S;

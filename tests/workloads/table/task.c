@@ -14,7 +14,7 @@
 #include "driver.h"
 
 #define NOBODY 65534
-/* tests/guest/lib.sh makes it. */
+/* tests/guest/identity.sh makes it. */
 #define OTHER_CGROUP "/sys/fs/cgroup/stranger/cgroup.threads"
 
 int open_table(void)

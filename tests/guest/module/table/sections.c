@@ -211,6 +211,15 @@ static void on_interrupt(void *argument)
 static void in_interrupts(struct visit *visit)
 {
 	on_each_cpu(on_interrupt, visit, true);
+	/* Back to back, they would leave those CPUs no time for anything else. */
+	usleep_range(200, 400);
+}
+
+/* A planted fault: the section claims to be another thread's. */
+static void as_impostor(struct visit *visit)
+{
+	visit->owner = current->group_leader;
+	not_in_catalogue(visit);
 }
 
 static const struct pattern {
@@ -234,6 +243,7 @@ static const struct pattern {
 	{ "bh", section_bh, SPINLOCK },
 	{ "rcu", under_rcu, SPINLOCK },
 	{ "interrupt", in_interrupts, SPINLOCK },
+	{ "impostor", as_impostor, ANY },
 };
 
 static bool is_legal(const struct pattern *pattern, const struct visit *visit)
