@@ -50,6 +50,7 @@ pub enum Origin {
     Measured,
     Estimated,
     Modelled,
+    Emulated,
 }
 
 /// Something that is missing from the profile.

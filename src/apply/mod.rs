@@ -8,12 +8,14 @@ pub mod build;
 pub mod config;
 pub mod counters;
 pub mod journal;
+pub mod loan;
 pub mod module;
 pub mod request;
 pub mod resolve;
 pub mod sections;
 pub mod status;
 
+use std::cell::OnceCell;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -52,7 +54,7 @@ pub fn apply(plan: &Plan, dry_run: bool) -> Result<Outcome> {
         return Ok(if unloaded { Outcome::Unloaded } else { Outcome::NothingToDo });
     }
 
-    let target = check(plan, &locks, &root, &kernel).context(UNCHANGED)?;
+    let target = Resolver::new(&kernel).target(plan, &locks).context(UNCHANGED)?;
     let config = config::text(&target);
     let journal = (!dry_run).then(Journal::lock).transpose()?;
 
@@ -81,17 +83,36 @@ pub fn apply(plan: &Plan, dry_run: bool) -> Result<Outcome> {
     Ok(outcome)
 }
 
-fn check(plan: &Plan, locks: &[Request], root: &Sysroot, kernel: &Kernel) -> Result<Target> {
-    doctor::require(doctor::loading(kernel))?;
-    if locks.iter().any(|lock| lock.kind == Kind::Spinlock) {
-        doctor::require([doctor::queued_spinlocks(kernel)])?;
+/// Puts plans in the terms of the running kernel. It reads the symbols once, if at all.
+pub struct Resolver<'a> {
+    kernel: &'a Kernel,
+    symbols: OnceCell<Symbols>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(kernel: &'a Kernel) -> Self {
+        Self { kernel, symbols: OnceCell::new() }
     }
-    if locks.iter().any(|lock| lock.policy != Policy::Ron) {
-        doctor::require([doctor::cst_and_tclocks(kernel)])?;
+
+    pub fn target(&self, plan: &Plan, locks: &[Request]) -> Result<Target> {
+        doctor::require(doctor::loading(self.kernel))?;
+        if locks.iter().any(|lock| lock.kind == Kind::Spinlock) {
+            doctor::require([doctor::queued_spinlocks(self.kernel)])?;
+        }
+        if locks.iter().any(|lock| lock.policy != Policy::Ron) {
+            doctor::require([doctor::cst_and_tclocks(self.kernel)])?;
+        }
+        resolve::target(plan, locks, &Topology::read(&Sysroot::live())?, || self.symbols())
     }
-    let symbols =
-        || doctor::require([doctor::addresses(kernel)]).and_then(|()| Symbols::read(root));
-    resolve::target(plan, locks, &Topology::read(root)?, symbols)
+
+    fn symbols(&self) -> Result<&Symbols> {
+        if let Some(symbols) = self.symbols.get() {
+            return Ok(symbols);
+        }
+        doctor::require([doctor::addresses(self.kernel)])?;
+        let symbols = Symbols::read(&Sysroot::live())?;
+        Ok(self.symbols.get_or_init(|| symbols))
+    }
 }
 
 /// Whether a lock has gone back to stock by itself.

@@ -80,21 +80,22 @@ impl TargetLock {
 }
 
 /// `symbols` is called only if a request needs it.
-pub fn target(
+pub fn target<'a>(
     plan: &Plan,
     requests: &[Request],
     topology: &Topology,
-    symbols: impl FnOnce() -> Result<Symbols>,
+    symbols: impl FnOnce() -> Result<&'a Symbols>,
 ) -> Result<Target> {
     let order = ring(plan, topology)?;
     let needs_symbols = |request: &Request| {
         request.delegation.is_some()
             || !TASK_LOCKS.contains(&request.entry.map_or(request.name, Entry::name))
     };
-    let symbols = if requests.iter().any(needs_symbols) { symbols()? } else { Symbols::default() };
+    let none = Symbols::default();
+    let symbols = if requests.iter().any(needs_symbols) { symbols()? } else { &none };
     let mut locks: Vec<TargetLock> = Vec::new();
     for request in requests {
-        let lock = TargetLock::new(request, &symbols).with_context(|| request.name.to_owned())?;
+        let lock = TargetLock::new(request, symbols).with_context(|| request.name.to_owned())?;
         if let Some(twin) = locks.iter().find(|known| known.overlaps(&lock)) {
             bail!("{} and {} are the same lock", lock.name, twin.name);
         }
@@ -158,7 +159,7 @@ fn select_entry(
     }
     if let Some(sections) = delegated {
         // A variable that cannot be found must not widen to every lock that these functions take.
-        if !entry.name().contains('.') {
+        if !entry.is_anonymous() {
             own?;
         }
         return Ok(Selector::Callers(sections.code().collect()));
@@ -220,13 +221,15 @@ pub(crate) mod tests {
     }
 
     fn configure(requests: &[Request]) -> Result<Target> {
-        target(&Plan::default(), requests, &topology(), || Ok(symbols()))
+        let symbols = symbols();
+        target(&Plan::default(), requests, &topology(), || Ok(&symbols))
     }
 
     fn resolve(head: &str, locks: &[(&str, &str)]) -> Result<String> {
         let plan = plan(head, locks)?;
         let requests = request::of_plan(&plan, "6.12.1")?;
-        Ok(config::text(&target(&plan, &requests, &topology(), || Ok(symbols()))?))
+        let symbols = symbols();
+        Ok(config::text(&target(&plan, &requests, &topology(), || Ok(&symbols))?))
     }
 
     fn request(entry: &Entry, policy: Policy) -> Request<'_> {

@@ -1,29 +1,28 @@
 // SPDX-License-Identifier: MIT
-//! Compares the policies with glibc on one contended lock.
-//!
-//! A machine's speed drifts, so a contender is compared only with the glibc trial that ran beside
-//! it, in an order that is shuffled afresh each time.
+//! Compares the policies with glibc on one contended lock. [`kernel`] does so for the kernel's.
 
+pub mod kernel;
+mod process;
 mod pthread;
+mod race;
 mod report;
+mod rounds;
 mod trial;
 pub mod worker;
-
-use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
 
+pub use self::process::WORKER_COMMAND;
 pub use self::pthread::Primitive;
 pub use self::report::{Report, Row};
-use self::trial::Trial;
-pub use self::trial::{BASELINE, Contender, WORKER_COMMAND};
+pub use self::rounds::{Comparison, Conditions, Schedule};
+pub use self::trial::{BASELINE, Contender};
 use self::worker::Job;
+use crate::machine::Sysroot;
 use crate::machine::topology::Topology;
-use crate::machine::{Sysroot, affinity, kernel};
 use crate::preload::places::Places;
 use crate::probe::Progress;
-use crate::profile::Origin;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Case {
@@ -39,43 +38,22 @@ pub struct Request {
     pub contenders: Vec<Contender>,
     pub cases: Vec<Case>,
     pub kind: Primitive,
-    pub rounds: usize,
-    pub duration: Duration,
-}
-
-fn shuffled(count: usize) -> Vec<usize> {
-    let mut order: Vec<_> = (0..count).collect();
-    fastrand::shuffle(&mut order);
-    order
+    pub schedule: Schedule,
 }
 
 pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
-    let Request { cases, kind, rounds, duration, .. } = request;
-    let root = Sysroot::live();
-    let places = Places::new(&[], &Topology::read(&root)?);
+    let &Request { ref cases, kind, schedule, .. } = request;
+    let places = Places::new(&[], &Topology::read(&Sysroot::live())?);
     let contenders = [&[Contender::Glibc], &request.contenders[..]].concat();
     let ns_per_step = worker::ns_per_think_step();
 
-    let total = rounds * cases.len() * contenders.len();
-    progress.begin(&format!("running {total} trials of {duration:?}"), true);
-    // By case and contender. After a failure, that contender sits the case out.
-    let mut results: Vec<Vec<Result<Vec<Trial>, String>>> =
-        vec![vec![Ok(Vec::new()); contenders.len()]; cases.len()];
-    let schedule = (0..*rounds)
-        .flat_map(|_| shuffled(cases.len()))
-        .flat_map(|case| shuffled(contenders.len()).into_iter().map(move |who| (case, who)));
-    for (done, (case, who)) in schedule.enumerate() {
-        progress.advance(done as f64 / total as f64);
-        let Ok(trials) = &mut results[case][who] else { continue };
+    let results = schedule.run(&vec![contenders.len(); cases.len()], progress, |case, who| {
         let Case { threads, lines, think_ns } = cases[case];
         let think_steps = (think_ns as f64 / ns_per_step).ceil() as u64;
-        let job =
-            Job { kind: *kind, threads, lines, think_steps, duration: *duration, library: None };
-        match trial::run(&contenders[who], job, &places) {
-            Ok(trial) => trials.push(trial),
-            Err(error) => results[case][who] = Err(format!("{error:#}")),
-        }
-    }
+        let duration = schedule.duration;
+        let job = Job { kind, threads, lines, think_steps, duration, library: None };
+        Ok(trial::run(&contenders[who], job, &places))
+    })?;
 
     let mut rows = Vec::new();
     for (&case, results) in cases.iter().zip(&results) {
@@ -88,13 +66,5 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
             });
         }
     }
-    Ok(Report {
-        origin: Origin::Measured,
-        cpu_model: kernel::cpu_model(&root),
-        cpus: affinity::allowed()?.len(),
-        kind: *kind,
-        rounds: *rounds,
-        duration_s: duration.as_secs_f64(),
-        results: rows,
-    })
+    Ok(Report { conditions: schedule.conditions()?, kind, results: rows })
 }

@@ -4,21 +4,15 @@
 use serde::Serialize;
 
 use super::pthread::Primitive;
+use super::rounds::{Comparison, Conditions, Speeds};
 use super::trial::Trial;
 use super::{Case, worker};
-use crate::profile::Origin;
-use crate::stats::{geometric_mean, geometric_mean_interval, jain_index, median};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
-    pub origin: Origin,
-    pub cpu_model: Option<String>,
-    /// How many the threads could run on.
-    pub cpus: usize,
+    #[serde(flatten)]
+    pub conditions: Conditions,
     pub kind: Primitive,
-    pub rounds: usize,
-    /// Of one trial.
-    pub duration_s: f64,
     pub results: Vec<Row>,
 }
 
@@ -29,21 +23,13 @@ pub struct Row {
     pub policy: String,
     #[serde(flatten)]
     pub case: Case,
-    /// The median round.
-    pub ops_per_s: Option<f64>,
-    /// Throughput over glibc's in the same round.
-    pub ratios: Vec<f64>,
-    /// Their geometric mean.
-    pub ratio: Option<f64>,
-    /// Its 95% confidence interval, which takes two rounds.
-    pub ratio_ci95: Option<[f64; 2]>,
+    #[serde(flatten)]
+    pub speed: Comparison,
     pub latency_samples: u64,
     /// From asking for the lock to having released it. Null with too few samples.
     pub p50_ns: Option<u64>,
     pub p99_ns: Option<u64>,
     pub p999_ns: Option<u64>,
-    /// Jain's index of the threads' counts in the median round: 1 is even, 1/threads a monopoly.
-    pub fairness: Option<f64>,
     /// Sections that ran on another thread, and their share of all.
     pub combined: Option<u64>,
     pub combined_share: Option<f64>,
@@ -52,16 +38,9 @@ pub struct Row {
     pub failure: Option<String>,
 }
 
-fn throughput(trial: &Trial) -> f64 {
-    trial.outcome.counts.iter().sum::<u64>() as f64 / trial.outcome.elapsed.as_secs_f64()
-}
-
 impl Row {
     /// `trials` and `baseline` are in the order of their rounds.
     pub fn of(policy: String, case: Case, trials: &[Trial], baseline: &[Trial]) -> Self {
-        let ratios: Vec<_> = (trials.iter().zip(baseline))
-            .map(|(ours, glibc)| throughput(ours) / throughput(glibc))
-            .collect();
         let mut latencies = worker::histogram();
         for &(ns, count) in trials.iter().flat_map(|trial| &trial.outcome.latencies) {
             latencies.saturating_record_n(ns, count);
@@ -70,22 +49,16 @@ impl Row {
             (latencies.len() >= one_in)
                 .then(|| latencies.value_at_quantile(1.0 - 1.0 / one_in as f64))
         };
-        let fairness: Vec<_> =
-            trials.iter().filter_map(|trial| jain_index(&trial.outcome.counts)).collect();
         let combined: Option<u64> = trials.iter().map(|trial| trial.combined).sum();
         let total = trials.iter().map(|trial| trial.outcome.total).sum();
         Self {
             policy,
             case,
-            ops_per_s: median(&trials.iter().map(throughput).collect::<Vec<_>>()).map(f64::round),
-            ratio: geometric_mean(&ratios),
-            ratio_ci95: geometric_mean_interval(&ratios),
-            ratios,
+            speed: Comparison::of(trials, baseline, |trial| Speeds::of([&trial.outcome])),
             latency_samples: latencies.len(),
             p50_ns: tail(2),
             p99_ns: tail(100),
             p999_ns: tail(1000),
-            fairness: median(&fairness),
             combined,
             combined_share: combined.and_then(|combined| crate::stats::mean(combined, total)),
             fallback_reason: trials.iter().find_map(|trial| trial.fallback_reason.clone()),
@@ -115,10 +88,10 @@ mod tests {
         let glibc = [trial([50, 50], None), trial([500, 500], None)];
         let ours = [trial([200, 0], Some(100)), trial([2000, 0], Some(1000))];
         let row = Row::of("tclock".into(), Case::default(), &ours, &glibc);
-        assert_eq!((&row.ratios, row.ops_per_s), (&vec![2.0, 2.0], Some(2200.0)));
-        assert!(row.ratio_ci95.unwrap().iter().all(|end| (end - 2.0).abs() < 1e-9));
+        assert_eq!((&row.speed.ratios, row.speed.ops_per_s), (&vec![2.0, 2.0], Some(2200.0)));
+        assert!(row.speed.ratio_ci95.unwrap().iter().all(|end| (end - 2.0).abs() < 1e-9));
         assert_eq!((row.p50_ns, row.p99_ns, row.p999_ns), (Some(40), Some(200), None));
-        assert_eq!((row.fairness, row.combined_share), (Some(0.5), Some(0.5)));
+        assert_eq!((row.speed.fairness, row.combined_share), (Some(0.5), Some(0.5)));
         assert_eq!(Row::of("glibc".into(), Case::default(), &glibc, &glibc).combined, None);
     }
 }

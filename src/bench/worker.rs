@@ -3,28 +3,21 @@
 
 use std::hint::black_box;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
-use std::sync::{PoisonError, RwLock};
-use std::thread;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 use super::pthread::{Guarded, Mutex, Primitive, RawLock, Rwlock, Spinlock};
+use super::race::{self, Clock, Phase};
 use crate::machine::Sysroot;
 
-/// Lets the threads spread over the CPUs, and a policy set up its queue.
-const MAX_WARM_UP: Duration = Duration::from_millis(20);
 /// Acquisitions between timed ones, on average. Two clock reads cost several uncontended
 /// acquisitions, so a lone thread is timed far less often.
 const SAMPLE_GAP: u32 = 128;
 const LONE_SAMPLE_GAP: u32 = 4096;
-
-const WARMING: u8 = 0;
-const MEASURING: u8 = 1;
-const STOPPED: u8 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
@@ -52,10 +45,6 @@ pub struct Outcome {
 #[derive(Default)]
 #[repr(align(64))]
 struct Line(AtomicU64);
-
-/// Apart from everything that is written, even for a prefetcher that pairs lines.
-#[repr(align(128))]
-struct Phase(AtomicU8);
 
 pub fn histogram() -> Histogram<u64> {
     Histogram::new_with_max(3_600_000_000_000, 2).expect("the bounds are valid")
@@ -89,21 +78,21 @@ fn section<L: RawLock>(guarded: &Guarded<L>, lines: &[Line]) {
     });
 }
 
-/// Loops for as long as the phase is `current`.
+/// Loops for as long as the phase lasts.
 #[inline(never)]
 fn spin<L: RawLock>(
     job: &Job,
     guarded: &Guarded<L>,
     lines: &[Line],
-    phase: &Phase,
-    current: u8,
+    clock: &Clock,
+    phase: Phase,
 ) -> (u64, Histogram<u64>) {
     let gap = if job.threads == 1 { LONE_SAMPLE_GAP } else { SAMPLE_GAP };
     let think_steps = job.think_steps;
     let (mut count, mut latencies) = (0u64, histogram());
     // At random, so that the samples do not keep step with a policy's batches.
     let mut next_sample = u64::from(fastrand::u32(..gap));
-    while phase.0.load(Relaxed) == current {
+    while clock.is(phase) {
         if count == next_sample {
             let asked = Instant::now();
             section(guarded, lines);
@@ -123,31 +112,9 @@ fn spin<L: RawLock>(
 fn contend<L: RawLock>(job: &Job) -> Result<Outcome> {
     let guarded = Guarded::<L>::new()?;
     let lines: Vec<_> = (0..job.lines).map(|_| Line::default()).collect();
-    let phase = Phase(AtomicU8::new(WARMING));
-    // Unlike a barrier, this opens also when a thread could not be started.
-    let start_line = RwLock::new(());
-    let work = || {
-        drop(start_line.read());
-        let (warm_up, _) = spin(job, guarded, &lines, &phase, WARMING);
-        (warm_up, spin(job, guarded, &lines, &phase, MEASURING))
-    };
-
-    let (elapsed, results) = thread::scope(|scope| -> Result<_> {
-        let closed = start_line.write().unwrap_or_else(PoisonError::into_inner);
-        let threads = (0..job.threads)
-            .map(|_| thread::Builder::new().spawn_scoped(scope, work))
-            .collect::<Result<Vec<_>, _>>()
-            .inspect_err(|_| phase.0.store(STOPPED, Relaxed))
-            .context("cannot start the threads")?;
-        drop(closed);
-        thread::sleep(MAX_WARM_UP.min(job.duration / 4));
-        let started = Instant::now();
-        phase.0.store(MEASURING, Relaxed);
-        thread::sleep(job.duration);
-        phase.0.store(STOPPED, Relaxed);
-        let elapsed = started.elapsed();
-        let results: Option<Vec<_>> = threads.into_iter().map(|each| each.join().ok()).collect();
-        Ok((elapsed, results.context("a thread panicked")?))
+    let (elapsed, results) = race::run(0..job.threads, job.duration, |_, clock| {
+        let (warm_up, _) = spin(job, guarded, &lines, clock, Phase::Warming);
+        (warm_up, spin(job, guarded, &lines, clock, Phase::Measuring))
     })?;
 
     let (mut counts, mut total, mut latencies) = (Vec::new(), 0, histogram());
@@ -167,8 +134,6 @@ fn contend<L: RawLock>(job: &Job) -> Result<Outcome> {
 }
 
 pub fn run(job: &Job) -> Result<Outcome> {
-    // A deadlocked trial would otherwise outlive an interrupted benchmark.
-    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     if let Some(library) = &job.library {
         ensure!(
             Sysroot::live().read("proc/self/maps")?.contains(&*library.to_string_lossy()),

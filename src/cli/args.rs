@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use crate::bench::kernel::Workload;
 use crate::bench::{Primitive, WORKER_COMMAND};
 use crate::lock::Policy;
 use crate::probe::Part;
@@ -64,10 +65,14 @@ pub enum Command {
     Run(Run),
     /// Change the policies of a program that run started
     Switch(Switch),
-    /// Compare the policies with glibc on one contended lock
+    /// Compare the policies with glibc's locks, or with the kernel's
     Bench(Bench),
     #[command(name = WORKER_COMMAND, hide = true)]
-    BenchWorker { job: String },
+    BenchWorker {
+        job: String,
+        #[arg(long)]
+        kernel: bool,
+    },
     /// Show what is loaded and which programs are tuned, with running totals
     Status(Format),
     /// Watch contended locks, handover cost and TLB shootdowns
@@ -146,13 +151,20 @@ pub struct Switch {
 
 #[derive(Args)]
 pub struct Bench {
-    /// What to compare with glibc [default: all]
+    /// Compare the kernel's locks. Needs root: it loads the module, and unloads it afterwards
+    #[arg(long, conflicts_with_all = ["against", "lines", "think_ns", "kind"])]
+    pub kernel: bool,
+    /// The kernel workloads [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', ignore_case = true)]
+    #[arg(requires = "kernel")]
+    pub workloads: Vec<Workload>,
+    /// What to compare with glibc, or with the stock kernel [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', ignore_case = true)]
     pub policies: Vec<Policy>,
     /// Also compare this preload library; may be repeated
     #[arg(long, value_name = "NAME=LIBRARY", value_parser = named_path)]
     pub against: Vec<(String, PathBuf)>,
-    /// Numbers of threads [default: 1, 2, 8 and one for each CPU]
+    /// Numbers of threads [default: 1, 2, 8 and one for each CPU; with --kernel, only the last]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = within(1, 16_384))]
     pub threads: Vec<usize>,
     /// Numbers of shared cache lines that a section writes
@@ -169,8 +181,9 @@ pub struct Bench {
     /// How many times each trial is run
     #[arg(long, value_name = "N", default_value = "5", value_parser = within(1, 10_000))]
     pub rounds: usize,
-    /// Seconds for each trial
-    #[arg(long, value_name = "S", default_value = "0.1", value_parser = seconds)]
+    /// Seconds for each trial [default: 0.1; with --kernel, 1]
+    #[arg(long, value_name = "S", value_parser = seconds, hide_default_value = true)]
+    #[arg(default_value = "0.1", default_value_if("kernel", "true", "1"))]
     pub duration: Duration,
     #[command(flatten)]
     pub format: Format,

@@ -7,8 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::{args, print, progress, show};
-use crate::bench::{self, Case, Contender, Request, worker};
-use crate::lock::Policy;
+use crate::bench::{self, Case, Contender, Request, Schedule, kernel, worker};
 use crate::machine::affinity;
 use crate::preload::library;
 use crate::summary;
@@ -16,8 +15,8 @@ use crate::summary;
 const DEFAULT_THREADS: [usize; 3] = [1, 2, 8];
 
 fn contenders(args: &args::Bench) -> Result<Vec<Contender>> {
-    let policies = if args.policies.is_empty() { Policy::value_variants() } else { &args.policies };
-    let mut contenders: Vec<_> = distinct(policies).into_iter().map(Contender::Policy).collect();
+    let mut contenders: Vec<_> =
+        or_all(&args.policies).into_iter().map(Contender::Policy).collect();
     for (name, given) in &args.against {
         let loadable = || -> Result<_> {
             let path = given.canonicalize()?;
@@ -38,7 +37,40 @@ fn distinct<T: Copy + Ord>(values: &[T]) -> BTreeSet<T> {
     values.iter().copied().collect()
 }
 
+fn or_all<T: Copy + Ord + ValueEnum>(chosen: &[T]) -> BTreeSet<T> {
+    distinct(if chosen.is_empty() { T::value_variants() } else { chosen })
+}
+
 pub fn bench(args: &args::Bench) -> Result<()> {
+    let schedule = Schedule { rounds: args.rounds, duration: args.duration };
+    let failures = if args.kernel { in_kernel(args, schedule)? } else { in_glibc(args, schedule)? };
+    ensure!(failures.is_empty(), "some trials failed:\n{}", Vec::from_iter(failures).join("\n"));
+    Ok(())
+}
+
+/// Shows the report, and returns its failures.
+fn in_kernel(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
+    let mut thread_counts = distinct(&args.threads);
+    if thread_counts.is_empty() {
+        thread_counts.insert(affinity::allowed()?.len());
+    }
+    let mut cases = Vec::new();
+    for workload in or_all(&args.workloads) {
+        let counts = if workload.is_bystander() { &[1].into() } else { &thread_counts };
+        cases.extend(counts.iter().map(|&threads| kernel::Case { workload, threads }));
+    }
+    let policies = or_all(&args.policies).into_iter().collect();
+    let request = kernel::Request { cases, policies, schedule };
+    let report = kernel::run(&request, &mut progress::Reporter::default())?;
+    show(&args.format, &report, || summary::kernel_bench(&report))?;
+    let failed = |row: &kernel::Row| {
+        Some(format!("{} under {}: {}", row.case.workload, row.policy, row.failure.as_ref()?))
+    };
+    Ok(report.results.iter().filter_map(failed).collect())
+}
+
+/// Shows the report, and returns its failures.
+fn in_glibc(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
     let mut thread_counts = distinct(&args.threads);
     if thread_counts.is_empty() {
         thread_counts.extend(DEFAULT_THREADS);
@@ -51,22 +83,21 @@ pub fn bench(args: &args::Bench) -> Result<()> {
             cases.extend(distinct(&args.think_ns).into_iter().map(case));
         }
     }
-    let request = Request {
-        contenders: contenders(args)?,
-        cases,
-        kind: args.kind,
-        rounds: args.rounds,
-        duration: args.duration,
-    };
+    let request = Request { contenders: contenders(args)?, cases, kind: args.kind, schedule };
     let report = bench::run(&request, &mut progress::Reporter::default())?;
     show(&args.format, &report, || summary::bench(&report))?;
     let failed = |row: &bench::Row| Some(format!("{}: {}", row.policy, row.failure.as_ref()?));
-    let failures: BTreeSet<_> = report.results.iter().filter_map(failed).collect();
-    ensure!(failures.is_empty(), "some trials failed:\n{}", Vec::from_iter(failures).join("\n"));
-    Ok(())
+    Ok(report.results.iter().filter_map(failed).collect())
 }
 
-pub fn worker(job: &str) -> Result<()> {
-    let outcome = worker::run(&serde_json::from_str(job).context("only bench gives out jobs")?)?;
+pub fn worker(job: &str, in_kernel: bool) -> Result<()> {
+    const FOREIGN: &str = "only bench gives out jobs";
+    // A deadlocked trial would otherwise outlive an interrupted benchmark.
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    let outcome = if in_kernel {
+        kernel::worker::run(&serde_json::from_str(job).context(FOREIGN)?)?
+    } else {
+        worker::run(&serde_json::from_str(job).context(FOREIGN)?)?
+    };
     print(&(serde_json::to_string(&outcome)? + "\n"))
 }

@@ -27,18 +27,36 @@ pub enum Hypervisor {
     Other,
 }
 
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code, unused_unsafe)]
+fn cpuid(leaf: u32) -> std::arch::x86_64::CpuidResult {
+    // SAFETY: every x86-64 CPU has the instruction.
+    unsafe { std::arch::x86_64::__cpuid(leaf) }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn hypervisor_signature() -> Vec<u8> {
+    let vendor = cpuid(0x4000_0000);
+    [vendor.ebx, vendor.ecx, vendor.edx].map(u32::to_le_bytes).concat()
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn hypervisor_signature() -> Vec<u8> {
+    Vec::new()
+}
+
+/// Whether QEMU emulates the CPU. It gives its signature even when it hides the hypervisor bit.
+pub fn is_emulated() -> bool {
+    hypervisor_signature() == b"TCGTCGTCGTCG"
+}
+
 impl Hypervisor {
     #[cfg(target_arch = "x86_64")]
-    #[allow(unsafe_code, unused_unsafe)]
     pub fn detect() -> Self {
-        // SAFETY: every x86-64 CPU has the instruction.
-        let cpuid = |leaf| unsafe { std::arch::x86_64::__cpuid(leaf) };
         if cpuid(1).ecx >> 31 == 0 {
             return Self::None;
         }
-        let vendor = cpuid(0x4000_0000);
-        if [vendor.ebx, vendor.ecx, vendor.edx].map(u32::to_le_bytes).concat() != b"KVMKVMKVM\0\0\0"
-        {
+        if hypervisor_signature() != b"KVMKVMKVM\0\0\0" {
             return Self::Other;
         }
         let features = cpuid(0x4000_0001);

@@ -95,12 +95,15 @@ impl Entry {
         }
     }
 
+    /// Whether it has no symbol and is no task's, so that only its callers tell it apart.
+    pub fn is_anonymous(&self) -> bool {
+        self.name().contains('.') && !TASK_LOCKS.contains(&self.name())
+    }
+
     fn is_called(&self, name: &str) -> bool {
-        // With no symbol of its own, a lock is named after whichever function waited for it.
-        let is_anonymous = self.name().contains('.') && !TASK_LOCKS.contains(&self.name());
         let matches = |known: String| known == name || split_module(&known).1 == name;
         self.names.iter().map(|known| self.qualified(known)).any(matches)
-            || is_anonymous && self.audit().is_some_and(|audit| audit.lists(name))
+            || self.is_anonymous() && self.audit().is_some_and(|audit| audit.lists(name))
     }
 }
 
@@ -182,6 +185,8 @@ pub(crate) mod tests {
             let (Some(audit), name) = (entry.audit(), entry.name()) else { continue };
             assert!(entry.no_delegation.is_none(), "{name} is both allowed and refused");
             assert!(matches!(entry.kind, Kind::Spinlock | Kind::Mutex | Kind::Rwsem), "{name}");
+            // The module does not delegate a spinlock that it knows only by its callers.
+            assert!(entry.kind != Kind::Spinlock || !entry.is_anonymous(), "{name}");
             assert!(!audit.series.is_empty() && !audit.sections.is_empty(), "{name}");
             let is_series = |text: &String| text.contains('.') && kernel::series(text) == text;
             assert!(audit.series.iter().all(is_series), "{name}");

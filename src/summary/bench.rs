@@ -1,20 +1,15 @@
 // SPDX-License-Identifier: MIT
 //! A benchmark's results, with a table for each case.
 
+use std::fmt::Display;
+
 use super::label;
-use crate::bench::{BASELINE, Case, Report, Row};
+use crate::bench::{BASELINE, Case, Comparison, Conditions, Report, Row};
 use crate::text::{count, duration, or_dash, percent, printable, table};
 
 pub fn bench(report: &Report) -> String {
-    let mut text = format!(
-        "One {} on {} CPUs of {} ({}; rounds: {}, of {} s each)\n",
-        format!("{:?}", report.kind).to_lowercase(),
-        report.cpus,
-        printable(report.cpu_model.as_deref().unwrap_or("this machine")),
-        label(report.origin),
-        report.rounds,
-        report.duration_s
-    );
+    let kind = format!("{:?}", report.kind).to_lowercase();
+    let mut text = heading(&format!("One {kind}"), &report.conditions);
     for rows in report.results.chunk_by(|a, b| a.case == b.case) {
         let Case { threads, lines, think_ns } = rows[0].case;
         text += &format!(
@@ -34,11 +29,10 @@ pub fn bench(report: &Report) -> String {
         ];
         text += &table(header, rows.iter().map(cells));
         for row in rows {
-            for (what, why) in [("FAILED", &row.failure), ("fell back", &row.fallback_reason)] {
-                if let Some(why) = why {
-                    text += &(printable(&format!("  {} {what}: {why}", row.policy)) + "\n");
-                }
-            }
+            text += &notes(
+                &row.policy,
+                [("FAILED", &row.failure), ("fell back", &row.fallback_reason)],
+            );
         }
     }
     text
@@ -46,16 +40,45 @@ pub fn bench(report: &Report) -> String {
 
 fn cells(row: &Row) -> [String; 9] {
     let latency = |ns| or_dash(ns, |ns: u64| duration(ns as f64));
-    let interval = row.ratio_ci95.filter(|_| row.policy != BASELINE);
+    let [ops, ratio, interval, fairness] = speed_cells(&row.speed, row.policy == BASELINE);
     [
         row.policy.clone(),
-        or_dash(row.ops_per_s, count),
-        or_dash(row.ratio, |ratio| format!("{ratio:.2}x")),
-        or_dash(interval, |[low, high]| format!("{low:.2}-{high:.2}")),
+        ops,
+        ratio,
+        interval,
         latency(row.p50_ns),
         latency(row.p99_ns),
         latency(row.p999_ns),
-        or_dash(row.fairness, |index| format!("{index:.2}")),
+        fairness,
         or_dash(row.combined_share, percent),
     ]
+}
+
+pub(super) fn heading(subject: &str, conditions: &Conditions) -> String {
+    let Conditions { origin, caveat, cpu_model, cpus, rounds, duration_s } = conditions;
+    let machine = printable(cpu_model.as_deref().unwrap_or("this machine"));
+    format!(
+        "{subject} on {cpus} CPUs of {machine} ({}; rounds: {rounds}, of {duration_s} s each)\n{}",
+        label(*origin),
+        caveat.map(|caveat| format!("{caveat}\n")).unwrap_or_default()
+    )
+}
+
+/// Throughput, ratio, interval and fairness.
+pub(super) fn speed_cells(speed: &Comparison, is_baseline: bool) -> [String; 4] {
+    let interval = speed.ratio_ci95.filter(|_| !is_baseline);
+    [
+        or_dash(speed.ops_per_s, count),
+        or_dash(speed.ratio, |ratio| format!("{ratio:.2}x")),
+        or_dash(interval, |[low, high]| format!("{low:.2}-{high:.2}")),
+        or_dash(speed.fairness, |index| format!("{index:.2}")),
+    ]
+}
+
+/// A line for each thing that happened to a contender, with the reason.
+pub(super) fn notes(who: impl Display, events: [(&str, &Option<String>); 2]) -> String {
+    let line = |(what, why): (_, &Option<_>)| {
+        Some(printable(&format!("  {who} {what}: {}", why.as_ref()?)) + "\n")
+    };
+    events.into_iter().filter_map(line).collect()
 }

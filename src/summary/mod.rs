@@ -4,10 +4,12 @@
 mod apply;
 mod bench;
 mod heatmap;
+mod kernel_bench;
 mod status;
 
 pub use self::apply::applied;
 pub use self::bench::bench;
+pub use self::kernel_bench::kernel_bench;
 pub use self::status::status;
 use crate::doctor::Check;
 use crate::lock::Scope;
@@ -25,6 +27,7 @@ fn label(origin: Origin) -> &'static str {
         Origin::Measured => "measured",
         Origin::Estimated => "estimated",
         Origin::Modelled => "modelled",
+        Origin::Emulated => "emulated",
     }
 }
 

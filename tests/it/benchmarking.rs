@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 //! `bench` measures what it says it does. Nothing here depends on speed.
 
+use std::time::Duration;
+
 use predicates::prelude::*;
 use predicates::str::{contains, is_match};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
 use crate::{compile, json, machine};
@@ -79,5 +81,33 @@ fn a_library_that_would_not_be_loaded_is_never_measured() {
         let words = "bench --policies stock --threads 1 --lines 1 --rounds 1 --duration 0.01";
         let mut bench = sandbox.locktune(words);
         bench.args(["--against", against]).assert().code(1).stderr(contains(cause));
+    }
+}
+
+#[test]
+fn the_kernel_workloads_pass_their_own_checks_on_stock_locks() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    for workload in ["fd", "rename", "anon-map", "file-map"] {
+        let folder = tempfile::tempdir().unwrap();
+        let run = |process| {
+            let job = json!({
+                "workload": workload,
+                "folder": folder.path(),
+                "process": process,
+                "processes": 2,
+                "threads": 2,
+                "duration": Duration::from_millis(100),
+            });
+            let mut worker = sandbox.locktune("bench-worker --kernel");
+            json(worker.arg(job.to_string()).timeout(Duration::from_secs(60)))
+        };
+        let outcomes = std::thread::scope(|scope| {
+            [0, 1].map(|process| scope.spawn(move || run(process))).map(|each| each.join().unwrap())
+        });
+        for outcome in outcomes {
+            assert_eq!(outcome["counts"].as_array().unwrap().len(), 2);
+            assert!(outcome["total"].as_u64().unwrap() > 2, "{workload}: {outcome}");
+        }
     }
 }

@@ -42,6 +42,9 @@ fn wrong_usage_is_2_and_failure_is_1() {
         "bench --rounds 0",
         "bench --kind rwsem",
         "bench --against nameless.so",
+        "bench --workloads fd",
+        "bench --kernel --workloads disk",
+        "bench --kernel --lines 4",
     ] {
         locktune().args(usage.split_whitespace()).assert().code(2).stdout("");
     }
@@ -152,6 +155,8 @@ fn a_kernel_without_modules_is_told_so_and_left_alone() {
         .assert()
         .code(1)
         .stderr(contains("without loadable modules"));
+    let mut bench = locktune();
+    bench.args(["bench", "--kernel"]).assert().code(1).stderr(contains("without loadable modules"));
     locktune().arg("revert").assert().success().stdout("Nothing was loaded.\n");
 
     let status = Sandbox::new().status();
@@ -160,11 +165,31 @@ fn a_kernel_without_modules_is_told_so_and_left_alone() {
 }
 
 #[test]
+fn a_refused_policy_comes_with_its_reason_and_an_offer() {
+    for (name, policy, reason, offer) in [
+        ("mm_struct.mmap_lock", "tclock", "delegation is refused: its sections", "cst"),
+        ("mount_lock", "tclock", "have not been audited", "ron"),
+        ("rename_lock", "cst", "kind is spinlock", "ron"),
+        ("uts_sem", "ron", "kind is rwsem", "cst"),
+    ] {
+        let plan =
+            file(&format!("schema_version = 1\n[[lock]]\nname = '{name}'\npolicy = '{policy}'"));
+        let refused = locktune().args(["apply", "--dry-run"]).arg(plan.path()).assert().code(1);
+        refused
+            .stdout("")
+            .stderr(contains(reason))
+            .stderr(contains(format!("policy = \"{offer}\"")));
+    }
+}
+
+#[test]
 fn doctor_has_a_fix_for_every_gap() {
     let report = json(locktune().env("LOCKTUNE_PYTHON", "/no/python").args(["doctor", "--json"]));
     let gaps: Vec<_> =
         report["checks"].as_array().unwrap().iter().filter(|check| check["ok"] == false).collect();
     assert!(gaps.iter().any(|gap| gap["name"] == "OR-Tools"));
+    let checks = report["checks"].as_array().unwrap();
+    assert!(checks.iter().any(|check| check["name"] == "kernel CST and TCLocks"));
     assert!(gaps.iter().all(|gap| gap["fix"].is_string() && gap["problem"].is_string()));
 }
 
