@@ -13,7 +13,7 @@
  * jump. ftrace itself would have come back to @body with a return, and so does
  * this. It has no ENDBR either: only a direct call can reach it.
  */
-SYM_CODE_START(lt_resume)
+SYM_START(lt_resume, SYM_L_GLOBAL, SYM_F_ALIGN) /* padded for call depth tracking */
 	UNWIND_HINT_FUNC
 	ANNOTATE_NOENDBR
 	/* The call keeps the return predictor balanced. */

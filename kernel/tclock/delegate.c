@@ -13,6 +13,7 @@
  * A queue serves one lock and one identity. Heads of several queues meet at the
  * stock lock, as do readers, for whom a batch is one write phase.
  */
+#include <linux/cc_platform.h>
 #include <linux/hash.h>
 #include <linux/jhash.h>
 #include <linux/vmalloc.h>
@@ -279,9 +280,14 @@ void tclock_go_home(void *lock)
 
 int tclock_make_queues(struct lt_config *config)
 {
-	struct tclock_queues *queues = vzalloc(sizeof(*queues));
+	struct tclock_queues *queues;
 	unsigned int i;
 
+	/* Under SEV-ES, a #VC exception on a stack that is not the thread's is a panic. */
+	if (cc_platform_has(CC_ATTR_GUEST_STATE_ENCRYPT))
+		return -ENODEV;
+
+	queues = vzalloc(sizeof(*queues));
 	config->tclock = queues;
 	if (!queues || lt_pool_init(&queues->pool, sizeof(struct lender), LENDERS_PER_CPU))
 		return -ENOMEM;

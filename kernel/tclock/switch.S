@@ -37,7 +37,7 @@ SYM_FUNC_START(tclock_switch_stacks)
 SYM_FUNC_END(tclock_switch_stacks)
 
 /* void tclock_call_on_stack(context, stack_top, function, argument) */
-SYM_CODE_START(tclock_call_on_stack)
+SYM_START(tclock_call_on_stack, SYM_L_GLOBAL, SYM_F_ALIGN) /* padded for call depth tracking */
 	UNWIND_HINT_FUNC
 	ANNOTATE_NOENDBR
 	SAVE_TASK %rdi

@@ -60,6 +60,7 @@ pub fn write(root: &Sysroot, text: &str) -> Result<()> {
             Some(libc::EOPNOTSUPP) => {
                 ": the kernel uses paravirtual spinlocks, or supports neither CST nor TCLocks"
             }
+            Some(libc::ENODEV) => ": TCLocks cannot switch stacks in an SEV-ES or SEV-SNP guest",
             Some(libc::E2BIG) => ": it names too many locks or functions",
             _ => "",
         };
