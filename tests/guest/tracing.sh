@@ -10,34 +10,44 @@ tracing=/sys/kernel/tracing
 functions=(_raw_spin_lock _raw_spin_unlock mutex_lock mutex_unlock down_write up_write section_frame)
 locks=(table_{spinlock,mutex,rwsem})
 
-all_grow() {
+# grow SPINLOCK_COUNTER MUTEX_COUNTER RWSEM_COUNTER
+grow() {
 	local lock
-	for lock in "${locks[@]}"; do grows "$lock" "$1" 3; done
+	for lock in "${locks[@]}"; do
+		grows "$lock" "$1" 3
+		shift
+	done
 }
 
 load_module locktune_table
 write_plan plan.toml '' "${locks[@]/%/=tclock}"
 apply plan.toml
+for function in "${functions[@]}"; do echo "r:locks/$function $function"; done >$tracing/kprobe_events
+# ftrace takes a second to find a name, but accepts a line number of its list.
+lines=$(IFS='|' && grep -nEx "(${functions[*]})( .*)?" $tracing/available_filter_functions | cut -d: -f1)
+echo "$lines" >$tracing/set_ftrace_filter
 start table race --endless 3*frames:{spinlock,mutex,rwsem}
-all_grow combined
+grow combined combined combined
 
-echo "${functions[*]}" >$tracing/set_ftrace_filter
 echo function_graph >$tracing/current_tracer
-all_grow context
-grep -qm1 section_frame $tracing/trace
+# mutex_lock() ends in a jump, so a tracer that takes its return address hides its caller.
+grow context section context
+read_counter table_mutex combined
+before=$count
+grows table_mutex section 20
+counts table_mutex combined -eq "$before"
+grep -qm1 section_frame $tracing/trace_pipe
 echo nop >$tracing/current_tracer
-echo >$tracing/set_ftrace_filter
-all_grow combined
+grow combined combined combined
 ok "the function-graph tracer starts and stops during delegation"
 
-for function in "${functions[@]}"; do echo "r:locks/$function $function"; done >$tracing/kprobe_events
 echo 1 >$tracing/events/locks/enable
-all_grow handovers
+grow combined section combined
 echo 0 >$tracing/events/locks/enable
-same "$(awk '$2 > 0' $tracing/kprobe_profile | wc -l)" ${#functions[@]}
-echo >$tracing/kprobe_events
-all_grow combined
+grow combined combined combined
 finish
+same "$(awk '$2 > 0' $tracing/kprobe_profile | wc -l)" ${#functions[@]}
 [[ $(<$stats) != *stopped=1* ]]
 revert
-ok "so do kretprobes on the lock and unlock functions"
+echo | tee $tracing/{kprobe_events,set_ftrace_filter} >/dev/null
+ok "kretprobes on the lock and unlock functions travel with their sections"
