@@ -7,9 +7,13 @@
 : "${dev_cache:?}"
 
 unpack_emulator() {
-	local apt=$1/apt
+	local apt=$1/apt mirror
+	apt_update_once
+	# shellcheck disable=SC2016 # apt expands it.
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sed -n 1p)
+	[[ $mirror ]] || die "apt has no Debian 12 mirror to fetch QEMU from"
 	mkdir -p "$apt/lists/partial"
-	echo 'deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian bookworm-backports main' \
+	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bookworm-backports main" \
 		>"$apt/sources.list"
 	# These lists are private, so the host's own apt never sees the backports.
 	printf '%s "%s";\n' Dir::Etc::SourceList "$apt/sources.list" Dir::Etc::SourceParts - \
