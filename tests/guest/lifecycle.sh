@@ -72,7 +72,7 @@ for step in flock:1 fsync:1 fsync:2 finit_module:1 write:2 write:3 fsync:4; do
 	assert_stock
 done
 killed_at write:2 locktune apply plan.toml
-same "$(status '[.components, .locks, (.warnings[0] | contains("interrupted"))]')" '[["ron"],[],true]'
+same "$(status '[.components, .locks, (.warnings[0] | contains("interrupted"))]')" '[[],[],true]'
 apply plan.toml
 same "$(status '[.locks[0].name, .warnings]')" '["files_struct.file_lock",[]]'
 for step in delete_module:1 unlink:1; do

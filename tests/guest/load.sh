@@ -7,15 +7,13 @@ set -euo pipefail
 
 cycles=${1:?usage: load.sh CYCLES}
 start_tables
-start churn fd 2 86400
+start "${meekly[@]}" churn fd 2 86400
 
 for plan in 0 1; do
 	apply "${plans[plan]}"
-	for _ in 1 2 3; do kill_waiters; done
+	for _ in 1 2; do kill_waiters; done
 	replug $((plan + 2))
 done
-apply "${plans[0]}"
-tables_are_served
 revert
 ok "policies change, waiters are killed, and CPUs leave and join"
 

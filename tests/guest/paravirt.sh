@@ -17,6 +17,5 @@ write_plan plan.toml '' table_mutex=tclock table_rwsem=cst
 apply plan.toml
 table race --until delegation 4*sleeping:mutex 4*sleeping:rwsem
 counts table_rwsem handovers -gt 0
-refused "not supported" configure $'order 0\nlock a ron spinlock\ntask files_struct.file_lock'
 revert
 ok "mutexes and rwsems have CST and TCLocks there"

@@ -12,9 +12,9 @@ workloads=(fd rename filemap hostname mmap fork percpu)
 
 for ((round = 0; SECONDS < end; round++)); do
 	start_tables
-	start churn "${workloads[round % ${#workloads[@]}]}" 4 86400
+	start "${meekly[@]}" churn "${workloads[round % ${#workloads[@]}]}" 4 86400
 	apply "${plans[round % 2]}"
-	table race --stranger uid 8*plain:mutex
+	"${meekly[@]}" table race --stranger uid 8*plain:mutex
 	kill_waiters
 	replug $((round % 3 + 1))
 	cycle $((round + 1))

@@ -40,6 +40,7 @@
 #define PAGE 4096
 #define NAME_BYTES 32
 #define MAP_ENTRIES 32
+#define YIELD_EVERY 256
 
 struct task {
 	long index, done;
@@ -265,8 +266,12 @@ static void *work(void *argument)
 	struct task task = *(struct task *)argument;
 
 	pin_to_nth_cpu(task.index);
-	for (; !shared->stop; task.done++)
+	for (; !shared->stop; task.done++) {
 		workload->operation(&task);
+		/* Unhooking waits for each task to yield, or to be seen in user mode. */
+		if (task.done % YIELD_EVERY == 0)
+			sched_yield();
+	}
 	shared->operations += task.done;
 	return NULL;
 }

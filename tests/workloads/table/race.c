@@ -43,6 +43,8 @@ static void *run_racer(void *argument)
 			err(2, "%s:%s:%s", self->run.pattern, self->run.lock, self->run.inner);
 		shared->seen |= self->run.seen;
 		self->calls++;
+		/* Unhooking waits for each task to yield, or to be seen in user mode. */
+		sched_yield();
 	}
 	return NULL;
 }
