@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: MIT
-# Staged queues under TCLocks and CST. Needs 6 CPUs on 2 nodes, emulated in turns.
+# Staged queues under TCLocks and CST. Needs 6 CPUs on 2 nodes, and --count-instructions.
 set -euo pipefail
 # shellcheck source=tests/guest/lib.sh
 . tests/guest/lib.sh

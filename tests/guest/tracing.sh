@@ -24,8 +24,8 @@ write_plan plan.toml '' "${locks[@]/%/=tclock}"
 apply plan.toml
 for function in "${functions[@]}"; do echo "r:locks/$function $function"; done >$tracing/kprobe_events
 # ftrace takes a second to find a name, but accepts a line number of its list.
-lines=$(IFS='|' && grep -nEx "(${functions[*]})( .*)?" $tracing/available_filter_functions | cut -d: -f1)
-echo "$lines" >$tracing/set_ftrace_filter
+numbers=$(IFS='|' && grep -nEx "(${functions[*]})( .*)?" $tracing/available_filter_functions | cut -d: -f1)
+echo "$numbers" >$tracing/set_ftrace_filter
 start table race --endless 3*frames:{spinlock,mutex,rwsem}
 grow combined combined combined
 
