@@ -19,8 +19,7 @@ shows() {
 }
 
 shows fd 4 files_struct.file_lock combined
-# The debug kernel is built for size, and calls write_seqlock(), which no entry lists.
-if on_debug_kernel; then shows rename 4 rename_lock section; else shows rename 4 rename_lock combined; fi
+shows rename 4 rename_lock combined
 shows filemap 8 address_space.i_mmap_rwsem combined
 shows hostname 8 uts_sem combined
 shows mmap 8 mm_struct.mmap_lock handovers parks
