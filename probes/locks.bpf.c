@@ -239,8 +239,11 @@ static __always_inline bool begin_wait(__u64 *args, struct cpu_state *cpu, struc
 	__u64 *queue = slot(&queues, mix(lock), 0, QUEUE_BITS);
 	struct wait *wait;
 
-	/* A mutex begins again when it goes from spinning to sleeping, and back. */
-	if ((flags & LCB_F_MUTEX) && find_wait(owner))
+	/*
+	 * A mutex begins again when it goes from spinning to sleeping, and back.
+	 * So does any lock when it goes from a queue of the module to the stock one.
+	 */
+	if (((flags & LCB_F_MUTEX) || module_text.end) && find_wait(owner))
 		return true;
 
 	wait = queue ? claim_wait(owner, queue) : NULL;

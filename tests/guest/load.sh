@@ -14,7 +14,7 @@ for plan in 0 1; do
 	for _ in 1 2; do kill_waiters; done
 	replug $((plan + 2))
 done
-revert
+eventually reverted
 ok "policies change, waiters are killed, and CPUs leave and join"
 
 for ((number = 0; number < cycles; number++)); do cycle $number; done

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: MIT
-# probe and top see real contention, with RON and without. Needs 4 CPUs on 2 nodes.
+# probe and top see real contention, with a plan and without. Needs 4 CPUs on 2 nodes.
 set -euo pipefail
 # shellcheck source=tests/guest/lib.sh
 . tests/guest/lib.sh
@@ -27,6 +27,17 @@ apply staged.toml
 same "$(probe_staged)" "$wanted"
 revert
 ok "it sees the same queue through a gate"
+
+load_module locktune_table
+write_plan sleeping.toml '' table_mutex=tclock table_rwsem=cst
+apply sleeping.toml
+start table race --endless 3*sleeping:{mutex,rwsem}
+locktune probe --only locks --duration 1 -o profile.json >/dev/null 2>&1
+finish
+revert
+same "$(jq -c '[.locks[] | select(.name | test("table_(mutex|rwsem)")) | [.kind, .call_sites[].function]] | sort' profile.json)" \
+	'[["mutex","locktune_table:section_sleeping"],["rwsem","locktune_table:section_sleeping"]]'
+ok "it names the callers of sleeping locks through TCLocks and CST"
 
 locktune probe --latency-budget 2 -o profile.json -- churn fd 4 3 >summary 2>/dev/null
 same "$(jq -c '[(.latency.matrix_ns | length), (.order.cpus | sort), .machine.spinlock]' profile.json)" '[4,[0,1,2,3],"native"]'

@@ -43,10 +43,19 @@ kill_waiters() {
 	same $status 137
 }
 
+# A meek task can wait for a CPU for longer than revert waits for it. One that is stuck still fails.
+reverted() {
+	local said
+	said=$(revert 2>&1) && return
+	[[ $said == *"run locktune revert again"* ]] || fail "$said"
+	echo "revert had to be run again" >&2
+	return 1
+}
+
 # cycle NUMBER
 cycle() {
 	apply "${plans[$1 % 2]}"
 	tables_are_served
-	revert
+	eventually reverted
 	assert_stock
 }
