@@ -41,8 +41,10 @@ drains() {
 	assert_stock
 }
 
-for lock in spinlock mutex rwsem; do scene "0 1 3 2 5" $lock 0 1 3 2 5; done
-ok "the stock locks serve in arrival order"
+# A stock mutex or rwsem promises no order: its spinners can overtake each other on their way to sleep.
+scene "0 1 3 2 5" spinlock 0 1 3 2 5
+for lock in mutex rwsem; do scene "0 ? ? ? ?" $lock 0 1 3 2 5; done
+ok "the stock locks delegate nothing, and a spinlock serves in arrival order"
 
 write_plan odd.toml 0,4,1,5,3,2 table_{spinlock,mutex,rwsem}=tclock
 apply odd.toml
@@ -63,7 +65,7 @@ ok "TCLocks: a signal ends a killable or interruptible wait while the lock is he
 write_plan reversed.toml 5,4,3,2,1,0 table_mutex=tclock
 apply reversed.toml
 scene "0 2@3 1@3 5@3 4@3 3" --guests 4 mutex 0 3 1 4 2 5
-scene "0 3 1 4" rwsem 0 3 1 4
+scene "0 ? ? ?" rwsem 0 3 1 4
 ok "a new plan replaces the ring, and frees the locks that it leaves out"
 
 drains "0 2@1 1" --linger guest --guests 1 mutex 0 1 2
