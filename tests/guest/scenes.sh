@@ -56,7 +56,11 @@ status_holds 'all(.locks[]; .policy == "tclock" and .combined >= 8 and
 	any(.batch_sizes[]; .min == 3 and .max == 4 and .count >= 2))'
 ok "the first waiter runs the others as one batch, round an odd ring"
 
-for lock in spinlock mutex rwsem; do scene "0 3@1 1 [24]+@[24]+ [24]+" --guests 2 $lock 0 1 2+ 3 4+; done
+# Each user has a head, and the stock lock decides between the two.
+first='3@1 1' second='[24][+]@[24][+] [24][+]'
+for lock in spinlock mutex rwsem; do
+	scene "0 @($first $second|$second $first)" --guests 2 $lock 0 1 2+ 3 4+
+done
 ok "two users in one queue each run only their own sections"
 
 signals_end_waits
