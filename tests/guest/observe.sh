@@ -35,7 +35,9 @@ start table race --endless 3*sleeping:{mutex,rwsem}
 locktune probe --only locks --duration 1 -o profile.json >/dev/null 2>&1
 finish
 revert
-same "$(jq -c '[.locks[] | select(.name | test("table_(mutex|rwsem)")) | [.kind, .call_sites[].function]] | sort' profile.json)" \
+# Each has a spinlock inside, which may be contended too.
+same "$(jq -c '[.locks[] | select(.kind != "spinlock" and (.name | test("table_(mutex|rwsem)")))
+	| [.kind, .call_sites[].function]] | sort' profile.json)" \
 	'[["mutex","locktune_table:section_sleeping"],["rwsem","locktune_table:section_sleeping"]]'
 ok "it names the callers of sleeping locks through TCLocks and CST"
 
