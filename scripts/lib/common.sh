@@ -96,7 +96,7 @@ build_locktune() {
 # build_workload OUTPUT SOURCE [CC_ARGUMENT...]: OUTPUT is below target/. SOURCE may be a folder.
 build_workload() {
 	local source=$checkout/tests/workloads/$2 sources
-	if [[ -d $source ]]; then sources=("$source"/*.c); else sources=("$source"); fi
+	if [[ -d $source ]]; then sources=("$source"/*.[cS]); else sources=("$source"); fi
 	mkdir -p "$checkout/target/${1%/*}"
 	cc -O2 -Wall -Wextra -Werror -pthread -o "$checkout/target/$1" "${sources[@]}" "${@:3}"
 }
@@ -105,6 +105,10 @@ build_workload() {
 build_workloads() {
 	build_workload guest/churn churn.c -static
 	build_workload guest/table table -static
+	# Position-independent, so that ASLR moves their code.
+	build_workload guest/preads preads.c -static-pie
+	build_workload guest/packets packets.c -static-pie
+	build_workload guest/awkward awkward -static-pie
 }
 
 build_applications() {
