@@ -5,9 +5,10 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use crate::apply::{build, module};
+use crate::apply::build;
+use crate::apply::module::Module;
 use crate::machine::interrupts::Shootdowns;
-use crate::machine::kernel::{Capability, Kernel, SpinlockMode};
+use crate::machine::kernel::{Capability, Kernel, SpinlockMode, cpu_flags, has_kpti};
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, affinity, cpu};
 use crate::order::ortools;
@@ -21,11 +22,13 @@ pub struct Check {
     pub ok: bool,
     pub problem: Option<String>,
     pub fix: Option<String>,
+    /// Worth knowing, though no obstacle.
+    pub note: Option<&'static str>,
 }
 
 impl Check {
     fn new(name: &'static str, needed_for: &'static str) -> Self {
-        Self { name, needed_for, ok: true, problem: None, fix: None }
+        Self { name, needed_for, ok: true, problem: None, fix: None, note: None }
     }
 
     /// The first failure stands.
@@ -94,7 +97,7 @@ pub fn module_privilege(kernel: &Kernel) -> Check {
     )
 }
 
-/// What loading the module takes, apart from its file.
+/// What loading a module takes, apart from its file.
 pub fn loading(kernel: &Kernel) -> [Check; 3] {
     [
         Check::new("modules", "apply")
@@ -131,7 +134,7 @@ pub fn queued_spinlocks(kernel: &Kernel) -> Check {
     )
 }
 
-/// Options that are unknown pass: [`headers`] then fails.
+/// Options that are unknown pass: [`module_file`] then fails.
 pub fn cst_and_tclocks(kernel: &Kernel) -> Check {
     let obstacle = build::only_ron(&kernel.release, build::options(kernel).as_deref());
     Check::new("kernel CST and TCLocks", "cst and tclock in the kernel").fails_if(
@@ -141,23 +144,70 @@ pub fn cst_and_tclocks(kernel: &Kernel) -> Check {
     )
 }
 
-pub fn headers(kernel: &Kernel) -> Check {
+/// What is unknown passes: the module checks for itself when it is loaded.
+pub fn bypass(root: &Sysroot, kernel: &Kernel) -> Check {
+    let unbuilt = build::no_bypass(&kernel.release, build::options(kernel).as_deref());
+    let flags = cpu_flags(root);
+    let has = |wanted| Some(flags.as_ref()?.iter().any(|flag| flag == wanted));
+    let missing = ["fsgsbase", "lahf_lm"].into_iter().find(|&flag| has(flag) == Some(false));
+    // A host that can run encrypted guests has the SEV flags too.
+    let confidential = kernel.virtual_machine
+        && ["sev", "sev_es", "sev_snp", "tdx_guest"].map(has).contains(&Some(true));
+    let note = (has_kpti(root) == Some(false))
+        .then_some("KPTI is off, so syscalls are cheaper and bypassing them gains less");
+    Check { note, ..Check::new("Userspace Bypass", "[[bypass]] in a plan") }
+        .fails_if(
+            unbuilt.is_some(),
+            unbuilt.unwrap_or_default(),
+            "boot a kernel such as Debian's 6.12",
+        )
+        .fails_if(
+            missing.is_some(),
+            format!("Userspace Bypass needs the CPU flag {}", missing.unwrap_or_default()),
+            "use a CPU, or a guest CPU model, that has it, and boot without nofsgsbase",
+        )
+        .fails_if(
+            root.read("sys/hypervisor/guest_type").is_ok_and(|kind| kind == "PV"),
+            "Userspace Bypass cannot run in a Xen PV guest",
+            "use an HVM or PVH guest",
+        )
+        .fails_if(
+            confidential,
+            "Userspace Bypass cannot run in a confidential guest (SEV or TDX)",
+            "use an ordinary guest, or bare metal",
+        )
+        .fails_if(
+            kernel.needs_signed_modules,
+            "the kernel runs only signed code, and nobody signs what Userspace Bypass translates",
+            "boot without lockdown and module.sig_enforce; Secure Boot turns lockdown on",
+        )
+}
+
+/// What running a module takes, apart from its file and its setting.
+pub fn running(root: &Sysroot, kernel: &Kernel, module: Module) -> impl Iterator<Item = Check> {
+    loading(kernel).into_iter().chain((module == Module::Bypass).then(|| bypass(root, kernel)))
+}
+
+/// Whether there is, or can be, a file of the module that the kernel accepts.
+pub fn module_file(kernel: &Kernel, module: Module) -> [Check; 2] {
+    [headers(kernel, module), signature(kernel, module)]
+}
+
+fn headers(kernel: &Kernel, module: Module) -> Check {
     let release = &kernel.release;
     Check::new("kernel headers", "build and apply").fails_if(
-        kernel.headers.is_none() && build::cached_module(release).is_none(),
+        kernel.headers.is_none() && build::cached_module(release, module).is_none(),
         format!("there are no headers for {release} to build the module with"),
         format!("apt install linux-headers-{release}, or run locktune build --kernel-dir DIR"),
     )
 }
 
-pub fn signature(kernel: &Kernel) -> Check {
-    let module = build::cached_module(&kernel.release);
-    let path = module
-        .as_ref()
-        .map_or_else(|| format!("{}.ko", module::NAME), |path| path.display().to_string());
+fn signature(kernel: &Kernel, module: Module) -> Check {
+    let file = build::cached_module(&kernel.release, module);
+    let path = file.as_ref().map_or_else(|| module.file_name(), |path| path.display().to_string());
     let cause = if kernel.lockdown.is_some() { "is under lockdown and " } else { "" };
     Check::new("module signature", "apply").fails_if(
-        kernel.needs_signed_modules && !module.is_some_and(|path| build::is_signed(&path)),
+        kernel.needs_signed_modules && !file.is_some_and(|path| build::is_signed(&path)),
         format!("the kernel {cause}loads only signed modules"),
         format!("run locktune build, then the kernel's sign-file sha256 KEY CERT {path} with a key that mokutil has enrolled"),
     )
@@ -212,8 +262,8 @@ pub fn examine(root: &Sysroot, kernel: &Kernel) -> Result<Vec<Check>> {
     }
     checks.push(addresses(kernel));
     checks.extend(loading(kernel));
-    checks.extend([queued_spinlocks(kernel), cst_and_tclocks(kernel)]);
-    checks.extend([headers(kernel), signature(kernel)]);
+    checks.extend([queued_spinlocks(kernel), cst_and_tclocks(kernel), bypass(root, kernel)]);
+    checks.extend(module_file(kernel, Module::Locks));
     let hwcap2_fsgsbase = 1 << 1;
     checks.push(delegation(&kernel.release, rustix::param::linux_hwcap().1 & hwcap2_fsgsbase != 0));
     Ok(checks)
@@ -237,8 +287,8 @@ mod tests {
             change,
         ]);
         let kernel = Kernel::read(&root, hypervisor);
-        let last =
-            [queued_spinlocks(&kernel), addresses(&kernel), headers(&kernel), signature(&kernel)];
+        let last = [queued_spinlocks(&kernel), addresses(&kernel)];
+        let last = last.into_iter().chain(module_file(&kernel, Module::Locks));
         require(tracing(&kernel).into_iter().chain(loading(&kernel)).chain(last))
     }
 
@@ -250,6 +300,35 @@ mod tests {
             [false, false, true, true]
         );
         assert!(!delegation("6.12.1", false).ok);
+    }
+
+    #[test]
+    fn bypass_says_why_not_and_when_it_gains_less() {
+        let check = |change, hypervisor| {
+            let (_dir, root) = fake(&[
+                ("proc/sys/kernel/osrelease", "6.12.0-test"),
+                ("proc/cpuinfo", "flags\t: lahf_lm pti fsgsbase sev"),
+                change,
+            ]);
+            bypass(&root, &Kernel::read(&root, hypervisor))
+        };
+        for (flags, noted) in [
+            ("flags: lahf_lm fsgsbase pti sev", false),
+            ("flags: lahf_lm fsgsbase", true),
+            ("", false),
+        ] {
+            let found = check(("proc/cpuinfo", flags), Hypervisor::None);
+            assert_eq!((found.ok, found.note.is_some()), (true, noted), "{flags}");
+        }
+        for (change, hypervisor, cause) in [
+            (("proc/sys/kernel/osrelease", "6.1.0"), Hypervisor::None, "this is 6.1"),
+            (("proc/cpuinfo", "flags: lahf_lm"), Hypervisor::None, "flag fsgsbase"),
+            (("sys/hypervisor/guest_type", "PV\n"), Hypervisor::Other, "Xen PV"),
+            (("unrelated", ""), Hypervisor::Other, "confidential"),
+            (("sys/kernel/security/lockdown", "[integrity]"), Hypervisor::None, "signed code"),
+        ] {
+            assert!(check(change, hypervisor).problem.unwrap().contains(cause), "{cause}");
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@
 
 pub mod apply;
 pub mod bench;
+pub mod bypass;
 pub mod cache;
 pub mod cli;
 pub mod doctor;

@@ -38,6 +38,17 @@ pub fn count(value: f64) -> String {
     scaled(value, ["", "k", "M", "G"])
 }
 
+pub fn bytes(value: f64) -> String {
+    scaled(value, [" B", " kB", " MB", " GB"])
+}
+
+/// For a share whose distance from the whole matters: it is never rounded up.
+pub fn fine_percent(share: f64) -> String {
+    // The small term keeps an exact share, which a float holds as slightly less, from dropping.
+    let tenths = (share * 1000.0 + 1e-9).floor();
+    if tenths >= 1000.0 { "100%".into() } else { format!("{:.1}%", tenths / 10.0) }
+}
+
 pub fn percent(share: f64) -> String {
     let decimals = usize::from(share < 0.1);
     format!("{:.decimals$}%", share * 100.0)
@@ -94,6 +105,12 @@ mod tests {
     fn figures_round_into_the_next_unit() {
         let shown = [0.0, 12.34, 999.4, 999.6, 2.5e6, 4e12].map(duration);
         assert_eq!(shown, ["0 ns", "12.3 ns", "999 ns", "1.0 µs", "2.5 ms", "4000 s"]);
+    }
+
+    #[test]
+    fn only_the_whole_is_100_percent() {
+        let shown = [0.0, 0.57, 0.99999, 1.0].map(fine_percent);
+        assert_eq!(shown, ["0.0%", "57.0%", "99.9%", "100%"]);
     }
 
     #[test]

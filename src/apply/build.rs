@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 
-use super::module;
+use super::module::Module;
 use crate::cache::{self, fingerprint};
 use crate::document;
 use crate::machine::kernel::{self, Kernel};
@@ -17,21 +18,20 @@ use crate::machine::kernel::{self, Kernel};
 pub(super) const SOURCES: &[(&str, &str)] =
     include!(concat!(env!("OUT_DIR"), "/module_sources.rs"));
 
-/// Where a build folder has its options. The cache keeps a copy beside the module.
+/// Where a build folder has its options. The cache keeps a copy beside the modules.
 const OPTIONS: &str = "include/config/auto.conf";
 const CACHED_OPTIONS: &str = "auto.conf";
 
+pub fn sources() -> String {
+    fingerprint(SOURCES.iter().flat_map(|(path, text)| [path, text]))
+}
+
 fn cache_folder(release: &str) -> PathBuf {
-    let sources = fingerprint(SOURCES.iter().flat_map(|(path, text)| [path, text]));
-    cache::root().join("modules").join(format!("{release}-{sources}"))
+    cache::root().join("modules").join(format!("{release}-{}", sources()))
 }
 
-fn module_file() -> String {
-    format!("{}.ko", module::NAME)
-}
-
-pub fn cached_module(release: &str) -> Option<PathBuf> {
-    Some(cache_folder(release).join(module_file())).filter(|path| path.exists())
+pub fn cached_module(release: &str, module: Module) -> Option<PathBuf> {
+    Some(cache_folder(release).join(module.file_name())).filter(|path| path.exists())
 }
 
 pub fn is_signed(module: &Path) -> bool {
@@ -51,30 +51,39 @@ pub fn options(kernel: &Kernel) -> Option<String> {
 
 /// Why `kernel/Kbuild` leaves CST and TCLocks out. Without `options`, only the release can tell.
 pub fn only_ron(release: &str, options: Option<&str>) -> Option<String> {
-    let series = kernel::series(release);
-    if series != "6.12" {
-        return Some(format!("CST and TCLocks need Linux 6.12, and this is {series}"));
-    }
-    let options = options?;
-    let (option, wanted) = [
-        ("PREEMPT_RT", false),
-        ("UNWINDER_ORC", true),
-        ("PREEMPT_COUNT", true),
-        ("UNINLINE_SPIN_UNLOCK", true),
-    ]
-    .into_iter()
-    .find(|&(option, wanted)| is_set(options, option) != wanted)?;
-    let with = if wanted { "with" } else { "without" };
-    Some(format!("CST and TCLocks need a kernel built {with} CONFIG_{option}"))
+    let needs = ["UNWINDER_ORC", "PREEMPT_COUNT", "UNINLINE_SPIN_UNLOCK"];
+    Some(format!("CST and TCLocks need {}", lack(release, options, &needs)?))
 }
 
-/// The module for the running kernel, built now if it was not before.
-pub fn module_for(kernel: &Kernel) -> Result<PathBuf> {
-    match cached_module(&kernel.release) {
-        Some(module) => Ok(module),
-        None => Ok(build(kernel.headers.as_ref().context("there are no kernel headers")?)?
-            .join(module_file())),
+/// Why `kernel/Kbuild` leaves the bypass module out, in the same way.
+pub fn no_bypass(release: &str, options: Option<&str>) -> Option<String> {
+    let needs = ["UNWINDER_ORC", "MMU_NOTIFIER"];
+    Some(format!("Userspace Bypass needs {}", lack(release, options, &needs)?))
+}
+
+/// What keeps a kernel from being a 6.12 that has `needs` and is not real-time.
+fn lack(release: &str, options: Option<&str>, needs: &[&str]) -> Option<String> {
+    let series = kernel::series(release);
+    if series != "6.12" {
+        return Some(format!("Linux 6.12, and this is {series}"));
     }
+    let options = options?;
+    if is_set(options, "PREEMPT_RT") {
+        return Some("a kernel built without CONFIG_PREEMPT_RT".into());
+    }
+    let missing = needs.iter().find(|option| !is_set(options, option))?;
+    Some(format!("a kernel built with CONFIG_{missing}"))
+}
+
+/// A module for the running kernel, built now if it was not before.
+pub fn module_for(kernel: &Kernel, module: Module) -> Result<PathBuf> {
+    if let Some(path) = cached_module(&kernel.release, module) {
+        return Ok(path);
+    }
+    let headers = kernel.headers.as_ref().context("there are no kernel headers")?;
+    let path = build(headers)?.join(module.file_name());
+    ensure!(path.exists(), "{} cannot be built for this kernel", module.name());
+    Ok(path)
 }
 
 /// Builds for the kernel whose headers are in `kernel_dir`, and returns the modules' folder.
@@ -94,21 +103,34 @@ pub fn build(kernel_dir: &Path) -> Result<PathBuf> {
         ensure!(is_set(&config, option), "the module needs a kernel built with CONFIG_{option}=y");
     }
 
-    // A home-made kernel can change without changing its release.
-    let (stamp, stamp_file) =
+    // A home-made kernel can change without changing its release, and a module can be deleted.
+    let (kernel, stamp_file) =
         (fingerprint([&config, &read("Module.symvers")?]), folder.join("kernel"));
-    let module = folder.join(module_file());
-    if !module.exists() || fs::read_to_string(&stamp_file).ok().as_ref() != Some(&stamp) {
+    let stamp = || {
+        let present = Module::ALL.map(|module| folder.join(module.file_name()).exists());
+        format!("{kernel} {present:?}")
+    };
+    if fs::read_to_string(&stamp_file).ok() != Some(stamp()) {
         (DirBuilder::new().recursive(true).mode(0o755).create(&folder))
             .with_context(|| format!("cannot create {}", folder.display()))?;
-        document::write(&module, &compile(kernel_dir)?)?;
+        let work = compile(kernel_dir)?;
+        for name in Module::ALL.map(Module::file_name) {
+            let (built, cached) = (work.path().join(&name), folder.join(&name));
+            // Kbuild leaves out a module that this kernel cannot have.
+            if built.exists() {
+                document::write(&cached, &fs::read(built)?)?;
+            } else if cached.exists() {
+                fs::remove_file(cached)?;
+            }
+        }
         document::write(&folder.join(CACHED_OPTIONS), config.as_bytes())?;
-        document::write(&stamp_file, stamp.as_bytes())?;
+        document::write(&stamp_file, stamp().as_bytes())?;
     }
     Ok(folder)
 }
 
-fn compile(kernel_dir: &Path) -> Result<Vec<u8>> {
+/// Returns the folder that it compiled in.
+fn compile(kernel_dir: &Path) -> Result<TempDir> {
     let work = tempfile::Builder::new()
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
         .tempdir()?;
@@ -130,7 +152,7 @@ fn compile(kernel_dir: &Path) -> Result<Vec<u8>> {
         "the module did not build:\n{}",
         String::from_utf8_lossy(&output.stderr)
     );
-    Ok(fs::read(work.path().join(module_file()))?)
+    Ok(work)
 }
 
 #[cfg(test)]
@@ -138,7 +160,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn cst_and_tclocks_need_the_series_and_its_options() {
+    fn cst_tclocks_and_bypass_need_the_series_and_its_options() {
         let fit = "CONFIG_UNWINDER_ORC=y\nCONFIG_PREEMPT_COUNT=y\nCONFIG_UNINLINE_SPIN_UNLOCK=y\n";
         assert_eq!([Some(fit), None].map(|known| only_ron("6.12.48+deb13", known)), [None, None]);
         for (release, options, cause) in [
@@ -148,5 +170,7 @@ mod tests {
         ] {
             assert!(only_ron(release, Some(&options)).unwrap().ends_with(cause), "{cause}");
         }
+        assert!(no_bypass("6.12.1", Some(fit)).unwrap().ends_with("with CONFIG_MMU_NOTIFIER"));
+        assert_eq!(no_bypass("6.12.1", Some(&format!("{fit}CONFIG_MMU_NOTIFIER=y"))), None);
     }
 }

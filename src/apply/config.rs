@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use super::module;
+use super::module::Module;
 use super::resolve::{Selector, Target};
 use crate::lock::Kind;
 use crate::machine::{Sysroot, cpu};
@@ -47,12 +47,12 @@ pub fn text(target: &Target) -> String {
 
 /// The configuration in force, as it was written; empty if there is none.
 pub fn read(root: &Sysroot) -> Result<String> {
-    root.read(module::proc_file("config"))
+    root.read(Module::Locks.proc_file("config"))
 }
 
 pub fn write(root: &Sysroot, text: &str) -> Result<()> {
     // The module takes one write as one whole configuration.
-    let file = File::options().write(true).open(root.path(module::proc_file("config")));
+    let file = File::options().write(true).open(root.path(Module::Locks.proc_file("config")));
     let written = file.and_then(|mut file| file.write(text.as_bytes())).map_err(|error| {
         let cause = match error.raw_os_error() {
             Some(libc::EBUSY) => ": a live patch or kprobe owns a function that it must hook",

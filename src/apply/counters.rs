@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: MIT
-//! The module's counters, from its `stats` and `pairs` files.
+//! The lock module's counters, from its `stats` and `pairs` files.
 
-use std::collections::HashMap;
-use std::io::ErrorKind;
 use std::ops::RangeInclusive;
-use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::{Serialize, Serializer};
 
-use super::module;
+use super::module::Module;
+use super::record::{self, Record};
 use crate::lock::Policy;
 use crate::machine::Sysroot;
 use crate::machine::cpu::CpuId;
@@ -32,6 +30,10 @@ pub struct Cost {
 }
 
 impl Cost {
+    fn parse(record: &Record) -> Result<Self> {
+        Ok(Self { samples: record.get("samples")?, total_ns: record.get("total_ns")? })
+    }
+
     pub fn mean_ns(self) -> Option<f64> {
         mean(self.total_ns, self.samples).map(rounded)
     }
@@ -120,7 +122,7 @@ impl LockCounters {
 
     fn parse(record: &Record) -> Result<Self> {
         let collisions = record.get("collisions")?;
-        let causes = Record::new(record.text("fallbacks")?, ',', ':');
+        let causes = record.nested("fallbacks")?;
         let mut fallbacks = Fallbacks::default();
         for (count, cause) in fallbacks.0.iter_mut().zip(CAUSES) {
             *count = if cause == "collision" { collisions } else { causes.get(cause)? };
@@ -130,12 +132,12 @@ impl LockCounters {
         Ok(Self {
             name: record.get("name")?,
             policy: policy.context("the module reports an unknown policy")?,
-            gone: record.get::<u8>("gone")? != 0,
-            stopped: record.get::<u8>("stopped")? != 0,
+            gone: record.flag("gone")?,
+            stopped: record.flag("stopped")?,
             handovers: record.get("handovers")?,
             ordered: record.get("ordered")?,
             collisions,
-            cost: record.cost()?,
+            cost: Cost::parse(record)?,
             combined: record.get("combined")?,
             local: record.get("local")?,
             parks: record.get("parks")?,
@@ -166,58 +168,20 @@ pub struct Counters {
     pub pairs: Vec<PairCounters>,
 }
 
-struct Record<'a>(HashMap<&'a str, &'a str>);
-
-impl<'a> Record<'a> {
-    fn new(fields: &'a str, between: char, within: char) -> Self {
-        Self(fields.split(between).filter_map(|field| field.split_once(within)).collect())
-    }
-
-    fn text(&self, key: &str) -> Result<&'a str> {
-        self.0.get(key).copied().with_context(|| format!("the module reports no {key}"))
-    }
-
-    fn value<T: FromStr>(key: &str, text: &str) -> Result<T> {
-        text.parse().ok().with_context(|| format!("the module reports {text:?} for {key}"))
-    }
-
-    fn get<T: FromStr>(&self, key: &str) -> Result<T> {
-        Self::value(key, self.text(key)?)
-    }
-
-    fn list<T: FromStr>(&self, key: &str) -> Result<Vec<T>> {
-        self.text(key)?.split(',').map(|text| Self::value(key, text)).collect()
-    }
-
-    fn cost(&self) -> Result<Cost> {
-        Ok(Cost { samples: self.get("samples")?, total_ns: self.get("total_ns")? })
-    }
-}
-
 impl Counters {
     /// `None` unless the module is loaded.
     pub fn read(root: &Sysroot) -> Result<Option<Self>> {
         let mut text = String::new();
         for file in ["stats", "pairs"] {
-            match std::fs::read_to_string(root.path(module::proc_file(file))) {
-                Ok(part) => text += &part,
-                // A file that is removed while open gives EIO.
-                Err(error)
-                    if error.kind() == ErrorKind::NotFound
-                        || error.raw_os_error() == Some(libc::EIO) =>
-                {
-                    return Ok(None);
-                }
-                Err(error) => return Err(error).context("cannot read the module's counters"),
-            }
+            let Some(part) = Module::Locks.read(root, file)? else { return Ok(None) };
+            text += &String::from_utf8_lossy(&part);
         }
         Self::parse(&text).map(Some)
     }
 
     fn parse(text: &str) -> Result<Self> {
         let mut counters = Self::default();
-        for (kind, fields) in text.lines().filter_map(|line| line.split_once(' ')) {
-            let record = Record::new(fields, ' ', '=');
+        for (kind, record) in record::lines(text) {
             match kind {
                 "ring" => {
                     counters.order = record.list("order")?.into_iter().map(CpuId).collect();
@@ -229,7 +193,7 @@ impl Counters {
                 "pair" => counters.pairs.push(PairCounters {
                     from: CpuId(record.get("from")?),
                     to: CpuId(record.get("to")?),
-                    cost: record.cost()?,
+                    cost: Cost::parse(&record)?,
                 }),
                 _ => {}
             }

@@ -10,6 +10,8 @@ use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 
+use super::build;
+use super::module::Module;
 use crate::document;
 use crate::machine::Sysroot;
 
@@ -30,7 +32,14 @@ pub enum State {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "kebab-case")]
 pub enum Undo {
+    /// This includes ending its service, and draining it.
     UnloadModule { name: String },
+}
+
+impl From<Module> for Undo {
+    fn from(module: Module) -> Self {
+        Self::UnloadModule { name: module.name().into() }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,6 +49,8 @@ pub struct Entry {
     boot_id: String,
     pub state: State,
     pub undo: Vec<Undo>,
+    /// The fingerprint of the modules' sources in the locktune that wrote this.
+    pub sources: Option<String>,
 }
 
 fn boot_id() -> Result<String> {
@@ -82,12 +93,14 @@ impl Journal {
         Ok(Self { _lock: take().with_context(|| format!("cannot lock {FOLDER}"))? })
     }
 
-    pub fn write(&self, state: State, undo: &[Undo]) -> Result<()> {
+    /// Records that these modules are loaded, or may be.
+    pub fn write(&self, state: State, modules: &[Module]) -> Result<()> {
         let entry = Entry {
             schema_version: SCHEMA_VERSION,
             boot_id: boot_id()?,
             state,
-            undo: undo.to_vec(),
+            undo: modules.iter().copied().map(Undo::from).collect(),
+            sources: Some(build::sources()),
         };
         document::write(Path::new(FILE), &serde_json::to_vec_pretty(&entry)?)
     }

@@ -1,49 +1,70 @@
 // SPDX-License-Identifier: MIT
-//! The module, loaded only for as long as a benchmark runs.
+//! A module, loaded only for as long as a benchmark runs.
 
-use anyhow::{Result, ensure};
+use std::marker::PhantomData;
+use std::path::Path;
 
+use anyhow::{Context, Result, ensure};
+
+use super::component::Change;
 use super::counters::Counters;
 use super::journal::{Journal, State};
+use super::module::Module;
 use super::resolve::Target;
-use super::{build, config, module, run_undo, unload_module};
+use super::{build, bypass, config, executables, undo};
+use crate::bypass::counters::Counters as BypassCounters;
 use crate::doctor;
 use crate::machine::Sysroot;
 use crate::machine::kernel::Kernel;
 
-/// It holds the journal, so `apply` and `revert` wait their turn.
-pub struct Loan {
-    journal: Journal,
+/// The handle that a borrower gets on a loaded module.
+pub trait Lent {
+    const MODULE: Module;
+    fn new(root: Sysroot) -> Self;
 }
 
-impl Loan {
-    /// Fails unless the module can be loaded and is not yet. Nothing has changed so far.
+/// It holds the journal, so `apply` and `revert` wait their turn.
+pub struct Loan<L> {
+    journal: Journal,
+    lent: PhantomData<L>,
+}
+
+impl<L: Lent> Loan<L> {
+    /// Fails unless the module can be loaded and none is yet. Nothing has changed so far.
     pub fn reserve(kernel: &Kernel) -> Result<Self> {
-        doctor::require(doctor::loading(kernel))?;
+        doctor::require(doctor::running(&Sysroot::live(), kernel, L::MODULE))?;
         let journal = Journal::lock()?;
         ensure!(
-            !module::is_loaded(module::NAME),
+            Module::loaded().is_empty(),
             "a plan is applied, and the trials would replace it; run locktune revert first"
         );
-        doctor::require([doctor::headers(kernel), doctor::signature(kernel)])?;
-        Ok(Self { journal })
+        doctor::require(doctor::module_file(kernel, L::MODULE))?;
+        Ok(Self { journal, lent: PhantomData })
     }
 
     /// Loads the module, calls `work`, and unloads it however that ends.
-    pub fn lend<T>(self, kernel: &Kernel, work: impl FnOnce(&Lent) -> Result<T>) -> Result<T> {
-        let file = build::module_for(kernel)?;
+    pub fn lend<T>(self, kernel: &Kernel, work: impl FnOnce(&L) -> Result<T>) -> Result<T> {
+        let file = build::module_for(kernel, L::MODULE)?;
         // The entry never becomes `Applied`, so `status` warns if this process is killed.
-        self.journal.write(State::Applying, &[unload_module()])?;
-        let run = || module::load(&file).and_then(|()| work(&Lent(Sysroot::live())));
+        self.journal.write(State::Applying, &[L::MODULE])?;
+        let run = || L::MODULE.load(&file).and_then(|()| work(&L::new(Sysroot::live())));
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
-        run_undo(&self.journal, &[unload_module()])?;
+        undo::run(&self.journal, &[L::MODULE.into()])?;
         result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 
-pub struct Lent(Sysroot);
+pub struct Locks(Sysroot);
 
-impl Lent {
+impl Lent for Locks {
+    const MODULE: Module = Module::Locks;
+
+    fn new(root: Sysroot) -> Self {
+        Self(root)
+    }
+}
+
+impl Locks {
     /// Restarts the counters. Without a target nothing is hooked, so the kernel is stock.
     pub fn set(&self, target: Option<&Target>) -> Result<()> {
         config::write(&self.0, &target.map_or(config::OFF.into(), config::text))
@@ -51,5 +72,32 @@ impl Lent {
 
     pub fn counters(&self) -> Result<Option<Counters>> {
         Counters::read(&self.0)
+    }
+}
+
+pub struct Bypass(Sysroot);
+
+impl Lent for Bypass {
+    const MODULE: Module = Module::Bypass;
+
+    fn new(root: Sysroot) -> Self {
+        Self(root)
+    }
+}
+
+impl Bypass {
+    /// A change drops every translation, but the counters run on. Without an executable nothing is
+    /// hooked, so the kernel is stock.
+    pub fn set(&self, executable: Option<&Path>) -> Result<()> {
+        executable.map(executables::check).transpose()?;
+        let wanted = Vec::from_iter(executable.map(Path::to_owned));
+        match bypass::change(&self.0, &wanted)? {
+            Change::Keep => Ok(()),
+            _ => bypass::set(&self.0, &wanted),
+        }
+    }
+
+    pub fn counters(&self) -> Result<BypassCounters> {
+        BypassCounters::read(&self.0)?.context("the bypass module has been unloaded")
     }
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-//! Loading and unloading kernel modules.
+//! The kernel modules: their names, their files in `/proc`, and loading and unloading them.
 
 use std::ffi::CString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -12,43 +12,94 @@ use rustix::system::{delete_module, finit_module};
 
 use crate::machine::Sysroot;
 
-pub const NAME: &str = "locktune_locks";
-
-/// One of the module's files, relative to a [`Sysroot`].
-pub fn proc_file(name: &str) -> String {
-    format!("proc/{NAME}/{name}")
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Module {
+    Locks,
+    Bypass,
 }
 
-pub fn is_loaded(name: &str) -> bool {
+impl Module {
+    pub const ALL: [Self; 2] = [Self::Locks, Self::Bypass];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Locks => "locktune_locks",
+            Self::Bypass => "locktune_bypass",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|module| module.name() == name)
+    }
+
+    pub fn file_name(self) -> String {
+        format!("{}.ko", self.name())
+    }
+
+    /// One of the module's files, relative to a [`Sysroot`].
+    pub fn proc_file(self, name: &str) -> String {
+        format!("proc/{}/{name}", self.name())
+    }
+
+    /// One of its files of counters; `None` unless it is loaded.
+    pub fn read(self, root: &Sysroot, name: &str) -> Result<Option<Vec<u8>>> {
+        match fs::read(root.path(self.proc_file(name))) {
+            // A file that is removed while open gives EIO.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EIO)) => {
+                Ok(None)
+            }
+            result => result.map(Some).context("cannot read the module's counters"),
+        }
+    }
+
+    pub fn is_loaded(self) -> bool {
+        is_loaded(self.name())
+    }
+
+    pub fn loaded() -> Vec<Self> {
+        Self::ALL.into_iter().filter(|module| module.is_loaded()).collect()
+    }
+
+    pub fn load(self, path: &Path) -> Result<()> {
+        let path = path.canonicalize()?;
+        for part in path.ancestors() {
+            let found = part.metadata()?;
+            let sticky = found.is_dir() && found.mode() & 0o1000 != 0;
+            ensure!(
+                found.uid() == 0 && (found.mode() & 0o022 == 0 || sticky),
+                "{} can be changed by a user other than root, so the module is not trusted",
+                part.display()
+            );
+        }
+        finit_module(File::open(&path)?, c"", 0).map_err(|errno| {
+            let refusal = format!("the kernel refused {}: {}", path.display(), self.cause(errno));
+            anyhow::Error::new(errno).context(refusal)
+        })
+    }
+
+    fn cause(self, refusal: Errno) -> &'static str {
+        match (self, refusal) {
+            (_, Errno::KEYREJECTED | Errno::NOKEY) => {
+                "its signature is missing or its key is not enrolled"
+            }
+            (_, Errno::NOEXEC | Errno::INVAL | Errno::NOENT) => {
+                "it was built for another kernel; run locktune build"
+            }
+            (Self::Bypass, Errno::OPNOTSUPP) => {
+                "it needs FSGSBASE and LAHF, and cannot run in a Xen PV or confidential guest"
+            }
+            (Self::Bypass, Errno::PERM) => "it cannot run where kernel code must be signed",
+            _ => "see dmesg",
+        }
+    }
+}
+
+fn is_loaded(name: &str) -> bool {
     Sysroot::live().exists(format!("sys/module/{name}"))
 }
 
-pub fn load(path: &Path) -> Result<()> {
-    let path = path.canonicalize()?;
-    for part in path.ancestors() {
-        let found = part.metadata()?;
-        let sticky = found.is_dir() && found.mode() & 0o1000 != 0;
-        ensure!(
-            found.uid() == 0 && (found.mode() & 0o022 == 0 || sticky),
-            "{} can be changed by a user other than root, so the module is not trusted",
-            part.display()
-        );
-    }
-    finit_module(File::open(&path)?, c"", 0).map_err(|errno| {
-        let cause = match errno {
-            Errno::KEYREJECTED | Errno::NOKEY => {
-                "its signature is missing or its key is not enrolled"
-            }
-            Errno::NOEXEC | Errno::INVAL | Errno::NOENT => {
-                "it was built for another kernel; run locktune build"
-            }
-            _ => "see dmesg",
-        };
-        anyhow::Error::new(errno).context(format!("the kernel refused {}: {cause}", path.display()))
-    })
-}
-
-/// Succeeds only once the module is seen to be gone.
+/// Succeeds only once the module is seen to be gone. It takes a name, because a later locktune's
+/// journal may have one that is not a [`Module`].
 pub fn unload(name: &str) -> Result<()> {
     ensure!(name.starts_with("locktune_"), "the module {name} is not ours to unload");
     if is_loaded(name) {

@@ -23,7 +23,6 @@ pub struct Request<'a> {
 /// The kernel locks that a plan tunes. Fails if it asks for anything that cannot be had on the
 /// kernel `release`.
 pub fn of_plan<'a>(plan: &'a Plan, release: &str) -> Result<Vec<Request<'a>>> {
-    ensure!(plan.bypass.is_empty(), "this locktune has no Userspace Bypass; remove [[bypass]]");
     ensure!(
         !plan.abis.as_ref().is_some_and(|abis| abis.enabled),
         "this locktune has no ABIS; remove [abis]"

@@ -5,20 +5,23 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
+use super::bypass_status::{self, BypassStatus};
 use super::counters::{BATCH_SIZES, Counters, Fallbacks, LockCounters};
-use super::journal::{self, State};
+use super::journal::{self, Entry, State};
+use super::module::Module;
+use crate::bypass;
 use crate::lock::{Policy, Scope};
 use crate::machine::Sysroot;
 use crate::machine::cpu::CpuId;
+use crate::machine::kernel::{Capability, Hypervisor, Kernel};
 use crate::preload::status::{self as programs, Program, UserLock};
 use crate::stats::rounded;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
-    /// The policies in use, in the kernel or in a program.
-    pub components: BTreeSet<Policy>,
+    pub components: BTreeSet<Component>,
     pub order: Vec<CpuId>,
     /// The kernel functions that are hooked now.
     pub hooks: Vec<String>,
@@ -30,11 +33,26 @@ pub struct Status {
     /// Slow paths, on any lock, that stayed stock because they interrupted a gated wait or ran in
     /// an NMI.
     pub nested: Option<u64>,
-    /// Null: no such component is loaded.
-    pub bypass: (),
+    pub bypass: Option<BypassStatus>,
     /// Null: no such component is loaded.
     pub tlb: (),
     pub warnings: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Component {
+    /// One that is in use, in the kernel or in a program.
+    Policy(Policy),
+    Bypass,
+}
+
+impl Serialize for Component {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Policy(policy) => policy.serialize(serializer),
+            Self::Bypass => serializer.serialize_str("bypass"),
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -115,36 +133,40 @@ pub struct PairStatus {
 
 impl Status {
     pub fn read(root: &Sysroot) -> Result<Self> {
-        let counters = Counters::read(root)?;
-        let loaded = counters.is_some();
-        let mut status = counters.map(Self::of_module).unwrap_or_default();
-        status.warnings.extend(match journal::read().map(|entry| entry.map(|entry| entry.state)) {
-            Ok(Some(State::Applying)) => {
-                Some("an apply is running or was interrupted; apply again, or revert".into())
-            }
-            Ok(Some(State::Applied)) if !loaded => {
-                Some("a plan was applied, but its module has been unloaded since".into())
-            }
-            Ok(_) => None,
-            Err(error) => Some(format!("{error:#}")),
+        let mut status = Counters::read(root)?.map(Self::of_module).unwrap_or_default();
+        let bypass = bypass::counters::Counters::read(root)?;
+        let entry = journal::read().unwrap_or_else(|error| {
+            status.warnings.push(format!("{error:#}"));
+            None
         });
+        if let Some(entry) = &entry {
+            let loaded = [status.has_lock_module(), bypass.is_some()];
+            status.warnings.extend(journal_warnings(entry, loaded));
+        }
+        if let Some(counters) = bypass {
+            let planned = entry.is_none_or(|entry| entry.undo.contains(&Module::Bypass.into()));
+            let sees_all = Kernel::read(root, Hypervisor::detect()).grants(Capability::SysAdmin);
+            status.warnings.extend(bypass_status::warnings(root, &counters.users, planned));
+            status.components.insert(Component::Bypass);
+            status.bypass = Some(BypassStatus::new(&counters, !sees_all));
+        }
 
         let (programs, problems) = programs::running(root, None);
         for program in &programs {
-            status.components.extend(program.policies_in_use());
+            status.components.extend(program.policies_in_use().map(Component::Policy));
             status.locks.extend(program.locks.iter().cloned().map(LockStatus::User));
         }
         status.warnings.extend(problems);
         Ok(Self { programs, ..status })
     }
 
-    pub fn has_module(&self) -> bool {
+    pub fn has_lock_module(&self) -> bool {
         self.nested.is_some()
     }
 
     pub(crate) fn of_module(counters: Counters) -> Self {
         let mut status = Self {
-            components: counters.locks.iter().map(|lock| lock.policy).collect(),
+            components: counters.locks.iter().map(|lock| Component::Policy(lock.policy)).collect(),
             order: counters.order,
             hooks: counters.hooks,
             draining: Some(counters.draining),
@@ -174,6 +196,18 @@ impl Status {
         }
         status
     }
+}
+
+/// `loaded` says which of [`Module::ALL`] are.
+fn journal_warnings(entry: &Entry, loaded: [bool; 2]) -> Vec<String> {
+    if entry.state == State::Applying {
+        return vec!["an apply is running or was interrupted; apply again, or revert".into()];
+    }
+    (Module::ALL.into_iter().zip(loaded))
+        .filter(|&(module, loaded)| !loaded && entry.undo.contains(&module.into()))
+        .map(|(module, _)| module.name())
+        .map(|name| format!("a plan was applied, but its module has been unloaded since: {name}"))
+        .collect()
 }
 
 #[cfg(test)]

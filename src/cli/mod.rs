@@ -193,7 +193,9 @@ fn apply(plan: &Plan, dry_run: bool) -> Result<()> {
              locktune run --plan, or locktune switch",
         );
     }
-    print(&summary::applied(&apply::apply(plan, dry_run)?, dry_run))
+    let outcome = apply::apply(plan, dry_run)?;
+    outcome.lingering.iter().for_each(|why| warn(&format!("{why:#}")));
+    print(&summary::applied(&outcome, dry_run))
 }
 
 fn revert() -> Result<()> {
@@ -201,9 +203,5 @@ fn revert() -> Result<()> {
     if let Some(problem) = reverted.journal_problem {
         warn(&format!("{problem:#}; it is kept as {}", journal::SET_ASIDE));
     }
-    print(if reverted.unloaded {
-        "Unloaded the module: every lock is stock.\n"
-    } else {
-        "Nothing was loaded.\n"
-    })
+    print(&summary::reverted(&reverted.unloaded))
 }

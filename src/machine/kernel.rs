@@ -161,10 +161,25 @@ pub fn mitigations(root: &Sysroot) -> BTreeMap<String, String> {
     root.list(dir).into_iter().filter_map(state).filter(|(_, s)| s != "Not affected").collect()
 }
 
-pub fn cpu_model(root: &Sysroot) -> Option<String> {
+/// A field of `/proc/cpuinfo`, for the first CPU.
+fn cpu_info(root: &Sysroot, name: &str) -> Option<String> {
     let info = root.read("proc/cpuinfo").ok()?;
-    let line = info.lines().find(|line| line.starts_with("model name"))?;
+    let line = info.lines().find(|line| line.starts_with(name))?;
     Some(line.split_once(':')?.1.trim().to_owned())
+}
+
+pub fn cpu_model(root: &Sysroot) -> Option<String> {
+    cpu_info(root, "model name")
+}
+
+/// The CPU's features that the kernel has left on, and some of the kernel's own.
+pub fn cpu_flags(root: &Sysroot) -> Option<Vec<String>> {
+    Some(cpu_info(root, "flags")?.split_whitespace().map(str::to_owned).collect())
+}
+
+/// Whether each syscall switches page tables.
+pub fn has_kpti(root: &Sysroot) -> Option<bool> {
+    Some(cpu_flags(root)?.iter().any(|flag| flag == "pti"))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Live figures: a [`Sample`] of raw totals, and the [`Rates`] between two of them.
 
+mod bypass;
 pub(crate) mod rates;
 mod tuned_locks;
 pub(crate) mod user_locks;
@@ -8,15 +9,17 @@ pub(crate) mod user_locks;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+pub use self::bypass::{BypassRates, TallyRates};
 pub use self::rates::{LockRates, Rates};
 pub use self::tuned_locks::{Handovers, PairRates, TunedLockRates};
 pub use self::user_locks::UserLockRates;
 use crate::apply::counters::Counters;
+use crate::bypass::counters::Counters as BypassCounters;
 use crate::lock::Kind;
-use crate::machine::Sysroot;
 use crate::machine::interrupts::Shootdowns;
 use crate::machine::kallsyms::Symbols;
 use crate::machine::kernel::Kernel;
+use crate::machine::{Sysroot, processes};
 use crate::preload::status::{self, Program};
 use crate::trace::locks::{LockTracer, Waits};
 use crate::trace::naming::Namer;
@@ -31,6 +34,8 @@ pub struct Sample {
     pub time: Duration,
     pub contention: Available<Contention>,
     pub module: Available<Counters>,
+    /// `None` unless the bypass module is loaded.
+    pub bypass: Option<Available<BypassCounters>>,
     pub shootdowns: Available<Shootdowns>,
     pub programs: Vec<Program>,
 }
@@ -65,6 +70,15 @@ impl Sampler {
         Self { root, started: Instant::now(), pid, tracer: tracer.map_err(reason) }
     }
 
+    fn bypass(&self) -> Option<Available<BypassCounters>> {
+        let mut counters = BypassCounters::read(&self.root).map_err(reason).transpose()?;
+        if let (Ok(counters), Some(pid)) = (&mut counters, self.pid) {
+            let family = processes::family(&self.root, pid);
+            counters.processes.retain(|process| family.contains(&process.pid));
+        }
+        Some(counters)
+    }
+
     pub fn sample(&mut self) -> Sample {
         let contention =
             self.tracer.as_mut().map_err(|why| why.clone()).and_then(|(tracer, namer)| {
@@ -74,14 +88,18 @@ impl Sampler {
                     namer.group(&totals.sites).into_iter().map(|(key, group)| (key, group.total));
                 Ok(Contention { locks: locks.collect(), lost: totals.lost })
             });
-        let not_loaded =
-            || "No plan is applied. To try it: locktune probe, plan, then apply.".to_owned();
+        let bypass = self.bypass();
+        let not_loaded = match bypass {
+            Some(_) => "The plan tunes no kernel lock.",
+            None => "No plan is applied. To try it: locktune probe, plan, then apply.",
+        };
         Sample {
             time: self.started.elapsed(),
             contention,
             module: Counters::read(&self.root)
                 .map_err(reason)
-                .and_then(|found| found.ok_or_else(not_loaded)),
+                .and_then(|found| found.ok_or(not_loaded.into())),
+            bypass,
             shootdowns: Shootdowns::read(&self.root).map_err(reason),
             programs: status::running(&self.root, self.pid).0,
         }

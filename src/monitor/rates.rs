@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! What happened between two samples.
 
-use super::{Available, Handovers, Sample, TunedLockRates, UserLockRates, tuned_locks, user_locks};
+use super::{Available, BypassRates, Handovers, Sample, TunedLockRates, UserLockRates};
+use super::{bypass, tuned_locks, user_locks};
 use crate::apply::counters::LockCounters;
 use crate::lock::{Kind, Policy};
 use crate::plan::catalogue;
@@ -17,6 +18,8 @@ pub struct Rates {
     pub user_locks: Option<Vec<UserLockRates>>,
     pub tuned_locks: Vec<TunedLockRates>,
     pub handovers: Available<Handovers>,
+    /// `None` unless the bypass module is loaded.
+    pub bypass: Option<Available<BypassRates>>,
     pub shootdowns_per_s: Available<f64>,
 }
 
@@ -50,6 +53,10 @@ impl Rates {
                 .collect(),
             handovers: grown.map_err(Clone::clone).and_then(|grown| {
                 tuned_locks::handovers(&grown, seconds).ok_or("No lock has RON.".into())
+            }),
+            bypass: after.bypass.as_ref().map(|now| {
+                let earlier = before.bypass.as_ref().map(Result::as_ref).transpose()?;
+                Ok(bypass::between(earlier, now.as_ref()?, seconds))
             }),
             shootdowns_per_s: shootdowns.map(|count| count as f64 / seconds).map_err(Clone::clone),
         }
@@ -134,6 +141,7 @@ pub(crate) mod tests {
                 pairs: vec![PairCounters { from: CpuId(2), to: CpuId(66), cost }],
                 ..Counters::default()
             }),
+            bypass: None,
             shootdowns: Ok(Shootdowns([(CpuId(0), 1500 * seconds as u32)].into())),
             programs: Vec::new(),
         }

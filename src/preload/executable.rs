@@ -74,7 +74,8 @@ fn open_regular(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok())?
 }
 
-fn script_interpreter(path: &Path) -> Option<PathBuf> {
+/// The program that a `#!` line names.
+pub fn script_interpreter(path: &Path) -> Option<PathBuf> {
     let mut head = Vec::new();
     open_regular(path)?.take(SCRIPT_LINE_BYTES).read_to_end(&mut head).ok()?;
     let line = head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;

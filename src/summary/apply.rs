@@ -1,24 +1,59 @@
 // SPDX-License-Identifier: MIT
-//! What `apply` did, or would do.
+//! What `apply` and `revert` did, or would do.
 
-use crate::apply::Outcome;
+use crate::apply::module::Module;
+use crate::apply::resolve::Target;
+use crate::apply::{Change, Outcome};
 use crate::lock::Policy;
 use crate::machine::cpu;
+use crate::text::printable;
 
 pub fn applied(outcome: &Outcome, dry_run: bool) -> String {
-    let verb = |done: &'static str, planned: &'static str| if dry_run { planned } else { done };
-    let (lead, target) = match outcome {
-        Outcome::NothingToDo => {
-            return "The plan tunes no kernel lock; nothing to change.\n".into();
-        }
-        Outcome::Unloaded => {
-            let unloaded = verb("Unloaded", "Would unload");
-            return format!("The plan tunes no kernel lock. {unloaded} the module.\n");
-        }
-        Outcome::AlreadyApplied(target) => ("Already applied:", target),
-        Outcome::Loaded(target) => (verb("Loaded", "Would load"), target),
-        Outcome::Reconfigured(target) => (verb("Reconfigured", "Would reconfigure"), target),
+    let verb = |change| {
+        let (done, planned) = match change {
+            Change::None | Change::Keep => ("Already applied:", "Already applied:"),
+            Change::Load => ("Loaded", "Would load"),
+            Change::Reconfigure => ("Reconfigured", "Would reconfigure"),
+            Change::Restart(_) => ("Restarted", "Would restart"),
+            Change::Unload if !outcome.lingering.is_empty() => ("Switched off", "Would switch off"),
+            Change::Unload => ("Unloaded", "Would unload"),
+        };
+        if dry_run { planned } else { done }
     };
+    let locks = match (outcome.locks, &outcome.target) {
+        (Change::None, _) => String::new(),
+        (change, None) => format!("The plan tunes no kernel lock. {} the module.\n", verb(change)),
+        (change, Some(target)) => locks(verb(change), target),
+    };
+    let names = outcome.executables.iter().map(|path| printable(&path.to_string_lossy()));
+    let names = names.collect::<Vec<_>>().join(", ");
+    let bypass = match (outcome.bypass, verb(outcome.bypass)) {
+        (Change::None, _) if locks.is_empty() => {
+            "The plan tunes no kernel lock; nothing to change.\n".into()
+        }
+        (Change::None, _) => String::new(),
+        (Change::Unload, verb) => {
+            format!("The plan bypasses no program. {verb} the bypass module.\n")
+        }
+        (Change::Restart(why), verb) => format!("{verb} Userspace Bypass for {names}: {why}\n"),
+        (_, verb) => format!("{verb} Userspace Bypass for {names}\n"),
+    };
+    locks + &bypass
+}
+
+pub fn reverted(unloaded: &[Module]) -> String {
+    let line = |module: &Module| match module {
+        Module::Locks => "Unloaded the module: every lock is stock.\n",
+        Module::Bypass => "Unloaded the bypass module: every program runs natively.\n",
+    };
+    if unloaded.is_empty() {
+        "Nothing was loaded.\n".into()
+    } else {
+        unloaded.iter().map(line).collect()
+    }
+}
+
+fn locks(lead: &str, target: &Target) -> String {
     let policies = Policy::IN_KERNEL.into_iter().filter_map(|(policy, title)| {
         let locks = target.locks.iter().filter(|lock| lock.policy == policy);
         let names: Vec<_> = locks.map(|lock| &*lock.name).collect();
@@ -43,11 +78,34 @@ mod tests {
 
     #[test]
     fn each_policy_is_named_with_its_locks_and_functions() {
-        insta::assert_snapshot!(applied(&Outcome::Loaded(mixed_target()), true), @r"
+        let outcome =
+            Outcome { locks: Change::Load, target: Some(mixed_target()), ..Outcome::default() };
+        insta::assert_snapshot!(applied(&outcome, true), @r"
         Would load RON for rename_lock; TCLocks for t.field; CST for futex_wake, mm_struct.mmap_lock
           t.field: delegates in get_partial
           t.field: skipped inlined (not in this build)
         Ring: 0 1 2
+        ");
+    }
+
+    #[test]
+    fn each_component_has_its_own_change() {
+        let said = |locks, bypass| {
+            let executables = vec!["/bin/a".into(), "/bin/\x1b".into()];
+            applied(&Outcome { locks, bypass, executables, ..Outcome::default() }, false)
+        };
+        let all = [
+            said(Change::None, Change::None),
+            said(Change::None, Change::Unload),
+            said(Change::None, Change::Restart("its service had died")),
+            said(Change::Unload, Change::Keep),
+        ];
+        insta::assert_snapshot!(all.concat(), @r"
+        The plan tunes no kernel lock; nothing to change.
+        The plan bypasses no program. Unloaded the bypass module.
+        Restarted Userspace Bypass for /bin/a, /bin/\u{1b}: its service had died
+        The plan tunes no kernel lock. Unloaded the module.
+        Already applied: Userspace Bypass for /bin/a, /bin/\u{1b}
         ");
     }
 }

@@ -3,11 +3,12 @@
 
 mod apply;
 mod bench;
+mod bypass_status;
 mod heatmap;
 mod kernel_bench;
 mod status;
 
-pub use self::apply::applied;
+pub use self::apply::{applied, reverted};
 pub use self::bench::bench;
 pub use self::kernel_bench::kernel_bench;
 pub use self::status::status;
@@ -282,5 +283,6 @@ pub fn checks(checks: &[Check]) -> String {
             )
         }
     };
-    checks.iter().map(line).collect()
+    let note = |check: &Check| check.note.map(|note| format!("         note: {note}\n"));
+    checks.iter().map(|check| line(check) + &note(check).unwrap_or_default()).collect()
 }

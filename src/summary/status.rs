@@ -3,14 +3,16 @@
 
 use std::collections::BTreeSet;
 
+use super::bypass_status::bypass;
 use crate::apply::status::{BatchSize, KernelLock, LockStatus, Status};
 use crate::machine::cpu;
 use crate::preload::status::Program;
 use crate::text::{duration, or_dash, printable, table};
 
 pub fn status(status: &Status) -> String {
-    let kernel = status.has_module().then(|| kernel(status));
-    let sections: Vec<_> = kernel.into_iter().chain(status.programs.iter().map(program)).collect();
+    let kernel = status.has_lock_module().then(|| kernel(status));
+    let modules = kernel.into_iter().chain(status.bypass.as_ref().map(bypass));
+    let sections: Vec<_> = modules.chain(status.programs.iter().map(program)).collect();
     if sections.is_empty() {
         return "Nothing is loaded: every lock is stock.\n".into();
     }

@@ -10,7 +10,7 @@ use libbpf_rs::{Link, MapCore, MapFlags};
 
 use self::skeleton::{LocksSkel, LocksSkelBuilder, types};
 use super::{Filter, decode};
-use crate::apply::module;
+use crate::apply::module::Module;
 use crate::machine::Sysroot;
 use crate::machine::cpu::{self, CpuId, CpuSet};
 use crate::machine::kallsyms::Symbols;
@@ -81,7 +81,7 @@ fn range(found: Option<Range<u64>>) -> types::range {
 
 /// Changes whenever the module is loaded or unloaded somewhere else.
 fn module_address() -> Option<String> {
-    Sysroot::live().read(format!("sys/module/{}/sections/.text", module::NAME)).ok()
+    Sysroot::live().read(format!("sys/module/{}/sections/.text", Module::Locks.name())).ok()
 }
 
 impl LockTracer {
@@ -97,7 +97,7 @@ impl LockTracer {
         settings.sleeping_text = range(symbols.section("__sched_text"));
         settings.static_data = range(symbols.static_data());
         let variables = open.maps.bss_data.as_deref_mut().context("the probe has no variables")?;
-        variables.module_text = range(symbols.module_text(module::NAME));
+        variables.module_text = range(symbols.module_text(Module::Locks.name()));
 
         let skeleton = open
             .load()
@@ -122,7 +122,7 @@ impl LockTracer {
         self.module_address = address;
         let symbols = Symbols::read(&Sysroot::live()).unwrap_or_default();
         if let Some(variables) = self.skeleton.maps.bss_data.as_deref_mut() {
-            variables.module_text = range(symbols.module_text(module::NAME));
+            variables.module_text = range(symbols.module_text(Module::Locks.name()));
         }
     }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! `locktune top`: the terminal and its keys. What is drawn is in [`screen`], one file to a panel.
 
+mod bypass;
 mod handovers;
 mod locks;
 mod screen;

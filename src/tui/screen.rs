@@ -9,7 +9,7 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Paragraph, Sparkline, Wrap};
 
-use super::{handovers, locks, shootdowns, table, tuned_locks, user_locks};
+use super::{bypass, handovers, locks, shootdowns, table, tuned_locks, user_locks};
 use crate::lock::Policy;
 use crate::monitor::{Available, Rates};
 use crate::text;
@@ -19,6 +19,8 @@ const MIN_HEIGHT: u16 = 14;
 const CHARTS: u16 = 8;
 /// The least that is of use: a frame, a header and two lines.
 const TABLE_HEIGHT: u16 = 5;
+/// A frame, a header and one line.
+const CRAMPED_TABLE_HEIGHT: u16 = 4;
 const HISTORY: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +54,7 @@ pub struct Screen {
     rates: Option<Rates>,
     handover_cost: History,
     shootdowns: History,
-    first_lock: usize,
+    first_row: usize,
     paused: bool,
 }
 
@@ -67,14 +69,16 @@ impl Screen {
 
     pub fn act(&mut self, action: Action) {
         // The tables scroll together.
-        let locks = self.rates.as_ref().map_or(0, |rates| {
+        let rows = self.rates.as_ref().and_then(|rates| {
             let user = rates.user_locks.as_ref().map_or(0, Vec::len);
-            rates.locks.as_ref().map_or(0, Vec::len).max(user).max(rates.tuned_locks.len())
+            let bypass = rates.bypass.as_ref().map_or(0, bypass::rows);
+            let contended = rates.locks.as_ref().map_or(0, Vec::len);
+            [user, rates.tuned_locks.len(), bypass, contended].into_iter().max()
         });
         match action {
-            Action::ScrollUp => self.first_lock = self.first_lock.saturating_sub(1),
+            Action::ScrollUp => self.first_row = self.first_row.saturating_sub(1),
             Action::ScrollDown => {
-                self.first_lock = (self.first_lock + 1).min(locks.saturating_sub(1))
+                self.first_row = (self.first_row + 1).min(rows.unwrap_or(0).saturating_sub(1))
             }
             Action::Pause => self.paused = !self.paused,
             Action::Quit => {}
@@ -99,10 +103,11 @@ impl Screen {
         let wanted = [
             if rates.user_locks.is_some() { table::height(&user_entries) } else { 0 },
             if tuned_entries.is_empty() { 0 } else { table::height(&tuned_entries) },
+            rates.bypass.as_ref().map_or(0, bypass::height),
         ];
         let heights =
             share_out(area.height, rates, wanted.map(|rows| rows.min(area.height.into()) as u16));
-        let [title, user, tuned, upper, lower] =
+        let [title, user, tuned, btc, upper, lower] =
             Layout::vertical(heights.map(Constraint::Length)).areas(area);
         let [left, right] =
             Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)]).areas(lower);
@@ -110,9 +115,12 @@ impl Screen {
         let state = if self.paused { "  PAUSED" } else { "" };
         frame.render_widget(Line::from(vec!["locktune top".bold(), state.bold()]), title);
         frame.render_widget(Line::from("q quit  p pause  ↑↓ scroll").right_aligned(), title);
-        user_locks::draw(frame, user, &user_entries, self.first_lock);
-        tuned_locks::draw(frame, tuned, &tuned_entries, self.first_lock);
-        locks::draw(frame, upper, rates, self.first_lock);
+        user_locks::draw(frame, user, &user_entries, self.first_row);
+        tuned_locks::draw(frame, tuned, &tuned_entries, self.first_row);
+        if let Some(bypass) = &rates.bypass {
+            bypass::draw(frame, btc, bypass, self.first_row);
+        }
+        locks::draw(frame, upper, rates, self.first_row);
         if !lower.is_empty() {
             handovers::draw(frame, left, &rates.handovers, &self.handover_cost);
             shootdowns::draw(frame, right, &rates.shootdowns_per_s, &self.shootdowns);
@@ -120,11 +128,13 @@ impl Screen {
     }
 }
 
-/// The heights of the title, the programs' locks, the tuned locks, the contended locks and the
-/// charts. The first two tables get no more than they want.
-fn share_out(height: u16, rates: &Rates, [user, tuned]: [u16; 2]) -> [u16; 5] {
-    let count = |tuned| 1 + u16::from(user > 0) + u16::from(tuned > 0);
-    let has_room = |tuned| height > count(tuned) * TABLE_HEIGHT + CHARTS;
+/// The heights of the title, the programs' locks, the tuned locks, the translation cache, the
+/// contended locks and the charts. The first three tables get no more than they want.
+fn share_out(height: u16, rates: &Rates, [user, tuned, bypass]: [u16; 3]) -> [u16; 6] {
+    let count = |tuned| 1 + u16::from(user > 0) + u16::from(tuned > 0) + u16::from(bypass > 0);
+    // The cache's rows are a tree, of which two lines show no site.
+    let least = |tuned| count(tuned) * TABLE_HEIGHT + bypass.saturating_sub(TABLE_HEIGHT).min(3);
+    let has_room = |tuned| height > least(tuned) + CHARTS;
     // On a short screen the charts make way, except that they show RON better than its table does.
     let only_ron = rates.tuned_locks.iter().all(|lock| lock.policy == Policy::Ron);
     let tuned = if only_ron && !has_room(tuned) && has_room(0) { 0 } else { tuned };
@@ -132,10 +142,24 @@ fn share_out(height: u16, rates: &Rates, [user, tuned]: [u16; 2]) -> [u16; 5] {
 
     let tables = height - 1 - charts;
     let even = tables / count(tuned);
-    let spare = tables - if rates.locks.is_ok() { even } else { even.min(TABLE_HEIGHT) };
-    let user = user.min(spare - tuned.min(spare / 2));
-    let tuned = tuned.min(spare - user);
-    [1, user, tuned, tables - user - tuned, charts]
+    let mut spare = match even {
+        // Then the contended locks make way for what the user has put in force.
+        ..CRAMPED_TABLE_HEIGHT => tables,
+        _ if rates.locks.is_ok() => tables - even,
+        _ => tables - even.min(TABLE_HEIGHT),
+    };
+    // A row at a time, so that what one table does not want goes to the others.
+    let mut given = [0; 3];
+    for row in 0..tables {
+        for (given, wanted) in given.iter_mut().zip([user, tuned, bypass]) {
+            if row < wanted && spare > 0 {
+                (*given, spare) = (*given + 1, spare - 1);
+            }
+        }
+    }
+    let [user, tuned, bypass] = given;
+    let rest = tables - user - tuned - bypass;
+    [1, user, tuned, bypass, if rest < CRAMPED_TABLE_HEIGHT { 0 } else { rest }, charts]
 }
 
 pub fn notice(frame: &mut Frame, area: Rect, message: &str) {
@@ -166,6 +190,7 @@ mod tests {
     use ratatui::{Terminal, backend::TestBackend};
 
     use super::*;
+    use crate::bypass::counters::tests::counters;
     use crate::monitor::user_locks::tests::program;
     use crate::monitor::{
         Sample,
@@ -223,6 +248,45 @@ mod tests {
             let screen = drawn_since(&before, &after, MIN_WIDTH, height);
             let first_rows = ["hot_lock", "files_stru ron", "spinlock ron"];
             assert!(first_rows.iter().all(|row| screen.contains(row)), "{screen}");
+        }
+    }
+
+    fn bypassing(seconds: u64) -> Sample {
+        let module = Err("The plan tunes no kernel lock.".into());
+        Sample { bypass: Some(Ok(counters(seconds))), module, ..sample(seconds) }
+    }
+
+    #[test]
+    fn the_cache_shows_each_process_and_site() {
+        insta::assert_snapshot!(drawn_since(&bypassing(1), &bypassing(2), 80, 24));
+    }
+
+    #[test]
+    fn the_cache_fits_the_smallest_screen() {
+        insta::assert_snapshot!(drawn_since(&bypassing(1), &bypassing(2), MIN_WIDTH, MIN_HEIGHT));
+        let [before, after] = [1, 2].map(|seconds| Sample {
+            bypass: bypassing(seconds).bypass,
+            programs: vec![program(seconds)],
+            ..mixed_sample(seconds)
+        });
+        for height in MIN_HEIGHT..50 {
+            let screen = drawn_since(&before, &after, MIN_WIDTH, height);
+            let first_rows = ["hot_lock", "files_stru ron", "96.0k   4.0k 96.0%"];
+            assert!(first_rows.iter().all(|row| screen.contains(row)), "{screen}");
+            assert_eq!(screen.contains("spinlock ron"), height >= 17, "{screen}");
+        }
+    }
+
+    #[test]
+    fn a_dead_service_or_a_failed_reading_gives_its_reason_and_no_figures() {
+        let mut dead = bypassing(2);
+        dead.bypass.iter_mut().flatten().for_each(|counters| counters.users.service = None);
+        let unread = Sample { bypass: Some(Err("cannot read".into())), ..bypassing(1) };
+        for (before, after, said) in
+            [(bypassing(1), dead, "or revert."), (unread, bypassing(2), "cannot read")]
+        {
+            let screen = drawn_since(&before, &after, MIN_WIDTH, MIN_HEIGHT);
+            assert!(screen.contains(said) && !screen.contains("HITS"), "{screen}");
         }
     }
 

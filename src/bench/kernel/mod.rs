@@ -22,7 +22,7 @@ pub use self::workload::Workload;
 use super::process::{self, Worker};
 use super::rounds::{Schedule, Speeds, Trials};
 use crate::apply::counters::LockCounters;
-use crate::apply::loan::{Lent, Loan};
+use crate::apply::loan::{Loan, Locks};
 use crate::apply::resolve::Target;
 use crate::apply::{Resolver, request};
 use crate::lock::Policy;
@@ -101,7 +101,7 @@ impl Field {
 
 pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let (kernel, schedule) = (Kernel::live(), request.schedule);
-    let loan = Loan::reserve(&kernel)?;
+    let loan = Loan::<Locks>::reserve(&kernel)?;
     let resolver = Resolver::new(&kernel);
     let field = |&case| Field::new(case, &request.policies, &kernel, &resolver);
     let fields: Vec<_> = request.cases.iter().map(field).collect();
@@ -140,7 +140,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
 }
 
 fn trial(
-    module: &Lent,
+    module: &Locks,
     case: Case,
     target: Option<&Target>,
     duration: Duration,

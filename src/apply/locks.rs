@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT
+//! The locks component: a module that is set by writing its configuration.
+
+use std::cell::OnceCell;
+
+use anyhow::{Context, Result, ensure};
+
+use super::component::Change;
+use super::config;
+use super::counters::Counters;
+use super::request::Request;
+use super::resolve::{self, Target};
+use crate::doctor;
+use crate::lock::{Kind, Policy};
+use crate::machine::Sysroot;
+use crate::machine::kallsyms::Symbols;
+use crate::machine::kernel::Kernel;
+use crate::machine::topology::Topology;
+use crate::plan::Plan;
+
+/// Puts plans in the terms of the running kernel. It reads the symbols once, if at all.
+pub struct Resolver<'a> {
+    kernel: &'a Kernel,
+    symbols: OnceCell<Symbols>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(kernel: &'a Kernel) -> Self {
+        Self { kernel, symbols: OnceCell::new() }
+    }
+
+    pub fn target(&self, plan: &Plan, locks: &[Request]) -> Result<Target> {
+        doctor::require(doctor::loading(self.kernel))?;
+        if locks.iter().any(|lock| lock.kind == Kind::Spinlock) {
+            doctor::require([doctor::queued_spinlocks(self.kernel)])?;
+        }
+        if locks.iter().any(|lock| lock.policy != Policy::Ron) {
+            doctor::require([doctor::cst_and_tclocks(self.kernel)])?;
+        }
+        resolve::target(plan, locks, &Topology::read(&Sysroot::live())?, || self.symbols())
+    }
+
+    fn symbols(&self) -> Result<&Symbols> {
+        if let Some(symbols) = self.symbols.get() {
+            return Ok(symbols);
+        }
+        doctor::require([doctor::addresses(self.kernel)])?;
+        let symbols = Symbols::read(&Sysroot::live())?;
+        Ok(self.symbols.get_or_init(|| symbols))
+    }
+}
+
+/// What it takes to give the loaded module the configuration `wanted`.
+pub fn change(root: &Sysroot, wanted: &str) -> Result<Change> {
+    let same = config::read(root)? == wanted && !has_lapsed(root)?;
+    Ok(if same { Change::Keep } else { Change::Reconfigure })
+}
+
+/// Whether a lock has gone back to stock by itself.
+fn has_lapsed(root: &Sysroot) -> Result<bool> {
+    let locks = Counters::read(root)?.unwrap_or_default().locks;
+    Ok(locks.iter().any(|lock| lock.lapse().is_some()))
+}
+
+/// Returns every lock to stock.
+pub fn switch_off(root: &Sysroot) -> Result<()> {
+    let written = config::write(root, config::OFF);
+    // A module that takes no write at all must still go, if it has no plan.
+    if !config::read(root)?.is_empty() {
+        written.context("cannot return the locks to stock")?;
+    }
+    Ok(())
+}
+
+/// Unloading would wait without limit for a task that sleeps in the module.
+pub fn check_empty(root: &Sysroot) -> Result<()> {
+    let waiters = Counters::read(root)?.unwrap_or_default().draining;
+    ensure!(
+        waiters == 0,
+        "every lock is stock already, but the module cannot go while tasks sleep in it behind a \
+         lock that is held ({waiters} now)"
+    );
+    Ok(())
+}

@@ -1,0 +1,410 @@
+// SPDX-License-Identifier: MIT
+//! The bypass module's `stats` file. `docs/apply.md` says what each figure counts.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::apply::module::Module;
+use crate::apply::record::{self, Record};
+use crate::machine::Sysroot;
+use crate::stats::mean;
+
+/// Counts by the module's word for their cause.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Causes(BTreeMap<String, u64>);
+
+impl Causes {
+    fn parse(record: &Record, key: &str) -> Result<Self> {
+        let causes = record.nested(key)?;
+        let counts = causes.keys().map(|cause| Ok((cause.to_owned(), causes.get(cause)?)));
+        Ok(Self(counts.collect::<Result<_>>()?))
+    }
+
+    /// The causes that occurred, most frequent first.
+    pub fn occurred(&self) -> Vec<(&str, u64)> {
+        let mut found: Vec<_> = self.0.iter().map(|(cause, &n)| (&**cause, n)).collect();
+        found.retain(|&(_, count)| count > 0);
+        found.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        found
+    }
+
+    fn zip_with(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
+        let theirs = |cause| other.0.get(cause).copied().unwrap_or(0);
+        Self(self.0.iter().map(|(cause, &n)| (cause.clone(), join(n, theirs(cause)))).collect())
+    }
+}
+
+/// What followed the calls at a site, or at several.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub hits: u64,
+    pub misses: u64,
+    /// Runs with at least one hit.
+    pub chains: u64,
+    pub exits: Causes,
+}
+
+impl Tally {
+    fn parse(record: &Record) -> Result<Self> {
+        Ok(Self {
+            hits: record.get("hits")?,
+            misses: record.get("misses")?,
+            chains: record.get("chains")?,
+            exits: Causes::parse(record, "exits")?,
+        })
+    }
+
+    pub fn hit_rate(&self) -> Option<f64> {
+        mean(self.hits, self.hits.saturating_add(self.misses))
+    }
+
+    /// The calls in a mean chain, including the one that began it.
+    pub fn chain_length(&self) -> Option<f64> {
+        mean(self.hits.saturating_add(self.chains), self.chains)
+    }
+
+    /// Joins each count with its counterpart in `other`, to add or to subtract.
+    fn zip_with(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
+        Self {
+            hits: join(self.hits, other.hits),
+            misses: join(self.misses, other.misses),
+            chains: join(self.chains, other.chains),
+            exits: self.exits.zip_with(&other.exits, join),
+        }
+    }
+
+    fn continues(&self, earlier: &Self) -> bool {
+        self.hits >= earlier.hits && self.misses >= earlier.misses && self.chains >= earlier.chains
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Site {
+    pub name: String,
+    pub retired: bool,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Process {
+    /// Unlike the pid, it changes at an exec and is not reused while the module is loaded.
+    pub id: u64,
+    pub pid: u32,
+    pub exe: Option<PathBuf>,
+    pub exited: bool,
+    /// Why its latest call was not bypassed.
+    pub native: Option<String>,
+    pub cache_bytes: u64,
+    pub drops: u64,
+    pub sites: Vec<Site>,
+}
+
+impl Process {
+    fn add(&mut self, site: Site) {
+        // A library that is mapped twice gives two sites one name.
+        match self.sites.iter_mut().find(|known| known.name == site.name) {
+            Some(known) => {
+                known.tally = known.tally.zip_with(&site.tally, u64::saturating_add);
+                known.retired &= site.retired;
+            }
+            None => self.sites.push(site),
+        }
+    }
+}
+
+/// A reason in [`Process::native`], in plain words.
+pub fn explain(reason: &str) -> &str {
+    match reason {
+        "seccomp" => "a seccomp filter must see each of its syscalls",
+        "audit" => "audit must see each of its syscalls",
+        "ptrace" => "a debugger or strace is attached to it",
+        "tracing" => "syscall tracepoints are in use, as by probe or perf",
+        "dispatch" => "it intercepts its own syscalls with syscall user dispatch",
+        "debug" => "it has hardware breakpoints, or is being single-stepped",
+        "shadow_stack" => "it has a shadow stack, which translated calls would not keep",
+        "rseq_fence" => "it relies on membarrier to restart its rseq sections",
+        "tsc" => "it has switched off the time-stamp counter",
+        "state" => "its direction flag, alignment check or FS base is unusual",
+        "full" => "the module tracks as many processes as it can",
+        unknown => unknown,
+    }
+}
+
+/// A file whose processes are bypassed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hooked {
+    pub path: PathBuf,
+    /// The module holds a file that is no longer at `path`.
+    pub replaced: bool,
+}
+
+impl Hooked {
+    fn parse(escaped: &str) -> Self {
+        let current = escaped.strip_suffix(r"\040(deleted)");
+        let mut parts = current.unwrap_or(escaped).split('\\');
+        let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+        for part in parts {
+            let code = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
+            bytes.push(code.unwrap_or(b'\\'));
+            bytes.extend(&part.as_bytes()[if code.is_some() { 3 } else { 0 }..]);
+        }
+        Self { path: OsString::from_vec(bytes).into(), replaced: current.is_some() }
+    }
+}
+
+/// Who uses the module. It is read apart from the counts, so that `revert` depends on no more.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Users {
+    /// The service's pid, which is 0 if it is outside our pid namespace.
+    pub service: Option<u32>,
+    pub executables: BTreeMap<u32, Hooked>,
+    /// Tasks that are running or asleep in the module.
+    pub inside: u64,
+}
+
+impl Users {
+    /// There are none unless the module is loaded.
+    pub fn read(root: &Sysroot) -> Result<Self> {
+        Self::parse(&read_stats(root)?.unwrap_or_default())
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let mut users = Self::default();
+        for (kind, record) in record::lines(text) {
+            match kind {
+                "service" => users.service = Some(record.get("pid")?),
+                "inside" => users.inside = record.get("tasks")?,
+                "executable" => {
+                    let file = Hooked::parse(record.text("path")?);
+                    users.executables.insert(record.get("index")?, file);
+                }
+                _ => {}
+            }
+        }
+        Ok(users)
+    }
+}
+
+/// A path need not be UTF-8, so the bytes that the kernel leaves bare are escaped like the rest.
+fn read_stats(root: &Sysroot) -> Result<Option<String>> {
+    let Some(bytes) = Module::Bypass.read(root, "stats")? else { return Ok(None) };
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text += chunk.valid();
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\{byte:03o}")));
+    }
+    Ok(Some(text))
+}
+
+/// Totals since the module was loaded.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Counters {
+    pub users: Users,
+    pub total: Tally,
+    /// Chainable syscalls that the planned programs entered from user mode.
+    pub calls: u64,
+    /// Those of tasks that had to stay native.
+    pub native: Causes,
+    pub cache_bytes: u64,
+    pub cache_limit_bytes: u64,
+    pub loads: u64,
+    pub drops: u64,
+    /// Empty for a reader without `CAP_SYS_ADMIN`.
+    pub processes: Vec<Process>,
+}
+
+impl Counters {
+    /// `None` unless the module is loaded.
+    pub fn read(root: &Sysroot) -> Result<Option<Self>> {
+        read_stats(root)?.as_deref().map(Self::parse).transpose()
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let users = Users::parse(text)?;
+        let (mut total, mut cache, mut processes) = (None, None, BTreeMap::new());
+        for (kind, record) in record::lines(text) {
+            match kind {
+                "total" => total = Some(record),
+                "cache" => cache = Some(record),
+                "process" => {
+                    let file = users.executables.get(&record.get("executable")?);
+                    let process = Process {
+                        id: record.get("id")?,
+                        pid: record.get("pid")?,
+                        exe: file.map(|file| file.path.clone()),
+                        exited: record.flag("exited")?,
+                        native: Some(record.get("native")?).filter(|reason| reason != "none"),
+                        cache_bytes: record.get("cache_bytes")?,
+                        drops: record.get("drops")?,
+                        sites: Vec::new(),
+                    };
+                    processes.insert(process.id, process);
+                }
+                "site" => {
+                    let Some(process) = processes.get_mut(&record.get("process")?) else {
+                        continue;
+                    };
+                    process.add(Site {
+                        name: record.get("name")?,
+                        retired: record.text("state")? == "retired",
+                        tally: Tally::parse(&record)?,
+                    });
+                }
+                _ => {}
+            }
+        }
+        let total = total.context("the module reports no total")?;
+        let cache = cache.context("the module reports no cache")?;
+        Ok(Self {
+            users,
+            total: Tally::parse(&total)?,
+            calls: total.get("calls")?,
+            native: Causes::parse(&total, "native")?,
+            cache_bytes: cache.get("used")?,
+            cache_limit_bytes: cache.get("size")?,
+            loads: cache.get("loads")?,
+            drops: cache.get("drops")?,
+            processes: processes.into_values().collect(),
+        })
+    }
+
+    /// The share of the chainable syscalls that were made without entering the kernel.
+    pub fn crossings_avoided(&self) -> Option<f64> {
+        mean(self.total.hits, self.total.hits.saturating_add(self.calls))
+    }
+
+    /// The sum over a process's sites. It has every cause, even without a site.
+    pub fn tally_of(&self, process: &Process) -> Tally {
+        let nothing = self.total.zip_with(&self.total, |_, _| 0);
+        process.sites.iter().fold(nothing, |sum, at| sum.zip_with(&at.tally, u64::saturating_add))
+    }
+
+    /// The same, with only the calls that were counted after `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut grown = self.clone();
+        // Only a module that was loaded again counts less than before, and it counts from zero.
+        if !self.total.continues(&earlier.total) || self.calls < earlier.calls {
+            return grown;
+        }
+        grown.total = self.total.zip_with(&earlier.total, u64::saturating_sub);
+        grown.calls -= earlier.calls;
+        grown.native = self.native.zip_with(&earlier.native, u64::saturating_sub);
+
+        let mut known = HashMap::new();
+        for Process { id, pid, sites, .. } in &earlier.processes {
+            known.extend(sites.iter().map(|site| ((*id, *pid, &*site.name), &site.tally)));
+        }
+        for Process { id, pid, sites, .. } in &mut grown.processes {
+            for Site { name, tally, .. } in sites {
+                *tally = match known.get(&(*id, *pid, name.as_str())) {
+                    Some(before) if tally.continues(before) => {
+                        tally.zip_with(before, u64::saturating_sub)
+                    }
+                    // It is new, or the earlier reading missed it. Either way, it is a part of
+                    // the whole.
+                    _ => tally.zip_with(&grown.total, u64::min),
+                };
+            }
+        }
+        grown
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::os::unix::ffi::OsStrExt;
+
+    use super::*;
+    use crate::machine::fake;
+
+    /// A steady load, `seconds` in.
+    fn stats(seconds: u64) -> String {
+        let tally = |[hits, chains, instruction, pending]: [u64; 4]| {
+            let misses = (instruction + pending) * seconds;
+            let [hits, chains, instruction, pending] =
+                [hits, chains, instruction, pending].map(|count| count * seconds);
+            format!(
+                "hits={hits} misses={misses} chains={chains} \
+                 exits=fault:0,instruction:{instruction},pending:{pending}"
+            )
+        };
+        format!(
+            "service pid=77\n\
+             executable index=0 path=/usr/bin/redis-server\n\
+             executable index=1 path=/opt/my\\040app/e\x1b[2Jvil\\040(deleted)\n\
+             total {} calls={} native=seccomp:{},audit:0 future=1\n\
+             cache used=20480 size=12000000 loads=9 drops=1\n\
+             inside tasks=2\n\
+             future key=1\n\
+             process id=4 pid=900 executable=1 exited=0 native=seccomp cache_bytes=0 drops=0\n\
+             process id=5 pid=812 executable=0 exited=0 native=none cache_bytes=20480 drops=1\n\
+             site process=5 name=libc.so.6+0xf82ec state=retired {}\n\
+             site process=5 name=libc.so.6+0xf8350 state=active {}\n\
+             site process=3 name=orphan state=active {}\n",
+            tally([96_000, 3000, 1000, 3000]),
+            24_000 * seconds,
+            500 * seconds,
+            tally([0, 0, 900, 0]),
+            tally([96_000, 3000, 100, 3000]),
+            tally([1; 4]),
+        )
+    }
+
+    pub(crate) fn counters(seconds: u64) -> Counters {
+        Counters::parse(&stats(seconds)).unwrap()
+    }
+
+    #[test]
+    fn unknown_records_are_skipped_and_a_missing_count_is_not_zero() {
+        let found = counters(1);
+        assert_eq!((found.total.hit_rate(), found.total.chain_length()), (Some(0.96), Some(33.0)));
+        assert_eq!(found.crossings_avoided(), Some(0.8));
+        assert_eq!(found.total.exits.occurred(), [("pending", 3000), ("instruction", 1000)]);
+        assert_eq!(found.tally_of(&found.processes[1]), found.total);
+        assert_eq!((counters(0).total.hit_rate(), counters(0).crossings_avoided()), (None, None));
+        for missing in ["calls=24000", "cache ", "chains=0", "500", "exited=0"] {
+            let text = stats(1).replace(missing, "");
+            assert!(Counters::parse(&text).is_err(), "{missing}");
+            assert_eq!(Users::parse(&text).unwrap(), found.users);
+        }
+    }
+
+    #[test]
+    fn a_path_keeps_its_bytes() {
+        let (_dir, root) = fake(&[("proc/locktune_bypass/stats", "")]);
+        let line = b"executable index=0 path=/a=b\\040\\134040\xff\xc3\xa9\\012\\9\\040(deleted)\n";
+        std::fs::write(root.path("proc/locktune_bypass/stats"), line).unwrap();
+        let file = &Users::read(&root).unwrap().executables[&0];
+        assert_eq!(file.path.as_os_str().as_bytes(), b"/a=b \\040\xff\xc3\xa9\n\\9");
+        assert!(file.replaced);
+        assert_eq!(Counters::read(&fake(&[]).1).unwrap(), None);
+    }
+
+    #[test]
+    fn sites_of_one_name_are_added() {
+        let found = Counters::parse(&stats(1).replace("f82ec", "f8350")).unwrap();
+        let [site] = &found.processes[1].sites[..] else { panic!("{found:?}") };
+        assert_eq!((&site.tally, site.retired), (&found.total, false));
+    }
+
+    #[test]
+    fn growth_survives_a_reload_and_processes_that_come_and_go() {
+        assert_eq!(counters(5).since(&counters(3)), counters(2));
+        assert_eq!(counters(1).since(&counters(9)), counters(1));
+
+        let nobody = |seconds| Counters { processes: Vec::new(), ..counters(seconds) };
+        assert_eq!(nobody(5).since(&counters(3)), nobody(2));
+        let busy = &counters(500).since(&nobody(499)).processes[1].sites[1];
+        assert_eq!(busy.tally.hits, 96_000);
+
+        // The same pid, after an exec.
+        let mut after = Counters { processes: counters(1).processes, ..counters(5) };
+        after.processes[1].id += 1;
+        assert_eq!(after.since(&counters(3)).processes, after.processes);
+    }
+}
