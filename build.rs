@@ -14,7 +14,7 @@ fn main() {
 }
 
 fn build_probes(out: &Path) {
-    for probe in ["locks", "tlb"] {
+    for probe in ["locks", "syscalls", "tlb"] {
         libbpf_cargo::SkeletonBuilder::new()
             .source(format!("probes/{probe}.bpf.c"))
             // v3 has the atomic instructions that stand in for locks.

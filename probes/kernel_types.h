@@ -19,8 +19,11 @@ typedef __u32 __be32;
 typedef __u32 __wsum;
 
 enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_PERCPU_ARRAY = 6 };
+enum { BPF_MAP_TYPE_TASK_STORAGE = 29 };
 enum { BPF_NOEXIST = 1 };
+enum { BPF_F_NO_PREALLOC = 1, BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
 
+#define PF_FORKNOEXEC	0x00000040
 #define PF_MEMALLOC	0x00000800
 #define PF_KTHREAD	0x00200000
 
@@ -28,6 +31,55 @@ enum { BPF_NOEXIST = 1 };
 
 struct pt_regs {
 	unsigned long orig_ax;
+	unsigned long ip;
+};
+
+struct qstr {
+	const unsigned char *name;
+};
+
+struct dentry {
+	struct dentry *d_parent;
+	struct qstr d_name;
+};
+
+struct vfsmount {
+	struct dentry *mnt_root;
+};
+
+struct mount {
+	struct mount *mnt_parent;
+	struct dentry *mnt_mountpoint;
+	struct vfsmount mnt;
+};
+
+struct path {
+	struct vfsmount *mnt;
+	struct dentry *dentry;
+};
+
+struct inode {
+	unsigned long i_ino;
+};
+
+struct file {
+	struct path f_path;
+	struct inode *f_inode;
+};
+
+struct fs_struct {
+	struct path root;
+};
+
+struct vm_area_struct {
+	unsigned long vm_start;
+	unsigned long vm_pgoff;
+	struct file *vm_file;
+};
+
+struct thread_info {
+	unsigned long syscall_work;
+	__u32 status;
 };
 
 /* Only the address of a lock is used, and CO-RE accepts any struct for one. */
@@ -37,6 +89,7 @@ struct any_lock {
 struct mm_struct {
 	struct any_lock page_table_lock;
 	struct any_lock mmap_lock;
+	struct file *exe_file;
 };
 
 struct files_struct {
@@ -66,12 +119,17 @@ struct pid {
 };
 
 struct task_struct {
+	struct thread_info thread_info;
 	unsigned int flags;
+	unsigned int ptrace;
+	unsigned long nvcsw;
+	__u64 start_time;
 	int pid;
 	int tgid;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	struct mm_struct *mm;
+	struct fs_struct *fs;
 	struct files_struct *files;
 	struct sighand_struct *sighand;
 	char comm[16];

@@ -11,7 +11,6 @@ use object::LittleEndian;
 use object::elf::{EM_X86_64, ET_DYN, ET_EXEC, FileHeader64};
 use object::read::elf::FileHeader;
 
-use crate::bypass::MAX_EXECUTABLES;
 use crate::plan::Plan;
 use crate::preload::executable::script_interpreter;
 
@@ -23,14 +22,8 @@ pub fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
 }
 
 pub fn of_plan(plan: &Plan) -> Result<Vec<PathBuf>> {
-    let count = plan.bypass.len();
-    ensure!(
-        count <= MAX_EXECUTABLES,
-        "the plan bypasses {count} executables, and the limit is {MAX_EXECUTABLES}"
-    );
     let mut paths: Vec<PathBuf> = Vec::new();
-    for (entry, number) in plan.bypass.iter().zip(1..) {
-        ensure!(!entry.exe.is_empty(), "[[bypass]] number {number} has no exe");
+    for entry in &plan.bypass {
         let path = PathBuf::from(&entry.exe);
         check(&path)?;
         if let Some(twin) = paths.iter().find(|other| identity(other) == identity(&path)) {
@@ -108,10 +101,8 @@ mod tests {
         };
 
         assert_eq!(planned("~/soft ~/copy").unwrap(), [at("soft"), at("copy")]);
-        let many = Vec::from_iter((0..=MAX_EXECUTABLES).map(|n| format!("/{n}"))).join(" ");
         for (names, cause) in [
-            ("", "number 1 has no exe"),
-            ("sh", "must be absolute"),
+            ("sh", "not an absolute path"),
             ("~/good ~/missing", "missing: No such file"),
             ("~", "not a regular file"),
             ("/dev/null", "not a regular file"),
@@ -124,7 +115,6 @@ mod tests {
             ("~/data", "not executable"),
             ("~/good ~/soft", "the same file"),
             ("~/hard ~/copy ~/good", "the same file"),
-            (&many, "the limit is 32"),
         ] {
             let error = format!("{:#}", planned(names).unwrap_err());
             assert!(error.contains(cause), "{names}: {error}");

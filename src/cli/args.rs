@@ -33,7 +33,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Measure the machine, and a workload's locks and TLB shootdowns
+    /// Measure the machine, and a workload's locks, system calls and TLB shootdowns
     Probe(Probe),
     /// Find the cheapest ring of CPUs for a saved latency matrix
     Order(Order),

@@ -109,7 +109,7 @@ fn process(pid: u32) -> Result<u32> {
 fn probe(args: args::Probe) -> Result<()> {
     args.output.as_deref().map(document::check_writable).transpose()?;
     let parts = if args.only.is_empty() { Part::value_variants() } else { &args.only };
-    let watches = parts.contains(&Part::Locks) || parts.contains(&Part::Tlb);
+    let watches = parts.iter().any(|&part| part != Part::Latency);
     let target = match args.pid {
         Some(pid) => Some(Target::Process(process(pid)?)),
         None if !args.command.is_empty() => Some(Target::Command(args.command)),

@@ -3,6 +3,7 @@
 //!
 //! An unknown key is an error, because a misspelt one would silently change the plan's meaning.
 
+mod bypass;
 pub mod catalogue;
 mod kernel_locks;
 mod merge;
@@ -26,7 +27,7 @@ use crate::{document, text};
 pub const SCHEMA_VERSION: u32 = 1;
 pub const MAX_FILE_MIB: u64 = 16;
 
-/// A policy for each lock.
+/// A policy for each lock, and the programs to bypass.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {
@@ -40,6 +41,9 @@ pub struct Plan {
     pub locks: Vec<LockPlan>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bypass: Vec<Bypass>,
+    /// Programs that would not gain, for the reader.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_bypassed: Vec<Bypass>,
     pub abis: Option<Abis>,
 }
 
@@ -105,10 +109,13 @@ impl Evidence {
     }
 }
 
+/// A program whose short paths between system calls run in the kernel.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Bypass {
+    /// An absolute path.
     pub exe: String,
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -139,6 +146,7 @@ impl Plan {
                 lock.name
             );
         }
+        bypass::validate(&plan.bypass)?;
         Ok(plan)
     }
 
@@ -150,7 +158,7 @@ impl Plan {
         let header = "# A locktune plan. Edit it freely: a kernel spinlock can have `policy = \"ron\"`, a mutex or\n\
                       # rwsem \"cst\", and an audited lock \"tclock\"; \"stock\" leaves a lock alone.\n\
                       # `locktune apply --dry-run` checks it. A user lock can have any policy, and gets it from\n\
-                      # `locktune run --plan`.\n";
+                      # `locktune run --plan`. To bypass a program's system calls, give it a [[bypass]] table.\n";
         Ok(format!("{header}{}", toml::to_string(self)?))
     }
 }
@@ -187,6 +195,12 @@ mod tests {
             ("[[lock]]\nname = 'a'\npolicy = 'tclocks'", "did you mean `tclock`?"),
             ("[[lock]]\npolicy = 'ron'", "number 1 has no name"),
             ("[[lock]]\nname = 'a'\n[[lock]]\nname = 'a'", "listed twice"),
+            ("[[bypass]]\nexec = '/a'", "did you mean `exe`?"),
+            ("[[bypass]]\nexe = '/a'\n[[bypass]]", "[[bypass]] number 2 has no exe"),
+            ("[[bypass]]\nexe = 'nginx'", "\"nginx\" is not an absolute path"),
+            ("[[bypass]]\nexe = '~/nginx'", "not an absolute path"),
+            ("[[bypass]]\nexe = \"/a\\u0000\"", "has a NUL"),
+            ("bypass = [{ exe = '/a/b' }, { exe = '/a/.//b' }]", "listed twice"),
             ("order = [0, 1, 0]", "CPU 0 is listed twice"),
             ("order = [0, 8192]", "limit of 8192"),
         ] {

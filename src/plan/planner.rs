@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-//! Makes a plan from a profile. The choices are in `kernel_locks` and `user_locks`.
+//! Makes a plan from a profile. The choices are in `kernel_locks`, `user_locks` and `bypass`.
 
 use anyhow::Result;
 
 use super::kernel_locks::Candidate;
 use super::ring::Ring;
-use super::{LockPlan, Machine, Plan, SCHEMA_VERSION, merge, user_locks};
+use super::{LockPlan, Machine, Plan, SCHEMA_VERSION, bypass, merge, user_locks};
 use crate::apply::config::MAX_LOCKS;
 use crate::lock::{Policy, Scope};
 use crate::profile::Profile;
@@ -32,15 +32,20 @@ pub fn plan(profile: &Profile) -> Result<Plan> {
             locks.push(choice);
         }
     }
+    let mut summary = summarise(profile, &ring, &locks);
+    let programs = bypass::choose(profile, tuned > 0);
+    summary.extend(programs.summary.map(|sentence| format!(" {sentence}")));
     Ok(Plan {
         schema_version: SCHEMA_VERSION,
-        summary: Some(summarise(profile, &ring, &locks)),
+        summary: Some(summary),
         order: ring.order,
         machine: profile.machine.as_ref().map(|machine| Machine {
             description: Some(machine.description.clone()),
             topology: Some(machine.topology.clone()),
         }),
         locks,
+        bypass: programs.chosen,
+        not_bypassed: programs.refused,
         ..Plan::default()
     })
 }
@@ -72,8 +77,8 @@ fn summarise(profile: &Profile, ring: &Ring, locks: &[LockPlan]) -> String {
     }
     if sentences.is_empty() {
         sentences.push(String::from(match (&profile.locks, locks) {
-            (None, _) => "Everything stays stock: no locks were traced; probe a workload as root.",
-            (_, []) => "Everything stays stock: no lock was contended.",
+            (None, _) => "Every lock stays stock: none was traced; probe a workload as root.",
+            (_, []) => "Every lock stays stock: none was contended.",
             _ => "Every lock stays stock.",
         }));
     }
@@ -150,6 +155,7 @@ mod tests {
                 virtual_machine: false,
                 spinlock: SpinlockMode::Native,
                 only_ron: None,
+                no_bypass: None,
             }),
             workload: Some(Workload { duration_s: 10.0, ..Workload::default() }),
             latency: latency(32, 25.0, 110.0),
@@ -281,6 +287,20 @@ mod tests {
         profile.locks.as_mut().unwrap().remove(0);
         profile.lock_scopes = vec![Scope::User];
         assert!(plan(&profile).unwrap().summary.unwrap().contains("locks were not traced"));
+    }
+
+    #[test]
+    fn a_kernel_without_bypass_does_not_cost_the_locks_their_plan() {
+        let mut profile = favourable();
+        machine(&mut profile).no_bypass = Some("it is too old".into());
+        profile.syscall = bypass::tests::traced(vec![bypass::tests::server("/bin/a")], 0.0).syscall;
+        let both = plan(&profile).unwrap();
+        assert!(both.tunes(Scope::Kernel) && both.bypass.is_empty());
+        assert!(both.not_bypassed[0].reason.as_ref().unwrap().ends_with("but it is too old"));
+
+        profile.locks = None;
+        let alone = plan(&profile).unwrap();
+        assert!(alone.bypass.len() == 1 && alone.summary.unwrap().contains("it is too old"));
     }
 
     #[test]

@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use self::latency::pingpong::PingPong;
+use self::syscall::bursts::Bursts;
 use self::user_locks::Meter;
 use self::workload::{Target, Workload};
 use crate::apply::build;
@@ -33,6 +34,7 @@ use crate::trace::{self, locks::LockTracer, tlb::TlbTracer};
 const IDLE_WATCH: Duration = Duration::from_secs(1);
 /// What a gap in the user locks is called. One in the kernel's is `locks`.
 const USER_LOCKS: &str = "user locks";
+const HOT_SYSCALLS: &str = "syscall.hot";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Part {
@@ -68,6 +70,7 @@ struct Probe<'a> {
 pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Profile> {
     let (root, kernel) = (Sysroot::live(), Kernel::live());
     let topology = Topology::read(&root)?;
+    let options = build::options(&kernel);
     let machine = profile::Machine {
         kernel: kernel.release.clone(),
         cpu_model: kernel::cpu_model(&root),
@@ -77,7 +80,8 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Profile> {
         nodes: Some(topology.nodes().len() as u32).filter(|&count| count > 0),
         virtual_machine: kernel.virtual_machine,
         spinlock: kernel.spinlock,
-        only_ron: build::only_ron(&kernel.release, build::options(&kernel).as_deref()),
+        only_ron: build::only_ron(&kernel.release, options.as_deref()),
+        no_bypass: build::no_bypass(&kernel.release, options.as_deref()),
     };
     let profile = Profile {
         schema_version: profile::SCHEMA_VERSION,
@@ -157,6 +161,10 @@ impl Probe<'_> {
         let locks = locks.flatten();
         let senders =
             wants_tlb.then(|| self.start_tracer("tlb.senders", TlbTracer::start)).flatten();
+        // Last, because its first burst is then on until the workload has begun.
+        let wants_syscalls = self.request.parts.contains(&Part::Syscall);
+        let bursts =
+            wants_syscalls.then(|| self.start_tracer(HOT_SYSCALLS, Bursts::start)).flatten();
         let Some(workload) = self.request.workload.as_ref().or(wants_tlb.then_some(&idle)) else {
             return Ok(());
         };
@@ -164,10 +172,11 @@ impl Probe<'_> {
         self.progress.begin("watching the workload", workload.limit().is_some());
         let before = Shootdowns::read(&root);
         let preload = meter.as_ref().map(|meter| &meter.preload);
-        let (watched, (after, sites, senders, user_locks)) =
+        let (watched, (after, hot, sites, senders, user_locks)) =
             workload.watch(preload, &mut |share| self.progress.advance(share), || {
                 (
                     Shootdowns::read(&root),
+                    bursts.map(Bursts::finish),
                     locks.map(LockTracer::finish),
                     senders.map(TlbTracer::finish),
                     meter.as_ref().map(Meter::read),
@@ -185,6 +194,9 @@ impl Probe<'_> {
             if let Some(obstacle) = meter.and_then(|meter| meter.obstacle) {
                 self.keep::<()>(USER_LOCKS, Err(anyhow!("{obstacle}; its children were measured")));
             }
+        }
+        if let Some(hot) = hot.and_then(|hot| self.keep(HOT_SYSCALLS, hot)) {
+            self.profile.syscall.get_or_insert_default().hot = Some(hot);
         }
         if wants_tlb {
             let rate =
@@ -232,11 +244,17 @@ impl Probe<'_> {
         // The first CPU tends to take the most interrupts.
         let cpu = self.allowed.last().context("no CPU is allowed");
         let measured = cpu.and_then(|&cpu| syscall::measure(&self.root, cpu));
-        let Some(measured) = self.keep("syscall", measured) else { return };
-        if let Some(error) = measured.no_counters {
-            self.keep::<()>("syscall.ipc_decay from counters", Err(error));
+        if let Some(measured) = self.keep("syscall", measured) {
+            if let Some(error) = measured.no_counters {
+                self.keep::<()>("syscall.ipc_decay from counters", Err(error));
+            }
+            let hot = self.profile.syscall.take().and_then(|traced| traced.hot);
+            self.profile.syscall = Some(profile::Syscall { hot, ..measured.syscall });
         }
-        self.profile.syscall = Some(measured.syscall);
+        if let Some(found) = &mut self.profile.syscall {
+            let model = syscall::saving::Model::of(found);
+            found.hot.iter_mut().for_each(|hot| syscall::hot::rank(hot, model.as_ref()));
+        }
     }
 
     fn measure_shootdown_cost(&mut self) {

@@ -5,6 +5,7 @@ mod apply;
 mod bench;
 mod bypass_status;
 mod heatmap;
+mod hot_syscalls;
 mod kernel_bench;
 mod status;
 
@@ -70,6 +71,7 @@ pub fn profile(profile: &Profile) -> String {
             workload.duration_s
         ));
     }
+    sections.extend(profile.hot_syscalls().map(hot_syscalls::hot_syscalls));
     let kernel = profile.locks_of(Scope::Kernel);
     sections.extend(kernel.map(|found| kernel_locks(&found, profile.lost_lock_events)));
     sections.extend(profile.locks_of(Scope::User).map(|found| user_locks(&found)));

@@ -3,6 +3,7 @@
 
 pub mod locks;
 pub mod naming;
+pub mod syscalls;
 pub mod tlb;
 
 use std::os::fd::{AsFd, AsRawFd};

@@ -4,6 +4,7 @@
 mod benchmarking;
 mod commands;
 mod formats;
+mod hot_syscalls;
 mod latency_schedule;
 mod probing;
 mod public_data;

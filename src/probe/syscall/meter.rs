@@ -24,7 +24,7 @@ pub trait Meter {
 
 /// Time, converted at the speed that the core was seen to run at.
 pub struct Clock {
-    cycles_per_ns: f64,
+    pub cycles_per_ns: f64,
 }
 
 impl Clock {

@@ -6,8 +6,11 @@
 //! to be read between the call and the code, which would disturb both.
 
 mod blocks;
+pub mod bursts;
+pub mod hot;
 mod meter;
 mod pfm;
+pub mod saving;
 
 use std::hint::black_box;
 use std::os::unix::fs::FileExt;
@@ -44,9 +47,11 @@ pub fn measure(root: &Sysroot, cpu: CpuId) -> Result<Measured> {
         let pwrite = || drop(black_box(file.write_at(&page, 0)));
         let null = || _ = black_box(rustix::process::getppid());
 
+        let clock = Clock::calibrate();
+        let cycles_per_ns = Some(rounded(clock.cycles_per_ns));
         let (mut meter, no_counters): (Box<dyn Meter>, _) = match Counters::hardware(root, cpu) {
             Ok(counters) => (Box::new(counters), None),
-            Err(error) => (Box::new(Clock::calibrate()), Some(error)),
+            Err(error) => (Box::new(clock), Some(error)),
         };
         let after_null = decay(&mut *meter, &null)?;
         let after_pwrite = decay(&mut *meter, &pwrite)?;
@@ -64,6 +69,8 @@ pub fn measure(root: &Sysroot, cpu: CpuId) -> Result<Measured> {
             ipc_decay: CHECKPOINTS[1..].iter().enumerate().map(point).collect(),
             ipc_origin: if no_counters.is_some() { Origin::Estimated } else { Origin::Measured },
             mitigations: kernel::mitigations(root),
+            cycles_per_ns,
+            hot: None,
         };
         Ok(Measured { syscall, no_counters })
     })

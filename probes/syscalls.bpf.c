@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Counts system calls by thread and site, and times the user code after each.
+ * User space attaches it for a burst at a time, and empties the sites between.
+ */
+#include "file_path.h"
+#include "workload.h"
+
+#define SYSCALL_LIMIT	512
+#define EMPTY_PATHS	128
+#define PAGE_SHIFT	12
+
+/* From the kernel's thread_info.h. */
+#define TS_COMPAT		0x2
+#define WORK_SECCOMP		(1 << 0)
+#define WORK_AUDIT		(1 << 4)
+#define WORK_DISPATCH		(1 << 5)
+
+/* Marks a number from the 32-bit table. The x32 ABI has the bit already. */
+#define FOREIGN_CALL	0x40000000
+
+/* Why bypass would leave a task alone. The order is that of NATIVE_CAUSES in Rust. */
+enum { SECCOMP, AUDIT, PTRACE, DISPATCH, NATIVE_CAUSES };
+
+const volatile bool chainable[SYSCALL_LIMIT];
+const volatile __u32 own_pid;
+
+/* Zero between bursts. */
+__u32 burst;
+/* A short path takes less than this, the tracer's own cost included. */
+__u64 short_limit_ns;
+/* The times between locktune's own latest calls, which is how that cost is found. */
+__u64 own_paths_ns[EMPTY_PATHS];
+__u64 own_calls;
+__u64 own_inode;
+__u64 lost;
+
+/* An inode's memory can be reused, and its number is unique only in one file system. */
+struct file_id {
+	__u64 inode;
+	__u64 number;
+};
+
+struct site_key {
+	struct file_id executable;
+	__u64 address;
+	__u32 thread;
+	__u32 syscall;
+};
+
+/* Only its own thread writes to one. */
+struct site {
+	__u64 calls;
+	__u64 awake;		/* returned without having slept */
+	__u64 short_paths;
+	__u64 short_path_ns;
+	__u64 bypassable;	/* awake, then a short path, and not native */
+	__u64 native[NATIVE_CAUSES];
+	__u64 process_age_ns;
+	__u64 offset;
+	__u32 process;
+	__u32 located;
+	__u8 file[64];		/* empty for anonymous memory */
+};
+
+/* A thread's latest call. */
+struct call {
+	struct site_key key;
+	__u64 sleeps;
+	__u64 returned_ns;	/* zero while it is in the kernel */
+	__u32 burst;
+	__u32 can_chain;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 32768);
+	__type(key, struct site_key);
+	__type(value, struct site);
+} sites SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1024);
+	__type(key, struct file_id);
+	__type(value, struct file_path);
+} paths SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct call);
+} latest_calls SEC(".maps");
+
+/* Too large for the stack. */
+struct file_path blank_path;
+struct site blank_site;
+
+static long locate(struct task_struct *task, struct vm_area_struct *vma, struct site **found)
+{
+	struct file *file = BPF_CORE_READ(vma, vm_file);
+	struct site *site = *found;
+
+	site->located = true;
+	if (!file)
+		return 0;
+	site->offset += (vma->vm_pgoff << PAGE_SHIFT) - vma->vm_start;
+	bpf_probe_read_kernel_str(site->file, sizeof(site->file),
+				  BPF_CORE_READ(file, f_path.dentry, d_name.name));
+	return 0;
+}
+
+static __always_inline struct site *add_site(struct task_struct *task, struct site_key *key,
+					     struct file *executable, __u64 now)
+{
+	struct file_path *path;
+	struct site *site;
+
+	if (!bpf_map_lookup_elem(&paths, &key->executable) &&
+	    !bpf_map_update_elem(&paths, &key->executable, &blank_path, BPF_NOEXIST)) {
+		path = bpf_map_lookup_elem(&paths, &key->executable);
+		if (path)
+			read_path(path, executable);
+	}
+
+	bpf_map_update_elem(&sites, key, &blank_site, BPF_NOEXIST);
+	site = bpf_map_lookup_elem(&sites, key);
+	if (site) {
+		site->process = task->tgid;
+		site->process_age_ns = now - task->group_leader->start_time;
+		site->offset = key->address;
+	}
+	return site;
+}
+
+static __always_inline int native_cause(struct task_struct *task)
+{
+	unsigned long work = task->thread_info.syscall_work;
+
+	if (task->ptrace)
+		return PTRACE;
+	if (work & WORK_SECCOMP)
+		return SECCOMP;
+	if (work & WORK_AUDIT)
+		return AUDIT;
+	return work & WORK_DISPATCH ? DISPATCH : NATIVE_CAUSES;
+}
+
+static __always_inline void end_short_path(struct call *call, __u64 path_ns)
+{
+	struct site *site = bpf_map_lookup_elem(&sites, &call->key);
+
+	if (!site)
+		return;
+	site->short_paths++;
+	site->short_path_ns += path_ns;
+	site->bypassable += call->can_chain;
+}
+
+static __always_inline void begin_call(struct task_struct *task, struct call *call,
+				       struct file *executable, __u64 now)
+{
+	struct site *site = bpf_map_lookup_elem(&sites, &call->key);
+	__u32 cause = native_cause(task);
+
+	site = site ?: add_site(task, &call->key, executable, now);
+	if (!site) {
+		__sync_fetch_and_add(&lost, 1);
+		return;
+	}
+	site->calls++;
+	if (cause < NATIVE_CAUSES) {
+		site->native[cause]++;
+		call->can_chain = false;
+	}
+	/* This fails while the address space is locked, so the next call tries again. */
+	if (!site->located)
+		bpf_find_vma(task, call->key.address - 1, locate, &site, 0);
+}
+
+static __always_inline bool is_watched(struct task_struct *task)
+{
+	return burst && (in_workload(task) || process_id(task) == own_pid);
+}
+
+SEC("tp_btf/sys_enter")
+int sys_enter(__u64 *args)
+{
+	/* First here and last in sys_exit, so that little of the tracer lies between. */
+	__u64 now = bpf_ktime_get_ns();
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct pt_regs *regs = (void *)args[0];
+	__u64 syscall = (__u32)args[1];
+	struct file *executable;
+	struct call *call;
+	bool can_chain;
+	__u64 inode;
+
+	if (!is_watched(task))
+		return 0;
+	call = bpf_task_storage_get(&latest_calls, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	if (!call) {
+		__sync_fetch_and_add(&lost, 1);
+		return 0;
+	}
+	executable = BPF_CORE_READ(task, mm, exe_file);
+	inode = (__u64)BPF_CORE_READ(executable, f_inode);
+
+	if (process_id(task) == own_pid) {
+		own_paths_ns[own_calls++ % EMPTY_PATHS] = now - call->returned_ns;
+		own_inode = inode;
+		take_root_of(task);
+		call->returned_ns = 0;
+		call->burst = burst;
+		return 0;
+	}
+	/* The command is still a copy of locktune. */
+	if (inode == own_inode && task->group_leader->flags & PF_FORKNOEXEC && launcher)
+		return 0;
+
+	if (task->thread_info.status & TS_COMPAT)
+		syscall |= FOREIGN_CALL;
+	can_chain = syscall < SYSCALL_LIMIT && chainable[syscall];
+	if (can_chain && call->burst == burst && now - call->returned_ns < short_limit_ns)
+		end_short_path(call, now - call->returned_ns);
+
+	call->key.executable.inode = inode;
+	call->key.executable.number = BPF_CORE_READ((struct inode *)inode, i_ino);
+	call->key.address = regs->ip;
+	call->key.thread = task->pid;
+	call->key.syscall = syscall;
+	call->sleeps = task->nvcsw;
+	call->returned_ns = 0;
+	call->burst = burst;
+	call->can_chain = can_chain;
+	begin_call(task, call, executable, now);
+	return 0;
+}
+
+SEC("tp_btf/sys_exit")
+int sys_exit(__u64 *args)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct call *call;
+	struct site *site;
+
+	if (!is_watched(task))
+		return 0;
+	call = bpf_task_storage_get(&latest_calls, task, 0, 0);
+	/* A call that seccomp refuses returns without having been seen to enter. */
+	if (!call || call->burst != burst || call->returned_ns)
+		return 0;
+
+	site = bpf_map_lookup_elem(&sites, &call->key);
+	if (task->nvcsw != call->sleeps)
+		call->can_chain = false;
+	else if (site)
+		site->awake++;
+	call->returned_ns = bpf_ktime_get_ns();
+	return 0;
+}
+
+char LICENSE[] SEC("license") = "GPL";

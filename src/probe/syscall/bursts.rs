@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT
+//! Traces system calls a moment at a time, because tracing them all would slow the workload.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError::Timeout, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::hot::{Named, Tally};
+use super::saving::{CHAINABLE, SHORT_PATH_NS};
+use crate::machine::kernel;
+use crate::profile::{HotSyscalls, Origin};
+use crate::trace::Filter;
+use crate::trace::syscalls::{Burst, SyscallTracer};
+
+const BURST: Duration = Duration::from_millis(20);
+/// Pauses double from one burst's length to this, so that a short command is seen several times.
+const LONGEST_PAUSE: Duration = Duration::from_millis(380);
+
+/// Dropping it ends the tracing too.
+pub struct Bursts {
+    stop: Sender<()>,
+    thread: JoinHandle<Result<HotSyscalls>>,
+}
+
+impl Bursts {
+    /// The first burst is on when this returns, so that even the shortest command has one.
+    pub fn start(filter: Filter) -> Result<Self> {
+        let mut tracer = SyscallTracer::load(filter, CHAINABLE, SHORT_PATH_NS)?;
+        let first = tracer.begin()?;
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::Builder::new().spawn(move || {
+            let tally = repeat(&mut tracer, first, &stopped)?;
+            let hot = tally.report(|file| Ok(name(tracer.path(file)?, file.inode)))?;
+            Ok(HotSyscalls {
+                origin: if kernel::is_emulated() { Origin::Emulated } else { Origin::Measured },
+                whole_machine: filter == Filter::Machine,
+                lost_events: tracer.lost()?,
+                ..hot
+            })
+        })?;
+        Ok(Self { stop, thread })
+    }
+
+    /// The savings are not modelled yet.
+    pub fn finish(self) -> Result<HotSyscalls> {
+        drop(self.stop);
+        self.thread.join().map_err(|_| anyhow!("the tracing thread panicked"))?
+    }
+}
+
+fn repeat(tracer: &mut SyscallTracer, mut burst: Burst, stopped: &Receiver<()>) -> Result<Tally> {
+    let goes_on_after = |time| stopped.recv_timeout(time) == Err(Timeout);
+    let (mut tally, mut paused) = (Tally::default(), Duration::ZERO);
+    loop {
+        let goes_on = goes_on_after(BURST);
+        // A burst stands for the pause before it too, or a command's start would count for too much.
+        tally.add(tracer.end(burst)?, 1.0 + paused.div_duration_f64(BURST));
+        paused = (2 * paused).clamp(BURST, LONGEST_PAUSE);
+        // A random pause cannot fall in step with the workload.
+        if !goes_on || !goes_on_after(paused.mul_f64(0.5 + fastrand::f64())) {
+            return Ok(tally);
+        }
+        burst = tracer.begin()?;
+    }
+}
+
+/// Only inode numbers are compared: btrfs and overlayfs give `stat` a device of their own.
+fn name(path: Option<PathBuf>, inode: u64) -> Named {
+    let Some(path) = path else {
+        return ("(unknown)".into(), Some("its path could not be recorded".into()));
+    };
+    let problem = match path.metadata() {
+        _ if path.to_str().is_none() => Some("its path is not UTF-8, as a plan must be".into()),
+        Ok(found) if found.ino() == inode => None,
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            Some(format!("its path cannot be followed: {error}"))
+        }
+        _ => Some("the file has been deleted or replaced, or is in a container".into()),
+    };
+    (path.to_string_lossy().into_owned(), problem)
+}
