@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
-//! Compares the policies with glibc on one contended lock. [`kernel`] does so for the kernel's.
+//! Compares the policies with glibc on one contended lock. [`kernel`] does so for the kernel's,
+//! and [`bypass`] compares ways to make system calls.
 
+pub mod bypass;
 pub mod kernel;
 mod process;
 mod pthread;

@@ -1,33 +1,60 @@
 // SPDX-License-Identifier: MIT
 //! The processes that carry out a trial. None outlives it.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Seek};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::{Child, Command};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use tempfile::TempDir;
 
 use super::worker::Outcome;
 use crate::preload::{layout, library};
 
 pub const WORKER_COMMAND: &str = "bench-worker";
+/// This path holds even if the binary is replaced meanwhile.
+pub const OWN_PROGRAM: &str = "/proc/self/exe";
 /// For the threads to leave the lock: in a collapsed queue each takes a time slice or more.
-const GRACE: Duration = Duration::from_secs(10);
+pub const GRACE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(2);
 /// How soon an interruption is noticed. Waking more often would take a CPU from the trial.
 const MAX_SLEEP: Duration = Duration::from_millis(500);
 
 /// A worker for `job`, with no preload library.
 pub fn command(job: &impl Serialize) -> Result<Command> {
-    // This path holds even if the binary is replaced meanwhile.
-    let mut command = Command::new("/proc/self/exe");
+    command_of(OWN_PROGRAM.as_ref(), job)
+}
+
+/// The same, from a copy of this binary.
+pub fn command_of(program: &Path, job: &impl Serialize) -> Result<Command> {
+    let mut command = Command::new(program);
     command.env_remove(library::VARIABLE).env_remove(layout::VARIABLE);
     command.arg(WORKER_COMMAND).arg(serde_json::to_string(job)?);
     Ok(command)
+}
+
+/// For the workers' files.
+pub fn private_folder(parent: &Path) -> io::Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("locktune-bench-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
+}
+
+/// From here on, a signal that would end locktune sets the flag instead, so that it can clear up.
+pub fn catch_signals() -> Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    Ok(stop)
 }
 
 /// Its streams are files, so that nothing has to be read while the trial runs.
@@ -46,7 +73,7 @@ impl Worker {
     }
 
     /// `None` while it runs.
-    fn outcome(&mut self) -> Result<Option<Outcome>> {
+    fn outcome<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         let Some(status) = self.child.try_wait()? else { return Ok(None) };
         if !status.success() {
             match contents(&self.stderr)?.lines().next_back() {
@@ -75,18 +102,19 @@ fn contents(mut file: &File) -> io::Result<String> {
 
 /// What the workers measured. Fails as soon as one of them does, or `stop` is set.
 pub fn finish(workers: Vec<Worker>, duration: Duration, stop: &AtomicBool) -> Result<Vec<Outcome>> {
-    let outcomes = collect(workers, duration, GRACE, stop)?;
+    let outcomes: Vec<Outcome> = collect(workers, duration, GRACE, stop)?;
     let mut counts = outcomes.iter().flat_map(|outcome| &outcome.counts);
     ensure!(counts.any(|&count| count > 0), "no thread got the lock in time");
     Ok(outcomes)
 }
 
-fn collect(
+/// What the workers printed, given `grace` beyond their time.
+pub fn collect<T: DeserializeOwned>(
     mut workers: Vec<Worker>,
     duration: Duration,
     grace: Duration,
     stop: &AtomicBool,
-) -> Result<Vec<Outcome>> {
+) -> Result<Vec<T>> {
     let (started, mut outcomes) = (Instant::now(), Vec::new());
     while !workers.is_empty() {
         ensure!(!stop.load(Relaxed), "interrupted");
@@ -120,7 +148,8 @@ mod tests {
             let mut workers = vec![Worker::start(Command::new("sleep").arg("600")).unwrap()];
             workers.extend(other.map(|other| Worker::start(&mut Command::new(other)).unwrap()));
             let pid = workers[0].child.id();
-            let error = collect(workers, POLL, grace, &AtomicBool::new(stop)).unwrap_err();
+            let error =
+                collect::<Outcome>(workers, POLL, grace, &AtomicBool::new(stop)).unwrap_err();
             assert!(error.to_string().contains(cause), "{error}");
             assert_eq!(processes::running(&Sysroot::live(), pid), None);
         }

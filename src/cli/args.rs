@@ -9,7 +9,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::bench::kernel::Workload;
-use crate::bench::{Primitive, WORKER_COMMAND};
+use crate::bench::{Primitive, WORKER_COMMAND, bypass};
 use crate::lock::Policy;
 use crate::probe::Part;
 
@@ -65,13 +65,15 @@ pub enum Command {
     Run(Run),
     /// Change the policies of a program that run started
     Switch(Switch),
-    /// Compare the policies with glibc's locks, or with the kernel's
+    /// Compare the policies with glibc's locks, or with the kernel's; or try Userspace Bypass
     Bench(Bench),
     #[command(name = WORKER_COMMAND, hide = true)]
     BenchWorker {
         job: String,
         #[arg(long)]
         kernel: bool,
+        #[arg(long)]
+        bypass: bool,
     },
     /// Show what is loaded and which programs are tuned, with running totals
     Status(Format),
@@ -154,6 +156,17 @@ pub struct Bench {
     /// Compare the kernel's locks. Needs root: it loads the module, and unloads it afterwards
     #[arg(long, conflicts_with_all = ["against", "lines", "think_ns", "kind"])]
     pub kernel: bool,
+    /// Compare native, bypassed and io_uring reads. Bypassing needs root and the module, like --kernel
+    #[arg(long, conflicts_with_all = ["kernel", "workloads", "policies", "against", "threads", "lines", "think_ns", "kind"])]
+    pub bypass: bool,
+    /// Bytes in each read
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "64,512,4096")]
+    #[arg(requires = "bypass", value_parser = within(8, bypass::MAX_SIZE as u64))]
+    pub sizes: Vec<usize>,
+    /// Reads in each of io_uring's batches
+    #[arg(long, value_name = "N", default_value = "128", requires = "bypass")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub queue_depth: u32,
     /// The kernel workloads [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', ignore_case = true)]
     #[arg(requires = "kernel")]
@@ -181,9 +194,10 @@ pub struct Bench {
     /// How many times each trial is run
     #[arg(long, value_name = "N", default_value = "5", value_parser = within(1, 10_000))]
     pub rounds: usize,
-    /// Seconds for each trial [default: 0.1; with --kernel, 1]
+    /// Seconds for each trial [default: 0.1; with --kernel or --bypass, 1]
     #[arg(long, value_name = "S", value_parser = seconds, hide_default_value = true)]
     #[arg(default_value = "0.1", default_value_if("kernel", "true", "1"))]
+    #[arg(default_value_if("bypass", "true", "1"))]
     pub duration: Duration,
     #[command(flatten)]
     pub format: Format,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::{args, print, progress, show};
-use crate::bench::{self, Case, Contender, Request, Schedule, kernel, worker};
+use crate::bench::{self, Case, Contender, Request, Schedule, bypass, kernel, worker};
 use crate::machine::affinity;
 use crate::preload::library;
 use crate::summary;
@@ -43,9 +43,25 @@ fn or_all<T: Copy + Ord + ValueEnum>(chosen: &[T]) -> BTreeSet<T> {
 
 pub fn bench(args: &args::Bench) -> Result<()> {
     let schedule = Schedule { rounds: args.rounds, duration: args.duration };
-    let failures = if args.kernel { in_kernel(args, schedule)? } else { in_glibc(args, schedule)? };
+    let failures = if args.bypass {
+        of_reads(args, schedule)?
+    } else if args.kernel {
+        in_kernel(args, schedule)?
+    } else {
+        in_glibc(args, schedule)?
+    };
     ensure!(failures.is_empty(), "some trials failed:\n{}", Vec::from_iter(failures).join("\n"));
     Ok(())
+}
+
+/// Shows the report, and returns its failures.
+fn of_reads(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
+    let sizes = distinct(&args.sizes).into_iter().collect();
+    let request = bypass::Request { sizes, queue_depth: args.queue_depth, schedule };
+    let report = bypass::run(&request, &mut progress::Reporter::default())?;
+    show(&args.format, &report, || summary::bypass_bench(&report))?;
+    let failed = |row: &bypass::Row| Some(format!("{}: {}", row.method, row.failure.as_ref()?));
+    Ok(report.results.iter().filter_map(failed).collect())
 }
 
 /// Shows the report, and returns its failures.
@@ -90,14 +106,16 @@ fn in_glibc(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> 
     Ok(report.results.iter().filter_map(failed).collect())
 }
 
-pub fn worker(job: &str, in_kernel: bool) -> Result<()> {
+pub fn worker(job: &str, in_kernel: bool, of_reads: bool) -> Result<()> {
     const FOREIGN: &str = "only bench gives out jobs";
     // A deadlocked trial would otherwise outlive an interrupted benchmark.
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    let outcome = if in_kernel {
-        kernel::worker::run(&serde_json::from_str(job).context(FOREIGN)?)?
+    let outcome = if of_reads {
+        serde_json::to_string(&bypass::worker::run(&serde_json::from_str(job).context(FOREIGN)?)?)
+    } else if in_kernel {
+        serde_json::to_string(&kernel::worker::run(&serde_json::from_str(job).context(FOREIGN)?)?)
     } else {
-        worker::run(&serde_json::from_str(job).context(FOREIGN)?)?
+        serde_json::to_string(&worker::run(&serde_json::from_str(job).context(FOREIGN)?)?)
     };
-    print(&(serde_json::to_string(&outcome)? + "\n"))
+    print(&(outcome? + "\n"))
 }

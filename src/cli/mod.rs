@@ -69,7 +69,7 @@ fn run(command: Command) -> Result<()> {
         Command::Run(args) => programs::run(&args),
         Command::Switch(args) => programs::switch(args),
         Command::Bench(args) => bench::bench(&args),
-        Command::BenchWorker { job, kernel } => bench::worker(&job, kernel),
+        Command::BenchWorker { job, kernel, bypass } => bench::worker(&job, kernel, bypass),
         Command::Status(format) => {
             let status = Status::read(&root)?;
             status.warnings.iter().for_each(|warning| warn(warning));

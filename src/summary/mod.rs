@@ -3,6 +3,7 @@
 
 mod apply;
 mod bench;
+mod bypass_bench;
 mod bypass_status;
 mod heatmap;
 mod hot_syscalls;
@@ -11,6 +12,7 @@ mod status;
 
 pub use self::apply::{applied, reverted};
 pub use self::bench::bench;
+pub use self::bypass_bench::bypass_bench;
 pub use self::kernel_bench::kernel_bench;
 pub use self::status::status;
 use crate::doctor::Check;

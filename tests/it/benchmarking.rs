@@ -8,7 +8,7 @@ use predicates::str::{contains, is_match};
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
-use crate::{compile, json, machine};
+use crate::{BINARY, compile, json, machine};
 
 #[test]
 fn every_policy_is_compared_with_glibc() {
@@ -110,4 +110,35 @@ fn the_kernel_workloads_pass_their_own_checks_on_stock_locks() {
             assert!(outcome["total"].as_u64().unwrap() > 2, "{workload}: {outcome}");
         }
     }
+}
+
+#[test]
+fn reads_are_compared_even_where_the_module_cannot_be_loaded() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    let bench = || {
+        // Without this capability no machine would load the module.
+        let mut command = sandbox.command("setpriv");
+        if rustix::process::geteuid().is_root() {
+            command.args(["--bounding-set=-sys_module", "--inh-caps=-all"]);
+        }
+        let words = "bench --bypass --sizes 4096,100 --queue-depth 5 --rounds 2 --duration 0.03";
+        command.arg(BINARY).args(words.split(' ')).env("TMPDIR", sandbox.path("run"));
+        assert_cmd::Command::from(command)
+    };
+    let report = json(bench().arg("--json"));
+    let rows = report["results"].as_array().unwrap();
+    assert_eq!((rows.len(), &report["queue_depth"]), (6, &json!(5)));
+    for (rows, size) in rows.chunks(3).zip([100, 4096]) {
+        let [native, bypassed, ring] = rows else { unreachable!() };
+        assert!(native["size"] == size && native["ratio"] == 1.0 && native["hits"].is_null());
+        assert!(bypassed["unavailable"].is_string() && bypassed["ops_per_s"].is_null());
+        assert!(ring["method"] == "io_uring" && ring["failure"].is_null());
+        assert_ne!(ring["ratio"].is_null(), ring["unavailable"].is_null(), "{ring}");
+    }
+    bench()
+        .assert()
+        .success()
+        .stdout(contains("bypassed unavailable: ").and(contains("depth is 5")));
+    assert_eq!(sandbox.segments(), 0, "the scratch folder was left");
 }

@@ -7,14 +7,12 @@ pub(crate) mod report;
 pub mod worker;
 mod workload;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 pub use self::report::{Report, Row};
 use self::worker::Job;
@@ -118,11 +116,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
 
-    // From here on, no signal that can be caught ends locktune before the module has gone.
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
+    let stop = process::catch_signals()?;
     progress.begin("loading the module", false);
     let results = loan.lend(&kernel, |module| {
         schedule.run(&sizes, progress, |case, who| {
@@ -147,10 +141,7 @@ fn trial(
     stop: &AtomicBool,
 ) -> Result<Trial> {
     module.set(target)?;
-    let folder = tempfile::Builder::new()
-        .prefix("locktune-bench-")
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-        .tempdir_in(SCRATCH)?;
+    let folder = process::private_folder(SCRATCH.as_ref())?;
     let Case { workload, threads } = case;
     let (processes, threads) = if workload.needs_processes() { (threads, 1) } else { (1, threads) };
     let start = |process| {

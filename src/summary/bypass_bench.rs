@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: MIT
+//! The read benchmark's results, with a table for each size.
+
+use super::bench::{heading, notes, speed_cells};
+use crate::bench::bypass::{Method, Report, Row};
+use crate::text::{or_dash, printable, table};
+
+pub fn bypass_bench(report: &Report) -> String {
+    let mut text = heading(&format!("Linux {}", report.kernel), &report.conditions);
+    text += &format!(
+        "One thread reads a cached file in {}; io_uring's queue depth is {}.\n",
+        printable(&report.folder),
+        report.queue_depth
+    );
+    for rows in report.results.chunk_by(|a, b| a.size == b.size) {
+        text += &format!("\nReads of {} bytes\n", rows[0].size);
+        let header = ["METHOD", ">READS/S", ">VS NATIVE", ">95% CI", ">HIT RATE", ">AVOIDED"];
+        text += &table(header, rows.iter().map(cells));
+        for row in rows {
+            text +=
+                &notes(row.method, [("FAILED", &row.failure), ("unavailable", &row.unavailable)]);
+        }
+    }
+    text
+}
+
+fn cells(row: &Row) -> [String; 6] {
+    let [reads, ratio, interval, _] = speed_cells(&row.speed, row.method == Method::Native);
+    // These sit just under 100%, where `text::percent` would round the misses away.
+    let share = |share| or_dash(share, |share: f64| format!("{:.1}%", 100.0 * share));
+    [
+        row.method.to_string(),
+        reads,
+        ratio,
+        interval,
+        share(row.hit_rate),
+        share(row.crossings_avoided),
+    ]
+}
