@@ -1,7 +1,17 @@
 // SPDX-License-Identifier: MIT
-//! Userspace Bypass: a program's short paths between syscalls, run from a cache in the kernel.
+//! Userspace Bypass in user space: the translator, its checker, and the service that feeds the
+//! module in `kernel/bypass/`.
 
+pub mod abi;
+pub mod allow;
+pub mod check;
+mod control;
 pub mod counters;
+pub mod host;
+mod learner;
+mod naming;
+pub mod service;
+mod site;
+pub mod translate;
 
-/// How many executables the module can match.
-pub const MAX_EXECUTABLES: usize = 32;
+pub use self::abi::MAX_EXECUTABLES;

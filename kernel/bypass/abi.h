@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* What the module, the translator service and translated code agree on. */
+#ifndef LOCKTUNE_BYPASS_ABI_H
+#define LOCKTUNE_BYPASS_ABI_H
+
+/*
+ * Translated code runs on the kernel's stack and never moves it. Every
+ * register is the program's, but for two: r10 is the program's rsp, and r11 is
+ * scratch. This frame lies at rsp.
+ */
+#define UB_FRAME_R10		0
+#define UB_FRAME_R11		8
+#define UB_FRAME_SCRATCH	16	/* four words */
+#define UB_FRAME_TARGET		48	/* where an indirect branch would have gone */
+#define UB_FRAME_FS_BASE	56
+#define UB_FRAME_BUDGET		64
+#define UB_FRAME_BYTES		72
+
+#define UB_BUDGET		256
+
+/*
+ * The module fills in an image's header: the mask of user addresses, and a
+ * jump back to the module. Code leaves through that jump, with the address of
+ * the program's next instruction in r11 and an enum ub_exit in its top byte.
+ */
+#define UB_HEADER_MASK		0
+#define UB_HEADER_LEAVE		8
+#define UB_HEADER_BYTES		16
+#define UB_EXIT_SHIFT		56
+
+#define UB_ARENA_BYTES		8388608
+#define UB_MAX_IMAGE_BYTES	1048576
+#define UB_BYTES_PER_FIXUP	16
+
+#define UB_MAX_EXECUTABLES	32
+#define UB_SITES		64
+#define UB_LESSONS		64
+#define UB_SITE_NAME_BYTES	64
+
+#ifndef __ASSEMBLY__
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+enum ub_exit {
+	UB_EXIT_UNTRANSLATED,
+	UB_EXIT_TARGET,
+	UB_EXIT_INSTRUCTION,
+	UB_EXIT_CODE,
+	UB_EXIT_FAULT,
+	UB_EXIT_BUDGET,
+	UB_EXIT_SYSCALL,	/* a miss only if that call cannot be chained */
+	UB_EXIT_PENDING,
+	UB_EXITS
+};
+
+struct ub_enable {
+	__u32 count;
+	__s32 descriptors[UB_MAX_EXECUTABLES];
+};
+
+struct ub_site_report {
+	__u64 address;		/* after the syscall instruction; 0 in an unused slot */
+	__u64 heat;		/* calls without a translation since the last report */
+	__u64 hits;
+	__u64 exits[UB_EXITS];
+};
+
+/* A miss that more translation would avoid. */
+struct ub_lesson {
+	__u64 exit;		/* as it was in r11; 0 in an unused slot */
+	__u64 target;
+};
+
+/* Asks for the first process whose id is at least @id. */
+struct ub_report {
+	__u32 id;
+	__u32 pid;
+	__u32 drops;		/* when this changes, all code read so far is void */
+	__u16 exited;
+	__u16 native;
+	struct ub_site_report sites[UB_SITES];
+	struct ub_lesson lessons[UB_LESSONS];
+};
+
+struct ub_read {
+	__u64 id;
+	__u64 address;
+	__u8 page[4096];
+};
+
+/* Offsets in an image: a fault at @instruction continues at @handler. */
+struct ub_fixup {
+	__u32 instruction;
+	__u32 handler;
+};
+
+struct ub_site_order {
+	__u32 entry;		/* offset in the image, or 0 */
+	__u32 retired;
+	char name[UB_SITE_NAME_BYTES];	/* empty if the site was never translated */
+};
+
+/* Replaces a process's image. It may be empty. */
+struct ub_load {
+	__u64 id;
+	__u64 code;
+	__u64 fixups;		/* in the order of their instructions */
+	__u32 code_bytes;
+	__u32 nr_fixups;
+	struct ub_site_order sites[UB_SITES];
+};
+
+#define UB_IOCTL	0xb9
+#define UB_ENABLE	_IOW(UB_IOCTL, 0, struct ub_enable)
+#define UB_REPORT	_IOWR(UB_IOCTL, 1, struct ub_report)
+#define UB_READ		_IOWR(UB_IOCTL, 2, struct ub_read)
+#define UB_LOAD		_IOW(UB_IOCTL, 3, struct ub_load)
+#define UB_FORGET	_IOW(UB_IOCTL, 4, __u64)
+
+#endif /* __ASSEMBLY__ */
+#endif /* LOCKTUNE_BYPASS_ABI_H */

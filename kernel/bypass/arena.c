@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Room for images in the module's text, and their exception table.
+ *
+ * The kernel finds a fixup by bisecting the module's table, without a lock. So
+ * the table has a fixed size, and each page of the arena owns a fixed share.
+ * The entries of an image's pages always name addresses inside that image;
+ * however they are being rewritten, a search for any other address gets the
+ * same answer from them.
+ */
+#include <linux/bitmap.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+#include <linux/unaligned.h>
+#include <linux/vmalloc.h>
+
+#include <asm/extable.h>
+#include <asm/text-patching.h>
+
+#include "bypass.h"
+
+#define ARENA_PAGES		(UB_ARENA_BYTES / PAGE_SIZE)
+#define FIXUPS_PER_PAGE		(PAGE_SIZE / UB_BYTES_PER_FIXUP)
+
+static struct exception_table_entry table[ARENA_PAGES * FIXUPS_PER_PAGE];
+static DECLARE_BITMAP(taken, ARENA_PAGES);
+static DEFINE_MUTEX(taken_lock);
+
+static void set_fixup(struct exception_table_entry *entry, const u8 *instruction,
+		      const u8 *handler)
+{
+	WRITE_ONCE(entry->insn, instruction - (u8 *)&entry->insn);
+	entry->fixup = handler - (u8 *)&entry->fixup;
+	entry->data = EX_TYPE_DEFAULT;
+}
+
+static void clear_fixups(unsigned int first, unsigned int pages)
+{
+	unsigned int i;
+
+	for (i = first * FIXUPS_PER_PAGE; i < (first + pages) * FIXUPS_PER_PAGE; i++) {
+		u8 *page = ub_arena + i / FIXUPS_PER_PAGE * PAGE_SIZE;
+
+		set_fixup(&table[i], page, page);
+	}
+}
+
+int ub_arena_init(void)
+{
+	/* Entries of the module's own would be lost. */
+	if (WARN_ON(THIS_MODULE->num_exentries))
+		return -EINVAL;
+
+	clear_fixups(0, ARENA_PAGES);
+	THIS_MODULE->extable = table;
+	/* A search sees no entries, or all of them. */
+	smp_store_release(&THIS_MODULE->num_exentries, ARRAY_SIZE(table));
+	return 0;
+}
+
+/* Fills the rest of the pages with traps. The writable alias is gone on return. */
+static int write_pages(u8 *start, unsigned int pages, const u8 *code, size_t bytes)
+{
+	struct page **frames = kmalloc_array(pages, sizeof(*frames), GFP_KERNEL);
+	unsigned int i;
+	u8 *alias;
+
+	if (!frames)
+		return -ENOMEM;
+	for (i = 0; i < pages; i++)
+		frames[i] = vmalloc_to_page(start + i * PAGE_SIZE);
+	alias = vmap(frames, pages, VM_MAP, PAGE_KERNEL);
+	kfree(frames);
+	if (!alias)
+		return -ENOMEM;
+
+	memcpy_and_pad(alias, pages * PAGE_SIZE, code, bytes, INT3_INSN_OPCODE);
+	vunmap(alias);
+	vm_unmap_aliases();
+	return 0;
+}
+
+static void fill_header(u8 *code, const u8 *start)
+{
+	const u8 *after_jump = start + UB_HEADER_LEAVE + JMP32_INSN_SIZE;
+
+	memset(code, INT3_INSN_OPCODE, UB_HEADER_BYTES);
+	put_unaligned(__VIRTUAL_MASK, (u64 *)(code + UB_HEADER_MASK));
+	code[UB_HEADER_LEAVE] = JMP32_INSN_OPCODE;
+	put_unaligned(ub_leave - after_jump, (s32 *)(code + UB_HEADER_LEAVE + 1));
+}
+
+static void release(unsigned int first, unsigned int pages)
+{
+	guard(mutex)(&taken_lock);
+	bitmap_clear(taken, first, pages);
+}
+
+/* The caller has checked @fixups against @bytes. This writes the header into @code. */
+int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub_fixup *fixups,
+		 unsigned int nr_fixups)
+{
+	/* Spare entries name the last byte, so that is never code. */
+	unsigned int pages = DIV_ROUND_UP(bytes + 1, PAGE_SIZE), first, i;
+	struct exception_table_entry *entries;
+	u8 *start, *last;
+	int err;
+
+	scoped_guard(mutex, &taken_lock) {
+		first = bitmap_find_next_zero_area(taken, ARENA_PAGES, 0, pages, 0);
+		if (first >= ARENA_PAGES)
+			return -ENOSPC;
+		bitmap_set(taken, first, pages);
+	}
+
+	start = ub_arena + first * PAGE_SIZE;
+	fill_header(code, start);
+	err = write_pages(start, pages, code, bytes);
+	if (err) {
+		release(first, pages);
+		return err;
+	}
+
+	entries = &table[first * FIXUPS_PER_PAGE];
+	last = start + pages * PAGE_SIZE - 1;
+	for (i = 0; i < nr_fixups; i++)
+		set_fixup(&entries[i], start + fixups[i].instruction, start + fixups[i].handler);
+	for (; i < pages * FIXUPS_PER_PAGE; i++)
+		set_fixup(&entries[i], last, last);
+
+	image->code = start;
+	image->pages = pages;
+	return 0;
+}
+
+void ub_arena_remove(struct ub_image *image)
+{
+	unsigned int first = (image->code - ub_arena) / PAGE_SIZE;
+
+	/* Nothing leads to the old code, so it does no harm if this fails. */
+	write_pages(image->code, image->pages, "", 0);
+	clear_fixups(first, image->pages);
+	release(first, image->pages);
+}
+
+size_t ub_arena_used(void)
+{
+	return bitmap_weight(taken, ARENA_PAGES) * PAGE_SIZE;
+}

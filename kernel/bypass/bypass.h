@@ -1,0 +1,191 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * A process has sites and a cache, and the cache has an image:
+ *
+ *   process  one address space of a planned executable
+ *   site     the address after one of its syscall instructions
+ *   cache    the code that the service has read from it, watched for changes
+ *   image    the translation of that code, in the arena
+ *
+ * Programs reach all four under RCU, and hold none while they are in a system
+ * call. The service changes them under ub_lock.
+ */
+#ifndef LOCKTUNE_BYPASS_H
+#define LOCKTUNE_BYPASS_H
+
+#include <linux/mmu_notifier.h>
+#include <linux/mutex.h>
+#include <linux/percpu.h>
+#include <linux/proc_fs.h>
+#include <linux/seq_file.h>
+#include <linux/workqueue.h>
+#include <linux/xarray.h>
+
+#include "abi.h"
+
+#define UB_MAX_PROCESSES	1024
+#define UB_MAX_FILES		16
+
+/* Why a task runs no translated code. */
+enum ub_native {
+	UB_NATIVE_NONE,
+	UB_NATIVE_SECCOMP,
+	UB_NATIVE_AUDIT,
+	UB_NATIVE_PTRACE,
+	UB_NATIVE_TRACING,
+	UB_NATIVE_DISPATCH,
+	UB_NATIVE_DEBUG,
+	UB_NATIVE_SHADOW_STACK,
+	UB_NATIVE_RSEQ_FENCE,
+	UB_NATIVE_TSC,
+	UB_NATIVE_STATE,
+	UB_NATIVE_FULL,
+	UB_NATIVES
+};
+
+struct ub_counters {
+	u64 hits;
+	u64 chains;
+	u64 exits[UB_EXITS];
+};
+
+struct ub_totals {
+	struct ub_counters paths;
+	u64 calls;
+	u64 native[UB_NATIVES];
+	u64 loads;
+	u64 drops;
+};
+
+struct ub_image {
+	u8 *code;
+	unsigned int pages;
+	u32 entries[UB_SITES];
+	struct rcu_work free;
+};
+
+struct ub_file {
+	struct file *file;
+	struct timespec64 changed;
+};
+
+struct ub_cache {
+	struct ub_image __rcu *image;
+	bool stale;
+	bool vacated;			/* stale, and nobody still runs its image */
+	unsigned int nr_files;		/* only grows */
+	struct ub_file files[UB_MAX_FILES];
+	struct xarray pages;
+	struct mmu_notifier notifier;
+	struct rcu_work free;
+};
+
+struct ub_site {
+	unsigned long address;
+	struct ub_counters __percpu *counters;	/* set before the site has an entry */
+	unsigned int heat;
+	bool retired;
+	char *name;
+};
+
+struct ub_process {
+	struct hlist_node by_mm;
+	struct mm_struct *mm;
+	struct ub_cache __rcu *cache;
+	enum ub_native native;
+	u32 id;
+	u32 drops;
+	unsigned int executable;
+	struct pid *pid;
+	struct ub_site sites[UB_SITES];
+	struct ub_lesson lessons[UB_LESSONS];
+	struct rcu_work free;
+};
+
+/* A task that has this module's frames on its stack. */
+struct ub_caller {
+	struct hlist_node node;
+	struct ub_callers *list;
+	struct task_struct *task;
+	bool recalled;
+};
+
+/* main.c */
+extern struct mutex ub_lock;
+extern struct workqueue_struct *ub_workqueue;
+
+/* arena.c */
+int ub_arena_init(void);
+int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub_fixup *fixups,
+		 unsigned int nr_fixups);
+void ub_arena_remove(struct ub_image *image);
+size_t ub_arena_used(void);
+
+/* cache.c */
+int ub_cache_read(struct ub_process *process, unsigned long address, void *page);
+bool ub_cache_is_fresh(struct ub_cache *cache);
+void ub_cache_discard(struct ub_process *process);
+
+/* callers.c */
+void ub_callers_init(void);
+void ub_caller_enter(struct ub_caller *caller);
+void ub_caller_leave(struct ub_caller *caller, struct pt_regs *regs);
+unsigned int ub_callers_count(void);
+void ub_callers_start_recall(void);
+void ub_callers_stop_recall(void);
+
+/* chain.c */
+extern unsigned long ub_dispatch_body;
+const u8 *ub_entry(struct ub_process *process, struct ub_site *site);
+long ub_chain(struct pt_regs *regs, unsigned int nr);
+
+/* control.c */
+extern const struct proc_ops ub_control_ops;
+void ub_show_service(struct seq_file *file);
+
+/* hook.c */
+int ub_hook_install(const struct ub_enable *request);
+void ub_hook_remove(void);
+void ub_hook_free(void);
+void ub_show_executables(struct seq_file *file);
+
+/* image.c */
+int ub_image_load(struct ub_process *process, const struct ub_load *request);
+void ub_image_free(struct ub_image *image);
+
+/* process.c */
+extern struct xarray ub_processes;
+struct ub_process *ub_process_find(struct mm_struct *mm);
+struct ub_process *ub_process_add(unsigned int executable);
+void ub_process_report(struct ub_process *process, struct ub_report *report);
+void ub_process_forget(struct ub_process *process);
+struct ub_site *ub_site_claim(struct ub_process *process, unsigned long address);
+
+/* run.S */
+extern u8 ub_arena[], ub_leave[];
+u64 ub_run(struct pt_regs *regs, const u8 *entry, u64 *target, unsigned long fs_base);
+
+/* stats.c */
+DECLARE_PER_CPU(struct ub_totals, ub_totals);
+void ub_counters_sum(struct ub_counters *sum, const struct ub_counters __percpu *counters);
+int ub_stats_show(struct seq_file *file, void *unused);
+
+/* syscalls.c */
+bool ub_is_chainable(unsigned long nr);
+bool ub_is_restartable(const struct pt_regs *regs);
+
+/* task.c */
+enum ub_native ub_why_native(const struct pt_regs *regs);
+bool ub_work_pending(void);
+
+static inline struct ub_cache *ub_cache_of(struct ub_process *process)
+{
+	return rcu_dereference_check(process->cache, lockdep_is_held(&ub_lock));
+}
+
+static inline bool ub_has_exited(const struct ub_process *process)
+{
+	return !atomic_read(&process->mm->mm_users);
+}
+
+#endif /* LOCKTUNE_BYPASS_H */

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Gives the service a process's code, and notices when that code changes.
+ *
+ * Only code whose every change can be seen is given out: pages of a file that
+ * nobody has open for writing, and the vDSO. An MMU notifier reports unmapping,
+ * mprotect and copy-on-write. It would not report a write to the file, so the
+ * inodes are looked at before each path; nor a debugger's second write to a
+ * private copy, so anonymous pages are refused.
+ */
+#include <linux/file.h>
+#include <linux/fs.h>
+#include <linux/highmem.h>
+#include <linux/mm.h>
+#include <linux/sched/mm.h>
+#include <linux/shmem_fs.h>
+#include <linux/slab.h>
+
+#include "bypass.h"
+
+static void invalidate(struct mmu_notifier *notifier, const struct mmu_notifier_range *range)
+{
+	struct ub_cache *cache = container_of(notifier, struct ub_cache, notifier);
+	unsigned long index = PFN_DOWN(range->start);
+
+	if (READ_ONCE(cache->vacated) ||
+	    !xa_find(&cache->pages, &index, PFN_DOWN(range->end - 1), XA_PRESENT))
+		return;
+
+	WRITE_ONCE(cache->stale, true);
+	/* Only the OOM reaper cannot wait, and its victim is dying. */
+	if (mmu_notifier_range_blockable(range)) {
+		/* Another thread may be in the middle of the old code. */
+		synchronize_rcu();
+		WRITE_ONCE(cache->vacated, true);
+	}
+}
+
+static int invalidate_start(struct mmu_notifier *notifier, const struct mmu_notifier_range *range)
+{
+	invalidate(notifier, range);
+	return 0;
+}
+
+static const struct mmu_notifier_ops notifier_ops = {
+	.invalidate_range_start = invalidate_start,
+	/* For a page that was read while the change was under way. */
+	.invalidate_range_end = invalidate,
+};
+
+bool ub_cache_is_fresh(struct ub_cache *cache)
+{
+	/* Pairs with watch_file(). */
+	unsigned int i, nr_files = smp_load_acquire(&cache->nr_files);
+
+	for (i = 0; i < nr_files && !READ_ONCE(cache->stale); i++) {
+		struct inode *inode = file_inode(cache->files[i].file);
+		struct timespec64 changed = inode_get_ctime(inode);
+
+		if (inode_is_open_for_write(inode) ||
+		    !timespec64_equal(&changed, &cache->files[i].changed))
+			WRITE_ONCE(cache->stale, true);
+	}
+	return !READ_ONCE(cache->stale);
+}
+
+static int watch_file(struct ub_cache *cache, struct file *file)
+{
+	struct inode *inode = file_inode(file);
+	struct timespec64 changed = inode_get_ctime(inode), now = current_time(inode);
+	unsigned int i;
+
+	for (i = 0; i < cache->nr_files; i++) {
+		if (file_inode(cache->files[i].file) == inode)
+			return 0;
+	}
+	if (i == UB_MAX_FILES || !S_ISREG(inode->i_mode) || inode_is_open_for_write(inode))
+		return -EPERM;
+	/* A memfd's first descriptor can write, but is not counted as a writer. */
+	if (!inode->i_nlink && shmem_mapping(inode->i_mapping))
+		return -EPERM;
+	/* Another write in this tick would leave the time as it is. */
+	if (timespec64_equal(&changed, &now))
+		return -EAGAIN;
+
+	cache->files[i] = (struct ub_file){ get_file(file), changed };
+	/* Pairs with ub_cache_is_fresh(). */
+	smp_store_release(&cache->nr_files, i + 1);
+	return 0;
+}
+
+static int watch_mapping(struct ub_cache *cache, struct vm_area_struct *vma)
+{
+	const vm_flags_t wanted = VM_READ | VM_EXEC;
+	const vm_flags_t unwanted = VM_WRITE | VM_SHARED | VM_IO | VM_PFNMAP | VM_HUGETLB;
+
+	if (!vma || (vma->vm_flags & (wanted | unwanted)) != wanted || vma_is_anonymous(vma))
+		return -EPERM;
+	if (vma->vm_file)
+		return watch_file(cache, vma->vm_file);
+	return vma->vm_start == (unsigned long)vma->vm_mm->context.vdso ? 0 : -EPERM;
+}
+
+/* A page that is not present gives -EAGAIN: it has not run lately, and may be slow to fetch. */
+static int copy_page_of_code(struct mm_struct *mm, unsigned long address, void *copy)
+{
+	struct page *page;
+	int err = 0;
+
+	if (get_user_pages_remote(mm, address, 1, FOLL_NOFAULT, &page, NULL) != 1)
+		return -EAGAIN;
+	if (PageAnon(page))
+		err = -EPERM;
+	else
+		memcpy_from_page(copy, page, 0, PAGE_SIZE);
+	put_page(page);
+	return err;
+}
+
+static int watch_and_copy(struct ub_cache *cache, struct mm_struct *mm, unsigned long address,
+			  void *copy)
+{
+	void *watched;
+	int err;
+
+	err = watch_mapping(cache, vma_lookup(mm, address));
+	if (err)
+		return err;
+
+	watched = xa_store(&cache->pages, PFN_DOWN(address), xa_mk_value(0), GFP_KERNEL);
+	err = xa_err(watched) ?: copy_page_of_code(mm, address, copy);
+	if (err && !watched)
+		xa_erase(&cache->pages, PFN_DOWN(address));
+	return err;
+}
+
+static int create_cache(struct ub_process *process)
+{
+	struct ub_cache *cache = kzalloc(sizeof(*cache), GFP_KERNEL);
+	int err;
+
+	if (!cache)
+		return -ENOMEM;
+	xa_init(&cache->pages);
+	cache->notifier.ops = &notifier_ops;
+
+	err = mmap_write_lock_killable(process->mm);
+	if (!err) {
+		err = __mmu_notifier_register(&cache->notifier, process->mm);
+		mmap_write_unlock(process->mm);
+	}
+	if (err)
+		kfree(cache);
+	else
+		rcu_assign_pointer(process->cache, cache);
+	return err;
+}
+
+int ub_cache_read(struct ub_process *process, unsigned long address, void *page)
+{
+	struct mm_struct *mm = process->mm;
+	int err = 0;
+
+	if (!PAGE_ALIGNED(address))
+		return -EINVAL;
+	if (!mmget_not_zero(mm))
+		return -ESRCH;
+
+	if (!ub_cache_of(process))
+		err = create_cache(process);
+	if (!err)
+		err = mmap_read_lock_killable(mm);
+	if (!err) {
+		err = watch_and_copy(ub_cache_of(process), mm, address, page);
+		mmap_read_unlock(mm);
+	}
+	mmput(mm);
+	return err;
+}
+
+static void free_cache(struct work_struct *work)
+{
+	struct ub_cache *cache = container_of(to_rcu_work(work), struct ub_cache, free);
+	struct ub_image *image = rcu_dereference_protected(cache->image, true);
+	unsigned int i;
+
+	mmu_notifier_unregister(&cache->notifier, cache->notifier.mm);
+	if (image)
+		ub_image_free(image);
+	for (i = 0; i < cache->nr_files; i++)
+		fput(cache->files[i].file);
+	xa_destroy(&cache->pages);
+	kfree(cache);
+}
+
+void ub_cache_discard(struct ub_process *process)
+{
+	struct ub_cache *cache = ub_cache_of(process);
+
+	if (!cache)
+		return;
+	RCU_INIT_POINTER(process->cache, NULL);
+	INIT_RCU_WORK(&cache->free, free_cache);
+	queue_rcu_work(ub_workqueue, &cache->free);
+}

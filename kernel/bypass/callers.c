@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The tasks that are inside the module. One that sleeps in a chained call
+ * would keep it loaded for as long as it sleeps, so once the service has gone
+ * such tasks are recalled: a signal with no handler, like livepatch's, ends the
+ * sleep, and the call starts again from user mode.
+ */
+#include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
+#include <linux/spinlock.h>
+
+#include "bypass.h"
+
+/* One for each CPU, so that a busy machine shares no line. A task leaves the one it joined. */
+struct ub_callers {
+	spinlock_t lock;	/* covers the list, and each caller's @recalled */
+	struct hlist_head head;
+};
+
+static DEFINE_PER_CPU(struct ub_callers, callers);
+
+void ub_callers_init(void)
+{
+	unsigned int cpu;
+
+	for_each_possible_cpu(cpu)
+		spin_lock_init(&per_cpu(callers, cpu).lock);
+}
+
+void ub_caller_enter(struct ub_caller *caller)
+{
+	*caller = (struct ub_caller){ .list = raw_cpu_ptr(&callers), .task = current };
+
+	guard(spinlock)(&caller->list->lock);
+	hlist_add_head(&caller->node, &caller->list->head);
+}
+
+void ub_caller_leave(struct ub_caller *caller, struct pt_regs *regs)
+{
+	guard(spinlock)(&caller->list->lock);
+	hlist_del(&caller->node);
+
+	/* Some calls never restart by themselves. A real handler still gives EINTR. */
+	if (caller->recalled && regs->ax == -EINTR)
+		regs->ax = -ERESTARTNOHAND;
+}
+
+/* No path runs any more, so the task's registers hold its last call. */
+static void recall(struct ub_caller *caller)
+{
+	struct task_struct *task = caller->task;
+
+	if (!(READ_ONCE(task->__state) & TASK_INTERRUPTIBLE) ||
+	    !ub_is_restartable(task_pt_regs(task)))
+		return;
+
+	caller->recalled = true;
+	set_tsk_thread_flag(task, TIF_NOTIFY_SIGNAL);
+	wake_up_process(task);
+}
+
+static unsigned int visit_callers(bool recall_them)
+{
+	unsigned int cpu, count = 0;
+	struct ub_caller *caller;
+
+	for_each_possible_cpu(cpu) {
+		struct ub_callers *list = per_cpu_ptr(&callers, cpu);
+
+		guard(spinlock)(&list->lock);
+		hlist_for_each_entry(caller, &list->head, node) {
+			if (recall_them)
+				recall(caller);
+			count++;
+		}
+	}
+	return count;
+}
+
+unsigned int ub_callers_count(void)
+{
+	return visit_callers(false);
+}
+
+/* It repeats for the sake of a task that had not yet gone to sleep. */
+static void recall_all(struct work_struct *work)
+{
+	if (visit_callers(true))
+		queue_delayed_work(ub_workqueue, to_delayed_work(work), HZ / 10);
+}
+
+static DECLARE_DELAYED_WORK(recall_work, recall_all);
+
+void ub_callers_start_recall(void)
+{
+	queue_delayed_work(ub_workqueue, &recall_work, 0);
+}
+
+void ub_callers_stop_recall(void)
+{
+	cancel_delayed_work_sync(&recall_work);
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Makes a system call, runs the path that follows it, and makes the next.
+ *
+ * Between any two steps the task's pt_regs are what they could have been had
+ * it run in user mode, so the chain may end anywhere.
+ */
+#include <linux/hash.h>
+#include <linux/nospec.h>
+#include <linux/uaccess.h>
+
+#include <asm/fpu/api.h>
+#include <asm/fsgsbase.h>
+#include <asm/syscall.h>
+
+#include "bypass.h"
+
+/* Some of the kernel's housekeeping counts on seeing a task in user mode now and then. */
+#define MAX_CHAIN		1024
+/* Past this the threads of a process stop writing to a site's cache line. */
+#define MAX_HEAT		128
+#define SYSCALL_BYTES		2
+
+/* Where x64_sys_call() goes on after its ftrace site. */
+unsigned long ub_dispatch_body __read_mostly;
+
+long lt_resume(struct pt_regs *regs, unsigned long nr, long unused3, long unused4, long unused5,
+	       unsigned long body);
+
+#define count(site, field) \
+	do { \
+		__this_cpu_inc((site)->counters->field); \
+		__this_cpu_inc(ub_totals.paths.field); \
+	} while (0)
+
+/* The translation of the path after @site. Without one, the site gets warmer. */
+const u8 *ub_entry(struct ub_process *process, struct ub_site *site)
+{
+	struct ub_cache *cache = rcu_dereference(process->cache);
+	struct ub_image *image = cache ? rcu_dereference(cache->image) : NULL;
+	u32 entry = image ? image->entries[site - process->sites] : 0;
+
+	if (entry && ub_cache_is_fresh(cache))
+		return image->code + entry;
+
+	if (READ_ONCE(site->heat) < MAX_HEAT)
+		WRITE_ONCE(site->heat, site->heat + 1);
+	return NULL;
+}
+
+/* Lossy, and a race may mismatch the two words. The service takes them only as hints. */
+static void leave_lesson(struct ub_process *process, u64 exit, u64 target)
+{
+	struct ub_lesson *lesson = &process->lessons[hash_64(exit ^ target, ilog2(UB_LESSONS))];
+
+	if (!READ_ONCE(lesson->exit)) {
+		WRITE_ONCE(lesson->target, target);
+		WRITE_ONCE(lesson->exit, exit);
+	}
+}
+
+static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct pt_regs *regs)
+{
+	enum ub_exit cause;
+	u64 exit, target;
+
+	if (test_thread_flag(TIF_NEED_FPU_LOAD))
+		switch_fpu_return();
+	/* So every fault goes to its fixup, and the instruction runs again in user mode. */
+	pagefault_disable();
+	exit = ub_run(regs, entry, &target, rdfsbase());
+	pagefault_enable();
+
+	regs->ip = exit & GENMASK_ULL(UB_EXIT_SHIFT - 1, 0);
+	/* No longer in a system call: a signal must not restart one. */
+	regs->orig_ax = -1;
+
+	cause = (exit >> UB_EXIT_SHIFT) % UB_EXITS;
+	if (cause == UB_EXIT_UNTRANSLATED || cause == UB_EXIT_TARGET)
+		leave_lesson(process, exit, cause == UB_EXIT_TARGET ? target : 0);
+	return cause;
+}
+
+/* Does to @regs what the syscall instruction and the entry code do. */
+static void enter_syscall(struct pt_regs *regs)
+{
+	regs->ip += SYSCALL_BYTES;
+	regs->cx = regs->ip;
+	regs->r11 = regs->flags;
+	regs->orig_ax = regs->ax;
+	regs->ax = -ENOSYS;
+}
+
+/* Returns true if @regs now hold the next call. @length is how many have been chained. */
+static bool reach_next_call(struct pt_regs *regs, unsigned int length)
+{
+	struct ub_process *process = ub_process_find(current->mm);
+	struct ub_site *site = process ? ub_site_claim(process, regs->ip) : NULL;
+	const u8 *entry = site ? ub_entry(process, site) : NULL;
+	enum ub_exit cause = UB_EXIT_PENDING;
+
+	if (!entry || ub_why_native(regs))
+		return false;
+
+	if (length < MAX_CHAIN && !ub_work_pending())
+		cause = run_path(process, entry, regs);
+	if (cause == UB_EXIT_SYSCALL && ub_work_pending())
+		cause = UB_EXIT_PENDING;
+	if (cause != UB_EXIT_SYSCALL || !ub_is_chainable(regs->ax)) {
+		count(site, exits[cause]);
+		return false;
+	}
+
+	count(site, hits);
+	if (!length)
+		count(site, chains);
+	enter_syscall(regs);
+	return true;
+}
+
+/* Runs in place of x64_sys_call(), whose caller stores the result in regs->ax. */
+long ub_chain(struct pt_regs *regs, unsigned int nr)
+{
+	struct ub_caller caller;
+	unsigned int length = 0;
+	bool more;
+
+	ub_caller_enter(&caller);
+	do {
+		regs->ax = lt_resume(regs, nr, 0, 0, 0, READ_ONCE(ub_dispatch_body));
+
+		/*
+		 * This keeps the vector registers the program's. It also keeps the
+		 * task on its CPU, so no rseq critical section is cut short unseen.
+		 */
+		fpregs_lock();
+		scoped_guard(rcu)
+			more = reach_next_call(regs, length++);
+		fpregs_unlock();
+
+		if (more)
+			nr = array_index_nospec(regs->orig_ax, NR_syscalls);
+	} while (more);
+	ub_caller_leave(&caller, regs);
+	return regs->ax;
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The service's file. Everything that it sets up ends when the file is closed,
+ * so a service that dies leaves every program native.
+ */
+#include <linux/capability.h>
+#include <linux/pid.h>
+#include <linux/sched/signal.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "bypass.h"
+
+static struct pid *service;
+
+static int control_open(struct inode *inode, struct file *file)
+{
+	/* Whoever may write an image may run anything in the kernel. */
+	if (!capable(CAP_SYS_MODULE))
+		return -EPERM;
+
+	guard(mutex)(&ub_lock);
+	if (service)
+		return -EBUSY;
+	service = get_pid(task_tgid(current));
+	ub_callers_stop_recall();
+	return nonseekable_open(inode, file);
+}
+
+static int control_release(struct inode *inode, struct file *file)
+{
+	struct ub_process *process;
+	unsigned long id;
+
+	guard(mutex)(&ub_lock);
+	ub_hook_remove();
+	xa_for_each(&ub_processes, id, process)
+		ub_process_forget(process);
+	/* Each chain has now come to its last call. */
+	synchronize_rcu();
+	ub_callers_start_recall();
+
+	put_pid(service);
+	service = NULL;
+	return 0;
+}
+
+union request {
+	struct ub_enable enable;
+	struct ub_report report;
+	struct ub_read read;
+	struct ub_load load;
+	u64 id;
+};
+
+static int report(struct ub_report *report)
+{
+	unsigned long id = report->id;
+	struct ub_process *process = xa_find(&ub_processes, &id, U32_MAX, XA_PRESENT);
+
+	if (!process)
+		return -ESRCH;
+	memset(report, 0, sizeof(*report));
+	ub_process_report(process, report);
+	return 0;
+}
+
+static int serve(unsigned int command, union request *request)
+{
+	struct ub_process *process;
+
+	guard(mutex)(&ub_lock);
+	if (command == UB_ENABLE)
+		return ub_hook_install(&request->enable);
+	if (command == UB_REPORT)
+		return report(&request->report);
+
+	/* The other requests begin with an id. */
+	process = xa_load(&ub_processes, request->id);
+	if (!process)
+		return -ESRCH;
+	switch (command) {
+	case UB_READ:
+		return ub_cache_read(process, request->read.address, request->read.page);
+	case UB_LOAD:
+		return ub_image_load(process, &request->load);
+	case UB_FORGET:
+		ub_process_forget(process);
+		return 0;
+	default:
+		return -ENOTTY;
+	}
+}
+
+static long control_ioctl(struct file *file, unsigned int command, unsigned long argument)
+{
+	union request *request __free(kvfree) = NULL;
+	void __user *buffer = (void __user *)argument;
+	size_t size = _IOC_SIZE(command);
+	int err;
+
+	if (_IOC_TYPE(command) != UB_IOCTL || size > sizeof(*request))
+		return -ENOTTY;
+	/* A descriptor can be handed on. */
+	if (!capable(CAP_SYS_MODULE))
+		return -EPERM;
+
+	request = kvzalloc(sizeof(*request), GFP_KERNEL);
+	if (!request)
+		return -ENOMEM;
+	if (copy_from_user(request, buffer, size))
+		return -EFAULT;
+	err = serve(command, request);
+	if (!err && _IOC_DIR(command) & _IOC_READ && copy_to_user(buffer, request, size))
+		return -EFAULT;
+	return err;
+}
+
+const struct proc_ops ub_control_ops = {
+	.proc_open = control_open,
+	.proc_ioctl = control_ioctl,
+	.proc_release = control_release,
+};
+
+void ub_show_service(struct seq_file *file)
+{
+	if (service)
+		seq_printf(file, "service pid=%d\n", pid_vnr(service));
+}

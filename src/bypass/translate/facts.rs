@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT
+//! What the translator knows about the machine's registers, which lets it leave masks out.
+//!
+//! The checker works these facts out again by itself, and must find at least as much.
+
+use iced_x86::{Instruction, InstructionInfo, Mnemonic, OpAccess, OpKind, Register};
+
+use super::step::LOW_ADDRESSES;
+
+/// The program's stack pointer.
+pub const STACK: Register = Register::R10;
+pub const SCRATCH: Register = Register::R11;
+
+/// How far below zero the program's stack pointer may be between two of its instructions.
+const STACK_SLACK: i64 = 1024;
+/// How far from a user address an operand may point without a mask of its own.
+pub const REACH: i64 = 32 << 10;
+const HIGHEST_FLOOR: i64 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Value {
+    Unknown,
+    /// It fits in 32 bits.
+    Small,
+    /// A user address, or just off one: at least this, as a signed number.
+    AtLeast(i64),
+}
+
+impl Value {
+    fn floor(self) -> Option<i64> {
+        match self {
+            Self::Unknown => None,
+            Self::Small => Some(0),
+            Self::AtLeast(floor) => Some(floor),
+        }
+    }
+
+    fn plus(self, offset: i64) -> Self {
+        match self.floor() {
+            Some(floor) if offset.abs() <= REACH && floor + offset >= -REACH => {
+                Self::AtLeast(HIGHEST_FLOOR.min(floor + offset))
+            }
+            _ => Self::Unknown,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    registers: [Value; 16],
+    /// At most this many instructions have run since the budget was last charged.
+    pub unpaid: u32,
+}
+
+impl Facts {
+    /// All that holds at an entry or the head of a loop.
+    pub fn least() -> Self {
+        let mut facts = Self { registers: [Value::Unknown; 16], unpaid: 0 };
+        facts.set(STACK, Value::AtLeast(-STACK_SLACK));
+        facts
+    }
+
+    /// What holds whichever of two ways was taken.
+    pub fn or(mut self, other: Self) -> Self {
+        for (value, other) in self.registers.iter_mut().zip(other.registers) {
+            if *value != other {
+                let floors = value.floor().zip(other.floor());
+                *value = floors.map_or(Value::Unknown, |(a, b)| Value::AtLeast(a.min(b)));
+            }
+        }
+        Self { unpaid: self.unpaid.max(other.unpaid), ..self }
+    }
+
+    pub fn is_safe(&self, base: Register, index: Register, displacement: i64) -> bool {
+        let floor = if base == Register::None { Some(0) } else { self.get(base).floor() };
+        floor.is_some_and(|floor| floor + displacement >= -REACH)
+            && (index == Register::None || self.get(index) == Value::Small)
+    }
+
+    pub fn is_small(&self, register: Register) -> bool {
+        self.get(register) == Value::Small
+    }
+
+    pub fn stack_has_strayed(&self) -> bool {
+        self.get(STACK).floor().is_none_or(|floor| floor < -STACK_SLACK)
+    }
+
+    pub fn masked(&mut self, register: Register) {
+        self.set(register, Value::AtLeast(0));
+    }
+
+    /// An access that did not fault shows where the stack pointer is.
+    pub fn stack_was_used(&mut self, displacement: i64) {
+        self.set(STACK, Value::AtLeast(-displacement));
+    }
+
+    pub fn follow(&mut self, instruction: &Instruction, info: &InstructionInfo) {
+        let result = self.result_of(instruction);
+        for used in info.used_registers().iter().filter(|used| used.register().is_gpr()) {
+            if writes(used.access()) {
+                self.set(used.register(), Value::Unknown);
+            }
+        }
+        if result != Value::Unknown {
+            self.set(instruction.op0_register(), result);
+        }
+    }
+
+    fn result_of(&self, instruction: &Instruction) -> Value {
+        use Mnemonic::{Add, And, Lea, Mov, Movzx, Or, Shl, Shr, Sub, Xor};
+        let destination = instruction.op0_register();
+        if instruction.op0_kind() != OpKind::Register {
+            return Value::Unknown;
+        }
+        let constant = instruction.try_immediate(1).ok().filter(|_| instruction.op_count() == 2);
+        let (base, index) = (instruction.memory_base(), instruction.memory_index());
+        match (instruction.mnemonic(), constant) {
+            (Mov | Movzx | Lea | Add | Sub | And | Or | Xor | Shl | Shr, _)
+                if destination.is_gpr32() =>
+            {
+                Value::Small
+            }
+            _ if !destination.is_gpr64() => Value::Unknown,
+            (Mov, Some(constant)) if constant < LOW_ADDRESSES => Value::AtLeast(0),
+            (Mov, None) if instruction.op1_kind() == OpKind::Register => {
+                self.get(instruction.op1_register())
+            }
+            (Add, Some(constant)) => self.get(destination).plus(constant as i64),
+            (Sub, Some(constant)) => self.get(destination).plus(-(constant as i64)),
+            (Lea, _) if base.is_gpr64() && index == Register::None => {
+                self.get(base).plus(instruction.memory_displacement64() as i64)
+            }
+            _ => Value::Unknown,
+        }
+    }
+
+    fn get(&self, register: Register) -> Value {
+        self.registers[register.full_register().number()]
+    }
+
+    fn set(&mut self, register: Register, value: Value) {
+        self.registers[register.full_register().number()] = value;
+    }
+}
+
+pub fn writes(access: OpAccess) -> bool {
+    matches!(
+        access,
+        OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite
+    )
+}

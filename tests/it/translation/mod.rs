@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT
+//! Translated code against the original, both on this CPU. `TRANSLATION_SEEDS` sets how many
+//! programs are tried.
+#![allow(unsafe_code)]
+
+mod programs;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{LazyLock, Mutex};
+
+use fastrand::Rng;
+use iced_x86::{Code, Decoder, DecoderOptions};
+use libc::{REG_EFL, REG_RIP, REG_RSP};
+use locktune::bypass::abi::{BUDGET, Cause, Exit, HEADER_BYTES, Image};
+use locktune::bypass::check::check;
+use locktune::bypass::host::{ARITHMETIC_FLAGS, Loaded, OwnCode, State};
+use locktune::bypass::translate::{Paths, translate};
+use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
+
+use self::programs::{CODE, CODE_BYTES, DATA, DATA_BYTES, STACK, Writer, value};
+
+/// MXCSR and xmm0-15, in the layout of `xsave`.
+const MXCSR: std::ops::Range<usize> = 24..28;
+const XMM: std::ops::Range<usize> = 160..416;
+
+/// The programs' code and data, which one test has at a time.
+struct Memory {
+    code: &'static mut [u8],
+    data: &'static mut [u8],
+}
+
+static MEMORY: LazyLock<Mutex<Memory>> = LazyLock::new(|| {
+    let map = |address: u64, bytes, protection| {
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE;
+        // SAFETY: it replaces nothing, and is never unmapped.
+        unsafe {
+            let start = mm::mmap_anonymous(address as _, bytes, protection, flags).unwrap();
+            std::slice::from_raw_parts_mut(start.cast(), bytes)
+        }
+    };
+    let writable = ProtFlags::READ | ProtFlags::WRITE;
+    let code = map(CODE, CODE_BYTES, writable | ProtFlags::EXEC);
+    Mutex::new(Memory { code, data: map(DATA, DATA_BYTES, writable) })
+});
+
+#[derive(Clone, Copy, Debug)]
+enum Hindrance {
+    None,
+    Budget(u64),
+    /// This page of the data is away until the path has ended, as one is before its first touch.
+    MissingPage(u64),
+}
+
+struct Trial<'a> {
+    memory: &'a mut Memory,
+    start: State,
+    data: Vec<u8>,
+    expected: (State, Vec<u8>),
+}
+
+fn protect(page: u64, protection: MprotectFlags) {
+    // SAFETY: only the programs use the data meanwhile.
+    unsafe { mm::mprotect((DATA + 4096 * page) as _, 4096, protection).unwrap() };
+}
+
+impl<'a> Trial<'a> {
+    fn new(memory: &'a mut Memory, seed: u64) -> Self {
+        let (code, entry) = Writer::program(seed);
+        memory.code.fill(0xcc);
+        memory.code[..code.len()].copy_from_slice(&code);
+
+        // A run that traps at once supplies a valid vector state to start from.
+        let mut start = State::at(CODE + code.len() as u64, STACK);
+        // SAFETY: there is only an int3.
+        unsafe { start.run() };
+        let mut rng = Rng::with_seed(!seed);
+        start.registers.fill_with(|| value(&mut rng));
+        (start[REG_RIP], start[REG_RSP]) = (entry, STACK);
+        start[REG_EFL] = rng.u64(..) & ARITHMETIC_FLAGS;
+        rng.fill(&mut start.vectors[XMM]);
+        let data: Vec<_> = (0..DATA_BYTES / 8).flat_map(|_| value(&mut rng).to_le_bytes()).collect();
+
+        memory.data.copy_from_slice(&data);
+        let mut end = start.clone();
+        // SAFETY: the program's addresses are in the data, or where nothing is mapped.
+        unsafe { end.run() };
+        let expected = (end, memory.data.to_vec());
+        Self { memory, start, data, expected }
+    }
+
+    /// Runs the path, and then the rest of the program as it is. Learns from the exit.
+    fn run(&mut self, image: &Loaded, hindrance: Hindrance) -> Result<(Exit, u64), String> {
+        self.memory.data.copy_from_slice(&self.data);
+        let mut state = self.start.clone();
+        if let Hindrance::MissingPage(page) = hindrance {
+            protect(page, MprotectFlags::empty());
+        }
+        let budget = if let Hindrance::Budget(budget) = hindrance { budget } else { BUDGET };
+        // SAFETY: as for the original.
+        let ended = unsafe { image.run(&mut state, budget) };
+        if let Hindrance::MissingPage(page) = hindrance {
+            protect(page, MprotectFlags::READ | MprotectFlags::WRITE);
+        }
+        let (exit, target) = ended.map_err(|error| error.to_string())?;
+        // SAFETY: as for the original.
+        unsafe { state.run() };
+
+        let (expected, data) = &self.expected;
+        // A real fault may show flags that the program was about to overwrite.
+        let is_cut_short = expected.trap.0 != libc::SIGILL || !self.is_at_the_end(expected);
+        let flags_are_loose = is_cut_short && matches!(exit.cause, Cause::Fault | Cause::Budget);
+        let flags = if flags_are_loose { 0 } else { ARITHMETIC_FLAGS };
+        let differences = [
+            ("trap", state.trap != expected.trap),
+            ("registers", state.registers[..REG_EFL as usize] != expected.registers[..REG_EFL as usize]),
+            ("flags", (state[REG_EFL] ^ expected[REG_EFL]) & flags != 0),
+            ("vectors", [MXCSR, XMM].into_iter().any(|at| state.vectors[at.clone()] != expected.vectors[at])),
+            ("memory", self.memory.data != &data[..]),
+        ];
+        match differences.iter().find(|(_, differs)| *differs) {
+            None => Ok((exit, target)),
+            Some((what, _)) => Err(format!(
+                "{what} differ after {exit:x?} with {hindrance:?}:\n{:x?}\n{:x?}",
+                state.registers, expected.registers
+            )),
+        }
+    }
+
+    fn is_at_the_end(&self, state: &State) -> bool {
+        let rest = self.memory.code.get(state[REG_RIP].wrapping_sub(CODE) as usize..);
+        rest.is_some_and(|rest| rest.starts_with(&[0x0f, 0x0b, 0xcc]))
+    }
+
+    /// Compares every image on the way to the full one, and that under each hindrance.
+    fn compare(&mut self, seed: u64, tamper: fn(&mut Image)) -> Result<Vec<Cause>, String> {
+        let (mut paths, mut code, mut causes) = (Paths::default(), OwnCode::open().unwrap(), vec![]);
+        let image = loop {
+            let mut image = translate(&paths, &[self.start[REG_RIP]]).map_err(|e| format!("{e:#}"))?;
+            tamper(&mut image);
+            let image = Loaded::new(&check(image).map_err(|e| format!("{e:#}"))?).unwrap();
+            let (exit, target) = self.run(&image, Hindrance::None)?;
+            causes.push(exit.cause);
+            if !paths.learn(&mut code, exit, target) {
+                break image;
+            }
+        };
+        let mut rng = Rng::with_seed(seed);
+        let pages = [rng.u64(1..5), rng.u64(..12), 9].map(Hindrance::MissingPage);
+        for hindrance in [Hindrance::Budget(rng.u64(..4))].into_iter().chain(pages) {
+            causes.push(self.run(&image, hindrance)?.0.cause);
+        }
+        Ok(causes)
+    }
+}
+
+#[test]
+fn translated_code_does_what_the_original_does() {
+    let seeds = std::env::var("TRANSLATION_SEEDS").map_or(4000, |text| text.parse().unwrap());
+    let memory = &mut MEMORY.lock().unwrap();
+    let (mut exits, mut finished, mut forms) = (HashMap::<_, u64>::new(), 0, HashSet::new());
+    for seed in 0..seeds {
+        let mut trial = Trial::new(memory, seed);
+        let causes = trial.compare(seed, |_| {}).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        causes.iter().for_each(|&cause| *exits.entry(cause).or_default() += 1);
+        if trial.is_at_the_end(&trial.expected.0) {
+            finished += 1;
+            let code = Decoder::new(64, trial.memory.code, DecoderOptions::NONE).into_iter();
+            forms.extend(code.map(|it| it.code()).take_while(|&code| code != Code::Ud2));
+        }
+    }
+    println!("{finished} of {seeds} ran to their end, with {} forms; exits: {exits:?}", forms.len());
+    assert!(finished > seeds / 3 && forms.len() > 800);
+    for cause in [Cause::Untranslated, Cause::Target, Cause::Instruction, Cause::Fault, Cause::Budget] {
+        assert!(exits[&cause] > seeds / 20, "{cause:?}");
+    }
+}
+
+/// Turns the last byte of each instruction with that code into `byte`.
+fn plant(image: &mut Image, code: Code, byte: u8) {
+    let start = HEADER_BYTES as u64;
+    let decoder = Decoder::with_ip(64, &image.code[HEADER_BYTES..], start, DecoderOptions::NONE);
+    let found: Vec<_> = decoder.into_iter().filter(|it| it.code() == code).collect();
+    found.iter().for_each(|it| image.code[it.next_ip() as usize - 1] = byte);
+}
+
+#[test]
+fn a_wrong_translation_is_caught() {
+    let faults: [(fn(&mut Image), &str); 3] = [
+        (|image| plant(image, Code::Sahf, 0xf8), "flags differ"),
+        (|image| plant(image, Code::Mov_rm64_imm32, 0x12), "memory differ"),
+        (|image| plant(image, Code::Cdqe, 0x99), "registers differ"),
+    ];
+    let memory = &mut MEMORY.lock().unwrap();
+    for (tamper, symptom) in faults {
+        let mut errors = (0..4000).filter_map(|seed| Trial::new(memory, seed).compare(seed, tamper).err());
+        assert!(errors.any(|error| error.contains(symptom)), "{symptom}");
+    }
+}

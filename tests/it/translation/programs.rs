@@ -1,0 +1,301 @@
+// SPDX-License-Identifier: MIT
+//! Random programs. Their instructions are decoded from random bytes, so every form on the
+//! allow-list has a chance; loops, calls and frames are built around those.
+
+use fastrand::Rng;
+use iced_x86::Register::{self, FS, RBP, RCX, RDI, RIP, RSI, RSP};
+use iced_x86::{
+    Code, Decoder, DecoderOptions, Encoder, IcedError, Instruction, MemoryOperand, Mnemonic,
+};
+use locktune::bypass::{allow, host};
+
+/// Far from all else in the process, which a wild store therefore misses.
+pub const CODE: u64 = 0x2345_0000_0000;
+pub const CODE_BYTES: usize = 64 << 10;
+pub const DATA: u64 = CODE + 0x10_0000;
+pub const DATA_BYTES: usize = 48 << 10;
+pub const STACK: u64 = DATA + (40 << 10);
+const COUNTERS: u64 = DATA + (44 << 10);
+
+const OPENINGS: [&[u8]; 14] = [
+    &[],
+    &[],
+    &[],
+    &[],
+    &[0x0f],
+    &[0x0f],
+    &[0x0f],
+    &[0x0f, 0x38],
+    &[0x0f, 0x3a],
+    &[0xc5],
+    &[0xc4, 0xe2],
+    &[0xc4, 0x43],
+    &[0xc4, 0x81],
+    &[0x62, 0xf1],
+];
+const PREFIXES: [u8; 10] = [0x66, 0x66, 0x66, 0xf2, 0xf3, 0xf3, 0xf0, 0x64, 0x2e, 0x67];
+
+pub struct Writer {
+    rng: Rng,
+    code: Vec<u8>,
+    /// Registers that were given a pointer, though they may have been changed since.
+    pointers: Vec<Register>,
+    functions: Vec<u64>,
+    /// Frames or calls are open, so rsp has to stay as it is.
+    keeps_stack: bool,
+}
+
+pub fn value(rng: &mut Rng) -> u64 {
+    match rng.u8(..6) {
+        0 => rng.u64(..4),
+        1 => rng.u64(..256),
+        2 => rng.i64(-4..0) as u64,
+        3 => pointer(rng),
+        _ => rng.u64(..),
+    }
+}
+
+fn pointer(rng: &mut Rng) -> u64 {
+    let misalignment = if rng.u8(..16) == 0 { rng.u64(..64) } else { 0 };
+    DATA + 4096 + 64 * rng.u64(..256) + misalignment
+}
+
+impl Writer {
+    /// Returns the code and where it starts. It ends in `ud2`.
+    pub fn program(seed: u64) -> (Vec<u8>, u64) {
+        let rng = Rng::with_seed(seed);
+        let (code, pointers, functions) = Default::default();
+        let mut this = Self { rng, code, pointers, functions, keeps_stack: true };
+        for _ in 0..this.rng.u8(..3) {
+            let start = this.here();
+            this.block(1);
+            this.code.push(0xc3);
+            this.functions.push(start);
+            this.pointers.clear();
+        }
+        let start = this.here();
+        this.keeps_stack = false;
+        this.block(2);
+        this.block(2);
+        if std::is_x86_feature_detected!("avx") {
+            // So that comparing memory compares the upper halves too.
+            for index in 0..16 {
+                let place = MemoryOperand::with_base_displ(RIP, (DATA + 32 * index) as i64);
+                this.put(Instruction::with2(Code::VEX_Vmovups_ymmm256_ymm, place, Register::YMM0 + index as u32));
+            }
+        }
+        this.code.extend([0x0f, 0x0b]);
+        (this.code, start)
+    }
+
+    fn here(&self) -> u64 {
+        CODE + self.code.len() as u64
+    }
+
+    fn put(&mut self, instruction: Result<Instruction, IcedError>) {
+        let mut encoder = Encoder::new(64);
+        encoder.encode(&instruction.unwrap(), self.here()).unwrap();
+        self.code.extend(encoder.take_buffer());
+    }
+
+    fn set(&mut self, register: Register, value: u64) {
+        self.put(Instruction::with2(Code::Mov_r64_imm64, register, value));
+    }
+
+    /// Any but rsp, and often those that the translator keeps in its frame.
+    fn register(&mut self) -> Register {
+        Register::RAX + self.rng.choice([0, 1, 2, 3, 5, 6, 7, 8, 9, 10, 10, 11, 11, 12, 15]).unwrap() as u32
+    }
+
+    fn block(&mut self, depth: u64) {
+        for _ in 0..self.rng.u8(1..10) {
+            match self.rng.u8(..if depth == 0 { 28 } else { 36 }) {
+                0..22 => self.instruction(),
+                22 => self.block_move(),
+                23 => self.code.extend([0x64, 0x48, 0x33, 0x04, 0x25, 0x28, 0, 0, 0]),
+                24 | 25 => self.push_and_pop(),
+                26 | 27 => self.call(),
+                28..32 => self.maybe(depth),
+                32 | 33 => self.repeat(depth),
+                _ => self.frame(depth),
+            }
+        }
+    }
+
+    fn instruction(&mut self) {
+        let (mut instruction, bytes) = loop {
+            let mut bytes = Vec::new();
+            bytes.extend(self.rng.choice(PREFIXES).filter(|_| self.rng.u8(..3) == 0));
+            bytes.extend(self.rng.bool().then(|| self.rng.u8(0x40..0x50)));
+            bytes.extend(self.rng.choice(OPENINGS).unwrap());
+            bytes.extend((0..15).map(|_| self.rng.u8(..)));
+            let it = Decoder::with_ip(64, &bytes, self.here(), DecoderOptions::NONE).decode();
+            if self.is_wanted(&it) {
+                break (it, bytes[..it.len()].to_vec());
+            }
+        };
+        if !allow::accesses_memory(&instruction) {
+            return self.code.extend(bytes);
+        }
+        self.aim(&mut instruction);
+        self.put(Ok(instruction));
+    }
+
+    fn is_wanted(&mut self, it: &Instruction) -> bool {
+        let names_stack = (0..it.op_count()).any(|n| it.op_register(n).full_register() == RSP);
+        let has_high_byte = (0..2).any(|n| (Register::AH..=Register::BH).contains(&it.op_register(n)));
+        let base = it.memory_base();
+        let can_aim = base.is_gpr64() && (base != RSP || it.segment_prefix() != FS)
+            || base == RIP && it.segment_prefix() != FS;
+        // These end most programs early: this CPU may lack them, or the quotient is too large.
+        let often_traps = it.encoding() == iced_x86::EncodingKind::EVEX
+            || matches!(it.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
+        allow::is_allowed(it)
+            && !allow::is_block_move(it)
+            && !matches!(it.mnemonic(), Mnemonic::Rdtsc | Mnemonic::Rdtscp)
+            && (!names_stack || !self.keeps_stack && self.rng.u8(..8) == 0)
+            && (!allow::accesses_memory(it) || can_aim && base != it.memory_index() && !has_high_byte)
+            && (!often_traps || self.rng.u8(..4) == 0)
+    }
+
+    /// Points a memory operand at the data, or now and then at a trap.
+    fn aim(&mut self, it: &mut Instruction) {
+        let (base, index) = (it.memory_base(), it.memory_index());
+        let displacement = match self.rng.u8(..8) {
+            _ if base == RIP => pointer(&mut self.rng) as i64,
+            _ if base == RSP => -2048,
+            0 => i64::from(self.rng.i32(..) & !63),
+            1..4 => 64 * self.rng.i64(-4..4),
+            _ => 0,
+        };
+        it.set_memory_displacement64(displacement as u64);
+        it.set_memory_displ_size(if base == RIP { 8 } else { 1 });
+        if index != Register::None {
+            let count = 32 * self.rng.i32(-2..4);
+            if count < 0 || self.rng.bool() {
+                self.set(index, count as u64);
+            } else {
+                self.put(Instruction::with2(Code::Mov_r32_imm32, Register::EAX + index.number() as u32, count));
+            }
+            self.pointers.retain(|&pointer| pointer != index);
+        }
+        if base == RIP || base == RSP {
+            return;
+        }
+
+        let is_thread_local = it.segment_prefix() == FS;
+        let is_near = !is_thread_local && displacement.abs() < 4096;
+        let known = self.rng.choice(self.pointers.iter().copied()).filter(|_| is_near);
+        if let Some(known) = known.filter(|_| self.rng.u8(..3) == 0) {
+            return it.set_memory_base(known);
+        }
+        let wild = [0, 1 << 47, 1 << 63 | DATA, 1 << 47 | DATA, 0xffff_ffff_8100_0000, u64::MAX];
+        let target = match self.rng.u8(..100) {
+            0 => self.rng.choice(wild).unwrap(),
+            _ => pointer(&mut self.rng),
+        };
+        let segment = if is_thread_local { host::fs_base() } else { 0 };
+        self.hide(base, target.wrapping_sub(segment).wrapping_sub(displacement as u64));
+        self.pointers.retain(|&pointer| pointer != base);
+        self.pointers.extend(is_near.then_some(base));
+    }
+
+    /// Sets a register, mostly in a way that the translator cannot see through.
+    fn hide(&mut self, register: Register, value: u64) {
+        if self.rng.u8(..4) == 0 {
+            return self.set(register, value);
+        }
+        self.set(register, !value);
+        self.put(Instruction::with1(Code::Not_rm64, register));
+    }
+
+    fn block_move(&mut self) {
+        for register in [RSI, RDI] {
+            let address = pointer(&mut self.rng);
+            self.hide(register, address);
+        }
+        let count = self.rng.choice([0, 1, 7, 100, 1023, 1024]).unwrap();
+        self.set(RCX, count);
+        let (width, opcode) = (self.rng.u8(..2) * 8, self.rng.choice([0xa4, 0xa5, 0xaa, 0xab]));
+        self.code.extend([0xf3, 0x40 + width, opcode.unwrap()]);
+    }
+
+    fn push_and_pop(&mut self) {
+        let (from, to, constant) = (self.register(), self.register(), self.rng.i32(..));
+        match self.rng.u8(..4) {
+            0 => self.put(Instruction::with1(Code::Pushq_imm32, constant)),
+            1 => self.put(Instruction::with1(Code::Push_r64, from)),
+            2 => {
+                self.hide(from, DATA + 512);
+                self.put(Instruction::with1(Code::Push_rm64, MemoryOperand::with_base(from)));
+            }
+            _ => self.put(Instruction::with1(Code::Push_r64, RSP)),
+        }
+        self.instruction();
+        self.put(Instruction::with1(Code::Pop_r64, to));
+        self.pointers.retain(|&pointer| pointer != to && pointer != from);
+    }
+
+    fn call(&mut self) {
+        let Some(function) = self.rng.choice(self.functions.iter().copied()) else { return };
+        let register = self.register();
+        match self.rng.u8(..3) {
+            0 => self.put(Instruction::with_branch(Code::Call_rel32_64, function)),
+            1 => {
+                self.hide(register, function);
+                self.put(Instruction::with1(Code::Call_rm64, register));
+            }
+            _ => {
+                let slot = MemoryOperand::with_base_displ(RSP, -64);
+                self.set(register, function);
+                self.put(Instruction::with2(Code::Mov_rm64_r64, slot, register));
+                self.put(Instruction::with1(Code::Call_rm64, slot));
+            }
+        }
+        self.pointers.clear();
+    }
+
+    /// A block that a conditional or an indirect jump goes over.
+    fn maybe(&mut self, depth: u64) {
+        let (pointers, is_indirect) = (self.pointers.clone(), self.rng.u8(..6) == 0);
+        let end_of_displacement = if is_indirect {
+            let register = self.register();
+            let here = MemoryOperand::with_base_displ(RIP, self.here() as i64);
+            self.put(Instruction::with2(Code::Lea_r64_m, register, here));
+            let end = self.code.len();
+            self.put(Instruction::with1(Code::Jmp_rm64, register));
+            end
+        } else {
+            self.code.extend([0x0f, self.rng.u8(0x80..0x90), 0, 0, 0, 0]);
+            self.code.len()
+        };
+        self.block(depth - 1);
+        let distance = (self.code.len() - end_of_displacement) as u32;
+        self.code[end_of_displacement - 4..][..4].copy_from_slice(&distance.to_le_bytes());
+        self.pointers.retain(|pointer| pointers.contains(pointer) && !is_indirect);
+    }
+
+    fn repeat(&mut self, depth: u64) {
+        let counter = MemoryOperand::with_base_displ(RIP, (COUNTERS + self.here() % 4096) as i64);
+        self.put(Instruction::with2(Code::Mov_rm8_imm8, counter, 3));
+        self.pointers.clear();
+        let head = self.here();
+        self.block(depth - 1);
+        // dec keeps the carry flag, which is thus live round the loop.
+        self.put(Instruction::with1(Code::Dec_rm8, counter));
+        self.put(Instruction::with_branch(Code::Jg_rel32_64, head));
+    }
+
+    fn frame(&mut self, depth: u64) {
+        let kept_stack = std::mem::replace(&mut self.keeps_stack, true);
+        let size = self.rng.choice([16, 1008, 1040, 4096]).unwrap();
+        self.put(Instruction::with1(Code::Push_r64, RBP));
+        self.put(Instruction::with2(Code::Sub_rm64_imm32, RSP, size + 8));
+        self.block(depth - 1);
+        let saved = MemoryOperand::with_base_displ(RSP, i64::from(size) + 8);
+        self.put(Instruction::with2(Code::Lea_r64_m, RBP, saved));
+        self.code.push(0xc9);
+        self.pointers.retain(|&pointer| pointer != RBP);
+        self.keeps_stack = kept_stack;
+    }
+}
