@@ -129,7 +129,10 @@ mod tests {
         for code in listed.filter(|code| code.flow_control() == FlowControl::Next) {
             // Operands rule out the moves to and from control and debug registers.
             assert!(!code.is_privileged() || code.mnemonic() == M::Mov, "{code:?}");
-            assert!(!code.is_stack_instruction() && !code.is_save_restore_instruction(), "{code:?}");
+            assert!(
+                !code.is_stack_instruction() && !code.is_save_restore_instruction(),
+                "{code:?}"
+            );
             count += 1;
         }
         assert!(count > 2000, "{count}");

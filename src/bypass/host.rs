@@ -160,7 +160,8 @@ impl Mapping {
         // SAFETY: the mapping is new, and all that is touched lies inside it.
         unsafe {
             let all = bytes + 2 * PAGE_BYTES;
-            let guard = mm::mmap_anonymous(ptr::null_mut(), all, ProtFlags::empty(), MapFlags::PRIVATE)?;
+            let guard =
+                mm::mmap_anonymous(ptr::null_mut(), all, ProtFlags::empty(), MapFlags::PRIVATE)?;
             let mapping = Self { start: guard.add(PAGE_BYTES), bytes };
             mm::mprotect(mapping.start, bytes, MprotectFlags::READ | MprotectFlags::WRITE)?;
             ptr::copy_nonoverlapping(contents.as_ptr(), mapping.start.cast(), contents.len());
@@ -230,7 +231,9 @@ impl Loaded {
 pub fn fs_base() -> u64 {
     let base;
     // SAFETY: the ABI puts a thread's FS base in the first word that it points to.
-    unsafe { arch::asm!("mov {}, fs:0", out(reg) base, options(nostack, readonly, preserves_flags)) };
+    unsafe {
+        arch::asm!("mov {}, fs:0", out(reg) base, options(nostack, readonly, preserves_flags))
+    };
     base
 }
 

@@ -75,6 +75,11 @@ pub enum Command {
         #[arg(long)]
         bypass: bool,
     },
+    #[command(name = crate::apply::service::COMMAND, hide = true)]
+    BypassService {
+        #[arg(required = true)]
+        executables: Vec<PathBuf>,
+    },
     /// Show what is loaded and which programs are tuned, with running totals
     Status(Format),
     /// Watch contended locks, handover cost and TLB shootdowns

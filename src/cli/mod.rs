@@ -70,6 +70,9 @@ fn run(command: Command) -> Result<()> {
         Command::Switch(args) => programs::switch(args),
         Command::Bench(args) => bench::bench(&args),
         Command::BenchWorker { job, kernel, bypass } => bench::worker(&job, kernel, bypass),
+        Command::BypassService { executables } => {
+            crate::bypass::service::run(&executables, apply::service::announce_ready)
+        }
         Command::Status(format) => {
             let status = Status::read(&root)?;
             status.warnings.iter().for_each(|warning| warn(warning));

@@ -11,6 +11,7 @@ mod public_data;
 mod running;
 mod sandbox;
 mod segments;
+mod translation;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};

@@ -108,7 +108,10 @@ impl State {
         let floor = if base == NoRegister { Some(0) } else { self.bounds(base).floor };
         let is_masked = floor.is_some_and(|floor| floor + displacement >= -REACH);
         ensure!(is_masked, "its address is not masked");
-        ensure!(index == NoRegister || self.bounds(index).ceiling.is_some(), "its index is unbounded");
+        ensure!(
+            index == NoRegister || self.bounds(index).ceiling.is_some(),
+            "its index is unbounded"
+        );
         if let Some(needed) = allow::atomic_alignment(instruction) {
             let is_aligned = self.bounds(R11).alignment >= needed.into();
             let is_r11 = base == R11 && index == NoRegister && displacement == 0;
@@ -163,7 +166,8 @@ impl State {
 
         let is_own = is_mask(it) || is_frame_access(it);
         if !is_own {
-            let uses_rsp = info.used_registers().iter().any(|it| it.register().full_register() == RSP);
+            let uses_rsp =
+                info.used_registers().iter().any(|it| it.register().full_register() == RSP);
             ensure!(!uses_rsp && !it.is_ip_rel_memory_operand(), "it uses a kernel address");
             for access in info.used_memory() {
                 self.check_access(it, access)?;
@@ -259,7 +263,10 @@ impl Checker {
         let is_head = self.loop_heads.contains(&it.ip());
         let is_joined = is_head || self.arrivals.contains_key(&it.ip());
         let is_trap = it.code() == Code::Int3;
-        ensure!(is_trap || previous.code() != Code::Jmp_rel32_64, "a jump is not followed by a trap");
+        ensure!(
+            is_trap || previous.code() != Code::Jmp_rel32_64,
+            "a jump is not followed by a trap"
+        );
         let mut state = before;
         if is_joined {
             before.map_or(Ok(()), |mut state| self.go_to(it.ip(), &mut state))?;

@@ -29,7 +29,9 @@ fn image(text: &str) -> Image {
                 to_exit.extend((word == "charge").then_some(code.len()));
             }
             hex => code.extend(
-                (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()),
+                (0..hex.len())
+                    .step_by(2)
+                    .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()),
             ),
         }
     }
@@ -40,7 +42,11 @@ fn image(text: &str) -> Image {
     refer(&mut code, &[0xe9], abi::HEADER_LEAVE as usize);
     code.push(0xcc);
     let fixup = |instruction| Fixup { instruction, handler: exit as u32 };
-    Image { code, fixups: faulting.into_iter().map(fixup).collect(), entries: vec![HEADER_BYTES as u32] }
+    Image {
+        code,
+        fixups: faulting.into_iter().map(fixup).collect(),
+        entries: vec![HEADER_BYTES as u32],
+    }
 }
 
 fn complaint(image: Image) -> String {

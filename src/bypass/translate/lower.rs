@@ -182,7 +182,9 @@ impl<'a> Lowering<'a> {
                 return;
             }
             let used = self.info.info(&before.instruction).used_registers().iter();
-            written.extend(used.filter(|it| writes(it.access())).map(|it| it.register().full_register()));
+            written.extend(
+                used.filter(|it| writes(it.access())).map(|it| it.register().full_register()),
+            );
 
             let access = &place.node.instruction;
             if place.node.step == Step::Plain

@@ -78,7 +78,8 @@ impl<'a> Trial<'a> {
         (start[REG_RIP], start[REG_RSP]) = (entry, STACK);
         start[REG_EFL] = rng.u64(..) & ARITHMETIC_FLAGS;
         rng.fill(&mut start.vectors[XMM]);
-        let data: Vec<_> = (0..DATA_BYTES / 8).flat_map(|_| value(&mut rng).to_le_bytes()).collect();
+        let data: Vec<_> =
+            (0..DATA_BYTES / 8).flat_map(|_| value(&mut rng).to_le_bytes()).collect();
 
         memory.data.copy_from_slice(&data);
         let mut end = start.clone();
@@ -112,9 +113,17 @@ impl<'a> Trial<'a> {
         let flags = if flags_are_loose { 0 } else { ARITHMETIC_FLAGS };
         let differences = [
             ("trap", state.trap != expected.trap),
-            ("registers", state.registers[..REG_EFL as usize] != expected.registers[..REG_EFL as usize]),
+            (
+                "registers",
+                state.registers[..REG_EFL as usize] != expected.registers[..REG_EFL as usize],
+            ),
             ("flags", (state[REG_EFL] ^ expected[REG_EFL]) & flags != 0),
-            ("vectors", [MXCSR, XMM].into_iter().any(|at| state.vectors[at.clone()] != expected.vectors[at])),
+            (
+                "vectors",
+                [MXCSR, XMM]
+                    .into_iter()
+                    .any(|at| state.vectors[at.clone()] != expected.vectors[at]),
+            ),
             ("memory", self.memory.data != &data[..]),
         ];
         match differences.iter().find(|(_, differs)| *differs) {
@@ -133,9 +142,11 @@ impl<'a> Trial<'a> {
 
     /// Compares every image on the way to the full one, and that under each hindrance.
     fn compare(&mut self, seed: u64, tamper: fn(&mut Image)) -> Result<Vec<Cause>, String> {
-        let (mut paths, mut code, mut causes) = (Paths::default(), OwnCode::open().unwrap(), vec![]);
+        let (mut paths, mut code, mut causes) =
+            (Paths::default(), OwnCode::open().unwrap(), vec![]);
         let image = loop {
-            let mut image = translate(&paths, &[self.start[REG_RIP]]).map_err(|e| format!("{e:#}"))?;
+            let mut image =
+                translate(&paths, &[self.start[REG_RIP]]).map_err(|e| format!("{e:#}"))?;
             tamper(&mut image);
             let image = Loaded::new(&check(image).map_err(|e| format!("{e:#}"))?).unwrap();
             let (exit, target) = self.run(&image, Hindrance::None)?;
@@ -160,7 +171,8 @@ fn translated_code_does_what_the_original_does() {
     let (mut exits, mut finished, mut forms) = (HashMap::<_, u64>::new(), 0, HashSet::new());
     for seed in 0..seeds {
         let mut trial = Trial::new(memory, seed);
-        let causes = trial.compare(seed, |_| {}).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let causes =
+            trial.compare(seed, |_| {}).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         causes.iter().for_each(|&cause| *exits.entry(cause).or_default() += 1);
         if trial.is_at_the_end(&trial.expected.0) {
             finished += 1;
@@ -168,9 +180,14 @@ fn translated_code_does_what_the_original_does() {
             forms.extend(code.map(|it| it.code()).take_while(|&code| code != Code::Ud2));
         }
     }
-    println!("{finished} of {seeds} ran to their end, with {} forms; exits: {exits:?}", forms.len());
+    println!(
+        "{finished} of {seeds} ran to their end, with {} forms; exits: {exits:?}",
+        forms.len()
+    );
     assert!(finished > seeds / 3 && forms.len() > 800);
-    for cause in [Cause::Untranslated, Cause::Target, Cause::Instruction, Cause::Fault, Cause::Budget] {
+    for cause in
+        [Cause::Untranslated, Cause::Target, Cause::Instruction, Cause::Fault, Cause::Budget]
+    {
         assert!(exits[&cause] > seeds / 20, "{cause:?}");
     }
 }
@@ -192,7 +209,8 @@ fn a_wrong_translation_is_caught() {
     ];
     let memory = &mut MEMORY.lock().unwrap();
     for (tamper, symptom) in faults {
-        let mut errors = (0..4000).filter_map(|seed| Trial::new(memory, seed).compare(seed, tamper).err());
+        let mut errors =
+            (0..4000).filter_map(|seed| Trial::new(memory, seed).compare(seed, tamper).err());
         assert!(errors.any(|error| error.contains(symptom)), "{symptom}");
     }
 }

@@ -81,7 +81,11 @@ impl Writer {
             // So that comparing memory compares the upper halves too.
             for index in 0..16 {
                 let place = MemoryOperand::with_base_displ(RIP, (DATA + 32 * index) as i64);
-                this.put(Instruction::with2(Code::VEX_Vmovups_ymmm256_ymm, place, Register::YMM0 + index as u32));
+                this.put(Instruction::with2(
+                    Code::VEX_Vmovups_ymmm256_ymm,
+                    place,
+                    Register::YMM0 + index as u32,
+                ));
             }
         }
         this.code.extend([0x0f, 0x0b]);
@@ -104,7 +108,8 @@ impl Writer {
 
     /// Any but rsp, and often those that the translator keeps in its frame.
     fn register(&mut self) -> Register {
-        Register::RAX + self.rng.choice([0, 1, 2, 3, 5, 6, 7, 8, 9, 10, 10, 11, 11, 12, 15]).unwrap() as u32
+        Register::RAX
+            + self.rng.choice([0, 1, 2, 3, 5, 6, 7, 8, 9, 10, 10, 11, 11, 12, 15]).unwrap() as u32
     }
 
     fn block(&mut self, depth: u64) {
@@ -143,7 +148,8 @@ impl Writer {
 
     fn is_wanted(&mut self, it: &Instruction) -> bool {
         let names_stack = (0..it.op_count()).any(|n| it.op_register(n).full_register() == RSP);
-        let has_high_byte = (0..2).any(|n| (Register::AH..=Register::BH).contains(&it.op_register(n)));
+        let has_high_byte =
+            (0..2).any(|n| (Register::AH..=Register::BH).contains(&it.op_register(n)));
         let base = it.memory_base();
         let can_aim = base.is_gpr64() && (base != RSP || it.segment_prefix() != FS)
             || base == RIP && it.segment_prefix() != FS;
@@ -154,7 +160,8 @@ impl Writer {
             && !allow::is_block_move(it)
             && !matches!(it.mnemonic(), Mnemonic::Rdtsc | Mnemonic::Rdtscp)
             && (!names_stack || !self.keeps_stack && self.rng.u8(..8) == 0)
-            && (!allow::accesses_memory(it) || can_aim && base != it.memory_index() && !has_high_byte)
+            && (!allow::accesses_memory(it)
+                || can_aim && base != it.memory_index() && !has_high_byte)
             && (!often_traps || self.rng.u8(..4) == 0)
     }
 
@@ -175,7 +182,11 @@ impl Writer {
             if count < 0 || self.rng.bool() {
                 self.set(index, count as u64);
             } else {
-                self.put(Instruction::with2(Code::Mov_r32_imm32, Register::EAX + index.number() as u32, count));
+                self.put(Instruction::with2(
+                    Code::Mov_r32_imm32,
+                    Register::EAX + index.number() as u32,
+                    count,
+                ));
             }
             self.pointers.retain(|&pointer| pointer != index);
         }
