@@ -51,13 +51,13 @@ impl From<&Tally> for Figures {
 #[derive(Debug, Serialize)]
 pub struct ServiceStatus {
     pub running: bool,
-    /// Also unknown if it is in another pid namespace.
+    /// Unknown also if it is outside our pid namespace.
     pub pid: Option<u32>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct ProcessStatus {
-    pub pid: u32,
+    pub pid: Option<u32>,
     pub exe: Option<String>,
     pub exited: bool,
     pub native: Option<String>,

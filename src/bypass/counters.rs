@@ -94,7 +94,8 @@ pub struct Site {
 pub struct Process {
     /// Unlike the pid, it changes at an exec and is not reused while the module is loaded.
     pub id: u64,
-    pub pid: u32,
+    /// Unknown if it is outside our pid namespace.
+    pub pid: Option<u32>,
     pub exe: Option<PathBuf>,
     pub exited: bool,
     /// Why its latest call was not bypassed.
@@ -235,7 +236,7 @@ impl Counters {
                     let file = users.executables.get(&record.get("executable")?);
                     let process = Process {
                         id: record.get("id")?,
-                        pid: record.get("pid")?,
+                        pid: Some(record.get("pid")?).filter(|&pid| pid != 0),
                         exe: file.map(|file| file.path.clone()),
                         exited: record.flag("exited")?,
                         native: Some(record.get("native")?).filter(|reason| reason != "none"),

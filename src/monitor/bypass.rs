@@ -28,7 +28,7 @@ pub struct TallyRates {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProcessRates {
-    pub pid: u32,
+    pub pid: Option<u32>,
     /// Its executable's file name.
     pub name: Option<String>,
     pub exited: bool,

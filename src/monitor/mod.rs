@@ -74,7 +74,9 @@ impl Sampler {
         let mut counters = BypassCounters::read(&self.root).map_err(reason).transpose()?;
         if let (Ok(counters), Some(pid)) = (&mut counters, self.pid) {
             let family = processes::family(&self.root, pid);
-            counters.processes.retain(|process| family.contains(&process.pid));
+            counters
+                .processes
+                .retain(|process| process.pid.is_some_and(|pid| family.contains(&pid)));
         }
         Some(counters)
     }

@@ -52,7 +52,7 @@ pub fn bypass(status: &BypassStatus) -> String {
 fn title(process: &ProcessStatus) -> String {
     let name = process.exe.as_deref().and_then(|path| path.rsplit('/').next());
     let state = if process.exited { " (exited)" } else { "" };
-    format!("{} {}{state}", process.pid, name.unwrap_or("-"))
+    format!("{} {}{state}", or_dash(process.pid, |pid| pid.to_string()), name.unwrap_or("-"))
 }
 
 fn row(name: String, figures: &Figures, cache_bytes: Option<u64>) -> [String; 7] {

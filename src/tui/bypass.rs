@@ -48,11 +48,12 @@ fn entries(rates: &BypassRates) -> Vec<Entry<7>> {
     let mut entries =
         vec![(cells("all".into(), &rates.total, Some(rates.cache_bytes), None), None)];
     for process in &rates.processes {
-        let name = format!("{} {}", process.pid, process.name.as_deref().unwrap_or("-"));
+        let pid = or_dash(process.pid, |pid| pid.to_string());
+        let name = format!("{pid} {}", process.name.as_deref().unwrap_or("-"));
         let native = process.native.as_deref();
         let state = native.map(|reason| format!("native: {reason}"));
         let state = process.exited.then_some("exited").or(state.as_deref());
-        let note = native.map(|reason| format!("{} is native: {}", process.pid, explain(reason)));
+        let note = native.map(|reason| format!("{pid} is native: {}", explain(reason)));
         entries.push((cells(name, &process.rates, Some(process.cache_bytes), state), note));
         entries.extend(process.sites.iter().map(|site| {
             let state = site.retired.then_some("retired");
