@@ -129,6 +129,13 @@ pub fn warnings(root: &Sysroot, users: &Users, planned: bool) -> Vec<String> {
         )),
         Some(_) => {}
     }
+    if users.service.is_none() && users.inside > 0 {
+        warnings.push(format!(
+            "tasks are still blocked in calls that the bypass module made ({} now); it can be \
+             unloaded once they return",
+            users.inside
+        ));
+    }
     for file in users.executables.values().filter(|file| file.replaced) {
         warnings.push(format!(
             "{} has been replaced or removed, so its new processes run natively; apply again",
@@ -168,6 +175,10 @@ mod tests {
         let [stopped, replaced] = &warnings(&root, &counters(1).users, true)[..] else { panic!() };
         assert!(stopped.contains("is stopped") && replaced.starts_with("/opt/my app/"));
         assert!(warnings(&root, &Users::default(), true)[0].contains("has died"));
-        assert!(warnings(&root, &Users::default(), false)[0].contains("is idle"));
+        let [idle, held] = &warnings(&root, &Users { inside: 1, ..Users::default() }, false)[..]
+        else {
+            panic!()
+        };
+        assert!(idle.contains("is idle") && held.contains("still blocked"));
     }
 }
