@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Compares the policies with glibc on one contended lock. [`kernel`] does so for the kernel's,
-//! and [`bypass`] compares ways to make system calls.
+//! [`bypass`] compares ways to make system calls, and [`translation`] times translated code.
 
 pub mod bypass;
 pub mod kernel;
@@ -9,6 +9,7 @@ mod pthread;
 mod race;
 mod report;
 mod rounds;
+pub mod translation;
 mod trial;
 pub mod worker;
 

@@ -88,6 +88,10 @@ impl Schedule {
     }
 }
 
+fn per_second(count: u64, elapsed: Duration) -> u64 {
+    (count as f64 / elapsed.as_secs_f64()).ceil() as u64
+}
+
 /// One trial's operations per second, by thread.
 #[derive(Clone, Debug)]
 pub struct Speeds(Vec<u64>);
@@ -95,10 +99,13 @@ pub struct Speeds(Vec<u64>);
 impl Speeds {
     pub fn of<'a>(processes: impl IntoIterator<Item = &'a Outcome>) -> Self {
         let threads = processes.into_iter().flat_map(|outcome| {
-            let seconds = outcome.elapsed.as_secs_f64();
-            outcome.counts.iter().map(move |&count| (count as f64 / seconds).ceil() as u64)
+            outcome.counts.iter().map(|&count| per_second(count, outcome.elapsed))
         });
         Self(threads.collect())
+    }
+
+    pub fn of_thread(count: u64, elapsed: Duration) -> Self {
+        Self(vec![per_second(count, elapsed)])
     }
 
     fn total(&self) -> f64 {

@@ -83,12 +83,18 @@ fn is_bit_string(instruction: &Instruction) -> bool {
         && instruction.op1_kind() == OpKind::Register
 }
 
+/// With a REX prefix, AMD's CPUs run it as `xchg r8, rax`.
+fn is_prefixed_pause(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == M::Pause && instruction.len() > 2
+}
+
 pub fn is_allowed(instruction: &Instruction) -> bool {
     is_block_move(instruction)
         || (is_basic(instruction) || is_extended(instruction))
             && instruction.flow_control() == FlowControl::Next
             && has_plain_operands(instruction)
             && !is_bit_string(instruction)
+            && !is_prefixed_pause(instruction)
             && !instruction.has_rep_prefix()
             && !instruction.has_repne_prefix()
 }

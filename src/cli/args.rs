@@ -164,6 +164,9 @@ pub struct Bench {
     /// Compare native, bypassed and io_uring reads. Bypassing needs root and the module, like --kernel
     #[arg(long, conflicts_with_all = ["kernel", "workloads", "policies", "against", "threads", "lines", "think_ns", "kind"])]
     pub bypass: bool,
+    /// Time Userspace Bypass's translated code against the original, in user mode
+    #[arg(long, conflicts_with_all = ["kernel", "bypass", "sizes", "queue_depth", "workloads", "policies", "against", "threads", "lines", "think_ns", "kind"])]
+    pub translation: bool,
     /// Bytes in each read
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "64,512,4096")]
     #[arg(requires = "bypass", value_parser = within(8, bypass::MAX_SIZE as u64))]

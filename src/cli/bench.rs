@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::{args, print, progress, show};
-use crate::bench::{self, Case, Contender, Request, Schedule, bypass, kernel, worker};
+use crate::bench::{self, Case, Contender, Request, Schedule, bypass, kernel, translation, worker};
 use crate::machine::affinity;
 use crate::preload::library;
 use crate::summary;
@@ -45,6 +45,8 @@ pub fn bench(args: &args::Bench) -> Result<()> {
     let schedule = Schedule { rounds: args.rounds, duration: args.duration };
     let failures = if args.bypass {
         of_reads(args, schedule)?
+    } else if args.translation {
+        of_translations(args, schedule)?
     } else if args.kernel {
         in_kernel(args, schedule)?
     } else {
@@ -61,6 +63,14 @@ fn of_reads(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> 
     let report = bypass::run(&request, &mut progress::Reporter::default())?;
     show(&args.format, &report, || summary::bypass_bench(&report))?;
     let failed = |row: &bypass::Row| Some(format!("{}: {}", row.method, row.failure.as_ref()?));
+    Ok(report.results.iter().filter_map(failed).collect())
+}
+
+/// Shows the report, and returns its failures.
+fn of_translations(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
+    let report = translation::run(schedule, &mut progress::Reporter::default())?;
+    show(&args.format, &report, || summary::translation_bench(&report))?;
+    let failed = |row: &translation::Row| Some(format!("{}: {}", row.path, row.failure.as_ref()?));
     Ok(report.results.iter().filter_map(failed).collect())
 }
 

@@ -76,7 +76,10 @@ pub(super) fn speed_cells(speed: &Comparison, is_baseline: bool) -> [String; 4] 
 }
 
 /// A line for each thing that happened to a contender, with the reason.
-pub(super) fn notes(who: impl Display, events: [(&str, &Option<String>); 2]) -> String {
+pub(super) fn notes<const N: usize>(
+    who: impl Display,
+    events: [(&str, &Option<String>); N],
+) -> String {
     let line = |(what, why): (_, &Option<_>)| {
         Some(printable(&format!("  {who} {what}: {}", why.as_ref()?)) + "\n")
     };

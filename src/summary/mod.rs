@@ -9,12 +9,14 @@ mod heatmap;
 mod hot_syscalls;
 mod kernel_bench;
 mod status;
+mod translation_bench;
 
 pub use self::apply::{applied, reverted};
 pub use self::bench::bench;
 pub use self::bypass_bench::bypass_bench;
 pub use self::kernel_bench::kernel_bench;
 pub use self::status::status;
+pub use self::translation_bench::translation_bench;
 use crate::doctor::Check;
 use crate::lock::Scope;
 use crate::machine::cpu::{self, CpuId};

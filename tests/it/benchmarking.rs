@@ -113,6 +113,22 @@ fn the_kernel_workloads_pass_their_own_checks_on_stock_locks() {
 }
 
 #[test]
+fn every_sample_path_runs_translated_with_the_native_result() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    let bench = || sandbox.locktune("bench --translation --rounds 2 --duration 0.01");
+    let report = json(bench().arg("--json"));
+    let rows = report["results"].as_array().unwrap();
+    let paths: Vec<_> = rows.iter().map(|row| row["path"].as_str().unwrap()).collect();
+    assert_eq!(paths, ["checksum", "filter", "parse", "lookup", "format", "copy", "clock"]);
+    let slowdowns =
+        rows.iter().map(|row| row["slowdown"].as_f64().unwrap_or_else(|| panic!("{row}")));
+    let mean = slowdowns.product::<f64>().powf(1.0 / 7.0);
+    assert!((mean / report["slowdown"].as_f64().unwrap() - 1.0).abs() < 1e-6, "{report}");
+    bench().assert().success().stdout(contains("Geometric mean: "));
+}
+
+#[test]
 fn reads_are_compared_even_where_the_module_cannot_be_loaded() {
     let _turn = machine();
     let sandbox = Sandbox::new();

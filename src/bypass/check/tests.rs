@@ -123,6 +123,7 @@ fn nothing_off_the_list_passes() {
         ("sgdt", "0f0100"), ("bt [rax], rbx", "480fa318"), ("vpgatherdd", "c4e269900c98"),
         ("maskmovdqu", "660ff7c1"), ("xlat", "d7"), ("fld", "d900"), ("MMX paddb", "0ffcc1"),
         ("prefetch", "0f1800"), ("repe cmpsb", "f3a6"), ("xbegin", "c7f800000000"),
+        ("pause with REX", "f34190"),
     ];
     for (name, hex) in refused {
         let said = complaint(image(&format!("mask ! {hex}")));

@@ -11,13 +11,15 @@ use iced_x86::{
 };
 
 use super::assembler::{Assembler, LEAVE, Label};
-use super::facts::{Facts, SCRATCH};
+use super::facts::{Facts, SCRATCH, STACK};
+use super::recipe::Recipe;
 use crate::bypass::abi::{
     Cause, Exit, FRAME_BUDGET, FRAME_SCRATCH, FRAME_TARGET, HEADER_MASK, Image,
 };
 
 /// The most elements that `rep movs` and `rep stos` may handle. It must be a mask.
 const MAX_BLOCK: i32 = 1023;
+const MAX_STACK_LAG: i64 = 112;
 
 pub type Built = Result<Instruction, IcedError>;
 
@@ -54,7 +56,17 @@ fn scratch_slot(slot: usize) -> MemoryOperand {
 struct Detour {
     /// Their values are in the frame's scratch slots, in this order.
     borrowed: Vec<Register>,
-    flags_are_in_ax: bool,
+    flags: Flags,
+    /// What has yet to be added to the stack pointer.
+    stack_lag: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+enum Flags {
+    #[default]
+    InPlace,
+    InAx,
+    ToRedo(Recipe),
 }
 
 pub struct Emitter {
@@ -146,9 +158,31 @@ impl Emitter {
         self.give_back();
     }
 
-    /// Whether `register` stays in place during a mask. Keeping the flags takes rax.
+    /// Emits an access at `offset` from the program's stack pointer.
+    pub fn use_stack(&mut self, offset: i64, access: impl FnOnce(MemoryOperand) -> Built) {
+        let displacement = self.detour.stack_lag + offset;
+        self.emit_faulting(access(at(STACK, displacement)));
+        self.facts.stack_was_used(displacement);
+    }
+
+    /// Until [`Self::settle_stack`], the stack pointer is only good for [`Self::use_stack`].
+    pub fn move_stack(&mut self, by: i64) {
+        self.detour.stack_lag += by;
+        if self.detour.stack_lag.abs() >= MAX_STACK_LAG {
+            self.settle_stack();
+        }
+    }
+
+    pub fn settle_stack(&mut self) {
+        let lag = std::mem::take(&mut self.detour.stack_lag);
+        if lag != 0 {
+            self.emit(lea(STACK, at(STACK, lag)));
+        }
+    }
+
+    /// Whether `register` stays in place during a mask. Saving the flags takes rax.
     pub fn mask_keeps(&self, register: Register) -> bool {
-        register != RAX || !self.flags_matter
+        register != RAX || !self.flags_matter || self.facts.flags.is_some()
     }
 
     /// Leaves unless `register` holds a user address with that alignment.
@@ -171,6 +205,8 @@ impl Emitter {
 
     /// Leaves unless the count of a block move is small.
     pub fn limit_block(&mut self) {
+        // A recipe that writes rcx would hide its bound from the checker.
+        self.facts.flags = None;
         self.with_flags_free(|this| {
             let refuse = this.exit(Cause::Budget);
             this.emit(Instruction::with2(Code::Cmp_rm64_imm32, RCX, MAX_BLOCK));
@@ -189,23 +225,31 @@ impl Emitter {
     }
 
     fn with_flags_free(&mut self, body: impl FnOnce(&mut Self)) {
-        if self.flags_matter {
-            // pushf would move the kernel's stack pointer, and popf can set any flag.
-            self.borrow(RAX);
-            self.emit(Ok(Instruction::with(Code::Lahf)));
-            self.emit(Instruction::with1(Code::Seto_rm8, AL));
-            self.detour.flags_are_in_ax = true;
-        }
+        self.detour.flags = match self.facts.flags {
+            _ if !self.flags_matter => Flags::InPlace,
+            Some(recipe) => Flags::ToRedo(recipe),
+            None => {
+                // pushf would move the kernel's stack pointer, and popf can set any flag.
+                self.borrow(RAX);
+                self.emit(Ok(Instruction::with(Code::Lahf)));
+                self.emit(Instruction::with1(Code::Seto_rm8, AL));
+                Flags::InAx
+            }
+        };
         body(self);
         self.restore_flags();
     }
 
     fn restore_flags(&mut self) {
-        if std::mem::take(&mut self.detour.flags_are_in_ax) {
-            // It overflows exactly if al is 1.
-            self.emit(Instruction::with2(Code::Add_AL_imm8, AL, 0x7f));
-            self.emit(Ok(Instruction::with(Code::Sahf)));
-            self.give_back();
+        match std::mem::take(&mut self.detour.flags) {
+            Flags::InPlace => {}
+            Flags::ToRedo(recipe) => recipe.instructions().for_each(|it| self.emit(Ok(it))),
+            Flags::InAx => {
+                // It overflows exactly if al is 1.
+                self.emit(Instruction::with2(Code::Add_AL_imm8, AL, 0x7f));
+                self.emit(Ok(Instruction::with(Code::Sahf)));
+                self.give_back();
+            }
         }
     }
 
@@ -219,6 +263,7 @@ impl Emitter {
             }
             self.restore_flags();
             while self.give_back().is_some() {}
+            self.settle_stack();
             self.leave(exit);
         }
         self.assembler.finish(entries)

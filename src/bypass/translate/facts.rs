@@ -5,6 +5,7 @@
 
 use iced_x86::{Instruction, InstructionInfo, Mnemonic, OpAccess, OpKind, Register};
 
+use super::recipe::Recipe;
 use super::step::LOW_ADDRESSES;
 
 /// The program's stack pointer.
@@ -45,17 +46,58 @@ impl Value {
     }
 }
 
+/// What r11 still holds from an earlier instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scratch {
+    Masked(Address),
+    /// The program's register that lives in this slot of the frame.
+    Slot(i64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    base: Register,
+    index: Register,
+    scale: u32,
+    displacement: i64,
+}
+
+impl Address {
+    pub fn of(instruction: &Instruction) -> Self {
+        Self {
+            base: instruction.memory_base(),
+            index: instruction.memory_index(),
+            scale: instruction.memory_index_scale(),
+            displacement: instruction.memory_displacement64() as i64,
+        }
+    }
+
+    /// Only if that is within reach, whatever the registers hold.
+    pub fn distance_from(self, other: Self) -> Option<i64> {
+        let distance = self.displacement - other.displacement;
+        let is_alike = Self { displacement: other.displacement, ..self } == other;
+        (is_alike && distance.abs() <= REACH).then_some(distance)
+    }
+
+    pub fn depends_on(self, register: Register) -> bool {
+        [self.base, self.index].contains(&register.full_register())
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
     registers: [Value; 16],
     /// At most this many instructions have run since the budget was last charged.
     pub unpaid: u32,
+    pub flags: Option<Recipe>,
+    pub scratch: Option<Scratch>,
 }
 
 impl Facts {
     /// All that holds at an entry or the head of a loop.
     pub fn least() -> Self {
-        let mut facts = Self { registers: [Value::Unknown; 16], unpaid: 0 };
+        let registers = [Value::Unknown; 16];
+        let mut facts = Self { registers, unpaid: 0, flags: None, scratch: None };
         facts.set(STACK, Value::AtLeast(-STACK_SLACK));
         facts
     }
@@ -68,7 +110,12 @@ impl Facts {
                 *value = floors.map_or(Value::Unknown, |(a, b)| Value::AtLeast(a.min(b)));
             }
         }
-        Self { unpaid: self.unpaid.max(other.unpaid), ..self }
+        Self {
+            registers: self.registers,
+            unpaid: self.unpaid.max(other.unpaid),
+            flags: self.flags.filter(|_| self.flags == other.flags),
+            scratch: self.scratch.filter(|_| self.scratch == other.scratch),
+        }
     }
 
     pub fn is_safe(&self, base: Register, index: Register, displacement: i64) -> bool {
@@ -91,19 +138,31 @@ impl Facts {
 
     /// An access that did not fault shows where the stack pointer is.
     pub fn stack_was_used(&mut self, displacement: i64) {
-        self.set(STACK, Value::AtLeast(-displacement));
+        self.set(STACK, Value::AtLeast(HIGHEST_FLOOR.min(-displacement)));
     }
 
     pub fn follow(&mut self, instruction: &Instruction, info: &InstructionInfo) {
         let result = self.result_of(instruction);
         for used in info.used_registers().iter().filter(|used| used.register().is_gpr()) {
             if writes(used.access()) {
-                self.set(used.register(), Value::Unknown);
+                self.forget(used.register());
             }
+        }
+        if instruction.rflags_modified() != 0 {
+            self.flags = Recipe::after(instruction);
         }
         if result != Value::Unknown {
             self.set(instruction.op0_register(), result);
         }
+    }
+
+    fn forget(&mut self, register: Register) {
+        self.set(register, Value::Unknown);
+        self.flags.take_if(|recipe| recipe.depends_on(register));
+        self.scratch.take_if(|held| {
+            register.full_register() == SCRATCH
+                || matches!(held, Scratch::Masked(address) if address.depends_on(register))
+        });
     }
 
     fn result_of(&self, instruction: &Instruction) -> Value {

@@ -99,6 +99,12 @@ fn always_set(instruction: &Instruction) -> u32 {
             0
         }
         Rcl | Rcr => 0,
+        // What these leave in OF and AF differs between CPUs, but not with what was there.
+        Shl | Sal | Shr | Sar
+            if instruction.op0_register().size() >= 4 && instruction.rflags_modified() != 0 =>
+        {
+            ALL_FLAGS
+        }
         _ => instruction.rflags_modified() & !instruction.rflags_undefined(),
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use iced_x86::Register::{RBP, RCX, RDI, RSI};
+use iced_x86::Register::{RBP, RCX, RDI, RSI, RSP};
 use iced_x86::{Code, Instruction, InstructionInfoFactory, MemoryOperand, OpKind, Register};
 
 use super::assembler::Label;
@@ -111,9 +111,13 @@ impl<'a> Lowering<'a> {
         self.out.assembler.jump(label);
     }
 
+    fn is_next(&self, address: u64) -> bool {
+        self.layout.index_of(address) == Some(self.current + 1)
+    }
+
     /// Returns whether that was done by falling into the next place.
     fn go_on(&mut self, address: u64) -> bool {
-        let is_next = self.layout.index_of(address) == Some(self.current + 1);
+        let is_next = self.is_next(address);
         if !is_next {
             self.jump(address);
         }
@@ -135,9 +139,14 @@ impl<'a> Lowering<'a> {
             Step::Pop => self.pop(instruction),
             Step::Leave => self.leave_frame(),
             Step::Jump(target) => next = target,
-            Step::Branch(target) => {
+            Step::Branch(mut target) => {
+                let mut branch = *instruction;
+                if self.is_next(target) {
+                    branch.negate_condition_code();
+                    std::mem::swap(&mut target, &mut next);
+                }
                 let label = self.label_for(target);
-                self.out.assembler.jump_if(instruction.condition_code(), label);
+                self.out.assembler.jump_if(branch.condition_code(), label);
             }
             Step::Call(target) => {
                 self.push_return_address(next);
@@ -149,11 +158,28 @@ impl<'a> Lowering<'a> {
                 return false;
             }
         }
+        if !self.leads_to_stack_step(next) {
+            self.out.settle_stack();
+        }
         if self.out.facts.stack_has_strayed() {
+            self.out.settle_stack();
             self.out.move_to(next, self.layout.flags_matter_at(next));
             self.out.mask(STACK, None);
         }
         self.go_on(next)
+    }
+
+    /// A run of pushes, pops and calls moves the stack pointer once, at its end.
+    fn leads_to_stack_step(&self, next: u64) -> bool {
+        if !self.is_next(next) || self.arrivals.contains_key(&(self.current + 1)) {
+            return false;
+        }
+        let place = &self.layout.places[self.current + 1];
+        let Node { instruction, step } = place.node;
+        matches!(step, Step::Push | Step::Pop | Step::Call(_))
+            && instruction.op0_kind() != OpKind::Memory
+            && instruction.op0_register() != RSP
+            && !place.is_loop_head
     }
 
     fn plain(&mut self, instruction: &Instruction) {
@@ -224,30 +250,27 @@ impl<'a> Lowering<'a> {
     }
 
     fn push(&mut self, instruction: &Instruction) {
-        let write = match instruction.try_immediate(0) {
-            Ok(value) => Instruction::with2(Code::Mov_rm64_imm32, at(STACK, -8), value as i32),
-            Err(_) => store(at(STACK, -8), self.value_of(instruction)),
-        };
-        self.out.emit_faulting(write);
-        self.move_stack(-8, -8);
+        if let Ok(value) = instruction.try_immediate(0) {
+            self.out
+                .use_stack(-8, |top| Instruction::with2(Code::Mov_rm64_imm32, top, value as i32));
+        } else {
+            let register = self.value_of(instruction);
+            self.out.use_stack(-8, |top| store(top, register));
+        }
+        self.out.move_stack(-8);
     }
 
     fn push_return_address(&mut self, address: u64) {
         self.out.emit(constant(SCRATCH, address));
-        self.out.emit_faulting(store(at(STACK, -8), SCRATCH));
-        self.move_stack(-8, -8);
+        self.out.use_stack(-8, |top| store(top, SCRATCH));
+        self.out.move_stack(-8);
     }
 
     fn pop(&mut self, instruction: &Instruction) {
         let rewritten = Rewritten::new(&mut self.out, instruction);
-        self.out.emit_faulting(load(rewritten.instruction.op0_register(), at(STACK, 0)));
+        self.out.use_stack(0, |top| load(rewritten.instruction.op0_register(), top));
         rewritten.finish(&mut self.out);
-        self.move_stack(0, 8);
-    }
-
-    fn move_stack(&mut self, used_at: i64, by: i64) {
-        self.out.facts.stack_was_used(used_at);
-        self.out.emit(lea(STACK, at(STACK, by)));
+        self.out.move_stack(8);
     }
 
     fn leave_frame(&mut self) {
@@ -264,8 +287,7 @@ impl<'a> Lowering<'a> {
     fn dispatch(&mut self, place: &Place) -> bool {
         let Node { instruction, step } = place.node;
         if *step == Step::Return {
-            self.out.emit_faulting(load(SCRATCH, at(STACK, 0)));
-            self.out.facts.stack_was_used(0);
+            self.out.use_stack(0, |top| load(SCRATCH, top));
         } else {
             let register = self.value_of(instruction);
             if register != SCRATCH {
@@ -291,10 +313,11 @@ impl<'a> Lowering<'a> {
                 self.out.facts = facts;
                 self.out.return_rcx();
                 match step {
-                    Step::Return => self.out.emit(lea(STACK, at(STACK, 8))),
+                    Step::Return => self.out.move_stack(8),
                     Step::IndirectCall => self.push_return_address(instruction.next_ip()),
                     _ => {}
                 }
+                self.out.settle_stack();
                 if remaining == 0 && index == 0 {
                     falls_through = self.go_on(target);
                 } else {

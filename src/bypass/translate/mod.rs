@@ -11,6 +11,7 @@ mod layout;
 mod lower;
 mod operands;
 mod paths;
+mod recipe;
 mod step;
 
 use anyhow::Result;

@@ -11,7 +11,7 @@ use iced_x86::{
 };
 
 use super::emitter::{Emitter, at, constant, lea, load, store};
-use super::facts::{REACH, SCRATCH, STACK, writes};
+use super::facts::{Address, REACH, SCRATCH, STACK, Scratch, writes};
 use crate::bypass::abi::{FRAME_FS_BASE, FRAME_R10, FRAME_R11};
 use crate::bypass::allow;
 
@@ -59,6 +59,10 @@ impl Rewritten {
     pub fn finish(self, out: &mut Emitter) {
         for (register, slot) in self.results {
             out.emit(store(at(RSP, slot), register));
+            out.facts.scratch.take_if(|held| *held == Scratch::Slot(slot));
+            if register == SCRATCH {
+                out.facts.scratch = Some(Scratch::Slot(slot));
+            }
         }
         while out.give_back().is_some() {}
     }
@@ -97,8 +101,10 @@ impl Rewritten {
             spare
         };
 
-        if is_read || is_address {
+        let held = (stand_in == SCRATCH).then_some(Scratch::Slot(slot));
+        if (is_read || is_address) && (held.is_none() || held != out.facts.scratch) {
             out.emit(load(stand_in, at(RSP, slot)));
+            out.facts.scratch = held.or(out.facts.scratch);
         }
         if accesses().any(writes) {
             self.results.push((stand_in, slot));
@@ -191,6 +197,9 @@ fn make_address_safe(out: &mut Emitter, instruction: &mut Instruction) {
             }
             return;
         }
+        if let Some(distance) = distance_from_scratch(out, instruction) {
+            return point_at_scratch(instruction, distance);
+        }
         // A mask on the base serves later accesses too.
         let base_is_pointer = base != NoRegister && offset.abs() <= REACH && is_known;
         let index_is_safe = index == NoRegister || index != base && out.facts.is_small(index);
@@ -203,12 +212,30 @@ fn make_address_safe(out: &mut Emitter, instruction: &mut Instruction) {
     if alignment.is_some() || base != RIP {
         out.mask(SCRATCH, alignment);
     }
+    let address = Address::of(instruction);
+    if !address.depends_on(SCRATCH) && !is_thread_local(instruction) {
+        out.facts.scratch = Some(Scratch::Masked(address));
+    }
+    point_at_scratch(instruction, 0);
+}
+
+/// Unrolled loops reach several neighbours with one index.
+fn distance_from_scratch(out: &Emitter, instruction: &Instruction) -> Option<i64> {
+    match out.facts.scratch? {
+        Scratch::Masked(held) if !is_thread_local(instruction) => {
+            Address::of(instruction).distance_from(held)
+        }
+        _ => None,
+    }
+}
+
+fn point_at_scratch(instruction: &mut Instruction, distance: i64) {
     instruction.set_segment_prefix(NoRegister);
     instruction.set_memory_base(SCRATCH);
     instruction.set_memory_index(NoRegister);
     instruction.set_memory_index_scale(1);
-    instruction.set_memory_displacement64(0);
-    instruction.set_memory_displ_size(0);
+    instruction.set_memory_displacement64(distance as u64);
+    instruction.set_memory_displ_size(u32::from(distance != 0));
 }
 
 /// Puts the whole address in r11.

@@ -44,7 +44,9 @@ impl Paths {
             Cause::Target => {
                 let is_new = self.add_target(exit.address, target);
                 if is_new {
-                    self.explore(program, target);
+                    let Node { instruction, step } = self.nodes[&exit.address];
+                    let caller = (step == Step::IndirectCall).then(|| instruction.next_ip());
+                    self.explore_from(program, target, caller.into_iter().collect());
                 }
                 is_new
             }
@@ -54,10 +56,14 @@ impl Paths {
 
     /// Takes in the code nearest to `start`. Returns whether anything was new.
     pub fn explore(&mut self, program: &mut dyn Program, start: u64) -> bool {
+        self.explore_from(program, start, Vec::new())
+    }
+
+    /// Each place comes with the calls that led to it, so a return's target can be foreseen.
+    fn explore_from(&mut self, program: &mut dyn Program, start: u64, callers: Vec<u64>) -> bool {
         let before = self.nodes.len();
         let limit = MAX_INSTRUCTIONS.min(before + LOOK_AHEAD);
-        // Each place comes with the calls that led to it, so a return's target can be foreseen.
-        let mut places = VecDeque::from([(start, Vec::new())]);
+        let mut places = VecDeque::from([(start, callers)]);
         while let Some((address, mut callers)) = places.pop_front() {
             if self.nodes.len() >= limit || self.nodes.contains_key(&address) {
                 continue;

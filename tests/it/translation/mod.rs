@@ -22,6 +22,7 @@ use self::programs::{CODE, CODE_BYTES, DATA, DATA_BYTES, STACK, Writer, value};
 /// MXCSR and xmm0-15, in the layout of `xsave`.
 const MXCSR: std::ops::Range<usize> = 24..28;
 const XMM: std::ops::Range<usize> = 160..416;
+const WRITABLE: MprotectFlags = MprotectFlags::READ.union(MprotectFlags::WRITE);
 
 /// The programs' code and data, which one test has at a time.
 struct Memory {
@@ -30,7 +31,8 @@ struct Memory {
 }
 
 static MEMORY: LazyLock<Mutex<Memory>> = LazyLock::new(|| {
-    let map = |address: u64, bytes, protection| {
+    let map = |address: u64, bytes| {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
         let flags = MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE;
         // SAFETY: it replaces nothing, and is never unmapped.
         unsafe {
@@ -38,9 +40,7 @@ static MEMORY: LazyLock<Mutex<Memory>> = LazyLock::new(|| {
             std::slice::from_raw_parts_mut(start.cast(), bytes)
         }
     };
-    let writable = ProtFlags::READ | ProtFlags::WRITE;
-    let code = map(CODE, CODE_BYTES, writable | ProtFlags::EXEC);
-    Mutex::new(Memory { code, data: map(DATA, DATA_BYTES, writable) })
+    Mutex::new(Memory { code: map(CODE, CODE_BYTES), data: map(DATA, DATA_BYTES) })
 });
 
 #[derive(Clone, Copy, Debug)]
@@ -58,16 +58,19 @@ struct Trial<'a> {
     expected: (State, Vec<u8>),
 }
 
-fn protect(page: u64, protection: MprotectFlags) {
-    // SAFETY: only the programs use the data meanwhile.
-    unsafe { mm::mprotect((DATA + 4096 * page) as _, 4096, protection).unwrap() };
+fn protect(address: u64, bytes: usize, protection: MprotectFlags) {
+    // SAFETY: only the programs use that memory meanwhile.
+    unsafe { mm::mprotect(address as _, bytes, protection).unwrap() };
 }
 
 impl<'a> Trial<'a> {
     fn new(memory: &'a mut Memory, seed: u64) -> Self {
         let (code, entry) = Writer::program(seed);
+        protect(CODE, CODE_BYTES, WRITABLE);
         memory.code.fill(0xcc);
         memory.code[..code.len()].copy_from_slice(&code);
+        // A wild store must not change the program for its next run.
+        protect(CODE, CODE_BYTES, MprotectFlags::READ | MprotectFlags::EXEC);
 
         // A run that traps at once supplies a valid vector state to start from.
         let mut start = State::at(CODE + code.len() as u64, STACK);
@@ -94,13 +97,13 @@ impl<'a> Trial<'a> {
         self.memory.data.copy_from_slice(&self.data);
         let mut state = self.start.clone();
         if let Hindrance::MissingPage(page) = hindrance {
-            protect(page, MprotectFlags::empty());
+            protect(DATA + 4096 * page, 4096, MprotectFlags::empty());
         }
         let budget = if let Hindrance::Budget(budget) = hindrance { budget } else { BUDGET };
         // SAFETY: as for the original.
         let ended = unsafe { image.run(&mut state, budget) };
         if let Hindrance::MissingPage(page) = hindrance {
-            protect(page, MprotectFlags::READ | MprotectFlags::WRITE);
+            protect(DATA + 4096 * page, 4096, WRITABLE);
         }
         let (exit, target) = ended.map_err(|error| error.to_string())?;
         // SAFETY: as for the original.

@@ -114,14 +114,17 @@ impl Writer {
 
     fn block(&mut self, depth: u64) {
         for _ in 0..self.rng.u8(1..10) {
-            match self.rng.u8(..if depth == 0 { 28 } else { 36 }) {
+            match self.rng.u8(..if depth == 0 { 32 } else { 40 }) {
                 0..22 => self.instruction(),
                 22 => self.block_move(),
                 23 => self.code.extend([0x64, 0x48, 0x33, 0x04, 0x25, 0x28, 0, 0, 0]),
                 24 | 25 => self.push_and_pop(),
                 26 | 27 => self.call(),
-                28..32 => self.maybe(depth),
-                32 | 33 => self.repeat(depth),
+                28 | 29 => self.access_under_flags(),
+                30 => self.neighbours(),
+                31 => self.save_and_restore(),
+                32..36 => self.maybe(depth),
+                36 | 37 => self.repeat(depth),
                 _ => self.frame(depth),
             }
         }
@@ -218,6 +221,56 @@ impl Writer {
         }
         self.set(register, !value);
         self.put(Instruction::with1(Code::Not_rm64, register));
+    }
+
+    /// Sets the flags, and reads them after an access that needs a mask.
+    fn access_under_flags(&mut self) {
+        let [base, compared, other] = [(); 3].map(|()| self.register());
+        let address = pointer(&mut self.rng);
+        self.hide(base, address);
+        let (step, narrow) = (self.rng.i32(-140..140), compared.full_register32());
+        let setter = match self.rng.u8(..6) {
+            0 => Instruction::with2(Code::Cmp_r64_rm64, compared, other),
+            1 => Instruction::with2(Code::Test_rm32_imm32, narrow, step),
+            2 => Instruction::with2(Code::Or_rm64_imm32, compared, step),
+            3 => Instruction::with2(Code::Add_rm64_imm32, compared, step),
+            4 => Instruction::with2(Code::Sub_rm64_imm32, compared, step),
+            _ => Instruction::with2(Code::Sub_rm32_imm32, narrow, step),
+        };
+        self.put(setter);
+        // After a branch the mask cannot be moved ahead of the flags.
+        self.code.extend([0x0f, self.rng.u8(0x80..0x90), 0, 0, 0, 0]);
+        self.put(Instruction::with2(Code::Mov_r64_rm64, other, MemoryOperand::with_base(base)));
+        self.code.extend([0x0f, self.rng.u8(0x90..0xa0), 0xc0]);
+        self.pointers.clear();
+    }
+
+    /// Accesses through one base and index, of which some overwrite those.
+    fn neighbours(&mut self) {
+        let (base, index, address) = (self.register(), self.register(), pointer(&mut self.rng));
+        self.hide(index, -8_i64 as u64);
+        self.hide(base, address);
+        for _ in 0..3 {
+            let (register, offset) = (self.register(), self.rng.i64(-64..64));
+            let place = MemoryOperand::with_base_index_scale_displ_size(base, index, 4, offset, 1);
+            self.put(Instruction::with2(Code::Add_rm64_r64, place, register));
+            if self.rng.bool() {
+                self.put(Instruction::with1(Code::Inc_rm64, register));
+            }
+        }
+        self.pointers.clear();
+    }
+
+    fn save_and_restore(&mut self) {
+        let count = self.rng.u8(2..20);
+        for code in [Code::Push_r64, Code::Pop_r64] {
+            for _ in 0..count {
+                let register = self.register();
+                self.put(Instruction::with1(code, register));
+            }
+            self.pointers.clear();
+            self.call();
+        }
     }
 
     fn block_move(&mut self) {
