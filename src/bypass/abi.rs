@@ -17,7 +17,7 @@ pub const HEADER_LEAVE: u64 = 8;
 pub const HEADER_BYTES: usize = 16;
 pub const EXIT_SHIFT: u32 = 56;
 
-pub const MAX_IMAGE_BYTES: usize = 1 << 20;
+pub const MAX_IMAGE_BYTES: usize = 2 << 20;
 pub const BYTES_PER_FIXUP: usize = 16;
 pub const MAX_EXECUTABLES: usize = 32;
 pub const SITES: usize = 64;

@@ -8,6 +8,7 @@
 }
 
 fixtures=$PWD/target/guest
+patience=90
 config=/proc/locktune_locks/config
 stats=/proc/locktune_locks/stats
 cd "$(mktemp -d)" || exit
@@ -86,7 +87,7 @@ grows() {
 
 # eventually COMMAND...: for what emulated CPUs get to in their own time.
 eventually() {
-	local deadline=$((SECONDS + 90))
+	local deadline=$((SECONDS + patience))
 	until "$@" >/dev/null; do
 		((SECONDS < deadline)) || fail "this never held: $*"
 		pause 0.1

@@ -8,10 +8,12 @@ use super::step::{LOW_ADDRESSES, Node, Step};
 use crate::bypass::abi::{Cause, Exit, PAGE_BYTES};
 
 /// How far one miss is followed. Looking ahead saves rounds, but takes in code that never runs.
-const LOOK_AHEAD: usize = 192;
+const LOOK_AHEAD: usize = 128;
 /// Keeps an image well under the module's limit.
-const MAX_INSTRUCTIONS: usize = 16_000;
+const MAX_INSTRUCTIONS: usize = 32_000;
 pub const MAX_TARGETS: usize = 32;
+/// Guesses may never come true, so they get only so many of a return's targets.
+const MAX_FORESEEN: usize = 12;
 const MAX_INSTRUCTION_BYTES: usize = 15;
 
 pub type Page = [u8; PAGE_BYTES];
@@ -65,7 +67,13 @@ impl Paths {
         let limit = MAX_INSTRUCTIONS.min(before + LOOK_AHEAD);
         let mut places = VecDeque::from([(start, callers)]);
         while let Some((address, mut callers)) = places.pop_front() {
-            if self.nodes.len() >= limit || self.nodes.contains_key(&address) {
+            if self.nodes.contains_key(&address) {
+                if let Some(caller) = callers.pop().filter(|&it| self.foresee_return(address, it)) {
+                    places.push_front((caller, callers));
+                }
+                continue;
+            }
+            if self.nodes.len() >= limit {
                 continue;
             }
             let node = match self.decode(program, address) {
@@ -96,6 +104,23 @@ impl Paths {
             }
         }
         self.nodes.len() > before
+    }
+
+    /// Lets the known function that `start` is in return to `caller`. Returns whether that is new.
+    fn foresee_return(&mut self, start: u64, caller: u64) -> bool {
+        let (mut ahead, mut seen, mut is_new) = (vec![start], HashSet::new(), false);
+        while let Some(address) = ahead.pop().filter(|_| seen.len() < LOOK_AHEAD) {
+            let Some(node) = self.node(address).filter(|_| seen.insert(address)) else { continue };
+            match node.step {
+                Step::Return if self.targets(address).len() < MAX_FORESEEN => {
+                    is_new |= self.add_target(address, caller);
+                }
+                Step::Return => {}
+                Step::Call(_) | Step::IndirectCall => ahead.push(node.instruction.next_ip()),
+                _ => ahead.extend(self.successors(address)),
+            }
+        }
+        is_new
     }
 
     /// Forgets whatever cannot be reached from `sites`.

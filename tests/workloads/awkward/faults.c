@@ -14,6 +14,7 @@
 /* Canonical with five levels of page tables, and not with four. */
 #define ABOVE_47_BITS 0x0000800000000000
 #define DATA_WORDS 32
+#define ARITHMETIC_FLAGS 0x8d5
 
 typedef void loop_fn(long good, long bad, void *data, long turns);
 extern const char loops_start[], loops_end[], landing[], spinning[], spinning_indirect[];
@@ -23,6 +24,7 @@ enum page { STACK, DATA, UNMAPPED, READ_ONLY, UNTOUCHED, PAGES };
 static char arena[PAGES][PAGE] __attribute__((aligned(PAGE)));
 static unsigned int mxcsr = _MM_MASK_MASK;
 static bool ticking;
+static long ignored_flags;
 static sigjmp_buf back;
 static struct {
 	siginfo_t info;
@@ -41,6 +43,7 @@ static void on_fault(int signal __attribute__((unused)), siginfo_t *info, void *
 
 	seen.info = *info;
 	memcpy(seen.registers, machine->gregs, sizeof(seen.registers));
+	seen.registers[REG_EFL] &= ~ignored_flags;
 	seen.vectors = *machine->fpregs;
 	siglongjmp(back, 1);
 }
@@ -184,6 +187,12 @@ FAULT(return_unmapped, return, landing, at(UNMAPPED, 0))
 FAULT(privileged_read, read_cr3, 1, 2)
 FAULT(privileged_cli, cli, 1, 2)
 FAULT(breakpoint, breakpoint, 1, 2)
+
+CASE(load_flags_unread)
+{
+	ignored_flags = ARITHMETIC_FLAGS;
+	REPEAT(load_flags_unread, WORD, KERNEL_READABLE);
+}
 
 CASE(vector_exception)
 {

@@ -7,6 +7,7 @@
  *   void loop_NAME(long good, long bad, void *data, long turns)
  *
  * The stack grows down from `data`, where the first two words count the bodies begun and finished.
+ * The flags are read after each body, since a translation keeps only those that the program reads.
  */
 #include <sys/syscall.h>
 
@@ -37,6 +38,7 @@ loop_\name:
 .endm
 
 .macro end
+	setz 24(%rbp)
 	incq 8(%rbp)
 	test %r15, %r15
 	jnz 1b
@@ -55,6 +57,7 @@ loop_\name:
 	.globl loops_start, loops_end, landing
 loops_start:
 	body load, "mov (%rbx), %rdx"
+	body load_flags_unread, "mov (%rbx), %rdx", "test %rdx, %rdx"
 	body load_indexed, "adc 16(%rbp,%rbx,8), %r8"
 	body load_tls, "mov %fs:(%rbx), %rdx"
 	body store, "mov %r14, (%rbx)"

@@ -35,6 +35,8 @@ ONE_PATH static void try_seek(void)
 
 	escaped += expected & allowed;
 	refused += !allowed;
+	/* A refused call never gets as far as the module, which could then give no reason. */
+	getppid();
 }
 
 static void report_filter(void)

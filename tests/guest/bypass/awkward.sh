@@ -1,0 +1,113 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: MIT
+# Each case of tests/workloads/awkward does what it does natively, and did run translated.
+# usage: awkward.sh [PATTERN]
+set -euo pipefail
+# shellcheck source=tests/guest/bypass/lib.sh
+. tests/guest/bypass/lib.sh
+
+selected=${1-*}
+
+user_time() {
+	local fields
+	read -ra fields <"/proc/$pid/stat"
+	ticks=${fields[13]}
+}
+
+has_spun_since() {
+	user_time
+	((ticks > $1 + 2))
+}
+
+# shows EVIDENCE: `hot`, `spinning`, or counters that grow in this phase.
+shows() {
+	case $1 in
+	hot) becomes_hot ;;
+	spinning) user_time && eventually has_spun_since "$ticks" ;;
+	drops) eventually has_grown drops ;;
+	# Often enough for the translator to have followed the awkward turn as far as it will.
+	*) eventually has_grown "$1" 20 ;;
+	esac
+}
+
+# follow PROGRAM CASE EVIDENCE[,EVIDENCE]...: one argument for each phase.
+follow() {
+	local evidence
+	launch "$1" "$2"
+	shift 2
+	while true; do
+		for evidence in ${1//,/ }; do shows "$evidence"; done
+		shift
+		(($#)) || break
+		next_phase
+	done
+	ends_as_native
+}
+
+listed=' ' ran=0
+
+# check 'CASE...' EVIDENCE...
+check() {
+	local name
+	for name in $1; do
+		listed+="$name "
+		# shellcheck disable=SC2053 # It is a pattern.
+		[[ $name == $selected ]] || continue
+		follow $planned/awkward "$name" "${@:2}"
+		((++ran))
+	done
+}
+
+# Reports only on a group of which something was selected.
+passed() {
+	((ran == 0)) || ok "$1: $ran cases"
+	ran=0
+}
+
+# One bit of a register that the loops only carry along.
+LC_ALL=C sed 's/\x49\xb9\x09\x09/\x49\xb9\x08\x09/g' $planned/awkward >awkward
+chmod +x awkward
+plan_bypass plan.toml $planned/awkward "$PWD/awkward"
+apply plan.toml
+refused "differs from its native run*r9=0x909090909090908" follow ./awkward load_unmapped hot,fault
+ok "the comparison catches one wrong bit in a register"
+
+check 'load_kernel load_kernel_indexed load_kernel_tls load_non_canonical load_above_47_bits load_unmapped' hot,fault
+check 'store_kernel store_non_canonical store_unmapped store_across_pages store_read_only first_touch' hot,fault
+check 'load_flags_unread stack_kernel stack_non_canonical' hot,fault
+check stack_unused state
+passed "bad addresses and stack pointers"
+
+check 'divide_by_zero divide_overflow misaligned_vector misaligned_atomic split_atomic' hot,fault
+# QEMU sets the exception's flag, but never traps.
+check vector_exception hot
+check 'privileged_read privileged_cli breakpoint' hot,instruction
+passed "instructions that trap"
+
+check 'jump_kernel jump_non_canonical call_data return_kernel return_unmapped' 'hot,target|fault|code'
+check endless hot,budget spinning
+check endless_indirect hot,budget
+passed "wild jumps and endless loops"
+
+check 'rewrite_remap rewrite_from_thread rewrite_file' hot drops,hot drops,hot
+# The first write makes the page a private copy, which is never translated.
+check 'rewrite_mprotect rewrite_proc_mem' hot drops,code ''
+check rewrite_alias hot drops,code ''
+check rewrite_anonymous code '' ''
+passed "rewritten code"
+
+check 'signal_interrupts signal_restarts signal_mask signal_from_call' hot,pending
+check 'plain threads' hot
+check fork hot hot hot
+check exec hot hot
+check serialising instruction
+passed "signals, threads, fork and exec"
+
+check 'seccomp seccomp_from_thread' hot seccomp
+check ptrace hot ptrace hot
+passed "filters and tracers that arrive midway"
+
+# lifecycle.sh has the sleepers.
+for name in $($native/awkward); do [[ $listed == *" $name "* || $name == asleep_* ]] || fail "$name is never run"; done
+revert
+assert_native
