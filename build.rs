@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Compiles what the binary embeds: the eBPF probes' skeletons and the preload library. It also
-//! lists the module's sources.
+//! lists the modules' sources and the ABIS patches.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,7 +10,8 @@ fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     build_probes(&out);
     build_library(&out);
-    list_module_sources(&out);
+    list_kernel_files(&out, "module_sources.rs", "kernel", &["Kbuild", ".c", ".h", ".S"]);
+    list_kernel_files(&out, "abis_series.rs", "kernel/abis", &[".patch"]);
 }
 
 fn build_probes(out: &Path) {
@@ -38,22 +39,22 @@ fn build_library(out: &Path) {
     println!("cargo::rerun-if-changed=kernel/locks");
 }
 
-fn list_module_sources(out: &Path) {
+fn list_kernel_files(out: &Path, list_name: &str, folder: &str, endings: &[&str]) {
     let mut sources = Vec::new();
-    find_sources(Path::new("kernel"), &mut sources);
-    // The cache's key depends on the order.
+    find_sources(Path::new(folder), endings, &mut sources);
+    // The cache's key depends on the order, and so do the patches.
     sources.sort();
     let entry = |path: &PathBuf| {
-        let name = path.strip_prefix("kernel").expect("it was found there");
+        let name = path.strip_prefix(folder).expect("it was found there");
         format!("({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), '/', {path:?}))),\n")
     };
     let list = format!("&[{}]", sources.iter().map(entry).collect::<String>());
-    fs::write(out.join("module_sources.rs"), list).expect("OUT_DIR is writable");
+    fs::write(out.join(list_name), list).expect("OUT_DIR is writable");
     println!("cargo::rerun-if-changed=kernel");
 }
 
 /// Leaves out what an editor or a build in the checkout has left there.
-fn find_sources(folder: &Path, sources: &mut Vec<PathBuf>) {
+fn find_sources(folder: &Path, endings: &[&str], sources: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(folder).expect("kernel/ is readable") {
         let entry = entry.expect("kernel/ is readable");
         let name = entry.file_name().to_string_lossy().into_owned();
@@ -61,8 +62,8 @@ fn find_sources(folder: &Path, sources: &mut Vec<PathBuf>) {
             continue;
         }
         if entry.path().is_dir() {
-            find_sources(&entry.path(), sources);
-        } else if ["Kbuild", ".c", ".h", ".S"].iter().any(|end| name.ends_with(end)) {
+            find_sources(&entry.path(), endings, sources);
+        } else if endings.iter().any(|end| name.ends_with(end)) {
             sources.push(entry.path());
         }
     }

@@ -5,6 +5,7 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 
+use crate::abis;
 use crate::apply::build;
 use crate::apply::module::Module;
 use crate::machine::interrupts::Shootdowns;
@@ -124,6 +125,12 @@ pub fn loading(kernel: &Kernel) -> [Check; 3] {
                 "sysctl kernel.ftrace_enabled=1",
             ),
     ]
+}
+
+pub fn abis(root: &Sysroot) -> Check {
+    Check::new("ABIS", "avoiding TLB shootdowns")
+        .fails_if(!abis::is_in_kernel(root), abis::ABSENT, abis::HOW_TO_GET)
+        .fails_if(abis::is_unfit(root), abis::UNFIT, "none on this machine; remove [abis]")
 }
 
 pub fn queued_spinlocks(kernel: &Kernel) -> Check {
@@ -263,6 +270,7 @@ pub fn examine(root: &Sysroot, kernel: &Kernel) -> Result<Vec<Check>> {
     checks.push(addresses(kernel));
     checks.extend(loading(kernel));
     checks.extend([queued_spinlocks(kernel), cst_and_tclocks(kernel), bypass(root, kernel)]);
+    checks.push(abis(root));
     checks.extend(module_file(kernel, Module::Locks));
     let hwcap2_fsgsbase = 1 << 1;
     checks.push(delegation(&kernel.release, rustix::param::linux_hwcap().1 & hwcap2_fsgsbase != 0));

@@ -5,6 +5,7 @@
 //! kernel and [`preload`] into a program, and [`monitor`] feeds the [`tui`].
 //! `docs/architecture.md` has the map and its rules.
 
+pub mod abis;
 pub mod apply;
 pub mod bench;
 pub mod bypass;

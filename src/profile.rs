@@ -81,6 +81,9 @@ pub struct Machine {
     /// Why this kernel cannot have Userspace Bypass, if a reason was found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub no_bypass: Option<String>,
+    /// Whether this kernel has ABIS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abis: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -252,6 +255,9 @@ pub struct Tlb {
     pub cost_ns: Option<f64>,
     /// Received, machine-wide, while the workload ran.
     pub shootdowns_per_s: Option<f64>,
+    /// Page faults, machine-wide, in the same time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub faults_per_s: Option<f64>,
     /// Sent by the workload, most first. One request can interrupt many CPUs, or none.
     pub senders: Option<Vec<TlbSender>>,
     pub lost_events: Option<u64>,

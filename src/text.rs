@@ -55,6 +55,10 @@ pub fn percent(share: f64) -> String {
 }
 
 /// An unknown figure is a dash, never a zero.
+pub fn of_a_cpu(ns_per_s: f64) -> String {
+    format!("{} of one CPU", percent(ns_per_s / 1e9))
+}
+
 pub fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| "-".to_owned(), show)
 }

@@ -7,7 +7,32 @@ use anyhow::{Result, anyhow};
 
 use super::module::{self, Module};
 use super::{bypass, config, locks};
+use crate::abis::{self, Processes};
 use crate::machine::Sysroot;
+
+/// A component, as a part of the running kernel. ABIS counts as loaded while it is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Module(Module),
+    Abis,
+}
+
+impl Part {
+    pub const LOCKS: Self = Self::Module(Module::Locks);
+    pub const BYPASS: Self = Self::Module(Module::Bypass);
+    pub const ALL: [Self; 3] = [Self::LOCKS, Self::BYPASS, Self::Abis];
+
+    pub fn is_loaded(self) -> bool {
+        match self {
+            Self::Module(module) => module.is_loaded(),
+            Self::Abis => !matches!(abis::in_force(&Sysroot::live()), Ok(None)),
+        }
+    }
+
+    pub fn loaded() -> Vec<Self> {
+        Self::ALL.into_iter().filter(|part| part.is_loaded()).collect()
+    }
+}
 
 /// What a plan means for one component.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,31 +48,35 @@ pub enum Change {
     Unload,
 }
 
-/// What a loaded module is told to do.
+/// What a loaded component is told to do.
 #[derive(Debug, PartialEq)]
 pub enum Setting {
     /// The configuration's text.
     Locks(String),
     /// The executables.
     Bypass(Vec<PathBuf>),
+    Abis(Processes),
 }
 
 impl Setting {
-    /// A loaded module's. `None` if it was never configured, which is what a killed apply leaves.
-    pub fn in_force(root: &Sysroot, module: Module) -> Result<Option<Self>> {
-        Ok(match module {
-            Module::Locks => {
+    /// A loaded part's. `None` if it was never configured, which is what a killed apply leaves.
+    pub fn in_force(root: &Sysroot, part: Part) -> Result<Option<Self>> {
+        Ok(match part {
+            Part::LOCKS => {
                 Some(config::read(root)?).filter(|text| !text.is_empty()).map(Self::Locks)
             }
-            Module::Bypass => Some(Self::Bypass(bypass::in_force(root)?)),
+            Part::BYPASS => Some(Self::Bypass(bypass::in_force(root)?)),
+            Part::Abis => abis::in_force(root)?.map(Self::Abis),
         })
     }
 
-    /// What it takes to give this to the loaded module.
+    /// What it takes to give this to the loaded part.
     pub fn change(&self, root: &Sysroot) -> Result<Change> {
         match self {
             Self::Locks(text) => locks::change(root, text),
             Self::Bypass(executables) => bypass::change(root, executables),
+            Self::Abis(wanted) if abis::in_force(root)? == Some(*wanted) => Ok(Change::Keep),
+            Self::Abis(_) => Ok(Change::Reconfigure),
         }
     }
 
@@ -55,21 +84,24 @@ impl Setting {
         match self {
             Self::Locks(text) => config::write(root, text),
             Self::Bypass(executables) => bypass::set(root, executables),
+            Self::Abis(processes) => abis::set(root, Some(*processes)),
         }
     }
 }
 
-/// Removes a loaded module's hooks, so that the kernel behaves as stock.
-pub fn switch_off(root: &Sysroot, module: Module) -> Result<()> {
-    match module {
-        Module::Locks => locks::switch_off(root),
-        Module::Bypass => bypass::set(root, &[]),
+/// Removes a loaded part's hooks, so that the kernel behaves as stock.
+pub fn switch_off(root: &Sysroot, part: Part) -> Result<()> {
+    match part {
+        Part::LOCKS => locks::switch_off(root),
+        Part::BYPASS => bypass::set(root, &[]),
+        Part::Abis => abis::set(root, None),
     }
 }
 
 /// Unloads a module that is switched off. If tasks are still in it, the error says to run `command`
 /// again.
-pub fn unload(root: &Sysroot, module: Module, command: &str) -> Result<()> {
+pub fn unload(root: &Sysroot, part: Part, command: &str) -> Result<()> {
+    let Part::Module(module) = part else { return Ok(()) };
     let empty = match module {
         Module::Locks => locks::check_empty(root),
         Module::Bypass => bypass::check_empty(root),
@@ -78,11 +110,11 @@ pub fn unload(root: &Sysroot, module: Module, command: &str) -> Result<()> {
     module::unload(module.name())
 }
 
-/// Switches a module off and unloads it, if it is loaded.
-pub fn remove(root: &Sysroot, module: Module) -> Result<()> {
-    if !module.is_loaded() {
+/// Switches a part off and unloads it, if it is loaded.
+pub fn remove(root: &Sysroot, part: Part) -> Result<()> {
+    if !part.is_loaded() {
         return Ok(());
     }
-    switch_off(root, module)?;
-    unload(root, module, "revert")
+    switch_off(root, part)?;
+    unload(root, part, "revert")
 }

@@ -11,7 +11,7 @@ use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 
 use super::build;
-use super::module::Module;
+use super::component::Part;
 use crate::document;
 use crate::machine::Sysroot;
 
@@ -33,12 +33,18 @@ pub enum State {
 #[serde(tag = "action", rename_all = "kebab-case")]
 pub enum Undo {
     /// This includes ending its service, and draining it.
-    UnloadModule { name: String },
+    UnloadModule {
+        name: String,
+    },
+    SwitchAbisOff,
 }
 
-impl From<Module> for Undo {
-    fn from(module: Module) -> Self {
-        Self::UnloadModule { name: module.name().into() }
+impl From<Part> for Undo {
+    fn from(part: Part) -> Self {
+        match part {
+            Part::Module(module) => Self::UnloadModule { name: module.name().into() },
+            Part::Abis => Self::SwitchAbisOff,
+        }
     }
 }
 
@@ -93,13 +99,13 @@ impl Journal {
         Ok(Self { _lock: take().with_context(|| format!("cannot lock {FOLDER}"))? })
     }
 
-    /// Records that these modules are loaded, or may be.
-    pub fn write(&self, state: State, modules: &[Module]) -> Result<()> {
+    /// Records that these parts are loaded, or may be.
+    pub fn write(&self, state: State, parts: &[Part]) -> Result<()> {
         let entry = Entry {
             schema_version: SCHEMA_VERSION,
             boot_id: boot_id()?,
             state,
-            undo: modules.iter().copied().map(Undo::from).collect(),
+            undo: parts.iter().copied().map(Undo::from).collect(),
             sources: Some(build::sources()),
         };
         document::write(Path::new(FILE), &serde_json::to_vec_pretty(&entry)?)

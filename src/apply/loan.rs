@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::component::Change;
+use super::component::{Change, Part};
 use super::counters::Counters;
 use super::journal::{Journal, State};
 use super::module::Module;
@@ -35,7 +35,7 @@ impl<L: Lent> Loan<L> {
         doctor::require(doctor::running(&Sysroot::live(), kernel, L::MODULE))?;
         let journal = Journal::lock()?;
         ensure!(
-            Module::loaded().is_empty(),
+            Part::loaded().is_empty(),
             "a plan is applied, and the trials would replace it; run locktune revert first"
         );
         doctor::require(doctor::module_file(kernel, L::MODULE))?;
@@ -46,10 +46,10 @@ impl<L: Lent> Loan<L> {
     pub fn lend<T>(self, kernel: &Kernel, work: impl FnOnce(&L) -> Result<T>) -> Result<T> {
         let file = build::module_for(kernel, L::MODULE)?;
         // The entry never becomes `Applied`, so `status` warns if this process is killed.
-        self.journal.write(State::Applying, &[L::MODULE])?;
+        self.journal.write(State::Applying, &[Part::Module(L::MODULE)])?;
         let run = || L::MODULE.load(&file).and_then(|()| work(&L::new(Sysroot::live())));
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
-        undo::run(&self.journal, &[L::MODULE.into()])?;
+        undo::run(&self.journal, &[Part::Module(L::MODULE).into()])?;
         result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

@@ -56,10 +56,6 @@ impl Module {
         is_loaded(self.name())
     }
 
-    pub fn loaded() -> Vec<Self> {
-        Self::ALL.into_iter().filter(|module| module.is_loaded()).collect()
-    }
-
     pub fn load(self, path: &Path) -> Result<()> {
         let path = path.canonicalize()?;
         for part in path.ancestors() {

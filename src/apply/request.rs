@@ -23,10 +23,6 @@ pub struct Request<'a> {
 /// The kernel locks that a plan tunes. Fails if it asks for anything that cannot be had on the
 /// kernel `release`.
 pub fn of_plan<'a>(plan: &'a Plan, release: &str) -> Result<Vec<Request<'a>>> {
-    ensure!(
-        !plan.abis.as_ref().is_some_and(|abis| abis.enabled),
-        "this locktune has no ABIS; remove [abis]"
-    );
     let tuned = |lock: &&LockPlan| lock.scope == Scope::Kernel && lock.policy != Policy::Stock;
     let count = plan.locks.iter().filter(tuned).count();
     ensure!(

@@ -344,7 +344,6 @@ pub(crate) mod tests {
             ("order = [0, 1]", ("rename_lock", "ron"), "leaves out the online CPUs 2"),
             ("order = [0, 1, 2, 4, 5]", ("rename_lock", "ron"), "CPUs 4-5"),
             ("machine.topology = 'other'", ("rename_lock", "ron"), "another topology"),
-            ("abis.enabled = true", ("rename_lock", "ron"), "no ABIS"),
             ("", ("rename_lock", "ron-ticket"), "not ron-ticket"),
             ("", ("mm_struct.mmap_lock", "ron"), "kind is rwsem; it can have CST"),
             ("", ("rename_lock", "cst"), "kind is spinlock; it can have RON"),

@@ -8,16 +8,16 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 
 use super::bypass_status::{self, BypassStatus};
+use super::component::Part;
 use super::counters::{BATCH_SIZES, Counters, Fallbacks, LockCounters};
 use super::journal::{self, Entry, State};
-use super::module::Module;
-use crate::bypass;
 use crate::lock::{Policy, Scope};
 use crate::machine::Sysroot;
 use crate::machine::cpu::CpuId;
 use crate::machine::kernel::{Capability, Hypervisor, Kernel};
 use crate::preload::status::{self as programs, Program, UserLock};
 use crate::stats::rounded;
+use crate::{abis, bypass};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
@@ -34,8 +34,8 @@ pub struct Status {
     /// an NMI.
     pub nested: Option<u64>,
     pub bypass: Option<BypassStatus>,
-    /// Null: no such component is loaded.
-    pub tlb: (),
+    /// `None` if the kernel has no ABIS.
+    pub tlb: Option<abis::counters::Counters>,
     pub warnings: Vec<String>,
 }
 
@@ -44,6 +44,7 @@ pub enum Component {
     /// One that is in use, in the kernel or in a program.
     Policy(Policy),
     Bypass,
+    Abis,
 }
 
 impl Serialize for Component {
@@ -51,6 +52,7 @@ impl Serialize for Component {
         match self {
             Self::Policy(policy) => policy.serialize(serializer),
             Self::Bypass => serializer.serialize_str("bypass"),
+            Self::Abis => serializer.serialize_str("abis"),
         }
     }
 }
@@ -139,12 +141,18 @@ impl Status {
             status.warnings.push(format!("{error:#}"));
             None
         });
+        status.tlb = abis::counters::Counters::read(root)?;
+        let has_abis = status.tlb.as_ref().is_some_and(|tlb| tlb.processes.is_some());
+        status.components.extend(has_abis.then_some(Component::Abis));
+        if has_abis && abis::is_unfit(root) {
+            status.warnings.push(format!("every flush is sent again: {}", abis::UNFIT));
+        }
         if let Some(entry) = &entry {
-            let loaded = [status.has_lock_module(), bypass.is_some()];
+            let loaded = [status.has_lock_module(), bypass.is_some(), has_abis];
             status.warnings.extend(journal_warnings(entry, loaded));
         }
         if let Some(counters) = bypass {
-            let planned = entry.is_none_or(|entry| entry.undo.contains(&Module::Bypass.into()));
+            let planned = entry.is_none_or(|entry| entry.undo.contains(&Part::BYPASS.into()));
             let sees_all = Kernel::read(root, Hypervisor::detect()).grants(Capability::SysAdmin);
             status.warnings.extend(bypass_status::warnings(root, &counters.users, planned));
             status.components.insert(Component::Bypass);
@@ -198,15 +206,20 @@ impl Status {
     }
 }
 
-/// `loaded` says which of [`Module::ALL`] are.
-fn journal_warnings(entry: &Entry, loaded: [bool; 2]) -> Vec<String> {
+/// `loaded` says which of [`Part::ALL`] are.
+fn journal_warnings(entry: &Entry, loaded: [bool; 3]) -> Vec<String> {
     if entry.state == State::Applying {
         return vec!["an apply is running or was interrupted; apply again, or revert".into()];
     }
-    (Module::ALL.into_iter().zip(loaded))
-        .filter(|&(module, loaded)| !loaded && entry.undo.contains(&module.into()))
-        .map(|(module, _)| module.name())
-        .map(|name| format!("a plan was applied, but its module has been unloaded since: {name}"))
+    (Part::ALL.into_iter().zip(loaded))
+        .filter(|&(part, loaded)| !loaded && entry.undo.contains(&part.into()))
+        .map(|(part, _)| match part {
+            Part::Module(module) => {
+                format!("its module has been unloaded since: {}", module.name())
+            }
+            Part::Abis => "ABIS has been switched off since".into(),
+        })
+        .map(|what| format!("a plan was applied, but {what}"))
         .collect()
 }
 

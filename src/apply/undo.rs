@@ -3,6 +3,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::component::Part;
 use super::journal::{self, Journal, Undo};
 use super::module::{self, Module};
 use super::{component, service};
@@ -12,13 +13,13 @@ use crate::machine::kernel::Kernel;
 
 #[derive(Debug, Default)]
 pub struct Reverted {
-    pub unloaded: Vec<Module>,
+    pub unloaded: Vec<Part>,
     /// Why the journal could not be used, if it could not.
     pub journal_problem: Option<anyhow::Error>,
 }
 
 pub fn revert() -> Result<Reverted> {
-    if Module::loaded().is_empty() && !journal::exists() {
+    if Part::loaded().is_empty() && !journal::exists() {
         return Ok(Reverted::default());
     }
     doctor::require([doctor::module_privilege(&Kernel::live())])?;
@@ -27,8 +28,8 @@ pub fn revert() -> Result<Reverted> {
         Ok(entry) => (entry.map(|entry| entry.undo).unwrap_or_default(), None),
         Err(error) => (Vec::new(), Some(error)),
     };
-    // A module of our name is ours even if the journal was lost.
-    let unloaded = Module::loaded();
+    // A module of our name is ours, and so is ABIS, even if the journal was lost.
+    let unloaded = Part::loaded();
     for step in unloaded.iter().copied().map(Undo::from) {
         if !undo.contains(&step) {
             undo.push(step);
@@ -42,9 +43,12 @@ pub fn revert() -> Result<Reverted> {
 }
 
 pub fn run(journal: &Journal, undo: &[Undo]) -> Result<()> {
-    try_all(undo.iter().rev().map(|Undo::UnloadModule { name }| match Module::named(name) {
-        Some(module) => component::remove(&Sysroot::live(), module),
-        None => module::unload(name),
+    try_all(undo.iter().rev().map(|step| match step {
+        Undo::UnloadModule { name } => match Module::named(name) {
+            Some(module) => component::remove(&Sysroot::live(), Part::Module(module)),
+            None => module::unload(name),
+        },
+        Undo::SwitchAbisOff => component::remove(&Sysroot::live(), Part::Abis),
     }))?;
     forget(journal)
 }

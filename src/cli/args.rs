@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use crate::abis;
 use crate::bench::kernel::Workload;
 use crate::bench::{Primitive, WORKER_COMMAND, bypass};
 use crate::lock::Policy;
@@ -44,12 +45,8 @@ pub enum Command {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Compile and cache the kernel modules, and print their folder
-    Build {
-        /// The kernel's headers [default: those of the running kernel]
-        #[arg(long, value_name = "DIR")]
-        kernel_dir: Option<PathBuf>,
-    },
+    /// Compile and cache the kernel modules, and print their folder; or package a kernel with ABIS
+    Build(Build),
     /// Make the running kernel match a plan
     Apply {
         plan: PathBuf,
@@ -63,7 +60,7 @@ pub enum Command {
     ///
     /// With neither a plan nor a policy, its locks are stock until `locktune switch` changes them.
     Run(Run),
-    /// Change the policies of a program that run started
+    /// Change the policies of a program that run started, or ABIS for any process
     Switch(Switch),
     /// Compare the policies with glibc's locks, or with the kernel's; or try Userspace Bypass
     Bench(Bench),
@@ -125,6 +122,28 @@ pub struct Probe {
 }
 
 #[derive(Args)]
+pub struct Build {
+    /// The kernel's headers [default: those of the running kernel]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["abis", "source", "config", "output", "keep_tree"])]
+    pub kernel_dir: Option<PathBuf>,
+    /// Build Debian packages of Linux 6.12 with ABIS, and print their paths. Nothing is installed
+    #[arg(long)]
+    pub abis: bool,
+    /// The kernel's source, as a tar archive or a folder
+    #[arg(long, value_name = "PATH", requires = "abis", default_value = abis::package::DEFAULT_SOURCE)]
+    pub source: PathBuf,
+    /// The kernel's options [default: the running kernel's, from /boot]
+    #[arg(long, value_name = "FILE", requires = "abis")]
+    pub config: Option<PathBuf>,
+    /// Where to build, and to leave the packages
+    #[arg(short, long, value_name = "DIR", requires = "abis", default_value = ".")]
+    pub output: PathBuf,
+    /// Keep the patched and built source there too
+    #[arg(long, requires = "abis")]
+    pub keep_tree: bool,
+}
+
+#[derive(Args)]
 #[group(multiple = false)]
 pub struct Choice {
     /// Give each user lock in this plan its policy, and leave the others stock
@@ -145,7 +164,7 @@ pub struct Run {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("change").args(["plan", "policy"]).required(true)))]
+#[command(group(ArgGroup::new("change").args(["plan", "policy", "abis"]).required(true)))]
 pub struct Switch {
     /// The program or any of its descendants; all of them are switched
     pub pid: u32,
@@ -154,6 +173,9 @@ pub struct Switch {
     /// Change only this lock, as status names it
     #[arg(long, value_name = "NAME", conflicts_with = "plan")]
     pub lock: Option<String>,
+    /// Overrule the plan's ABIS setting. The process need not come from run
+    #[arg(long, value_name = "CHOICE", ignore_case = true, conflicts_with = "lock")]
+    pub abis: Option<abis::Choice>,
 }
 
 #[derive(Args)]

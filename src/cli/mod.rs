@@ -3,6 +3,7 @@
 
 mod args;
 mod bench;
+mod build;
 mod programs;
 mod progress;
 
@@ -15,7 +16,7 @@ use clap::{Parser, ValueEnum};
 use serde::Serialize;
 
 use self::args::{Cli, Command, Format, SolverChoice};
-use crate::apply::{self, build, journal, status::Status};
+use crate::apply::{self, journal, status::Status};
 use crate::lock::Scope;
 use crate::machine::cpu::CpuId;
 use crate::machine::kernel::Kernel;
@@ -53,20 +54,13 @@ fn run(command: Command) -> Result<()> {
         Command::Probe(args) => probe(args),
         Command::Order(args) => order(&args),
         Command::Plan { profile, output } => plan(&profile, output.as_deref()),
-        Command::Build { kernel_dir } => {
-            let kernel = Kernel::live();
-            let missing = || {
-                format!(
-                    "there are no kernel headers: install linux-headers-{}, or give --kernel-dir",
-                    kernel.release
-                )
-            };
-            let kernel_dir = kernel_dir.or(kernel.headers.clone()).with_context(missing)?;
-            print(&format!("{}\n", build::build(&kernel_dir)?.display()))
-        }
+        Command::Build(args) => build::build(args),
         Command::Apply { plan, dry_run } => apply(&Plan::load(&plan)?, dry_run),
         Command::Revert => revert(),
         Command::Run(args) => programs::run(&args),
+        Command::Switch(args::Switch { pid, abis: Some(choice), .. }) => {
+            programs::switch_abis(process(pid)?, choice)
+        }
         Command::Switch(args) => programs::switch(args),
         Command::Bench(args) => bench::bench(&args),
         Command::BenchWorker { job, kernel, bypass } => bench::worker(&job, kernel, bypass),

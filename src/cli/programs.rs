@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
-//! The commands that tune a program's own locks.
+//! The commands that tune one program.
 
 use anyhow::{Context, Result};
 
 use super::{args, print, warn};
+use crate::abis;
 use crate::apply::resolve;
 use crate::lock::Scope;
 use crate::machine::Sysroot;
@@ -50,6 +51,18 @@ pub fn switch(args: args::Switch) -> Result<()> {
     let switched = switch::switch(&Sysroot::live(), args.pid, &change)?;
     switched.warnings.iter().for_each(|warning| warn(warning));
     print(&format!("Switched {} ({:.60}) to {what}.\n", switched.pid, switched.command))
+}
+
+pub fn switch_abis(pid: u32, choice: abis::Choice) -> Result<()> {
+    let root = Sysroot::live();
+    let others = abis::choose(&root, pid, choice)? - 1;
+    if choice == abis::Choice::On && abis::in_force(&root)?.is_none() {
+        warn("that has no effect until a plan with [abis] is applied");
+    }
+    print(&format!(
+        "Set ABIS to {} for {pid}, and for {others} of its descendants.\n",
+        choice.word()
+    ))
 }
 
 pub fn run(args: &args::Run) -> Result<()> {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The machine's count of TLB shootdowns, from `/proc/interrupts`.
+//! The machine's counts of TLB shootdowns and of page faults.
 
 use std::collections::BTreeMap;
 
@@ -35,6 +35,13 @@ impl Shootdowns {
         let growth = |(cpu, now): (_, &u32)| Some(now.wrapping_sub(*earlier.0.get(cpu)?));
         self.0.iter().filter_map(growth).map(u64::from).sum()
     }
+}
+
+/// Since boot.
+pub fn page_faults(root: &Sysroot) -> Result<u64> {
+    let text = root.read("proc/vmstat")?;
+    let count = text.lines().find_map(|line| line.strip_prefix("pgfault ")?.parse().ok());
+    count.context("/proc/vmstat does not count page faults")
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Live figures: a [`Sample`] of raw totals, and the [`Rates`] between two of them.
 
+mod abis;
 mod bypass;
 pub(crate) mod rates;
 mod tuned_locks;
@@ -9,10 +10,12 @@ pub(crate) mod user_locks;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+pub use self::abis::AbisRates;
 pub use self::bypass::{BypassRates, TallyRates};
 pub use self::rates::{LockRates, Rates};
 pub use self::tuned_locks::{Handovers, PairRates, TunedLockRates};
 pub use self::user_locks::UserLockRates;
+use crate::abis::counters::Counters as AbisCounters;
 use crate::apply::counters::Counters;
 use crate::bypass::counters::Counters as BypassCounters;
 use crate::lock::Kind;
@@ -37,6 +40,8 @@ pub struct Sample {
     /// `None` unless the bypass module is loaded.
     pub bypass: Option<Available<BypassCounters>>,
     pub shootdowns: Available<Shootdowns>,
+    /// `None` if the kernel has no ABIS.
+    pub abis: Option<Available<AbisCounters>>,
     pub programs: Vec<Program>,
 }
 
@@ -91,9 +96,12 @@ impl Sampler {
                 Ok(Contention { locks: locks.collect(), lost: totals.lost })
             });
         let bypass = self.bypass();
-        let not_loaded = match bypass {
-            Some(_) => "The plan tunes no kernel lock.",
-            None => "No plan is applied. To try it: locktune probe, plan, then apply.",
+        let abis = AbisCounters::read(&self.root).map_err(reason).transpose();
+        let has_abis = abis.iter().flatten().any(|counters| counters.processes.is_some());
+        let not_loaded = if bypass.is_some() || has_abis {
+            "The plan tunes no kernel lock."
+        } else {
+            "No plan is applied. To try it: locktune probe, plan, then apply."
         };
         Sample {
             time: self.started.elapsed(),
@@ -103,6 +111,7 @@ impl Sampler {
                 .and_then(|found| found.ok_or(not_loaded.into())),
             bypass,
             shootdowns: Shootdowns::read(&self.root).map_err(reason),
+            abis,
             programs: status::running(&self.root, self.pid).0,
         }
     }

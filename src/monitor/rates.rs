@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! What happened between two samples.
 
-use super::{Available, BypassRates, Handovers, Sample, TunedLockRates, UserLockRates};
-use super::{bypass, tuned_locks, user_locks};
+use super::{AbisRates, Available, BypassRates, Handovers, Sample, TunedLockRates, UserLockRates};
+use super::{abis, bypass, tuned_locks, user_locks};
 use crate::apply::counters::LockCounters;
 use crate::lock::{Kind, Policy};
 use crate::plan::catalogue;
@@ -21,6 +21,8 @@ pub struct Rates {
     /// `None` unless the bypass module is loaded.
     pub bypass: Option<Available<BypassRates>>,
     pub shootdowns_per_s: Available<f64>,
+    /// `None` unless ABIS is on.
+    pub abis: Option<Available<AbisRates>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +61,11 @@ impl Rates {
                 Ok(bypass::between(earlier, now.as_ref()?, seconds))
             }),
             shootdowns_per_s: shootdowns.map(|count| count as f64 / seconds).map_err(Clone::clone),
+            abis: before.abis.as_ref().zip(after.abis.as_ref()).and_then(|(earlier, now)| {
+                let rates =
+                    now.as_ref().and_then(|now| Ok(abis::between(earlier.as_ref()?, now, seconds)));
+                rates.map_err(Clone::clone).transpose()
+            }),
         }
     }
 }
@@ -143,6 +150,7 @@ pub(crate) mod tests {
             }),
             bypass: None,
             shootdowns: Ok(Shootdowns([(CpuId(0), 1500 * seconds as u32)].into())),
+            abis: None,
             programs: Vec::new(),
         }
     }

@@ -10,7 +10,7 @@ use super::Bypass;
 use crate::bypass::MAX_EXECUTABLES;
 use crate::probe::syscall::saving::{HOOK_NS, LEARNING_TIME, MIN_HIT_RATE, SHORT_PATH_NS};
 use crate::profile::{Executable, HotSyscalls, Origin, Profile, SyscallSite};
-use crate::text::{count, duration, percent};
+use crate::text::{count, duration, of_a_cpu, percent};
 
 /// A quieter program is not worth a line in the plan.
 const MIN_CALLS_PER_S: f64 = 1000.0;
@@ -44,10 +44,6 @@ pub fn validate(entries: &[Bypass]) -> Result<()> {
         "{count} [[bypass]] tables exceed the limit of {MAX_EXECUTABLES}"
     );
     Ok(())
-}
-
-fn of_a_cpu(ns_per_s: f64) -> String {
-    format!("{} of one CPU", percent(ns_per_s / 1e9))
 }
 
 /// The share of the program's calls that `part` gives for each site.

@@ -3,6 +3,7 @@
 //!
 //! An unknown key is an error, because a misspelt one would silently change the plan's meaning.
 
+mod abis;
 mod bypass;
 pub mod catalogue;
 mod kernel_locks;
@@ -18,6 +19,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::abis::Processes;
 use crate::lock::{Kind, Policy, Scope};
 use crate::machine::cpu::{self, CpuId};
 use crate::profile::Lock;
@@ -27,7 +29,7 @@ use crate::{document, text};
 pub const SCHEMA_VERSION: u32 = 1;
 pub const MAX_FILE_MIB: u64 = 16;
 
-/// A policy for each lock, and the programs to bypass.
+/// A policy for each lock, the programs to bypass, and whether to avoid TLB shootdowns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {
@@ -118,10 +120,13 @@ pub struct Bypass {
     pub reason: Option<String>,
 }
 
+/// Skipping TLB shootdowns, which takes a kernel from `locktune build --abis`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Abis {
     pub enabled: bool,
+    pub processes: Processes,
+    pub reason: Option<String>,
 }
 
 impl Plan {
@@ -201,6 +206,8 @@ mod tests {
             ("[[bypass]]\nexe = '~/nginx'", "not an absolute path"),
             ("[[bypass]]\nexe = \"/a\\u0000\"", "has a NUL"),
             ("bypass = [{ exe = '/a/b' }, { exe = '/a/.//b' }]", "listed twice"),
+            ("[abis]\nenable = true", "did you mean `enabled`?"),
+            ("[abis]\nprocesses = 'choosen'", "did you mean `chosen`?"),
             ("order = [0, 1, 0]", "CPU 0 is listed twice"),
             ("order = [0, 8192]", "limit of 8192"),
         ] {

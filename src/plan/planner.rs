@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
-//! Makes a plan from a profile. The choices are in `kernel_locks`, `user_locks` and `bypass`.
+//! Makes a plan from a profile. The choices are in `kernel_locks`, `user_locks`, `bypass` and
+//! `abis`.
 
 use anyhow::Result;
 
 use super::kernel_locks::Candidate;
 use super::ring::Ring;
-use super::{LockPlan, Machine, Plan, SCHEMA_VERSION, bypass, merge, user_locks};
+use super::{LockPlan, Machine, Plan, SCHEMA_VERSION, abis, bypass, merge, user_locks};
 use crate::apply::config::MAX_LOCKS;
 use crate::lock::{Policy, Scope};
 use crate::profile::Profile;
@@ -34,7 +35,8 @@ pub fn plan(profile: &Profile) -> Result<Plan> {
     }
     let mut summary = summarise(profile, &ring, &locks);
     let programs = bypass::choose(profile, tuned > 0);
-    summary.extend(programs.summary.map(|sentence| format!(" {sentence}")));
+    let (abis, on_abis) = abis::choose(profile, tuned > 0 || !programs.chosen.is_empty()).unzip();
+    summary.extend(programs.summary.iter().chain(&on_abis).map(|sentence| format!(" {sentence}")));
     Ok(Plan {
         schema_version: SCHEMA_VERSION,
         summary: Some(summary),
@@ -46,7 +48,7 @@ pub fn plan(profile: &Profile) -> Result<Plan> {
         locks,
         bypass: programs.chosen,
         not_bypassed: programs.refused,
-        ..Plan::default()
+        abis,
     })
 }
 
@@ -156,6 +158,7 @@ mod tests {
                 spinlock: SpinlockMode::Native,
                 only_ron: None,
                 no_bypass: None,
+                abis: None,
             }),
             workload: Some(Workload { duration_s: 10.0, ..Workload::default() }),
             latency: latency(32, 25.0, 110.0),
@@ -301,6 +304,25 @@ mod tests {
         profile.locks = None;
         let alone = plan(&profile).unwrap();
         assert!(alone.bypass.len() == 1 && alone.summary.unwrap().contains("it is too old"));
+    }
+
+    #[test]
+    fn a_kernel_without_abis_does_not_cost_the_locks_their_plan() {
+        let mut profile = favourable();
+        let [cost_ns, shootdowns_per_s, faults_per_s] = [2000.0, 3e5, 1e5].map(Some);
+        profile.tlb =
+            Some(profile::Tlb { cost_ns, shootdowns_per_s, faults_per_s, ..Default::default() });
+        for (has_abis, has_locks, enabled, said) in [
+            (true, true, true, "confirm it under load."),
+            (false, true, false, "then plan again."),
+            (false, false, true, "boot that kernel."),
+        ] {
+            machine(&mut profile).abis = Some(has_abis);
+            profile.locks.take_if(|_| !has_locks);
+            let plan = Plan::parse(&plan(&profile).unwrap().to_toml().unwrap()).unwrap();
+            assert_eq!(plan.abis.unwrap().enabled, enabled, "{said}");
+            assert!(plan.summary.unwrap().ends_with(said), "{said}");
+        }
     }
 
     #[test]

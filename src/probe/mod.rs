@@ -20,7 +20,7 @@ use self::workload::{Target, Workload};
 use crate::apply::build;
 use crate::lock::Scope;
 use crate::machine::cpu::{self, CpuSet};
-use crate::machine::interrupts::Shootdowns;
+use crate::machine::interrupts::{Shootdowns, page_faults};
 use crate::machine::kallsyms::Symbols;
 use crate::machine::kernel::{self, Kernel};
 use crate::machine::topology::Topology;
@@ -82,6 +82,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Profile> {
         spinlock: kernel.spinlock,
         only_ron: build::only_ron(&kernel.release, options.as_deref()),
         no_bypass: build::no_bypass(&kernel.release, options.as_deref()),
+        abis: Some(crate::abis::is_in_kernel(&root)),
     };
     let profile = Profile {
         schema_version: profile::SCHEMA_VERSION,
@@ -170,12 +171,13 @@ impl Probe<'_> {
         };
 
         self.progress.begin("watching the workload", workload.limit().is_some());
-        let before = Shootdowns::read(&root);
+        let counts = || (Shootdowns::read(&root), page_faults(&root));
+        let before = counts();
         let preload = meter.as_ref().map(|meter| &meter.preload);
         let (watched, (after, hot, sites, senders, user_locks)) =
             workload.watch(preload, &mut |share| self.progress.advance(share), || {
                 (
-                    Shootdowns::read(&root),
+                    counts(),
                     bursts.map(Bursts::finish),
                     locks.map(LockTracer::finish),
                     senders.map(TlbTracer::finish),
@@ -199,13 +201,18 @@ impl Probe<'_> {
             self.profile.syscall.get_or_insert_default().hot = Some(hot);
         }
         if wants_tlb {
-            let rate =
-                before.and_then(|before| Ok(after?.since(&before) as f64 / watched.duration_s));
+            let per_s = |count: u64| rounded(count as f64 / watched.duration_s);
+            let shootdowns = before.0.and_then(|before| Ok(after.0?.since(&before)));
+            let faults = before.1.and_then(|before| Ok(after.1?.saturating_sub(before)));
             let (senders, lost_events) =
                 senders.and_then(|sent| self.keep("tlb.senders", sent)).unzip();
-            let shootdowns_per_s = self.keep("tlb.shootdowns_per_s", rate).map(rounded);
-            self.profile.tlb =
-                Some(profile::Tlb { shootdowns_per_s, senders, lost_events, ..Default::default() });
+            self.profile.tlb = Some(profile::Tlb {
+                shootdowns_per_s: self.keep("tlb.shootdowns_per_s", shootdowns).map(per_s),
+                faults_per_s: self.keep("tlb.faults_per_s", faults).map(per_s),
+                senders,
+                lost_events,
+                ..Default::default()
+            });
         }
         self.profile.workload = self.request.workload.as_ref().map(|_| watched);
         Ok(())

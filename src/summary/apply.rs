@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! What `apply` and `revert` did, or would do.
 
-use crate::apply::module::Module;
+use super::abis_status::whom;
 use crate::apply::resolve::Target;
-use crate::apply::{Change, Outcome};
+use crate::apply::{Change, Outcome, Part};
 use crate::lock::Policy;
 use crate::machine::cpu;
 use crate::text::printable;
@@ -28,9 +28,6 @@ pub fn applied(outcome: &Outcome, dry_run: bool) -> String {
     let names = outcome.executables.iter().map(|path| printable(&path.to_string_lossy()));
     let names = names.collect::<Vec<_>>().join(", ");
     let bypass = match (outcome.bypass, verb(outcome.bypass)) {
-        (Change::None, _) if locks.is_empty() => {
-            "The plan tunes no kernel lock; nothing to change.\n".into()
-        }
         (Change::None, _) => String::new(),
         (Change::Unload, verb) => {
             format!("The plan bypasses no program. {verb} the bypass module.\n")
@@ -38,13 +35,26 @@ pub fn applied(outcome: &Outcome, dry_run: bool) -> String {
         (Change::Restart(why), verb) => format!("{verb} Userspace Bypass for {names}: {why}\n"),
         (_, verb) => format!("{verb} Userspace Bypass for {names}\n"),
     };
-    locks + &bypass
+    let switched = if dry_run { "Would switch" } else { "Switched" };
+    let abis = match (outcome.abis, outcome.processes.map(whom)) {
+        (Change::None, _) => String::new(),
+        (_, None) => format!("The plan has no ABIS. {switched} it off.\n"),
+        (Change::Keep, Some(whom)) => format!("{} ABIS for {whom}\n", verb(Change::Keep)),
+        (_, Some(whom)) => format!("{switched} ABIS on for {whom}\n"),
+    };
+    let text = locks + &bypass + &abis;
+    if text.is_empty() {
+        "The plan tunes no kernel lock; nothing to change.\n".into()
+    } else {
+        text
+    }
 }
 
-pub fn reverted(unloaded: &[Module]) -> String {
-    let line = |module: &Module| match module {
-        Module::Locks => "Unloaded the module: every lock is stock.\n",
-        Module::Bypass => "Unloaded the bypass module: every program runs natively.\n",
+pub fn reverted(unloaded: &[Part]) -> String {
+    let line = |&part: &Part| match part {
+        Part::LOCKS => "Unloaded the module: every lock is stock.\n",
+        Part::BYPASS => "Unloaded the bypass module: every program runs natively.\n",
+        Part::Abis => "Switched ABIS off: every TLB shootdown is sent.\n",
     };
     if unloaded.is_empty() {
         "Nothing was loaded.\n".into()

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Documents as a person reads them.
 
+mod abis_status;
 mod apply;
 mod bench;
 mod bypass_bench;
@@ -200,8 +201,10 @@ fn syscall(syscall: &Syscall) -> String {
 
 fn tlb(tlb: &Tlb) -> String {
     let rate = or_dash(tlb.shootdowns_per_s, |rate| count(rate.round()));
+    let faults = tlb.faults_per_s.map(|rate| format!(", with {} faults/s", count(rate.round())));
+    let faults = faults.unwrap_or_default();
     let mut text = format!(
-        "TLB shootdowns ({}): {} each, {rate}/s received machine-wide\n",
+        "TLB shootdowns ({}): {} each, {rate}/s received machine-wide{faults}\n",
         label(tlb.origin),
         or_dash(tlb.cost_ns, duration)
     );

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use super::abis_status::abis;
 use super::bypass_status::bypass;
 use crate::apply::status::{BatchSize, KernelLock, LockStatus, Status};
 use crate::machine::cpu;
@@ -12,6 +13,7 @@ use crate::text::{duration, or_dash, printable, table};
 pub fn status(status: &Status) -> String {
     let kernel = status.has_lock_module().then(|| kernel(status));
     let modules = kernel.into_iter().chain(status.bypass.as_ref().map(bypass));
+    let modules = modules.chain(status.tlb.as_ref().and_then(abis));
     let sections: Vec<_> = modules.chain(status.programs.iter().map(program)).collect();
     if sections.is_empty() {
         return "Nothing is loaded: every lock is stock.\n".into();

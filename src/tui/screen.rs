@@ -123,7 +123,7 @@ impl Screen {
         locks::draw(frame, upper, rates, self.first_row);
         if !lower.is_empty() {
             handovers::draw(frame, left, &rates.handovers, &self.handover_cost);
-            shootdowns::draw(frame, right, &rates.shootdowns_per_s, &self.shootdowns);
+            shootdowns::draw(frame, right, rates, &self.shootdowns);
         }
     }
 }
@@ -288,6 +288,15 @@ mod tests {
             let screen = drawn_since(&before, &after, MIN_WIDTH, MIN_HEIGHT);
             assert!(screen.contains(said) && !screen.contains("HITS"), "{screen}");
         }
+    }
+
+    #[test]
+    fn abis_shows_why_shootdowns_were_avoided_and_sent() {
+        let [before, after] = [1, 2].map(|seconds| Sample {
+            abis: Some(Ok(crate::abis::counters::tests::counters(seconds))),
+            ..sample(seconds)
+        });
+        insta::assert_snapshot!(drawn_since(&before, &after, MIN_WIDTH, 16));
     }
 
     #[test]

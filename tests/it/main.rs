@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Tests of the whole program on the host. They trace only what they start, and load no module.
 
+mod abis;
 mod benchmarking;
 mod commands;
 mod formats;

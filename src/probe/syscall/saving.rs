@@ -10,8 +10,8 @@ use crate::profile::{Executable, Syscall, SyscallSite};
 /// The paper's limit for a path that is worth translating, in time and in instructions.
 pub const SHORT_PATH_NS: f64 = 4000.0;
 const SHORT_PATH_INSTRUCTIONS: u64 = 1024;
-/// Translated code's time over native code's.
-const TRANSLATED_SLOWDOWN: f64 = 1.3;
+/// Translated code's time over native code's, from `locktune bench --translation`.
+const TRANSLATED_SLOWDOWN: f64 = 1.5;
 /// Entering and leaving translated code.
 const CHAINED_CALL_NS: f64 = 60.0;
 /// What the hook adds to every real system call on the machine.

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: MIT
+//! ABIS's part of `status`.
+
+use crate::abis::Processes;
+use crate::abis::counters::{ByReason, Counters, ranked};
+use crate::text::{percent, printable, table};
+
+pub fn whom(processes: Processes) -> &'static str {
+    match processes {
+        Processes::All => "all processes",
+        Processes::Chosen => "chosen processes",
+    }
+}
+
+/// `None` while it is off.
+pub fn abis(counters: &Counters) -> Option<String> {
+    let insertion = match &*counters.insertion {
+        "on" => "on",
+        "pti" => "off, because of PTI",
+        "not_kept" => "off: the TLB did not keep the self-test's entry, as without PCID",
+        "unsafe" => "off: a CPU failed its self-test",
+        other => other,
+    };
+    let all = counters.avoided.saturating_add(counters.sent);
+    let groups = [("avoided", &counters.avoided_by_reason), ("sent", &counters.sent_by_reason)];
+    let rows = groups.into_iter().flat_map(|(outcome, reasons)| {
+        ranked(reasons, &ByReason::new()).into_iter().map(move |(reason, count)| {
+            [outcome.into(), reason.into(), count.to_string(), percent(count as f64 / all as f64)]
+        })
+    });
+    let reasons = table(["SHOOTDOWNS", "REASON", ">COUNT", ">SHARE"], rows);
+    Some(format!(
+        "ABIS is on for {}: {} shootdowns avoided and {} sent since boot\nDirect insertion: {}\n{}",
+        whom(counters.processes?),
+        counters.avoided,
+        counters.sent,
+        printable(insertion),
+        if all > 0 { &reasons } else { "" }
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::abis::counters::tests::counters;
+
+    #[test]
+    fn each_reason_has_its_share() {
+        insta::assert_snapshot!(abis(&counters(2)).unwrap());
+        assert_eq!(abis(&Counters { processes: None, ..counters(2) }), None);
+    }
+}
