@@ -105,6 +105,8 @@ build_workload() {
 build_workloads() {
 	build_workload guest/churn churn.c -static
 	build_workload guest/table table -static
+	build_workload guest/shootdowns shootdowns.c -static
+	build_workload guest/stale_tlb stale_tlb.c -static
 	# Position-independent, so that ASLR moves their code.
 	build_workload guest/preads preads.c -static-pie
 	build_workload guest/packets packets.c -static-pie

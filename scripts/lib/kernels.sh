@@ -26,16 +26,32 @@ dependency() {
 	apt-cache depends "$1" | awk -v pattern="$2" '$1 == "Depends:" && $2 ~ pattern { print $2 }'
 }
 
+extract_packages() {
+	local deb
+	for deb in "$1"/*.deb; do
+		dpkg-deb -x "$deb" "$1"
+		rm "$deb"
+	done
+}
+
 # unpack_packages DIR PACKAGE...
 unpack_packages() {
-	local dir=$1 deb
+	local dir=$1
 	shift
 	say "fetching $*"
 	(cd "$dir" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@")
-	for deb in "$dir"/*.deb; do
-		dpkg-deb -x "$deb" "$dir"
-		rm "$deb"
-	done
+	extract_packages "$dir"
+}
+
+# link_kernel DIR RELEASE: does for unpacked packages what installing them would.
+link_kernel() {
+	local dir=$1 release=$2
+	[[ -d $dir/lib ]] || ln -s usr/lib "$dir/lib"
+	ln -s "boot/vmlinuz-$release" "$dir/vmlinuz"
+	ln -sfn "$dir/usr/src/linux-headers-$release" "$dir/lib/modules/$release/build"
+	# The headers expect to be installed under /usr/src.
+	sed -i "s|/usr/src/|$dir&|" "$dir/usr/src/linux-headers-$release/Makefile"
+	depmod --basedir "$dir" "$release"
 }
 
 # unpack_debian_kernel META_PACKAGE DIR
@@ -48,13 +64,7 @@ unpack_debian_kernel() {
 	unpack_packages "$dir" "$image" "linux-headers-$release" \
 		"$(dependency "linux-headers-$release" '-common$')" \
 		"$(dependency "linux-headers-$release" ^linux-kbuild-)"
-
-	[[ -d $dir/lib ]] || ln -s usr/lib "$dir/lib"
-	ln -s "boot/vmlinuz-$release" "$dir/vmlinuz"
-	ln -sfn "$dir/usr/src/linux-headers-$release" "$dir/lib/modules/$release/build"
-	# The headers expect to be installed under /usr/src.
-	sed -i "s|/usr/src/|$dir&|" "$dir/usr/src/linux-headers-$release/Makefile"
-	depmod --basedir "$dir" "$release"
+	link_kernel "$dir" "$release"
 }
 
 unpack_source() {
@@ -64,25 +74,56 @@ unpack_source() {
 	rm -r "${1:?}"/usr/{src,share}
 }
 
-# build_kernel CONFIG DIR
-build_kernel() {
-	local config=$1 dir=$2 source=$dev_cache/linux-source-6.12 dropped
-	local make=(make -s -C "$source" O="$dir/build" -j"$(nproc)")
+linux_source=$dev_cache/linux-source-6.12
+
+# configure_kernel NAME BUILD_DIR
+configure_kernel() {
+	local configs=("$checkout"/scripts/guest/{common,"$1"}.config) dropped
 	need_packages bc bison flex libssl-dev
-	cached "$source" unpack_source
-	say "building a kernel from ${config##*/}; this takes about 10 minutes on 2 cores, once"
-	"${make[@]}" tinyconfig >/dev/null
-	"$source/scripts/kconfig/merge_config.sh" -m -O "$dir/build" "$dir/build/.config" "$config" >/dev/null
-	"${make[@]}" olddefconfig
+	cached "$linux_source" unpack_source
+	say "building the $1 kernel; this takes about 10 minutes on 2 cores, once"
+	make -s -C "$linux_source" O="$2" tinyconfig >/dev/null
+	"$linux_source/scripts/kconfig/merge_config.sh" -m -O "$2" "$2/.config" "${configs[@]}" >/dev/null
+	make -s -C "$linux_source" O="$2" olddefconfig
 	# Kconfig drops an option silently when its dependencies are not met.
-	dropped=$(grep ^CONFIG_ "$config" | grep -vxFf "$dir/build/.config") &&
+	! dropped=$(grep -h ^CONFIG_ "${configs[@]}" | grep -vxFf "$2/.config") ||
 		die "these options did not take: $dropped"
-	"${make[@]}" bzImage modules
-	"${make[@]}" INSTALL_MOD_PATH="$dir" modules_install
-	ln -s build/arch/x86/boot/bzImage "$dir/vmlinuz"
 }
 
-# need_kernel NAME: sets kernel_root and kernel_release.
+build_debug_kernel() {
+	local make=(make -s -C "$linux_source" O="$1/build" -j"$(nproc)")
+	configure_kernel debug "$1/build"
+	"${make[@]}" bzImage modules
+	"${make[@]}" INSTALL_MOD_PATH="$1" modules_install
+	ln -s build/arch/x86/boot/bzImage "$1/vmlinuz"
+}
+
+# The guest boots the packages that a user would get. A second image has the planted faults.
+build_abis_kernel() {
+	local dir=$1 tree
+	need_packages cpio debhelper rsync
+	build_locktune --quiet
+	configure_kernel abis "$dir/config"
+	"$checkout/target/release/locktune" build --abis --source "$linux_source" --config "$dir/config/.config" \
+		--output "$dir" --keep-tree
+	extract_packages "$dir"
+	link_kernel "$dir" "$(ls "$dir/lib/modules")"
+
+	tree=$(echo "$dir"/build-*/linux)
+	patch -s -d "$tree" -p1 --fuzz=0 <"$checkout/tests/guest/abis/faults.patch"
+	make -s -C "$tree" -j"$(nproc)" KERNELRELEASE="$(ls "$dir/lib/modules")" bzImage
+	cp "$tree/arch/x86/boot/bzImage" "$dir/vmlinuz-faulty"
+	rm -r "${tree%/*}" "$dir/config"
+}
+
+# kernel_folder NAME [FILE...]: depends on its options, and on those files.
+kernel_folder() {
+	local key
+	key=$({ grep -h CONFIG_ "$checkout"/scripts/guest/{common,"$1"}.config && cat /dev/null "${@:2}"; } | sha256sum)
+	echo "$dev_cache/kernel-$1-${key::12}"
+}
+
+# need_kernel NAME: sets kernel_root, kernel_image and kernel_release.
 need_kernel() {
 	need_packages build-essential kmod libelf-dev xz-utils
 	case $1 in
@@ -95,12 +136,17 @@ need_kernel() {
 		cached "$kernel_root" unpack_debian_kernel linux-image-amd64
 		;;
 	debug)
-		local config=$checkout/scripts/guest/debug.config
-		kernel_root=$dev_cache/kernel-debug-$(grep CONFIG_ "$config" | sha256sum | cut -c1-12)
-		cached "$kernel_root" build_kernel "$config"
+		kernel_root=$(kernel_folder debug)
+		cached "$kernel_root" build_debug_kernel
 		;;
-	*) die "no guest kernel is called '$1': choose stock, 6.1 or debug" ;;
+	abis | abis-faulty)
+		kernel_root=$(kernel_folder abis "$checkout"/{kernel,tests/guest}/abis/*.patch)
+		cached "$kernel_root" build_abis_kernel
+		;;
+	*) die "no guest kernel is called '$1': choose stock, 6.1, debug, abis or abis-faulty" ;;
 	esac
+	kernel_image=$kernel_root/vmlinuz
+	[[ $1 != abis-faulty ]] || kernel_image+=-faulty
 	kernel_release=$(ls "$kernel_root/lib/modules")
 	export kernel_release
 }

@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: MIT
+# apply, switch, status, top and revert with ABIS, and the modules on its kernel.
+set -euo pipefail
+# shellcheck source=tests/guest/abis/lib.sh
+. tests/guest/abis/lib.sh
+
+# The workload discards 128 pages a CPU that write-back has flushed.
+is_spared() {
+	note
+	shootdowns synced-unmap $disk >/dev/null
+	(($(growth avoided/uncached) > 128))
+}
+
+same "$(status '[.components, .tlb.processes, .tlb.insertion, .tlb.avoided]')" '[[],null,"untested",0]'
+same "$(locktune apply --dry-run abis.toml)" "Would switch ABIS on for all processes"
+refused "needs root" as_nobody locktune apply abis.toml
+! is_spared || fail "ABIS is on at boot"
+same "$(locktune apply abis.toml)" "Switched ABIS on for all processes"
+is_spared
+status_holds '.components == ["abis"] and (.tlb | .avoided > 128 and .sent == (.sent_by_reason | add))'
+# The emulated CPU has no PCID.
+same "$(status .tlb.insertion)" not_kept
+ok "ABIS is off until applied, and the self-test keeps insertion off"
+
+locktune switch $$ --abis off >/dev/null
+! is_spared || fail "a process that is off was tracked"
+refused "Permission denied" as_nobody locktune switch $$ --abis on
+echo 'processes = "chosen"' | cat abis.toml - >chosen.toml
+apply chosen.toml
+locktune switch $$ --abis default >/dev/null
+! is_spared || fail "a process that was not chosen was tracked"
+locktune switch $$ --abis on >/dev/null
+is_spared
+ok "one process's choice overrules the plan, and its children inherit it"
+
+echo 0 >/sys/devices/system/cpu/cpu1/online
+echo 1 >/sys/devices/system/cpu/cpu1/online
+tmux new-session -d -x 100 -y 30 'locktune top'
+shows_reason() { is_spared && pause 0.5 && [[ $(tmux capture-pane -p) =~ uncached\ +[1-9] ]]; }
+eventually shows_reason
+tmux kill-server
+ok "top shows avoided shootdowns by reason, after a CPU has gone and come back"
+
+write_plan all.toml '' mm_struct.mmap_lock=cst files_struct.file_lock=tclock rename_lock
+printf '[[bypass]]\nexe = "/usr/local/bin/preads"\n[abis]\nenabled = true\n' >>all.toml
+cp "$fixtures/preads" /usr/local/bin/
+apply all.toml
+same "$(status '.components | sort')" '["abis","bypass","cst","ron","tclock"]'
+bypasses() { preads 1 && status_holds '.bypass.hits > 0'; }
+eventually bypasses
+is_spared
+revert
+assert_stock
+same "$(<$abis/enabled)" never
+! is_spared || fail "ABIS outlived revert"
+ok "the modules load beside ABIS, and revert undoes all three"
