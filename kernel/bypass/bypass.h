@@ -161,6 +161,10 @@ void ub_process_report(struct ub_process *process, struct ub_report *report);
 void ub_process_forget(struct ub_process *process);
 struct ub_site *ub_site_claim(struct ub_process *process, unsigned long address);
 
+/* resume.S */
+long lt_resume(struct pt_regs *regs, unsigned long nr, long unused3, long unused4, long unused5,
+	       unsigned long body);
+
 /* run.S */
 extern u8 ub_arena[], ub_leave[];
 u64 ub_run(struct pt_regs *regs, const u8 *entry, u64 *target, unsigned long fs_base);

@@ -24,9 +24,6 @@
 /* Where x64_sys_call() goes on after its ftrace site. */
 unsigned long ub_dispatch_body __read_mostly;
 
-long lt_resume(struct pt_regs *regs, unsigned long nr, long unused3, long unused4, long unused5,
-	       unsigned long body);
-
 #define count(site, field) \
 	do { \
 		__this_cpu_inc((site)->counters->field); \
@@ -81,14 +78,13 @@ static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct
 	return cause;
 }
 
-/* Does to @regs what the syscall instruction and the entry code do. */
+/* As the syscall instruction and the entry code do, but for the error that a tracer sees in ax. */
 static void enter_syscall(struct pt_regs *regs)
 {
 	regs->ip += SYSCALL_BYTES;
 	regs->cx = regs->ip;
 	regs->r11 = regs->flags;
 	regs->orig_ax = regs->ax;
-	regs->ax = -ENOSYS;
 }
 
 /* Returns true if @regs now hold the next call. @length is how many have been chained. */
