@@ -92,8 +92,9 @@ fn unpack(source: &Path, tree: &Path) -> Result<()> {
         run(Command::new("tar").args(options).arg(source).current_dir(tree))?;
     }
     let makefile = Sysroot::new(tree).read("Makefile").unwrap_or_default();
+    let has = |wanted| makefile.lines().any(|line| line == wanted);
     ensure!(
-        makefile.contains("\nVERSION = 6\nPATCHLEVEL = 12\n"),
+        has("VERSION = 6") && has("PATCHLEVEL = 12"),
         "{} is not the source of Linux 6.12",
         source.display()
     );

@@ -205,7 +205,8 @@ fn plant(image: &mut Image, code: Code, byte: u8) {
 
 #[test]
 fn a_wrong_translation_is_caught() {
-    let faults: [(fn(&mut Image), &str); 3] = [
+    type Fault = fn(&mut Image);
+    let faults: [(Fault, &str); 3] = [
         (|image| plant(image, Code::Sahf, 0xf8), "flags differ"),
         (|image| plant(image, Code::Mov_rm64_imm32, 0x12), "memory differ"),
         (|image| plant(image, Code::Cdqe, 0x99), "registers differ"),
