@@ -15,6 +15,8 @@
 #define ABOVE_47_BITS 0x0000800000000000
 #define DATA_WORDS 32
 #define ARITHMETIC_FLAGS 0x8d5
+/* QEMU leaves it set in a trap that comes straight after an interrupt. */
+#define RESUME_FLAG 0x10000
 
 typedef void loop_fn(long good, long bad, void *data, long turns);
 extern const char loops_start[], loops_end[], landing[], spinning[], spinning_indirect[];
@@ -43,7 +45,7 @@ static void on_fault(int signal __attribute__((unused)), siginfo_t *info, void *
 
 	seen.info = *info;
 	memcpy(seen.registers, machine->gregs, sizeof(seen.registers));
-	seen.registers[REG_EFL] &= ~ignored_flags;
+	seen.registers[REG_EFL] &= ~(ignored_flags | RESUME_FLAG);
 	seen.vectors = *machine->fpregs;
 	siglongjmp(back, 1);
 }

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #define VERSIONS 3
+#define SEEKS_AFTER_CLOSE 40
 /* Of the constant in `mov $VERSION, %eax; ret`. */
 #define VERSION_OFFSET 1
 
@@ -129,7 +130,10 @@ ONE_PATH static int step_write_file(bool now, char next)
 
 	must(pwrite(writer, &next, 1, VERSION_OFFSET), "pwrite");
 	found = call_code();
+	/* This ends every chain, since the kernel frees the file on the way to user mode. */
 	close(writer);
+	for (int i = 0; i < SEEKS_AFTER_CLOSE; i++)
+		seek(0);
 	return found;
 }
 
