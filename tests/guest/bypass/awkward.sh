@@ -8,22 +8,11 @@ set -euo pipefail
 
 selected=${1-*}
 
-user_time() {
-	local fields
-	read -ra fields <"/proc/$pid/stat"
-	ticks=${fields[13]}
-}
-
-has_spun_since() {
-	user_time
-	((ticks > $1 + 2))
-}
-
 # shows EVIDENCE: `hot`, `spinning`, or counters that grow in this phase.
 shows() {
 	case $1 in
 	hot) becomes_hot ;;
-	spinning) user_time && eventually has_spun_since "$ticks" ;;
+	spinning) runs_in_user_mode ;;
 	drops) eventually has_grown drops ;;
 	# Often enough for the translator to have followed the awkward turn as far as it will.
 	*) eventually has_grown "$1" 20 ;;

@@ -109,6 +109,22 @@ ends_as_native() {
 		fail "$command differs from its native run:"$'\n'"$(diff <(echo "$reference") <(echo "$transcript"))"
 }
 
+user_time() {
+	local fields
+	read -ra fields <"/proc/$pid/stat"
+	ticks=${fields[13]}
+}
+
+has_spun_since() {
+	user_time
+	((ticks > $1 + 2))
+}
+
+runs_in_user_mode() {
+	user_time
+	eventually has_spun_since "$ticks"
+}
+
 # process_holds CONDITION: of the launched program's entry in `status`.
 process_holds() { status_holds "any(.bypass.processes[]; .pid == $pid and ($1))"; }
 

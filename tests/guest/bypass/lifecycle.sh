@@ -13,9 +13,7 @@ service=$(status .bypass.service.pid)
 kill -KILL "$service"
 eventually status_holds '.bypass | (.service.running | not) and .cache_bytes == 0'
 remember earlier
-reads() { [[ $(<"/proc/$pid/io") =~ syscr:\ ([0-9]+) ]] && count=${BASH_REMATCH[1]} && ((count > $1)); }
-reads 0
-eventually reads $((count + 5000))
+runs_in_user_mode
 ! has_grown 'hits|calls' || fail "the hook outlived the service"
 apply plan.toml
 becomes_hot
