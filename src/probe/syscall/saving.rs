@@ -11,7 +11,7 @@ use crate::profile::{Executable, Syscall, SyscallSite};
 pub const SHORT_PATH_NS: f64 = 4000.0;
 const SHORT_PATH_INSTRUCTIONS: u64 = 1024;
 /// Translated code's time over native code's, from `locktune bench --translation`.
-const TRANSLATED_SLOWDOWN: f64 = 1.5;
+const TRANSLATED_SLOWDOWN: f64 = 1.6;
 /// Entering and leaving translated code.
 const CHAINED_CALL_NS: f64 = 60.0;
 /// What the hook adds to every real system call on the machine.
