@@ -40,11 +40,9 @@ pub fn build(request: &Request, say: impl Fn(&str)) -> Result<Vec<PathBuf>> {
         source.display()
     );
     let options = document::read(config, 4, |text| {
-        ensure!(
-            text.lines().any(|line| line == "CONFIG_64BIT=y"),
-            "it is no 64-bit kernel's config"
-        );
-        Ok(text.replace("\r\n", "\n"))
+        let lines: Vec<_> = text.split(['\r', '\n']).map(str::trim).collect();
+        ensure!(lines.contains(&"CONFIG_64BIT=y"), "it is no 64-bit kernel's config");
+        Ok(lines.join("\n") + "\n")
     })
     .context("cannot use the kernel config (fix: give --config)")?;
 

@@ -27,7 +27,7 @@ fn a_kernel_without_abis_is_told_how_to_get_it() {
 #[test]
 fn a_refused_build_names_its_cause_and_leaves_nothing() {
     let sandbox = Sandbox::new();
-    sandbox.write("config", "\u{feff}CONFIG_64BIT=y\r\n");
+    sandbox.write("config", "\u{feff}CONFIG_SMP=y\rCONFIG_64BIT=y \r\n");
     sandbox.write("notes", "text\n");
     for minor in [1, 12] {
         fs::create_dir(sandbox.path(&format!("6.{minor}"))).unwrap();
