@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "phases.h"
+#include "pin.h"
 
 #define PAGE 4096L
 #define MIB (1L << 20)
@@ -45,15 +46,6 @@ static long received(void)
 		return sum;
 	}
 	errx(1, "/proc/interrupts has no TLB row");
-}
-
-static void pin(long cpu)
-{
-	cpu_set_t set;
-
-	CPU_ZERO(&set);
-	CPU_SET(cpu, &set);
-	must(sched_setaffinity(0, sizeof(set), &set), "sched_setaffinity");
 }
 
 /* A CPU that went idle would get no shootdowns, so each spins until all are done. */

@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #include "phases.h"
+#include "pin.h"
 
 #define PAGE 4096L
 /* One large folio, where those are enabled. */
@@ -226,11 +227,7 @@ static void disturb(struct slot *slot)
 
 static void *work(void *cpu)
 {
-	cpu_set_t cpus;
-
-	CPU_ZERO(&cpus);
-	CPU_SET((long)cpu, &cpus);
-	must(sched_setaffinity(0, sizeof(cpus), &cpus), "sched_setaffinity");
+	pin((long)cpu);
 	seed = time(NULL) + (long)cpu;
 	spare = slots[SLOTS - 1].pages + (1 + (long)cpu) * SLOT_PAGES;
 	while (!told) {
