@@ -13,6 +13,7 @@
 #include <linux/mutex.h>
 
 #include "hooks.h"
+#include "watchdog.h"
 
 /* A head waits for as long as the lock is held, which a writer need not sit out. */
 #define DRAIN_TIMEOUT	(5 * HZ)
@@ -78,9 +79,12 @@ static int replace_active(struct lt_config *config)
 
 	mutex_lock(&config_mutex);
 	err = lt_hooks_install(config ? config->hooks : 0);
+	if (!err && config)
+		lt_watchdog_start(config);
 	if (!err)
 		config = rcu_replace_pointer(lt_active, config, lockdep_is_held(&config_mutex));
 	if (config) {
+		lt_watchdog_stop(config);
 		/* Meanwhile the old queues drain into the stock lock beside the new ones. */
 		synchronize_rcu();
 		list_add(&config->retired, &retired_configs);

@@ -8,6 +8,8 @@
  *   task FIELD             that lock of the running task
  *   address START END      locks within these addresses (hex, END excluded)
  *   caller START END       locks that this code contends for
+ *   max_wait_ms N          a longer wait returns the lock to stock
+ *   batch N, spin_ns N, prefetch_lines N   see locks/parameters.h
  *
  * and for the policy tclock:
  *
@@ -26,6 +28,7 @@
 #include "hooks.h"
 #include "ron/gate.h"
 #include "tclock/delegate.h"
+#include "watchdog.h"
 
 const char * const lt_policy_names[LT_POLICIES] = {
 	[LT_RON] = "ron",
@@ -110,6 +113,7 @@ static int parse_lock(struct lt_config *config, char *words)
 	}
 	named = &config->locks[config->nr_locks];
 	named->config = config;
+	named->max_wait_ms = LT_DEFAULT_WAIT_MS;
 	named->counters = &config->stats->locks[config->nr_locks++];
 	if (strscpy(named->name, name, sizeof(named->name)) <= 0)
 		return -EINVAL;
@@ -157,6 +161,11 @@ static int parse_range(struct lt_ranges *ranges, struct lt_named_lock *named, ch
 	return 0;
 }
 
+static int parse_number(unsigned int *number, const char *word, unsigned int most)
+{
+	return kstrtouint(word, 10, number) || !*number || *number > most ? -EINVAL : 0;
+}
+
 static int parse_line(struct lt_config *config, char *line)
 {
 	char *directive = strsep(&line, " ");
@@ -179,6 +188,14 @@ static int parse_line(struct lt_config *config, char *line)
 	/* A caller's spinlock may be an rwlock's inner one, whose unlock cannot be hooked. */
 	if (!strcmp(directive, "caller") && named->kinds != BIT(LT_SPINLOCK))
 		return parse_range(&config->callers, named, line);
+	if (!strcmp(directive, "max_wait_ms"))
+		return parse_number(&named->max_wait_ms, line, LT_MAX_WAIT_MS);
+	if (!strcmp(directive, "batch"))
+		return parse_number(&named->parameters.batch, line, LT_MAX_BATCH);
+	if (!strcmp(directive, "spin_ns"))
+		return parse_number(&named->parameters.spin_ns, line, LT_MAX_SPIN_NS);
+	if (!strcmp(directive, "prefetch_lines"))
+		return parse_number(&named->parameters.prefetch_lines, line, LT_MAX_PREFETCH_LINES);
 	if (named->policy != LT_TCLOCK)
 		return -EINVAL;
 	if (!strcmp(directive, "section"))
@@ -244,8 +261,12 @@ static int build(struct lt_config *config, const char *text)
 	}
 
 	config->hooks = lt_hooks_needed(config);
-	for (i = 0; !err && i < config->nr_locks; i++)
-		err = make_queues(config, &config->locks[i]);
+	for (i = 0; !err && i < config->nr_locks; i++) {
+		struct lt_named_lock *named = &config->locks[i];
+
+		named->max_wait_jiffies = msecs_to_jiffies(named->max_wait_ms);
+		err = make_queues(config, named);
+	}
 	return err;
 }
 
@@ -257,6 +278,7 @@ struct lt_config *lt_config_parse(const char *text)
 	if (!config)
 		return ERR_PTR(-ENOMEM);
 
+	lt_watchdog_init(config);
 	err = build(config, text);
 	if (err) {
 		lt_config_free(config);
@@ -267,6 +289,7 @@ struct lt_config *lt_config_parse(const char *text)
 
 void lt_config_free(struct lt_config *config)
 {
+	lt_watchdog_stop(config);
 	ron_free_gates(config);
 	if (__is_defined(HAVE_QUEUES)) {
 		cst_free_queues(config);

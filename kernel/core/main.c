@@ -12,7 +12,7 @@
 #include <linux/slab.h>
 #include <linux/string.h>
 
-#include "module.h"
+#include "watchdog.h"
 
 static struct proc_dir_entry *proc_dir;
 
@@ -48,27 +48,35 @@ static int config_open(struct inode *inode, struct file *file)
 	return single_open(file, config_show, NULL);
 }
 
-/* One write is one whole configuration: it replaces the old one or fails. */
+/*
+ * One write is one whole configuration, which replaces the old one or fails; or
+ * "off"; or "lease SECONDS", after which every lock is stock unless it is 0.
+ */
+static int obey(const char *text)
+{
+	size_t lease = str_has_prefix(text, "lease ");
+	struct lt_config *config;
+
+	if (lease)
+		return lt_set_lease(text + lease);
+	config = sysfs_streq(text, "off") ? NULL : lt_config_parse(text);
+	return IS_ERR(config) ? PTR_ERR(config) : lt_activate(config);
+}
+
 static ssize_t config_write(struct file *file, const char __user *buffer, size_t size,
 			    loff_t *offset)
 {
-	struct lt_config *config;
 	char *text;
+	int err;
 
 	if (size > LT_MAX_CONFIG_BYTES)
 		return -E2BIG;
 	text = memdup_user_nul(buffer, size);
 	if (IS_ERR(text))
 		return PTR_ERR(text);
-	if (strlen(text) != size)
-		config = ERR_PTR(-EINVAL);
-	else
-		config = sysfs_streq(text, "off") ? NULL : lt_config_parse(text);
+	err = strlen(text) == size ? obey(text) : -EINVAL;
 	kfree(text);
-	if (IS_ERR(config))
-		return PTR_ERR(config);
-
-	return lt_activate(config) ?: (ssize_t)size;
+	return err ?: (ssize_t)size;
 }
 
 static const struct proc_ops config_ops = {

@@ -7,7 +7,10 @@
 #include <linux/percpu.h>
 #include <linux/rcupdate.h>
 #include <linux/seq_file.h>
+#include <linux/timer.h>
 #include <trace/events/lock.h>
+
+#include "parameters.h"
 
 #ifndef HAVE_CONTENTION_TRACEPOINTS /* tracers then miss the waiters in our queues */
 #define trace_contention_begin(...) do { } while (0)
@@ -18,7 +21,11 @@
 #define LT_MAX_LOCKS		64
 #define LT_MAX_RANGES		256
 #define LT_MAX_NAME		127
+#define LT_MAX_WAIT_MS		600000
 #define LT_MAX_CONFIG_BYTES	(128 * 1024)
+
+/* Half of what the kernel calls a soft lockup. */
+#define LT_DEFAULT_WAIT_MS	10000
 
 #define LT_NO_POSITION		UINT_MAX
 /* Predecessors that each CPU keeps costs for; larger rings get a sample. */
@@ -71,6 +78,20 @@ enum lt_fallback {
 	LT_FALLBACKS
 };
 
+/* Why a lock went back to stock. src/apply/counters.rs reads these numbers. */
+enum lt_stop {
+	LT_STOP_NONE,
+	LT_STOP_CONTEXT,	/* a delegated section broke the rules */
+	LT_STOP_OVERDUE,
+	LT_STOP_LEASE,
+};
+
+/* A wait that is under way, unless the deadline is 0. */
+struct lt_watch {
+	unsigned long deadline;
+	struct lt_named_lock *named;
+};
+
 struct lt_cost {
 	u64 samples;
 	u64 total_ns;
@@ -98,6 +119,7 @@ struct lt_pair {
 struct lt_cpu_stats {
 	long inside;	/* tasks that entered CST or TCLocks here, less those that left here */
 	u64 nested;	/* slow paths left alone: this CPU was in a gate, or in NMI */
+	struct lt_watch gated;	/* this CPU's wait in a RON gate */
 	struct lt_counters locks[LT_MAX_LOCKS];
 	struct lt_pair pairs[LT_PAIR_SLOTS];
 };
@@ -108,8 +130,12 @@ struct lt_named_lock {
 	enum lt_policy policy;
 	unsigned int kinds;	/* bits of enum lt_kind */
 	unsigned int shares;	/* bits of enum lt_share */
+	struct lt_parameters parameters;
+	unsigned int max_wait_ms;
+	unsigned long max_wait_jiffies;
+	enum lt_stop stopped;
+	bool announced;		/* the log has said why it stopped */
 	bool gone;		/* the module that it lived in was unloaded */
-	bool stopped;		/* a delegated section broke the rules */
 	char name[LT_MAX_NAME + 1];
 };
 
@@ -147,6 +173,7 @@ struct lt_config {
 	struct lt_named_lock locks[LT_MAX_LOCKS];
 	unsigned long hooks;		/* bits of enum lt_hook */
 	char *text;			/* as it was written */
+	struct timer_list watchdog;
 	struct list_head retired;
 };
 

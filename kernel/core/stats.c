@@ -63,6 +63,7 @@ static void show_lock(struct seq_file *file, const struct lt_named_lock *named)
 	sum_counters(&sum, named);
 	seq_printf(file, "lock name=%s policy=%s gone=%d stopped=%d", named->name,
 		   lt_policy_names[named->policy], named->gone, READ_ONCE(named->stopped));
+	seq_printf(file, " max_wait_ms=%u", named->max_wait_ms);
 	seq_printf(file, " handovers=%llu ordered=%llu collisions=%llu samples=%llu total_ns=%llu",
 		   sum.handovers, sum.ordered, sum.collisions, sum.cost.samples, sum.cost.total_ns);
 	seq_printf(file, " combined=%llu local=%llu parks=%llu sent_home=%llu", sum.combined,

@@ -44,12 +44,14 @@ static unsigned int own_node(const struct cst_queues *queues)
 static int take_as_head(struct cst_queues *queues, struct cst_queue *queue, struct lt_wait *wait)
 {
 	struct lt_named_lock *named = wait->request.named;
+	struct cst_shape shape = queues->shape;
 	int err = lt_stock_take(&wait->request);
 
+	shape.node_turns = named->parameters.batch;
 	if (!err)
 		this_cpu_inc(named->counters->handovers);
 	WRITE_ONCE(queue->sent_ns, lt_sample_clock());
-	if (cst_leave(&queue->lock, queues->shape, own_node(queues), lt_waiter_of(wait)))
+	if (cst_leave(&queue->lock, shape, own_node(queues), lt_waiter_of(wait)))
 		this_cpu_inc(named->counters->local);
 	return err;
 }
@@ -86,7 +88,7 @@ static bool take_through_queue(const struct lt_request *request, int *err)
 	return verdict != VERDICT_BYPASS;
 }
 
-static long cst_lock(const struct lt_request *request)
+static long cst_lock(struct lt_request *request)
 {
 	bool taken = false;
 	int err;
@@ -101,6 +103,7 @@ static long cst_lock(const struct lt_request *request)
 		err = lt_stock_take(request);
 	trace_contention_end(request->lock, err);
 
+	lt_check_deadline(request->named, request->deadline);
 	lt_config_put(request->named->config);
 	return lt_request_result(request, err);
 }
@@ -131,6 +134,12 @@ int cst_make_queues(struct lt_config *config)
 	queues->shape.nodes = min_t(unsigned int, nr_node_ids, CST_MAX_NODES);
 	queues->shape.seats = LT_SEATS;
 	return lt_pool_init(&queues->pool, sizeof(struct cst_wait), WAITS_PER_CPU);
+}
+
+void cst_check_waits(const struct lt_config *config)
+{
+	if (config->cst)
+		lt_pool_check_waits(&config->cst->pool);
 }
 
 void cst_free_queues(struct lt_config *config)

@@ -5,6 +5,7 @@
 #include "core/module.h"
 
 int cst_make_queues(struct lt_config *config);
+void cst_check_waits(const struct lt_config *config);
 void cst_free_queues(struct lt_config *config);
 
 /* These run in place of the stock slow paths. */

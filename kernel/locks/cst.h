@@ -48,6 +48,7 @@ struct cst_lock {
 struct cst_shape {
 	unsigned int nodes;
 	unsigned int seats; /* in each room */
+	unsigned int node_turns; /* 0 for CST_NODE_TURNS */
 };
 
 static inline struct cst_node *cst_node(struct cst_lock *lock, unsigned int node)
@@ -107,11 +108,12 @@ static inline bool cst_leave(struct cst_lock *lock, struct cst_shape shape, unsi
 {
 	unsigned int seat = (self->seat + 1) % shape.seats, start = node, next;
 	unsigned long turns = lt_read(&lock->turns) + 1;
+	unsigned int node_turns = shape.node_turns ?: CST_NODE_TURNS;
 
 	lt_write(&lock->turns, turns);
-	if (turns % CST_NODE_TURNS == 0) {
+	if (turns % node_turns == 0) {
 		start = node + 1;
-		cst_call(lock, shape, turns / CST_NODE_TURNS, seat, true, VERDICT_RETRY);
+		cst_call(lock, shape, turns / node_turns, seat, true, VERDICT_RETRY);
 	}
 
 	next = cst_call(lock, shape, start, seat, false, VERDICT_CHOSEN);

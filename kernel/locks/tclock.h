@@ -29,12 +29,13 @@
 #ifndef LT_TCLOCK_H
 #define LT_TCLOCK_H
 
+#include "parameters.h"
 #include "readers.h"
 #include "room.h"
 
 /* These bound how long an unlock can take, and how long readers are kept out. */
 #ifndef TCLOCK_BATCH
-#define TCLOCK_BATCH 64
+#define TCLOCK_BATCH LT_MAX_BATCH
 #endif
 #define TCLOCK_BATCH_NS 100000L
 /* Hosting is a chore and a privilege, so it moves on after so many sections. */
@@ -67,13 +68,14 @@ struct tclock_loan {
 	struct tclock_loan *outer;
 };
 
-/* Lives on the host's stack. The host sets the first six. */
+/* Lives on the host's stack. The host sets the first seven. */
 struct tclock_batch {
 	struct tclock *queue;
 	void *lock;
 	struct tclock_task *host;
 	unsigned int size;
 	unsigned int seat;
+	struct lt_parameters parameters;
 	bool stay; /* the data is so costly to move that the host should keep it */
 	unsigned int served;
 	unsigned long started_ns;
@@ -155,13 +157,13 @@ static inline void tclock_step_down(struct tclock *queue, unsigned int size, uns
 	room_call(&queue->room, size, seat, VERDICT_RETRY);
 }
 
-static inline void tclock_prefetch(struct tclock_loan *loan)
+static inline void tclock_prefetch(const struct tclock_batch *batch, struct tclock_loan *loan)
 {
-	int line;
+	int line, lines = batch->parameters.prefetch_lines ?: TCLOCK_STACK_LINES;
 
 	lt_prefetch_write(&loan->task);
 	lt_prefetch_write(loan->task);
-	for (line = -1; line < TCLOCK_STACK_LINES; line++)
+	for (line = -1; line < lines; line++)
 		lt_prefetch_write(loan->stack + 64 * line);
 }
 
@@ -171,13 +173,13 @@ static inline struct tclock_loan *tclock_next(struct tclock_batch *batch)
 	struct room *room = &batch->queue->room;
 	struct tclock_loan *loan;
 
-	if (batch->lock_given_away || batch->served == TCLOCK_BATCH)
+	if (batch->lock_given_away || batch->served == (batch->parameters.batch ?: TCLOCK_BATCH))
 		return NULL;
 	loan = (struct tclock_loan *)room_claim(room, batch->size, &batch->seat);
 	if (!loan)
 		return NULL;
 
-	tclock_prefetch(loan);
+	tclock_prefetch(batch, loan);
 	if (!batch->served)
 		batch->started_ns = lt_now_ns();
 	/* A queue can be given to another lock while its last waiters are still here. */
@@ -226,7 +228,7 @@ static inline bool tclock_lend(struct tclock_task *task, struct tclock_loan *loa
 	tclock_release_lender(batch);
 	following = room_peek(&batch->queue->room, batch->size, batch->seat);
 	if (following)
-		tclock_prefetch((struct tclock_loan *)following);
+		tclock_prefetch(batch, (struct tclock_loan *)following);
 	return true;
 }
 

@@ -119,9 +119,10 @@ void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 	divert_sleeper(LT_RWSEM, parent_ip, fregs);
 }
 
-/* The other slow paths are entered with preemption off already. */
-void lt_request_begin(const struct lt_request *request)
+void lt_request_begin(struct lt_request *request)
 {
+	request->deadline = lt_deadline(request->named);
+	/* The other slow paths are entered with preemption off already. */
 	if (request->kind == LT_MUTEX)
 		preempt_disable();
 }

@@ -8,7 +8,7 @@
 
 #include <linux/ftrace.h>
 
-#include "core/module.h"
+#include "core/watchdog.h"
 #include "room.h"
 
 /* Queues for each policy. Only a lock that is contended just now holds one. */
@@ -22,6 +22,7 @@ struct lt_request {
 	unsigned long arguments[4];
 	enum lt_kind kind;
 	struct lt_named_lock *named;
+	unsigned long deadline;
 };
 
 /* Followed by the policy's struct lt_waiter, and whatever else it needs. */
@@ -29,6 +30,7 @@ struct lt_wait {
 	struct lt_word taken;
 	struct task_struct *thread;
 	struct lt_request request;
+	struct lt_watch watch;
 	unsigned int sleep_state;
 	bool waited;
 } ____cacheline_aligned;
@@ -68,7 +70,7 @@ void lt_mutex_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 			struct ftrace_regs *fregs);
 void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs);
-void lt_request_begin(const struct lt_request *request);
+void lt_request_begin(struct lt_request *request);
 long lt_request_result(const struct lt_request *request, int err);
 bool lt_may_queue(const struct lt_request *request);
 extern unsigned long lt_stock_bodies[LT_KINDS];
@@ -87,6 +89,7 @@ unsigned int lt_stock_trace_flags(const struct lt_request *request);
 /* wait.c */
 int lt_pool_init(struct lt_wait_pool *pool, size_t wait_size, unsigned int per_cpu);
 void lt_pool_free(struct lt_wait_pool *pool);
+void lt_pool_check_waits(const struct lt_wait_pool *pool);
 struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct lt_request *request);
 void lt_wait_end(struct lt_wait *wait);
 void lt_count_bypass(const struct lt_wait *wait);

@@ -36,6 +36,14 @@ void lt_pool_free(struct lt_wait_pool *pool)
 	vfree(pool->waits);
 }
 
+void lt_pool_check_waits(const struct lt_wait_pool *pool)
+{
+	unsigned int i;
+
+	for (i = 0; i < pool->count; i++)
+		lt_watch_check(&((struct lt_wait *)lt_pool_entry(pool, i))->watch);
+}
+
 /* Each CPU starts at its own entries, which stay in its cache. */
 static struct lt_wait *take_from_pool(struct lt_wait_pool *pool)
 {
@@ -72,12 +80,14 @@ noinline struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct l
 	wait->request = *request;
 	wait->sleep_state = sleeper ? request->arguments[0] : TASK_RUNNING;
 	wait->waited = false;
+	lt_watch_begin(&wait->watch, request->named, request->deadline);
 
 	waiter = lt_waiter_of(wait);
 	waiter->lock = request->lock;
 	waiter->position = lt_own_seat(request->named->config);
 	waiter->seat = waiter->position;
-	waiter->spin_ns = sleeper ? SLEEPER_SPIN_NS : SPINLOCK_SPIN_NS;
+	waiter->spin_ns = request->named->parameters.spin_ns ?:
+			  sleeper ? SLEEPER_SPIN_NS : SPINLOCK_SPIN_NS;
 	waiter->rest_ns = sleeper ? SLEEPER_REST_NS : 0;
 	waiter->may_sleep = sleeper;
 	return wait;
@@ -85,6 +95,7 @@ noinline struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct l
 
 void lt_wait_end(struct lt_wait *wait)
 {
+	lt_watch_end(&wait->watch);
 	lt_write_release(&wait->taken, 0);
 }
 

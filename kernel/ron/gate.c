@@ -23,6 +23,7 @@
 
 #include "binding.h"
 #include "core/hooks.h"
+#include "core/watchdog.h"
 #include "gate.h"
 #include "ron.h"
 
@@ -151,11 +152,15 @@ static void ron_slowpath(struct qspinlock *lock, u32 stale_val)
 {
 	struct passage *passage = this_cpu_ptr(&passages);
 	struct ron_gate *gate = gate_for(passage->config, lock);
+	struct lt_watch *watch = &this_cpu_ptr(passage->config->stats)->gated;
 
 	if (binding_enter(&gate->binding, (unsigned long)lock)) {
 		if (!passage->joined)
 			WRITE_ONCE(gate->named, passage->named);
+		lt_watch_begin(watch, passage->named, lt_deadline(passage->named));
 		pass_through_gate(passage, gate, lock);
+		lt_check_deadline(passage->named, watch->deadline);
+		lt_watch_end(watch);
 	} else {
 		this_cpu_inc(passage->named->counters->collisions);
 		take_stock_lock(lock);
@@ -233,7 +238,7 @@ bool ron_divert(struct lt_config *config, unsigned long parent_ip, struct ftrace
 	if (!passage->joined)
 		passage->named = match(config, lock, parent_ip, val != _Q_LOCKED_VAL);
 
-	if (!passage->named) {
+	if (!passage->named || READ_ONCE(passage->named->stopped)) {
 		barrier();
 		WRITE_ONCE(passage->context, 0);
 		return false;

@@ -83,7 +83,7 @@ static void run_batch(struct batch *batch)
 	this_cpu_inc(named->counters->batches[order_base_2(batch->core.served)]);
 }
 
-static_assert(TCLOCK_BATCH == 1 << (LT_BATCH_BUCKETS - 1));
+static_assert(LT_MAX_BATCH == 1 << (LT_BATCH_BUCKETS - 1));
 
 /* Holds the lock. Returns false if a guest took it home. */
 static bool host_waiters(struct queue *queue, const struct lt_request *request,
@@ -96,6 +96,7 @@ static bool host_waiters(struct queue *queue, const struct lt_request *request,
 		.core.host = guest ? &guest->core : &own.core,
 		.core.size = LT_SEATS,
 		.core.seat = lt_own_seat(request->named->config),
+		.core.parameters = request->named->parameters,
 		.request = request,
 		.identity = identity,
 	};
@@ -214,6 +215,7 @@ long tclock_lock(void *lock, unsigned long second, unsigned long third, unsigned
 		lt_count_fallback(named, LT_FALLBACK_CONTEXT);
 	if (outcome == STILL_TO_WAIT)
 		err = lt_stock_take(&request);
+	lt_check_deadline(named, request.deadline);
 
 	/* Otherwise end_loan() does this, on the thread that began. */
 	if (outcome != DELEGATED) {
@@ -235,7 +237,7 @@ static void end_loan(struct task *task, bool keep)
 	if (!holds_preemption)
 		preempt_disable();
 	if (!tclock_shed_debt(&debt, lender))
-		WRITE_ONCE(named->stopped, true);
+		lt_stop(named, LT_STOP_CONTEXT);
 	if (keep) {
 		tclock_hand_over(request, lender->wait.thread);
 		this_cpu_inc(named->counters->sent_home);
@@ -303,6 +305,12 @@ int tclock_make_queues(struct lt_config *config)
 			return -ENOMEM;
 	}
 	return 0;
+}
+
+void tclock_check_waits(const struct lt_config *config)
+{
+	if (config->tclock)
+		lt_pool_check_waits(&config->tclock->pool);
 }
 
 void tclock_free_queues(struct lt_config *config)

@@ -8,6 +8,7 @@
 #include "core/module.h"
 
 int tclock_make_queues(struct lt_config *config);
+void tclock_check_waits(const struct lt_config *config);
 void tclock_free_queues(struct lt_config *config);
 
 /* Runs in place of any of the three stock slow paths. */
