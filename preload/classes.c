@@ -123,15 +123,21 @@ enum policy class_choose_policy(struct lock_class *class, uint32_t generation)
 	size_t stem = plus ? plus - class->name : 0;
 	uint32_t rules = class == segment->classes ? 0 : load(segment->settings.rule_count);
 	uint32_t policy = load(segment->settings.policy);
+	struct lt_parameters parameters = { 0 };
 
 	for (struct rule *rule = segment->rules; rule < segment->rules + rules; rule++) {
-		if (!strncmp(rule->name, class->name, NAME_BYTES)) {
+		bool exact = !strncmp(rule->name, class->name, NAME_BYTES);
+
+		if (exact || (stem && !strncmp(rule->name, class->name, stem) && !rule->name[stem])) {
 			policy = rule->policy;
-			break;
+			parameters = rule->parameters;
 		}
-		if (stem && !strncmp(rule->name, class->name, stem) && !rule->name[stem])
-			policy = rule->policy;
+		if (exact)
+			break;
 	}
+	store(class->parameters.batch, parameters.batch);
+	store(class->parameters.spin_ns, parameters.spin_ns);
+	store(class->parameters.prefetch_lines, parameters.prefetch_lines);
 	if (policy >= POLICIES || segment->settings.measuring)
 		policy = POLICY_STOCK;
 	/* If the rules were changing meanwhile, a later generation follows. */

@@ -50,12 +50,14 @@ int contended_lock(void *lock, const struct lock_type *type, unsigned long site)
 	if (unlikely(!self || self->in_library))
 		return type->wait(lock);
 	pace_arrive(&self->pace);
+	if (unlikely(segment->settings.measuring) && gate)
+		measure_arrival(&self->meter, gate);
 	/* A lock that is not watched has just been tried. */
 	if (is_watched(lock) &&
 	    (!gate || may_pass_queue(self, gate, class_policy(gate->class))) &&
 	    type->try_lock(lock)) {
 		if (unlikely(segment->settings.measuring) && gate)
-			measure_hold_begins(gate, false);
+			measure_hold_begins(&self->meter, gate);
 		return 0;
 	}
 	return wait_for(self, lock, type, site, true);
@@ -72,8 +74,6 @@ int contended_read_lock(void *lock, const struct lock_type *reading, unsigned lo
 
 static bool needs_watching(struct thread *self, struct gate *gate)
 {
-	if (segment->settings.measuring)
-		return ns_since(load(gate->stirred_ns)) < ABANDONED_NS;
 	return pace_is_timing(&self->pace) ||
 	       !may_pass_queue(self, gate, class_policy(gate->class)) ||
 	       (!pace_is_hasty(&self->pace) && ns_since(load(gate->watched_ns)) < LULL_NS);
@@ -95,16 +95,26 @@ static inline bool before_release(struct thread *self, struct gate *gate, void *
 	return true;
 }
 
+static void measured_unlock(struct thread *self, struct gate *gate, void *lock,
+			    const struct lock_type *type)
+{
+	if (++self->unlocks % REVIEW_EVERY == 0 && ns_since(load(gate->stirred_ns)) >= ABANDONED_NS)
+		unwatch(lock);
+	measure_hold_ends(&self->meter, gate, lock, type);
+}
+
 void contended_unlock(void *lock, const struct lock_type *type)
 {
 	struct thread *self = thread_current();
 	struct gate *gate = gate_of(lock);
 
-	if (unlikely(segment->settings.measuring) && gate)
-		measure_hold_ends(gate);
 	type->disown(lock);
 	if (unlikely(!self || self->in_library)) {
 		type->release(lock);
+		return;
+	}
+	if (unlikely(segment->settings.measuring) && gate) {
+		measured_unlock(self, gate, lock, type);
 		return;
 	}
 
@@ -130,8 +140,9 @@ void contended_unlock(void *lock, const struct lock_type *type)
 void before_condition_wait(pthread_mutex_t *mutex)
 {
 	struct gate *gate = is_watched(mutex) ? gate_of(mutex) : NULL;
+	struct thread *self = thread_if_known();
 
-	if (gate && segment->settings.measuring)
-		measure_hold_ends(gate);
+	if (self && gate && segment->settings.measuring)
+		measure_hold_ends(&self->meter, gate, mutex, NULL);
 	delegate_come_home(CAUSE_CONDITION);
 }

@@ -215,6 +215,7 @@ bool delegate_host(struct thread *self, struct gate *gate, void *lock, const str
 {
 	struct thread *thread = self->carrier;
 	struct place place = current_place();
+	struct lock_class *class = load(gate->class);
 	struct batch batch = {
 		.tclock = {
 			.queue = made_already(&gate->tclock),
@@ -222,15 +223,16 @@ bool delegate_host(struct thread *self, struct gate *gate, void *lock, const str
 			.host = &self->task,
 			.size = room_seats,
 			.seat = seat_at(place),
+			.parameters = class->parameters,
 			.stay = load(gate->heavy),
 		},
 		.thread = thread,
-		.class = load(gate->class),
+		.class = class,
 	};
 	const char *hazard = hosting_hazard(thread);
 
 	if (unlikely(hazard))
-		class_fall_back(batch.class, hazard);
+		class_fall_back(class, hazard);
 	if (hazard || !thread_open_window(thread))
 		return false;
 
@@ -243,7 +245,7 @@ bool delegate_host(struct thread *self, struct gate *gate, void *lock, const str
 			release_untrapped(thread, lock, type);
 		tclock_release_lender(&batch.tclock);
 		end_hosting(thread);
-		count_batch(batch.class, place, batch.tclock.served);
+		count_batch(class, place, batch.tclock.served);
 	}
 	thread_close_window(thread);
 	return first;

@@ -55,8 +55,10 @@ struct gate {
 
 	/* For measure.c. */
 	struct lt_word waiters LT_OWN_LINE;
-	uint64_t held_since_ns;
-	bool held_after_wait;
+	uint64_t held_since_ns LT_OWN_LINE; /* 0 unless this hold is timed */
+	unsigned int held_weight;
+	bool held_after_move;
+	unsigned int holder_position;
 };
 
 /*

@@ -3,6 +3,12 @@
 
 #include <time.h>
 
+/* Timing every hold would make a brief section several times as long, and as contended. */
+#define ALWAYS_TIMED 1024
+#define MAX_STRIDE 31
+/* After a longer gap the thread has slept or been preempted. */
+#define MAX_GAP_NS 500000
+
 static uint64_t clock_ns(void)
 {
 	struct timespec now;
@@ -46,36 +52,87 @@ int measure_wait(struct wait *wait, bool exclusive)
 	/* The gate may have gone to another lock during a long wait. */
 	if (exclusive && !error && (gate = gate_bind(wait->lock, class, wait->site))) {
 		gate_watch(gate, wait->lock);
-		measure_hold_begins(gate, true);
+		measure_hold_begins(&wait->self->meter, gate);
 	}
 	return error;
 }
 
-void measure_hold_begins(struct gate *gate, bool after_wait)
+void measure_arrival(struct meter *meter, struct gate *gate)
 {
-	store(gate->held_after_wait, after_wait);
-	store(gate->held_since_ns, clock_ns());
+	struct lock_class *class = meter->left;
+
+	if (!class || class != load(gate->class))
+		return;
+
+	uint64_t gap = clock_ns() - meter->left_ns;
+	struct place place = current_place();
+
+	meter->left = NULL;
+	if (gap <= MAX_GAP_NS) {
+		count(class, place, COUNT_GAPS, meter->left_weight);
+		count(class, place, COUNT_GAP_NS, meter->left_weight * gap);
+	}
 }
 
-void measure_hold_ends(struct gate *gate)
+void measure_hold_begins(struct meter *meter, struct gate *gate)
 {
-	uint64_t since = load(gate->held_since_ns);
+	unsigned int position = current_place().position;
+	bool moved = load(gate->holder_position) != position;
 
+	if (moved)
+		store(gate->holder_position, position);
+	if (++meter->passed < meter->stride)
+		return;
+
+	store(gate->held_weight, meter->passed);
+	store(gate->held_after_move, moved);
+	meter->passed = 0;
+	/* The gate's own cache line is no part of the section. */
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+
+	uint64_t now = clock_ns();
+
+	/* The clock's last digits keep the samples out of step with the program. */
+	if (meter->timed < ALWAYS_TIMED)
+		meter->timed++;
+	else
+		meter->stride = 1 + now % MAX_STRIDE;
+	store(gate->held_since_ns, now);
+}
+
+void measure_hold_ends(struct meter *meter, struct gate *gate, void *lock,
+		       const struct lock_type *type)
+{
+	uint64_t since = load(gate->held_since_ns), ended = 0, weight = load(gate->held_weight);
+	struct lock_class *class = load(gate->class);
+	bool moved = load(gate->held_after_move);
+
+	if (since) {
+		/* A section's writes have not arrived until they have left the store buffer. */
+		__atomic_thread_fence(__ATOMIC_SEQ_CST);
+		ended = clock_ns();
+		store(gate->held_since_ns, 0);
+	}
+	if (type)
+		type->release(lock);
 	if (!since)
 		return;
 
-	/* A section's writes have not arrived until they have left the store buffer. */
-	__atomic_thread_fence(__ATOMIC_SEQ_CST);
-
-	uint64_t held = clock_ns() - since;
+	uint64_t releasing = clock_ns() - ended, held = ended - since;
 	struct place place = current_place();
 
-	store(gate->held_since_ns, 0);
-	count(gate->class, place, COUNT_HOLDS, 1);
-	count(gate->class, place, COUNT_HOLD_NS, held);
-	raise_to(&gate->class->max_hold_ns, held);
-	if (load(gate->held_after_wait)) {
-		count(gate->class, place, COUNT_HOLDS_AFTER_WAIT, 1);
-		count(gate->class, place, COUNT_HOLD_AFTER_WAIT_NS, held);
+	count(class, place, COUNT_HOLDS, weight);
+	count(class, place, COUNT_HOLD_NS, weight * held);
+	count(class, place, COUNT_RELEASE_NS, weight * releasing);
+	raise_to(&class->max_hold_ns, held);
+	if (moved) {
+		count(class, place, COUNT_MOVED_HOLDS, weight);
+		count(class, place, COUNT_MOVED_HOLD_NS, weight * held);
+	}
+	/* Nested locks would otherwise keep ending the outer one's gap, or it theirs. */
+	if (!meter->left || meter->left == class || ended - meter->left_ns > MAX_GAP_NS) {
+		meter->left = class;
+		meter->left_weight = weight;
+		meter->left_ns = clock_ns();
 	}
 }

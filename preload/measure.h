@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Times waits and holds for `locktune probe`, while glibc does the locking. */
+/* Times waits, holds and the gaps between them for `locktune probe`, while glibc does the locking. */
 #ifndef MEASURE_H
 #define MEASURE_H
 
@@ -7,7 +7,10 @@
 
 int measure_wait(struct wait *wait, bool exclusive);
 /* Holds are timed only while the lock is watched, that is, while it is contended. */
-void measure_hold_begins(struct gate *gate, bool after_wait);
-void measure_hold_ends(struct gate *gate);
+void measure_arrival(struct meter *meter, struct gate *gate);
+void measure_hold_begins(struct meter *meter, struct gate *gate);
+/* Releases @lock too, unless @type is NULL. */
+void measure_hold_ends(struct meter *meter, struct gate *gate, void *lock,
+		       const struct lock_type *type);
 
 #endif

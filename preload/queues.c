@@ -16,15 +16,20 @@
 
 unsigned int room_seats;
 unsigned int ring_size;
-static unsigned long spin_ns;
-static struct cst_shape cst_shape;
+static unsigned int node_count;
+static unsigned long default_spin_ns;
 
 void queues_init(void)
 {
 	ring_size = segment->settings.ring_size;
-	spin_ns = SPIN_NS + SPIN_NS_PER_CPU * ring_size;
+	node_count = segment->settings.node_count;
+	default_spin_ns = SPIN_NS + SPIN_NS_PER_CPU * ring_size;
 	room_seats = at_most(RON_WORDS(2 * ring_size) * LT_WORD_BITS, ROOM_MAX_SEATS);
-	cst_shape = (struct cst_shape){ segment->settings.node_count, room_seats };
+}
+
+static unsigned long spin_ns(const struct wait *wait)
+{
+	return load(wait->class->parameters.spin_ns) ?: default_spin_ns;
 }
 
 static bool is_strict(enum policy policy)
@@ -69,7 +74,7 @@ static bool spin_for_lock(const struct wait *wait, long ns)
 
 bool spin_as_guest(const struct wait *wait)
 {
-	return spin_for_lock(wait, spin_ns);
+	return spin_for_lock(wait, spin_ns(wait));
 }
 
 static struct lt_waiter *prepare_waiter(const struct wait *wait)
@@ -80,7 +85,7 @@ static struct lt_waiter *prepare_waiter(const struct wait *wait)
 	thread->awaited = wait->type;
 	waiter->lock = wait->lock;
 	waiter->seat = waiter->position = seat_at(wait->place);
-	waiter->spin_ns = spin_ns;
+	waiter->spin_ns = spin_ns(wait);
 	/* A guest's host may itself hold the lock, so a guest never waits long. */
 	waiter->rest_ns = is_guest(wait->self) ? 0 : REST_NS;
 	waiter->may_sleep = wait->type->kind != KIND_SPINLOCK;
@@ -126,7 +131,7 @@ static bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum ve
 		if (verdict == VERDICT_CHOSEN)
 			tally(wait, COUNT_ORDERED);
 		gate_watch(wait->gate, wait->lock);
-		locked = spin_for_lock(wait, spin_ns);
+		locked = spin_for_lock(wait, spin_ns(wait));
 		if (!locked && !is_guest(wait->self) && !signals_are_held(wait->self)) {
 			set_open(wait->gate, true);
 			locked = rest_on_lock(wait);
@@ -163,10 +168,11 @@ static bool through_cst(const struct wait *wait)
 	struct cst_lock *queue = made_on_demand(&wait->gate->cst, sizeof(*queue));
 	struct lt_waiter *waiter = prepare_waiter(wait);
 	unsigned int node = wait->place.node;
-	enum verdict verdict = queue ? cst_enter(queue, cst_shape, node, waiter) : VERDICT_BYPASS;
+	struct cst_shape shape = { node_count, room_seats, load(wait->class->parameters.batch) };
+	enum verdict verdict = queue ? cst_enter(queue, shape, node, waiter) : VERDICT_BYPASS;
 	bool locked = take_turn(wait, waiter, verdict);
 
-	if (verdict != VERDICT_BYPASS && cst_leave(queue, cst_shape, node, waiter))
+	if (verdict != VERDICT_BYPASS && cst_leave(queue, shape, node, waiter))
 		tally(wait, COUNT_LOCAL);
 	return locked;
 }
@@ -246,7 +252,7 @@ bool queue_for_reading(const struct wait *wait, enum policy policy)
 		readers = node ? &node->readers : NULL;
 	}
 	if (!readers || is_guest(wait->self))
-		return spin_for_lock(wait, spin_ns);
+		return spin_for_lock(wait, spin_ns(wait));
 
 	struct lt_waiter *waiter = prepare_waiter(wait);
 	enum verdict verdict = readers_enter(readers, room_seats, waiter);
@@ -255,7 +261,7 @@ bool queue_for_reading(const struct wait *wait, enum policy policy)
 	if (waiter->rested)
 		tally(wait, COUNT_PARKS);
 
-	bool locked = spin_for_lock(wait, spin_ns) ||
+	bool locked = spin_for_lock(wait, spin_ns(wait)) ||
 		      (verdict == VERDICT_HEAD && rest_on_lock(wait));
 
 	if (verdict == VERDICT_HEAD)

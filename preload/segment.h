@@ -11,9 +11,11 @@
 
 #include <stdint.h>
 
+#include "parameters.h"
+
 #define SEGMENT_VARIABLE "LOCKTUNE_SEGMENT" /* holds the file's path */
 #define SEGMENT_MAGIC 0x454e55544b434f4cULL /* "LOCKTUNE" */
-#define SEGMENT_VERSION 1
+#define SEGMENT_VERSION 2
 
 #define MAX_CPUS 8192
 #define MAX_NODES 64
@@ -21,6 +23,7 @@
 #define MAX_CLASSES 512
 #define NAME_BYTES 192 /* with the closing NUL */
 #define SHARDS 16
+#define COUNTERS 24 /* whole cache lines */
 #define WAIT_BUCKETS 36
 
 enum policy {
@@ -47,13 +50,16 @@ enum counter {
 	COUNT_BYPASSED,  /* waits left to glibc: queue full, in other use or too slow */
 	/* The rest are kept only while measuring. */
 	COUNT_WAIT_NS,
-	COUNT_HOLDS, /* exclusive holds that were timed */
-	COUNT_HOLD_NS,
 	COUNT_DEPTH_SAMPLES,
 	COUNT_DEPTH_SUM, /* waiters that a newcomer found, itself included */
-	COUNT_HOLDS_AFTER_WAIT, /* the holds that had to fetch their data from another thread */
-	COUNT_HOLD_AFTER_WAIT_NS,
-	COUNTERS
+	/* And these are scaled up from samples. */
+	COUNT_HOLDS, /* exclusive ones */
+	COUNT_HOLD_NS,
+	COUNT_RELEASE_NS,
+	COUNT_MOVED_HOLDS, /* those whose predecessor was on another CPU */
+	COUNT_MOVED_HOLD_NS,
+	COUNT_GAPS, /* from a thread's unlock to its next lock of the class, if that came soon */
+	COUNT_GAP_NS,
 };
 
 struct settings {
@@ -85,6 +91,7 @@ struct place {
 /* Names a class in full or, failing that, up to its last '+'. */
 struct rule {
 	uint32_t policy;
+	struct lt_parameters parameters;
 	char name[NAME_BYTES];
 };
 
@@ -96,7 +103,8 @@ struct lock_class {
 	uint32_t choice; /* generation << 8 | policy: the library's cache of the rules */
 	/* The generation in which it fell back to stock. A later one tries again. */
 	uint32_t fallen_back;
-	uint64_t reserved[5];
+	struct lt_parameters parameters; /* cached with the choice */
+	uint32_t reserved[7];
 	char name[NAME_BYTES];
 	char fallback_reason[NAME_BYTES];
 	uint64_t max_wait_ns;
@@ -115,7 +123,7 @@ struct segment {
 };
 
 _Static_assert(sizeof(struct settings) == 256, "settings");
-_Static_assert(sizeof(struct lock_class) == 2816, "shards must start on a cache line");
-_Static_assert(sizeof(struct segment) == 1575168, "raise SEGMENT_VERSION, and change layout.rs");
+_Static_assert(sizeof(struct lock_class) == 3840, "shards must start on a cache line");
+_Static_assert(sizeof(struct segment) == 2105600, "raise SEGMENT_VERSION, and change layout.rs");
 
 #endif

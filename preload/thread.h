@@ -18,6 +18,16 @@
 #define ADMITTED_FRAMES 7
 #define FIRST_QUEUED_SIGNAL 34 /* SIGRTMIN, which is a call */
 
+/* A thread's part in measure.c. */
+struct meter {
+	unsigned int timed;  /* holds, up to the number after which they are sampled */
+	unsigned int stride; /* from the last sample to the next */
+	unsigned int passed;
+	unsigned int left_weight;
+	struct lock_class *left; /* NULL unless a gap is being timed */
+	uint64_t left_ns;
+};
+
 struct thread {
 	/* The thread's. Its waiter serves every policy. */
 	struct tclock_loan loan;
@@ -48,6 +58,7 @@ struct thread {
 	struct lt_word door; /* see delegate.c */
 	siginfo_t held_sigsys;
 	siginfo_t overtaken[NSIG - FIRST_QUEUED_SIGNAL]; /* see signals.c */
+	struct meter meter;
 	siginfo_t trap; /* a guest's, on its way home */
 	struct thread *next;
 };

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! Measures a many-core Linux server and tunes its locks, reversibly.
 //!
-//! [`probe`] writes a [`profile`], [`plan`] turns it into a plan, [`apply`] loads that into the
-//! kernel and [`preload`] into a program, and [`monitor`] feeds the [`tui`].
+//! [`probe`] writes a [`profile`], [`plan`] turns it into a plan by way of the [`model`], and
+//! [`tune`] tries that. [`apply`] loads a plan into the kernel and [`preload`] into a program, and
+//! [`monitor`] feeds the [`tui`].
 //! `docs/architecture.md` has the map and its rules.
 
 pub mod abis;
@@ -11,10 +12,12 @@ pub mod bench;
 pub mod bypass;
 pub mod cache;
 pub mod cli;
+pub mod daemon;
 pub mod doctor;
 pub mod document;
 pub mod lock;
 pub mod machine;
+pub mod model;
 pub mod monitor;
 pub mod order;
 pub mod plan;
@@ -26,3 +29,4 @@ pub mod summary;
 pub mod text;
 pub mod trace;
 pub mod tui;
+pub mod tune;

@@ -5,17 +5,18 @@
 //! ignored, so adding one needs no new version.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::document;
 use crate::lock::{Kind, Scope};
 use crate::machine::cpu::{self, CpuId};
 use crate::machine::kernel::SpinlockMode;
 use crate::order::{Matrix, Quality};
+use crate::{document, stats};
 
 pub const SCHEMA_VERSION: u32 = 1;
 /// Enough for the matrices of 8,192 CPUs.
@@ -51,6 +52,12 @@ pub enum Origin {
     Estimated,
     Modelled,
     Emulated,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// Something that is missing from the profile.
@@ -90,6 +97,9 @@ pub struct Machine {
 pub struct Workload {
     pub description: String,
     pub duration_s: f64,
+    /// How many CPUs were busy meanwhile, on average, on the whole machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub busy_cpus: Option<f64>,
     /// How the command ended, if it failed.
     pub failure: Option<String>,
 }
@@ -290,9 +300,9 @@ pub struct Lock {
     /// Of the exclusive holds that were timed. Only user locks have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mean_hold_ns: Option<f64>,
-    /// The mean of the holds that followed a wait, and so had to fetch their data.
+    /// Only user locks have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hold_after_wait_ns: Option<f64>,
+    pub traffic: Option<Traffic>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_hold_ns: Option<u64>,
     pub queue_depth: Option<QueueDepth>,
@@ -302,6 +312,33 @@ pub struct Lock {
     /// The callers that waited longest. Their shares come from sampled stacks.
     #[serde(default)]
     pub call_sites: Vec<CallSite>,
+}
+
+impl Lock {
+    /// The writers' share of an rwsem's wait.
+    pub fn write_share(&self) -> Option<f64> {
+        stats::mean(self.write_wait_ns?, self.wait_ns)
+    }
+
+    /// The mean queue that a policy would see: an rwsem's readers stay stock.
+    pub fn exclusive_waiters(&self) -> Option<f64> {
+        Some(self.queue_depth?.mean * self.write_share().unwrap_or(1.0))
+    }
+}
+
+/// A lock's exclusive acquisitions while it was contended, scaled up from samples. Each time
+/// includes one reading of the clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Traffic {
+    pub acquisitions: u64,
+    /// Of those that followed a hold on another CPU, and so had to fetch their data.
+    pub moved_share: f64,
+    /// Their mean hold.
+    pub moved_hold_ns: Option<f64>,
+    /// The mean time in the unlock, which may have to wake a waiter.
+    pub release_ns: f64,
+    /// The mean time from a thread's unlock to its next lock, where that came within 0.5 ms.
+    pub gap_ns: Option<f64>,
 }
 
 /// Waits of at least `from_ns` and less than twice that.

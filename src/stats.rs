@@ -50,6 +50,11 @@ pub fn rounded(value: f64) -> f64 {
     (value * 100.0).round() / 100.0
 }
 
+/// [`rounded`], for a ratio or share in which a hundredth matters.
+pub fn precise(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
 
 use super::module::{self, Module};
 use super::{bypass, config, locks};
@@ -49,7 +50,7 @@ pub enum Change {
 }
 
 /// What a loaded component is told to do.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Setting {
     /// The configuration's text.
     Locks(String),
@@ -58,13 +59,15 @@ pub enum Setting {
     Abis(Processes),
 }
 
+/// For each of [`Part::ALL`].
+pub type Settings = [Option<Setting>; 3];
+
 impl Setting {
-    /// A loaded part's. `None` if it was never configured, which is what a killed apply leaves.
+    /// `None` if the part is not loaded or was never configured, which is what a killed apply leaves.
     pub fn in_force(root: &Sysroot, part: Part) -> Result<Option<Self>> {
         Ok(match part {
-            Part::LOCKS => {
-                Some(config::read(root)?).filter(|text| !text.is_empty()).map(Self::Locks)
-            }
+            _ if !part.is_loaded() => None,
+            Part::LOCKS => locks::in_force(root)?.map(Self::Locks),
             Part::BYPASS => Some(Self::Bypass(bypass::in_force(root)?)),
             Part::Abis => abis::in_force(root)?.map(Self::Abis),
         })

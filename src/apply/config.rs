@@ -32,6 +32,7 @@ pub fn text(target: &Target) -> String {
             Selector::Address(at) => lines.push(range("address", at)),
             Selector::Callers(all) => lines.extend(all.iter().map(|at| range("caller", at))),
         }
+        lines.extend(lock.parameters.given().map(|(key, value, _)| format!("{key} {value}")));
         let Some(sections) = &lock.sections else { continue };
         if !sections.shares.is_empty() {
             let words: Vec<_> = sections.shares.iter().map(|word| format!("{word:?}")).collect();
@@ -43,6 +44,15 @@ pub fn text(target: &Target) -> String {
         }
     }
     lines.join("\n")
+}
+
+/// `text` without the locks that `is_unwanted` names. `None` if no lock is left.
+pub fn without(text: &str, is_unwanted: impl Fn(&str) -> bool) -> Option<String> {
+    let mut parts = text.split("\nlock ");
+    let order = parts.next()?;
+    let kept: Vec<_> =
+        parts.filter(|lock| !lock.split(' ').next().is_some_and(&is_unwanted)).collect();
+    (!kept.is_empty()).then(|| format!("{order}\nlock {}", kept.join("\nlock ")))
 }
 
 /// The configuration in force, as it was written; empty if there is none.
@@ -74,17 +84,35 @@ pub fn write(root: &Sysroot, text: &str) -> Result<()> {
 mod tests {
     use super::*;
     use crate::apply::build::SOURCES;
+    use crate::plan::parameters::{MAX_BATCH, MAX_PREFETCH_LINES, MAX_SPIN_NS, MAX_WAIT_MS};
 
     #[test]
     fn the_limits_are_the_modules() {
-        let (_, header) = SOURCES.iter().find(|(path, _)| *path == "core/module.h").unwrap();
         let defined = |name| {
-            let rest = header.split_once(&format!("#define {name}"))?.1;
+            let rest =
+                SOURCES.iter().find_map(|(_, text)| text.split_once(&format!("#define {name}")))?.1;
             rest.split_whitespace().next()?.parse().ok()
         };
         assert_eq!(
             ["LT_MAX_LOCKS", "LT_MAX_RANGES", "LT_MAX_NAME"].map(defined),
             [MAX_LOCKS, MAX_RANGES, MAX_NAME_BYTES].map(Some)
         );
+        assert_eq!(
+            ["LT_MAX_BATCH", "LT_MAX_SPIN_NS", "LT_MAX_PREFETCH_LINES", "LT_MAX_WAIT_MS"]
+                .map(defined),
+            [MAX_BATCH, MAX_SPIN_NS, MAX_PREFETCH_LINES, MAX_WAIT_MS]
+                .map(|most| Some(most as usize))
+        );
+    }
+
+    #[test]
+    fn a_lock_is_left_out_with_all_its_lines() {
+        let text = "order 0 1\nlock a ron spinlock\naddress 1 2\nlock ab cst mutex\nbatch 2";
+        assert_eq!(without(text, |_| false).unwrap(), text);
+        assert_eq!(
+            without(text, |name| name == "a").unwrap(),
+            "order 0 1\nlock ab cst mutex\nbatch 2"
+        );
+        assert_eq!((without(text, |_| true), without("", |_| false)), (None, None));
     }
 }

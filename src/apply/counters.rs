@@ -66,8 +66,9 @@ pub struct LockCounters {
     pub policy: Policy,
     /// The kernel module that held the lock was unloaded.
     pub gone: bool,
-    /// A delegated section ended in a context that could not be carried home.
-    pub stopped: bool,
+    /// An `enum lt_stop`: 0, or why the module returned it to stock.
+    pub stopped: u32,
+    pub max_wait_ms: u32,
     pub handovers: u64,
     pub ordered: u64,
     pub collisions: u64,
@@ -82,9 +83,16 @@ pub struct LockCounters {
 
 impl LockCounters {
     /// Why the lock is stock until the next `apply`, if it is.
-    pub fn lapse(&self) -> Option<&'static str> {
-        let stopped = "a delegated section ended in a context that its own thread cannot take over";
-        self.gone.then_some("its module was unloaded").or(self.stopped.then_some(stopped))
+    pub fn lapse(&self) -> Option<String> {
+        Some(match self.stopped {
+            _ if self.gone => "its module was unloaded".into(),
+            0 => return None,
+            1 => {
+                "a delegated section ended in a context that its own thread cannot take over".into()
+            }
+            2 => format!("the watchdog saw a waiter exceed its bound of {} ms", self.max_wait_ms),
+            _ => "its plan was not confirmed in time".into(),
+        })
     }
 
     pub fn policy_in_force(&self) -> Policy {
@@ -133,7 +141,8 @@ impl LockCounters {
             name: record.get("name")?,
             policy: policy.context("the module reports an unknown policy")?,
             gone: record.flag("gone")?,
-            stopped: record.flag("stopped")?,
+            stopped: record.get("stopped")?,
+            max_wait_ms: record.get("max_wait_ms")?,
             handovers: record.get("handovers")?,
             ordered: record.get("ordered")?,
             collisions,
@@ -211,11 +220,12 @@ pub(crate) mod tests {
         hook name=up_write\n\
         future key=1\n\
         draining waiters=4\n\
-        lock name=uts_sem policy=tclock gone=0 stopped=0 handovers=900 ordered=600 collisions=3 \
-            samples=10 total_ns=800 combined=600 local=0 parks=7 sent_home=5 future=1 \
+        lock name=uts_sem policy=tclock gone=0 stopped=0 max_wait_ms=50 handovers=900 ordered=600 \
+            collisions=3 samples=10 total_ns=800 combined=600 local=0 parks=7 sent_home=5 future=1 \
             batches=100,50,50,0,0,0,0 \
             fallbacks=section:40,context:0,full:0,timeout:9,signal:1,identity:0,future:8\n\
-        lock name=m:lock policy=cst gone=1 stopped=0 handovers=20 ordered=0 collisions=0 \
+        lock name=m:lock policy=cst gone=1 stopped=0 max_wait_ms=50 handovers=20 ordered=0 \
+            collisions=0 \
             samples=0 total_ns=0 combined=0 local=15 parks=2 sent_home=0 batches=0,0,0,0,0,0,0 \
             fallbacks=section:0,context:0,full:0,timeout:0,signal:0,identity:0\n";
 

@@ -59,7 +59,7 @@ pub struct Entry {
     pub sources: Option<String>,
 }
 
-fn boot_id() -> Result<String> {
+pub(super) fn boot_id() -> Result<String> {
     Sysroot::live().read("proc/sys/kernel/random/boot_id")
 }
 

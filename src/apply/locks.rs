@@ -2,10 +2,11 @@
 //! The locks component: a module that is set by writing its configuration.
 
 use std::cell::OnceCell;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::component::Change;
+use super::component::{Change, Part};
 use super::config;
 use super::counters::Counters;
 use super::request::Request;
@@ -20,7 +21,7 @@ use crate::plan::Plan;
 
 /// Puts plans in the terms of the running kernel. It reads the symbols once, if at all.
 pub struct Resolver<'a> {
-    kernel: &'a Kernel,
+    pub kernel: &'a Kernel,
     symbols: OnceCell<Symbols>,
 }
 
@@ -52,14 +53,29 @@ impl<'a> Resolver<'a> {
 
 /// What it takes to give the loaded module the configuration `wanted`.
 pub fn change(root: &Sysroot, wanted: &str) -> Result<Change> {
-    let same = config::read(root)? == wanted && !has_lapsed(root)?;
+    let same = config::read(root)? == wanted && lapsed(root)?.is_empty();
     Ok(if same { Change::Keep } else { Change::Reconfigure })
 }
 
-/// Whether a lock has gone back to stock by itself.
-fn has_lapsed(root: &Sysroot) -> Result<bool> {
+/// The locks that have gone back to stock by themselves.
+fn lapsed(root: &Sysroot) -> Result<Vec<String>> {
     let locks = Counters::read(root)?.unwrap_or_default().locks;
-    Ok(locks.iter().any(|lock| lock.lapse().is_some()))
+    Ok(locks.into_iter().filter(|lock| lock.lapse().is_some()).map(|lock| lock.name).collect())
+}
+
+/// The configuration without its lapsed locks, which writing it again must not revive.
+pub fn in_force(root: &Sysroot) -> Result<Option<String>> {
+    let lapsed = lapsed(root)?;
+    Ok(config::without(&config::read(root)?, |name| lapsed.iter().any(|lapsed| lapsed == name)))
+}
+
+/// After `length` the module returns every lock to stock.
+pub fn lease(root: &Sysroot, length: Duration) -> Result<()> {
+    config::write(root, &format!("lease {}", length.as_secs_f64().ceil()))
+}
+
+pub fn end_lease(root: &Sysroot) -> Result<()> {
+    if Part::LOCKS.is_loaded() { lease(root, Duration::ZERO) } else { Ok(()) }
 }
 
 /// Returns every lock to stock.

@@ -6,6 +6,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use super::config::{MAX_LOCKS, MAX_NAME_BYTES};
 use crate::lock::{Kind, Policy, Scope};
 use crate::plan::catalogue::{self, Delegation, Entry};
+use crate::plan::parameters::Parameters;
 use crate::plan::{LockPlan, Plan};
 
 /// A lock, and a policy that it may have.
@@ -13,6 +14,7 @@ use crate::plan::{LockPlan, Plan};
 pub struct Request<'a> {
     pub name: &'a str,
     pub policy: Policy,
+    pub parameters: Parameters,
     /// Unknown only under CST, which need not tell a mutex from an rwsem.
     pub kind: Kind,
     pub entry: Option<&'a Entry>,
@@ -56,7 +58,8 @@ impl<'a> Request<'a> {
         let entry = catalogue::find(&lock.name);
         let measured = lock.evidence.as_ref().and_then(|evidence| evidence.kind);
         let kind = entry.map(|entry| entry.kind).or(measured).unwrap_or_default();
-        let request = Self { name: &lock.name, policy: lock.policy, kind, entry, delegation: None };
+        let LockPlan { ref name, policy, parameters, .. } = *lock;
+        let request = Self { name, policy, parameters, kind, entry, delegation: None };
         let wrong_kind = |fits| anyhow!("{fits}, and this lock's kind is {kind}; {}", offer(kind));
         match (lock.policy, kind) {
             (Policy::Ron, Kind::Spinlock | Kind::Unknown) => {

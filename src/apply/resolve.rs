@@ -14,6 +14,7 @@ use crate::machine::kallsyms::Symbols;
 use crate::machine::topology::Topology;
 use crate::plan::Plan;
 use crate::plan::catalogue::Entry;
+use crate::plan::parameters::Parameters;
 use crate::text;
 
 /// How the module recognises a lock.
@@ -31,6 +32,7 @@ pub struct TargetLock {
     /// As the plan has it.
     pub name: String,
     pub policy: Policy,
+    pub parameters: Parameters,
     pub kind: Kind,
     pub selector: Selector,
     /// What TCLocks may delegate.
@@ -60,8 +62,8 @@ impl TargetLock {
             Some(entry) => select_entry(entry, sections.as_ref(), symbols)?,
             None => select(request.name, symbols)?,
         };
-        let Request { name, policy, kind, .. } = *request;
-        Ok(Self { name: name.into(), policy, kind, selector, sections })
+        let Request { name, policy, parameters, kind, .. } = *request;
+        Ok(Self { name: name.into(), policy, parameters, kind, selector, sections })
     }
 
     fn callers(&self) -> &[Range<u64>] {
@@ -234,15 +236,28 @@ pub(crate) mod tests {
 
     fn request(entry: &Entry, policy: Policy) -> Request<'_> {
         let delegation = entry.audit().filter(|_| policy == Policy::Tclock);
-        Request { name: entry.name(), policy, kind: entry.kind, entry: Some(entry), delegation }
+        Request {
+            name: entry.name(),
+            policy,
+            parameters: Parameters::default(),
+            kind: entry.kind,
+            entry: Some(entry),
+            delegation,
+        }
     }
 
     pub(crate) fn mixed_target() -> Target {
         let listed = audit("['get_partial', 'inlined']\nout_of_order = true");
         let listed = listed.replace("series", "shares = ['files', 'mm']\nseries");
         let anonymous = entry("['t.field']", &listed);
-        let unlisted =
-            |name, policy, kind| Request { name, policy, kind, entry: None, delegation: None };
+        let unlisted = |name, policy, kind| Request {
+            name,
+            policy,
+            parameters: Parameters::default(),
+            kind,
+            entry: None,
+            delegation: None,
+        };
         let requests = [
             unlisted("rename_lock", Policy::Ron, Kind::Spinlock),
             request(&anonymous, Policy::Tclock),

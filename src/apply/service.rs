@@ -1,95 +1,38 @@
 // SPDX-License-Identifier: MIT
 //! The translator service as a process: starting it detached, and ending it.
 //!
-//! It is this binary, run with a hidden command. The module says which process it is, so there is
-//! no pid file to go stale. `unsafe` is needed for what happens between fork and exec.
-
-#![allow(unsafe_code)]
+//! The module says which process it is, so there is no pid file to go stale.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal,
-    set_parent_process_death_signal, setsid, waitid,
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
 };
 
 use crate::bypass::counters::Users;
+use crate::daemon::{self, START_LIMIT};
 use crate::machine::{Sysroot, processes};
 
 pub const COMMAND: &str = "bypass-service";
 pub const LOG: &str = "/var/lib/locktune/bypass.log";
 
-/// Hooking waits for grace periods, which a busy machine stretches.
-const START_LIMIT: Duration = Duration::from_secs(60);
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 
 /// Returns once the executables are hooked.
 pub fn start(executables: &[PathBuf]) -> Result<()> {
-    // This is the running binary even if its file has been replaced.
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("locktune").arg(COMMAND).args(executables);
-    launch(command, Path::new(LOG), START_LIMIT)
+    let log = (File::options().create(true).read(true).append(true).mode(0o600).open(LOG))
+        .with_context(|| format!("cannot open {LOG}"))?;
+    let mut command = daemon::command(COMMAND);
+    command.args(executables).env_clear();
+    daemon::launch(command, log, START_LIMIT)
         .map(drop)
         .context("the translator service did not start")
-}
-
-/// Runs `command` detached, waits for a byte on its stdout, and returns its pid.
-fn launch(mut command: Command, log: &Path, limit: Duration) -> Result<u32> {
-    let mut log = (File::options().create(true).read(true).append(true).mode(0o600).open(log))
-        .with_context(|| format!("cannot open {}", log.display()))?;
-    let news = log.seek(SeekFrom::End(0))?;
-    let (mut ours, theirs) = UnixStream::pair()?;
-    ours.set_read_timeout(Some(limit))?;
-    command.current_dir("/").env_clear();
-    command.stdin(Stdio::null()).stdout(OwnedFd::from(theirs)).stderr(log.try_clone()?);
-    // SAFETY: `detach` makes system calls and nothing else.
-    let mut child = unsafe { command.pre_exec(detach) }.spawn()?;
-    // It holds the other end, which would hide the child's exit.
-    drop(command);
-
-    let Err(silence) = ours.read_exact(&mut [0]) else { return Ok(child.id()) };
-    child.kill()?;
-    let status = child.wait()?;
-    ensure!(silence.kind() != io::ErrorKind::WouldBlock, "it was not ready after {limit:?}");
-    let mut said = Vec::new();
-    log.seek(SeekFrom::Start(news))?;
-    log.read_to_end(&mut said)?;
-    match String::from_utf8_lossy(&said).trim() {
-        "" => bail!("it ended without a word ({status})"),
-        said => bail!("{}", said.trim_start_matches("locktune: ")),
-    }
-}
-
-fn detach() -> io::Result<()> {
-    setsid()?;
-    // Until it is ready: a killed apply must not leave a service that the module cannot name yet.
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    // What our caller left open may be a lock, or a pipe whose reader waits for its end.
-    // SAFETY: this closes nothing before the exec.
-    match unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-/// The service calls this once it has hooked its executables.
-pub fn announce_ready() {
-    // It was started as `exe`.
-    let _ = rustix::thread::set_name(c"locktune-bypass");
-    let _ = set_parent_process_death_signal(None);
-    // If this fails, whoever waits for it ends the service.
-    let _ = writeln!(io::stdout(), "ready");
-    let _ = File::options().write(true).open("/dev/null").map(rustix::stdio::dup2_stdout);
 }
 
 /// Ends the service, if there is one. The module unhooks when its control file closes.
@@ -155,26 +98,8 @@ mod tests {
     use rustix::process::getsid;
 
     use super::*;
+    use crate::daemon::tests::shell;
     use crate::machine::fake;
-
-    fn shell(script: &str) -> Command {
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", script]);
-        command
-    }
-
-    #[test]
-    fn a_failure_to_start_brings_its_own_words_only() {
-        let log = tempfile::NamedTempFile::new().unwrap();
-        for (script, limit_ms, error) in [
-            ("echo 'locktune: it is busy' >&2; exit 1", 60_000, "it is busy"),
-            ("exit 3", 60_000, "it ended without a word (exit status: 3)"),
-            ("exec /bin/sleep 60", 50, "it was not ready after 50ms"),
-        ] {
-            let launched = launch(shell(script), log.path(), Duration::from_millis(limit_ms));
-            assert_eq!(launched.unwrap_err().to_string(), error);
-        }
-    }
 
     #[test]
     fn the_service_keeps_nothing_of_ours_and_is_ended_even_if_stopped() {
@@ -183,7 +108,8 @@ mod tests {
         // Unlike what std opens, this would survive an exec.
         let _inheritable = rustix::io::dup(File::open(root.path(stats)).unwrap()).unwrap();
         let script = "echo ready; kill -STOP $$";
-        let pid = launch(shell(script), &root.path("log"), START_LIMIT).unwrap();
+        let log = tempfile::tempfile().unwrap();
+        let pid = daemon::launch(shell(script), log, START_LIMIT).map(|child| child.id()).unwrap();
         let (id, live) = (Pid::from_raw(pid as i32).unwrap(), Sysroot::live());
         assert!(soon(|| Ok(is_stopped(&live, pid))).unwrap());
         let found = (

@@ -10,6 +10,7 @@ use serde::{Serialize, Serializer};
 use super::bypass_status::{self, BypassStatus};
 use super::component::Part;
 use super::counters::{BATCH_SIZES, Counters, Fallbacks, LockCounters};
+use super::guard::Record;
 use super::journal::{self, Entry, State};
 use crate::lock::{Policy, Scope};
 use crate::machine::Sysroot;
@@ -36,6 +37,8 @@ pub struct Status {
     pub bypass: Option<BypassStatus>,
     /// `None` if the kernel has no ABIS.
     pub tlb: Option<abis::counters::Counters>,
+    /// The time left for `confirm`, while it is awaited.
+    pub confirm_within_s: Option<f64>,
     pub warnings: Vec<String>,
 }
 
@@ -69,6 +72,10 @@ pub struct KernelLock {
     pub name: String,
     pub scope: Scope,
     pub policy: Policy,
+    /// Why it is back on stock.
+    pub fallback_reason: Option<String>,
+    /// A longer wait returns it to stock.
+    pub max_wait_ms: u32,
     /// Contended acquisitions that came through the policy's queue.
     pub handovers: u64,
     /// Those whose turn the ring decided.
@@ -109,6 +116,8 @@ impl From<LockCounters> for KernelLock {
         Self {
             scope: Scope::Kernel,
             policy: lock.policy_in_force(),
+            fallback_reason: lock.lapse(),
+            max_wait_ms: lock.max_wait_ms,
             handovers: lock.handovers,
             ordered: lock.ordered,
             combined: lock.combined,
@@ -141,6 +150,14 @@ impl Status {
             status.warnings.push(format!("{error:#}"));
             None
         });
+        match Record::read() {
+            Ok(None) => {}
+            Ok(Some(record)) => {
+                status.confirm_within_s = record.confirm_within().map(|left| left.as_secs_f64());
+                status.warnings.push(record.news());
+            }
+            Err(error) => status.warnings.push(format!("{error:#}")),
+        }
         status.tlb = abis::counters::Counters::read(root)?;
         let has_abis = status.tlb.as_ref().is_some_and(|tlb| tlb.processes.is_some());
         status.components.extend(has_abis.then_some(Component::Abis));

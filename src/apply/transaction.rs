@@ -2,13 +2,15 @@
 //! Changes every component, or none.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::component::{self, Change, Part, Setting};
-use super::journal::{Journal, State};
+use super::component::{self, Change, Part, Setting, Settings};
+use super::journal::{self, Journal, State};
 use super::module::Module;
-use super::{UNCHANGED, build, undo};
+use super::{UNCHANGED, build, locks, undo};
+use crate::doctor;
 use crate::machine::Sysroot;
 use crate::machine::kernel::Kernel;
 
@@ -21,7 +23,15 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn new(root: &Sysroot, part: Part, wanted: Option<Setting>) -> Result<Self> {
+    pub fn all(root: &Sysroot, [locks, bypass, abis]: Settings) -> Result<[Self; 3]> {
+        Ok([
+            Self::new(root, Part::LOCKS, locks)?,
+            Self::new(root, Part::BYPASS, bypass)?,
+            Self::new(root, Part::Abis, abis)?,
+        ])
+    }
+
+    fn new(root: &Sysroot, part: Part, wanted: Option<Setting>) -> Result<Self> {
         let loaded = part.is_loaded();
         let change = match (&wanted, loaded) {
             (None, false) => Change::None,
@@ -29,14 +39,40 @@ impl Step {
             (Some(_), false) => Change::Load,
             (Some(wanted), true) => wanted.change(root)?,
         };
-        let found = if loaded { Setting::in_force(root, part)? } else { None };
-        Ok(Self { part, change, wanted, found })
+        Ok(Self { part, change, wanted, found: Setting::in_force(root, part)? })
+    }
+
+    /// The checks that depend on what is loaded.
+    pub fn check(&self, kernel: &Kernel) -> Result<()> {
+        match (self.part, self.change) {
+            (Part::Module(module), Change::Load) => {
+                doctor::require(doctor::module_file(kernel, module))
+            }
+            // The service and the module share a private binary interface.
+            (Part::BYPASS, Change::Reconfigure | Change::Restart(_)) => {
+                let sources = journal::read().ok().flatten().and_then(|entry| entry.sources);
+                ensure!(
+                    sources.is_none_or(|sources| sources == build::sources()),
+                    "another version of locktune loaded the bypass module; run locktune revert first"
+                );
+                Ok(())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A module that is to go is only switched off, because that can be undone.
-    fn take(&self, root: &Sysroot, file: Option<&(Module, PathBuf)>) -> Result<()> {
+    fn take(
+        &self,
+        root: &Sysroot,
+        file: Option<&(Module, PathBuf)>,
+        lease: Option<Duration>,
+    ) -> Result<()> {
         if let Some((module, file)) = file {
             module.load(file)?;
+        }
+        if let (Some(Setting::Locks(_)), Some(lease)) = (&self.wanted, lease) {
+            locks::lease(root, lease)?;
         }
         match &self.wanted {
             Some(wanted) => wanted.enforce(root),
@@ -54,44 +90,69 @@ impl Step {
     }
 }
 
-/// Takes the steps between two journal entries, or takes them back. Returns why a module that is
-/// switched off could not be unloaded; the plan is in force all the same.
-pub fn run(journal: &Journal, kernel: &Kernel, steps: &[Step]) -> Result<Vec<anyhow::Error>> {
-    let root = Sysroot::live();
-    let parts = |keep: fn(&Step) -> bool| -> Vec<_> {
-        steps.iter().filter(|step| keep(step)).map(|step| step.part).collect()
-    };
-    let mut work = Vec::new();
-    for step in steps.iter().filter(|step| !matches!(step.change, Change::None | Change::Keep)) {
-        let file = match (step.part, step.change) {
-            (Part::Module(module), Change::Load) => {
-                Some((module, build::module_for(kernel, module).context(UNCHANGED)?))
-            }
-            _ => None,
-        };
-        work.push((step, file));
-    }
-    let commit = || journal.write(State::Applied, &parts(|step| step.wanted.is_some()));
-    if work.is_empty() {
-        // This completes an apply that was killed just before its last step.
-        return commit().map(|()| Vec::new());
+/// Steps whose modules have been built, so that little is left to fail or to take long.
+pub struct Transaction<'a> {
+    steps: &'a [Step],
+    work: Vec<(&'a Step, Option<(Module, PathBuf)>)>,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn prepare(kernel: &Kernel, steps: &'a [Step]) -> Result<Self> {
+        let mut work = Vec::new();
+        for step in steps.iter().filter(|step| !matches!(step.change, Change::None | Change::Keep))
+        {
+            let file = match (step.part, step.change) {
+                (Part::Module(module), Change::Load) => {
+                    Some((module, build::module_for(kernel, module).context(UNCHANGED)?))
+                }
+                _ => None,
+            };
+            work.push((step, file));
+        }
+        Ok(Self { steps, work })
     }
 
-    let involved = parts(|step| step.change != Change::None);
-    journal.write(State::Applying, &involved).context(UNCHANGED)?;
-    let mut begun = Vec::new();
-    let taken = work.iter().try_for_each(|(step, file)| {
-        begun.push(*step);
-        step.take(&root, file.as_ref())
-    });
-    if let Err(error) = taken.and_then(|()| commit()) {
-        roll_back(&root, journal, &begun).with_context(|| {
-            format!("{error:#}; undoing that failed too, so run locktune revert")
-        })?;
-        return Err(error.context(UNCHANGED));
+    fn parts(&self, keep: fn(&Step) -> bool) -> Vec<Part> {
+        self.steps.iter().filter(|step| keep(step)).map(|step| step.part).collect()
     }
-    let unwanted = parts(|step| step.change == Change::Unload).into_iter();
-    Ok(unwanted.filter_map(|part| component::unload(&root, part, "apply").err()).collect())
+
+    /// Takes the steps between two journal entries, or takes them back. Locks that it changes
+    /// return to stock by themselves after `lease`.
+    pub fn run(&self, journal: &Journal, lease: Option<Duration>) -> Result<()> {
+        let root = Sysroot::live();
+        let commit = || journal.write(State::Applied, &self.parts(|step| step.wanted.is_some()));
+        if self.work.is_empty() {
+            // This completes an apply that was killed just before its last step.
+            return commit();
+        }
+
+        let involved = self.parts(|step| step.change != Change::None);
+        journal.write(State::Applying, &involved).context(UNCHANGED)?;
+        let mut begun = Vec::new();
+        let taken = self.work.iter().try_for_each(|(step, file)| {
+            begun.push(*step);
+            step.take(&root, file.as_ref(), lease)
+        });
+        if let Err(error) = taken.and_then(|()| commit()) {
+            roll_back(&root, journal, &begun).with_context(|| {
+                format!("{error:#}; undoing that failed too, so run locktune revert")
+            })?;
+            return Err(error.context(UNCHANGED));
+        }
+        Ok(())
+    }
+
+    /// Follows [`Self::run`]. Returns why a module that is switched off could not be unloaded; the
+    /// plan is in force all the same.
+    pub fn unload_unwanted(&self, journal: &Journal) -> Vec<anyhow::Error> {
+        let unload = |part| component::unload(&Sysroot::live(), part, "apply").err();
+        let unwanted = self.parts(|step| step.change == Change::Unload);
+        let mut problems: Vec<_> = unwanted.into_iter().filter_map(unload).collect();
+        if Part::loaded().is_empty() {
+            problems.extend(undo::forget(journal).err());
+        }
+        problems
+    }
 }
 
 fn roll_back(root: &Sysroot, journal: &Journal, begun: &[&Step]) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use super::component::Part;
 use super::journal::{self, Journal, Undo};
 use super::module::{self, Module};
-use super::{component, service};
+use super::{component, guard, service};
 use crate::doctor;
 use crate::machine::Sysroot;
 use crate::machine::kernel::Kernel;
@@ -19,7 +19,7 @@ pub struct Reverted {
 }
 
 pub fn revert() -> Result<Reverted> {
-    if Part::loaded().is_empty() && !journal::exists() {
+    if Part::loaded().is_empty() && !journal::exists() && !guard::has_record() {
         return Ok(Reverted::default());
     }
     doctor::require([doctor::module_privilege(&Kernel::live())])?;
@@ -38,7 +38,10 @@ pub fn revert() -> Result<Reverted> {
     if journal_problem.is_some() {
         journal.set_aside()?;
     }
+    // First, or a guard would bring its plan back. A failure must not hold up the rest.
+    let _ = guard::dismiss(&journal);
     run(&journal, &undo)?;
+    guard::dismiss(&journal)?;
     Ok(Reverted { unloaded, journal_problem })
 }
 

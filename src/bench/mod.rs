@@ -48,11 +48,11 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let &Request { ref cases, kind, schedule, .. } = request;
     let places = Places::new(&[], &Topology::read(&Sysroot::live())?);
     let contenders = [&[Contender::Glibc], &request.contenders[..]].concat();
-    let ns_per_step = worker::ns_per_think_step();
+    let think_step_ns = worker::ns_per_think_step();
 
     let results = schedule.run(&vec![contenders.len(); cases.len()], progress, |case, who| {
         let Case { threads, lines, think_ns } = cases[case];
-        let think_steps = (think_ns as f64 / ns_per_step).ceil() as u64;
+        let think_steps = (think_ns as f64 / think_step_ns).ceil() as u64;
         let duration = schedule.duration;
         let job = Job { kind, threads, lines, think_steps, duration, library: None };
         Ok(trial::run(&contenders[who], job, &places))
@@ -69,5 +69,5 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
             });
         }
     }
-    Ok(Report { conditions: schedule.conditions()?, kind, results: rows })
+    Ok(Report { conditions: schedule.conditions()?, kind, think_step_ns, results: rows })
 }

@@ -6,7 +6,6 @@ use std::io::{self, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,15 +13,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use tempfile::TempDir;
 
 use super::worker::Outcome;
+use crate::daemon::OWN_PROGRAM;
 use crate::preload::{layout, library};
 
 pub const WORKER_COMMAND: &str = "bench-worker";
-/// This path holds even if the binary is replaced meanwhile.
-pub const OWN_PROGRAM: &str = "/proc/self/exe";
 /// For the threads to leave the lock: in a collapsed queue each takes a time slice or more.
 pub const GRACE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(2);
@@ -46,15 +43,6 @@ pub fn command_of(program: &Path, job: &impl Serialize) -> Result<Command> {
 pub fn private_folder(parent: &Path) -> io::Result<TempDir> {
     let mut builder = tempfile::Builder::new();
     builder.prefix("locktune-bench-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
-}
-
-/// From here on, a signal that would end locktune sets the flag instead, so that it can clear up.
-pub fn catch_signals() -> Result<Arc<AtomicBool>> {
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
-    Ok(stop)
 }
 
 /// Its streams are files, so that nothing has to be read while the trial runs.

@@ -13,6 +13,8 @@ pub struct Report {
     #[serde(flatten)]
     pub conditions: Conditions,
     pub kind: Primitive,
+    /// One step of the work between sections, as it was timed for this run.
+    pub think_step_ns: f64,
     pub results: Vec<Row>,
 }
 

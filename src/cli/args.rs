@@ -39,12 +39,9 @@ pub enum Command {
     /// Find the cheapest ring of CPUs for a saved latency matrix
     Order(Order),
     /// Choose a policy for each lock in a profile, with reasons
-    Plan {
-        profile: PathBuf,
-        /// Write the plan here, not to stdout
-        #[arg(short, long, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
+    Plan(Plan),
+    /// Try candidates against stock on a real load, and write a plan of the winners
+    Tune(Box<super::tune::Tune>),
     /// Compile and cache the kernel modules, and print their folder; or package a kernel with ABIS
     Build(Build),
     /// Make the running kernel match a plan
@@ -53,7 +50,12 @@ pub enum Command {
         /// Run the checks and say what would change
         #[arg(long)]
         dry_run: bool,
+        /// Bring back what was there before, unless locktune confirm is run within this many seconds
+        #[arg(long, value_name = "S", value_parser = seconds)]
+        confirm_within: Option<Duration>,
     },
+    /// Keep what apply --confirm-within changed
+    Confirm,
     /// Undo apply, even one that was interrupted
     Revert,
     /// Run a program with tuned pthread locks
@@ -77,6 +79,10 @@ pub enum Command {
         #[arg(required = true)]
         executables: Vec<PathBuf>,
     },
+    #[command(name = crate::apply::guard::COMMAND, hide = true)]
+    Guard,
+    #[command(name = crate::tune::keeper::COMMAND, hide = true)]
+    TuneKeeper,
     /// Show what is loaded and which programs are tuned, with running totals
     Status(Format),
     /// Watch contended locks, handover cost and TLB shootdowns
@@ -119,6 +125,24 @@ pub struct Probe {
     /// Run and watch this command; its output goes to stderr
     #[arg(last = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    pub profile: PathBuf,
+    /// Write the plan here and the forecasts to stdout [default: the plan to stdout and the
+    /// forecasts to stderr]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Plan the workload's locks for another machine: its latency matrix, or its profile
+    #[arg(long, value_name = "MATRIX")]
+    pub on: Option<PathBuf>,
+    /// That machine's NUMA nodes [default: as in its profile]
+    #[arg(long, value_name = "N", requires = "on", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub nodes: Option<u32>,
+    /// The threads that would contend there [default: one for each CPU, if that is so here]
+    #[arg(long, value_name = "N", requires = "on", value_parser = within(2, 16_384))]
+    pub threads: Option<usize>,
 }
 
 #[derive(Args)]
@@ -256,7 +280,7 @@ pub enum SolverChoice {
     Builtin,
 }
 
-fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+pub fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     (least..=most).into()
 }
 
@@ -265,7 +289,7 @@ fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
     parts.map(|(name, path)| (name.into(), path.into())).ok_or("expected NAME=LIBRARY")
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
     let seconds = number.filter(|seconds| (0.01..=604_800.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.01 to 604800")

@@ -4,12 +4,15 @@
 mod args;
 mod bench;
 mod build;
+mod plan;
 mod programs;
 mod progress;
+mod tune;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
@@ -22,13 +25,13 @@ use crate::machine::cpu::CpuId;
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, processes};
-use crate::order::{Quality, Search, matrix_file, ortools};
-use crate::plan::{Plan, planner};
+use crate::order::{Matrix, Quality, Search, matrix_file, ortools};
+use crate::plan::Plan;
 use crate::probe::workload::{Target, Workload};
 use crate::probe::{self, Part, latency};
 use crate::profile::{self, Profile};
 use crate::trace::Filter;
-use crate::{doctor, document, summary, text, tui};
+use crate::{daemon, doctor, document, summary, text, tui};
 
 pub fn main() -> ExitCode {
     match run(Cli::parse().command) {
@@ -53,9 +56,17 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Probe(args) => probe(args),
         Command::Order(args) => order(&args),
-        Command::Plan { profile, output } => plan(&profile, output.as_deref()),
+        Command::Plan(args) => plan::plan(&args),
+        Command::Tune(args) => tune::tune(*args),
+        Command::TuneKeeper => crate::tune::keeper::keep(),
         Command::Build(args) => build::build(args),
-        Command::Apply { plan, dry_run } => apply(&Plan::load(&plan)?, dry_run),
+        Command::Apply { plan, dry_run, confirm_within } => {
+            apply(&Plan::load(&plan)?, dry_run, confirm_within)
+        }
+        Command::Confirm => {
+            apply::guard::confirm().and_then(|()| print("Confirmed: the plan stays.\n"))
+        }
+        Command::Guard => apply::guard::stand(),
         Command::Revert => revert(),
         Command::Run(args) => programs::run(&args),
         Command::Switch(args::Switch { pid, abis: Some(choice), .. }) => {
@@ -65,7 +76,7 @@ fn run(command: Command) -> Result<()> {
         Command::Bench(args) => bench::bench(&args),
         Command::BenchWorker { job, kernel, bypass } => bench::worker(&job, kernel, bypass),
         Command::BypassService { executables } => {
-            crate::bypass::service::run(&executables, apply::service::announce_ready)
+            crate::bypass::service::run(&executables, || daemon::announce_ready(c"locktune-bypass"))
         }
         Command::Status(format) => {
             let status = Status::read(&root)?;
@@ -99,6 +110,29 @@ fn show(format: &Format, data: &impl Serialize, as_text: impl FnOnce() -> String
     print(&if format.json { serde_json::to_string_pretty(data)? + "\n" } else { as_text() })
 }
 
+/// The summary gets stdout only if the document does not.
+fn deliver(output: Option<&Path>, document: &str, summary: &str) -> Result<()> {
+    match output {
+        Some(path) => document::write(path, document.as_bytes()).and_then(|()| print(summary)),
+        None => {
+            note(summary);
+            print(document)
+        }
+    }
+}
+
+/// A saved matrix, and its profile if that is what the file holds.
+fn read_matrix(path: &Path) -> Result<(Matrix, Option<Profile>)> {
+    document::read(path, profile::MAX_FILE_MIB, |text| {
+        if !text.trim_start().starts_with('{') {
+            return Ok((matrix_file::parse(text)?, None));
+        }
+        let profile = Profile::parse(text)?;
+        let latency = profile.latency.as_ref().context("the profile has no latency matrix")?;
+        Ok((latency.matrix()?, Some(profile)))
+    })
+}
+
 fn process(pid: u32) -> Result<u32> {
     processes::running(&Sysroot::live(), pid).with_context(|| format!("there is no process {pid}"))
 }
@@ -126,14 +160,7 @@ fn probe(args: args::Probe) -> Result<()> {
     {
         warn(&format!("the command failed ({failure}), so the profile may not show its real work"));
     }
-    match args.output {
-        Some(path) => document::write(&path, profile.to_json()?.as_bytes())
-            .and_then(|()| print(&summary::profile(&profile))),
-        None => {
-            note(&summary::profile(&profile));
-            print(&profile.to_json()?)
-        }
-    }
+    deliver(args.output.as_deref(), &profile.to_json()?, &summary::profile(&profile))
 }
 
 fn order(args: &args::Order) -> Result<()> {
@@ -144,13 +171,7 @@ fn order(args: &args::Order) -> Result<()> {
         quality: &'a Quality,
     }
 
-    let matrix = document::read(&args.matrix, profile::MAX_FILE_MIB, |text| {
-        if text.trim_start().starts_with('{') {
-            Profile::parse(text)?.latency.context("the profile has no latency matrix")?.matrix()
-        } else {
-            matrix_file::parse(text)
-        }
-    })?;
+    let (matrix, _) = read_matrix(&args.matrix)?;
     if matrix.failed_pairs() > 0 {
         warn(&format!(
             "failed measurements (zero or missing) count as the slowest pair: {} of them",
@@ -174,23 +195,14 @@ fn order(args: &args::Order) -> Result<()> {
     show(&args.format, &Output { order, quality }, || summary::order(&matrix, order, quality))
 }
 
-fn plan(profile: &Path, output: Option<&Path>) -> Result<()> {
-    let plan =
-        planner::plan(&Profile::load(profile)?).with_context(|| profile.display().to_string())?;
-    let Some(path) = output else { return print(&plan.to_toml()?) };
-    document::write(path, plan.to_toml()?.as_bytes())?;
-    note(plan.summary.as_deref().unwrap_or_default());
-    Ok(())
-}
-
-fn apply(plan: &Plan, dry_run: bool) -> Result<()> {
+fn apply(plan: &Plan, dry_run: bool, confirm_within: Option<Duration>) -> Result<()> {
     if plan.tunes(Scope::User) {
         warn(
             "apply changes only the kernel's locks; the plan's user locks need \
              locktune run --plan, or locktune switch",
         );
     }
-    let outcome = apply::apply(plan, dry_run)?;
+    let outcome = apply::apply(plan, dry_run, confirm_within)?;
     outcome.lingering.iter().for_each(|why| warn(&format!("{why:#}")));
     print(&summary::applied(&outcome, dry_run))
 }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
-//! The machine's counts of TLB shootdowns and of page faults.
+//! The machine's counts of TLB shootdowns, page faults and CPU time.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use rustix::param::clock_ticks_per_second;
 
 use super::Sysroot;
 use super::cpu::CpuId;
@@ -42,6 +43,15 @@ pub fn page_faults(root: &Sysroot) -> Result<u64> {
     let text = root.read("proc/vmstat")?;
     let count = text.lines().find_map(|line| line.strip_prefix("pgfault ")?.parse().ok());
     count.context("/proc/vmstat does not count page faults")
+}
+
+/// CPU time since boot, in seconds, without what was idle or stolen.
+pub fn busy_seconds(root: &Sysroot) -> Option<f64> {
+    let text = root.read("proc/stat").ok()?;
+    let ticks: Vec<u64> =
+        text.strip_prefix("cpu ")?.split_whitespace().map_while(|word| word.parse().ok()).collect();
+    let [user, nice, system, _idle, _iowait, irq, softirq, ..] = ticks[..] else { return None };
+    Some((user + nice + system + irq + softirq) as f64 / clock_ticks_per_second() as f64)
 }
 
 #[cfg(test)]

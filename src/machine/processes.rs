@@ -3,7 +3,32 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
 use super::Sysroot;
+
+/// One process of the running machine, even after its pid has passed to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    started: u64,
+}
+
+impl Process {
+    pub fn of(pid: u32) -> Result<Self> {
+        let started = start_time(&Sysroot::live(), pid);
+        Ok(Self { pid, started: started.with_context(|| format!("there is no process {pid}"))? })
+    }
+
+    pub fn own() -> Result<Self> {
+        Self::of(std::process::id())
+    }
+
+    pub fn is_running(self) -> bool {
+        running(&Sysroot::live(), self.pid).is_some() && Self::of(self.pid).ok() == Some(self)
+    }
+}
 
 /// `pid` and everything below it, now.
 pub fn family(root: &Sysroot, pid: u32) -> Vec<u32> {

@@ -13,7 +13,7 @@ pub struct TunedLockRates {
     pub name: String,
     pub policy: Policy,
     /// Why it is stock until the next `apply`.
-    pub lapse: Option<&'static str>,
+    pub lapse: Option<String>,
     pub handovers_per_s: f64,
     pub combined_per_s: f64,
     /// How many batches had each size.

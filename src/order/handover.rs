@@ -60,6 +60,26 @@ mod tests {
     use super::*;
     use crate::order::matrix::synthetic;
 
+    /// The rule that the model averages: the first waiter ahead of the holder.
+    fn next(tour: &[usize], holder: usize, waiters: &[usize]) -> usize {
+        let mut ahead = tour.iter().cycle().skip_while(|&&cpu| cpu != holder);
+        *ahead.find(|cpu| waiters.contains(cpu)).unwrap()
+    }
+
+    #[test]
+    fn rons_worked_example_costs_ten_in_arrival_order_and_six_round_the_ring() {
+        let matrix = synthetic(8, |i, j| if i / 4 == j / 4 { 1.0 } else { 3.0 });
+        let cost = |path: &[usize]| path.windows(2).map(|w| matrix.ns(w[0], w[1])).sum::<f64>();
+        let (tour, arrivals) = ([3, 0, 1, 2, 5, 6, 7, 4], [3, 1, 5, 2, 6]);
+        let mut served = vec![3];
+        while served.len() < arrivals.len() {
+            let waiters: Vec<_> =
+                arrivals.into_iter().filter(|cpu| !served.contains(cpu)).collect();
+            served.push(next(&tour, served[served.len() - 1], &waiters));
+        }
+        assert_eq!((cost(&arrivals), cost(&served)), (10.0, 6.0));
+    }
+
     #[test]
     fn agrees_with_listing_every_set_of_waiters() {
         let matrix = synthetic(7, |i, j| ((i + 1) * (j + 1) % 11 + 1) as f64);
@@ -68,9 +88,10 @@ mod tests {
         for waiters in 1..7 {
             let mut costs = Vec::new();
             for holder in 0..7 {
-                for ahead in (1u32..64).filter(|set| set.count_ones() as usize == waiters) {
-                    let next = (holder + 1 + ahead.trailing_zeros() as usize) % 7;
-                    costs.push(matrix.ns(tour[holder], tour[next]));
+                let others = (0u32..128).filter(|set| set >> holder & 1 == 0);
+                for set in others.filter(|set| set.count_ones() as usize == waiters) {
+                    let waiting: Vec<_> = (0..7).filter(|cpu| set >> cpu & 1 == 1).collect();
+                    costs.push(matrix.ns(holder, next(&tour, holder, &waiting)));
                 }
             }
             let expected = costs.iter().sum::<f64>() / costs.len() as f64;

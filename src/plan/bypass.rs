@@ -144,8 +144,11 @@ fn summarise(hot: &HotSyscalls, chosen: usize, refused: usize, net: f64) -> Stri
 
 pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
     let Some(hot) = profile.hot_syscalls() else { return Choices::default() };
-    let entry =
-        |program: &Executable, reason| Bypass { exe: program.path.clone(), reason: Some(reason) };
+    let entry = |program: &Executable, reason| Bypass {
+        exe: program.path.clone(),
+        reason: Some(reason),
+        trial: None,
+    };
     let (mut gainers, mut refused) = (Vec::new(), Vec::new());
     for program in candidates(hot) {
         match assess(program) {
@@ -227,7 +230,10 @@ pub(super) mod tests {
         let plan = plan_for(vec![replaced, server(path), quiet], 2e5);
         let reason = "saves 9.0% of one CPU (modelled): 90% of its 200k calls/s can be chained, \
                       above all after write at libc.so.6+0x10";
-        assert_eq!(plan.bypass, [Bypass { exe: path.into(), reason: Some(reason.into()) }]);
+        assert_eq!(
+            plan.bypass,
+            [Bypass { exe: path.into(), reason: Some(reason.into()), trial: None }]
+        );
         assert_eq!(plan.not_bypassed, []);
         assert!(plan.summary.unwrap().contains("unwatched processes made 3.6M calls/s"));
     }

@@ -6,10 +6,13 @@
 mod abis;
 mod bypass;
 pub mod catalogue;
+mod contest;
 mod kernel_locks;
 mod merge;
+pub mod parameters;
 pub mod planner;
 mod ring;
+mod setting;
 mod user_locks;
 
 use std::collections::BTreeSet;
@@ -19,11 +22,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::parameters::Parameters;
+pub use self::setting::Elsewhere;
 use crate::abis::Processes;
 use crate::lock::{Kind, Policy, Scope};
 use crate::machine::cpu::{self, CpuId};
-use crate::profile::Lock;
-use crate::stats::rounded;
+use crate::profile::Origin;
 use crate::{document, text};
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -67,7 +71,44 @@ pub struct LockPlan {
     pub name: String,
     pub policy: Policy,
     pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Parameters::is_default")]
+    pub parameters: Parameters,
+    pub trial: Option<Trial>,
     pub evidence: Option<Evidence>,
+    /// What the model expects of each policy, for the reader and for `tune`.
+    #[serde(rename = "candidate", skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<Candidate>,
+}
+
+/// A policy that was weighed for a lock. Every figure is modelled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Candidate {
+    pub policy: Policy,
+    /// Why it was not chosen.
+    pub rejected: Option<String>,
+    /// The whole workload's speed over its speed with the stock lock.
+    pub gain: f64,
+    /// The least and the most gain that the model's assumptions allow.
+    pub range: [f64; 2],
+    /// While the lock is busy.
+    pub acquisitions_per_s: u64,
+    /// Of the acquisitions that wait.
+    pub p99_wait_ns: u64,
+    #[serde(skip_serializing_if = "Parameters::is_default")]
+    pub parameters: Parameters,
+}
+
+/// What `tune` found, for the reader.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Trial {
+    pub origin: Origin,
+    /// The score over stock's, turned so that more is better.
+    pub gain: f64,
+    /// The intervals of all the run's candidates hold together with 95% confidence.
+    pub interval: [f64; 2],
+    pub rounds: usize,
 }
 
 /// The figures behind a choice. They are for the reader; `apply` uses only `kind`.
@@ -90,25 +131,14 @@ pub struct Evidence {
     pub audited_share: Option<f64>,
     /// Measured.
     pub mean_hold_ns: Option<f64>,
-    /// Measured.
-    pub hold_after_wait_ns: Option<f64>,
+    /// Measured: the mean hold after one on another CPU.
+    pub moved_hold_ns: Option<f64>,
+    /// Estimated: the share of the run time that goes to waiting for the lock and holding it.
+    pub run_share: Option<f64>,
+    /// Estimated: how many threads contend at a time.
+    pub threads: Option<usize>,
     pub modelled_arrival_ns: Option<f64>,
     pub modelled_ring_ns: Option<f64>,
-}
-
-impl Evidence {
-    fn measured(lock: &Lock, wait_share: f64) -> Self {
-        Self {
-            kind: Some(lock.kind),
-            contended: Some(lock.contended),
-            wait_ns: Some(lock.wait_ns),
-            wait_share: Some(rounded(wait_share)),
-            waiters: lock.queue_depth.map(|depth| depth.mean),
-            mean_hold_ns: lock.mean_hold_ns,
-            hold_after_wait_ns: lock.hold_after_wait_ns,
-            ..Self::default()
-        }
-    }
 }
 
 /// A program whose short paths between system calls run in the kernel.
@@ -118,6 +148,7 @@ pub struct Bypass {
     /// An absolute path.
     pub exe: String,
     pub reason: Option<String>,
+    pub trial: Option<Trial>,
 }
 
 /// Skipping TLB shootdowns, which takes a kernel from `locktune build --abis`.
@@ -127,6 +158,7 @@ pub struct Abis {
     pub enabled: bool,
     pub processes: Processes,
     pub reason: Option<String>,
+    pub trial: Option<Trial>,
 }
 
 impl Plan {
@@ -150,6 +182,9 @@ impl Plan {
                 "the lock {} is listed twice",
                 lock.name
             );
+            let rivals = lock.candidates.iter().map(|candidate| &candidate.parameters);
+            (rivals.chain([&lock.parameters]).try_for_each(Parameters::check))
+                .with_context(|| lock.name.clone())?;
         }
         bypass::validate(&plan.bypass)?;
         Ok(plan)
@@ -200,6 +235,12 @@ mod tests {
             ("[[lock]]\nname = 'a'\npolicy = 'tclocks'", "did you mean `tclock`?"),
             ("[[lock]]\npolicy = 'ron'", "number 1 has no name"),
             ("[[lock]]\nname = 'a'\n[[lock]]\nname = 'a'", "listed twice"),
+            (
+                "[[lock]]\nname = 'a'\nparameters.batch = 0",
+                "a: batch is 0, and must be from 1 to 64",
+            ),
+            ("[[lock]]\nname = 'a'\nparameters.spin_ns = 2000001", "from 1 to 2000000"),
+            ("[[lock]]\nname = 'a'\nparameters.spin_us = 5", "did you mean `spin_ns`?"),
             ("[[bypass]]\nexec = '/a'", "did you mean `exe`?"),
             ("[[bypass]]\nexe = '/a'\n[[bypass]]", "[[bypass]] number 2 has no exe"),
             ("[[bypass]]\nexe = 'nginx'", "\"nginx\" is not an absolute path"),

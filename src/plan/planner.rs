@@ -4,78 +4,78 @@
 
 use anyhow::Result;
 
-use super::kernel_locks::Candidate;
-use super::ring::Ring;
-use super::{LockPlan, Machine, Plan, SCHEMA_VERSION, abis, bypass, merge, user_locks};
+use super::setting::{Elsewhere, Setting};
+use super::{LockPlan, Plan, SCHEMA_VERSION, abis, bypass, kernel_locks, merge, user_locks};
 use crate::apply::config::MAX_LOCKS;
 use crate::lock::{Policy, Scope};
 use crate::profile::Profile;
 
 pub fn plan(profile: &Profile) -> Result<Plan> {
-    let ring = Ring::assess(profile)?;
-    let measured = profile.locks.as_deref().unwrap_or_default();
+    let mut plan = of_locks(&Setting::here(profile)?);
+    let programs = bypass::choose(profile, plan.tunes(Scope::Kernel));
+    let has_work = plan.tunes(Scope::Kernel) || !programs.chosen.is_empty();
+    let (abis, on_abis) = abis::choose(profile, has_work).unzip();
+    let sentences = programs.summary.iter().chain(&on_abis).map(|sentence| format!(" {sentence}"));
+    plan.summary.get_or_insert_default().extend(sentences);
+    Ok(Plan { bypass: programs.chosen, not_bypassed: programs.refused, abis, ..plan })
+}
+
+/// Only the locks: a matrix says nothing of what system calls and shootdowns cost there.
+pub fn plan_for(profile: &Profile, there: &Elsewhere) -> Result<Plan> {
+    let mut plan = of_locks(&Setting::here(profile)?.moved_to(there)?);
+    let lead =
+        format!("What if the workload ran on {}, with {} CPUs? ", there.name, there.matrix.size());
+    plan.summary.get_or_insert_default().insert_str(0, &lead);
+    Ok(plan)
+}
+
+fn of_locks(setting: &Setting) -> Plan {
+    let measured = setting.profile.locks.as_deref().unwrap_or_default();
     let total_wait = |scope| {
         let locks = measured.iter().filter(|lock| lock.scope == scope);
         locks.map(|lock| lock.wait_ns as f64).sum::<f64>()
     };
     let (kernel_wait, user_wait) = (total_wait(Scope::Kernel), total_wait(Scope::User));
 
-    let setting = user_locks::Setting::of(profile, &ring.objections);
     let (mut locks, mut tuned) = (Vec::new(), 0);
     for lock in &merge::distinct(measured) {
         let share_of = |all_wait: f64| lock.wait_ns as f64 / all_wait.max(1.0);
         if lock.scope == Scope::User {
-            locks.push(setting.choose(lock, share_of(user_wait)));
+            locks.push(user_locks::choose(setting, lock, share_of(user_wait)));
         } else {
-            let (wait_share, has_room) = (share_of(kernel_wait), tuned < MAX_LOCKS);
-            let choice = Candidate { profile, ring: &ring, lock, wait_share, has_room }.choose();
+            let choice =
+                kernel_locks::choose(setting, lock, share_of(kernel_wait), tuned < MAX_LOCKS);
             tuned += usize::from(choice.policy != Policy::Stock);
             locks.push(choice);
         }
     }
-    let mut summary = summarise(profile, &ring, &locks);
-    let programs = bypass::choose(profile, tuned > 0);
-    let (abis, on_abis) = abis::choose(profile, tuned > 0 || !programs.chosen.is_empty()).unzip();
-    summary.extend(programs.summary.iter().chain(&on_abis).map(|sentence| format!(" {sentence}")));
-    Ok(Plan {
+    Plan {
         schema_version: SCHEMA_VERSION,
-        summary: Some(summary),
-        order: ring.order,
-        machine: profile.machine.as_ref().map(|machine| Machine {
-            description: Some(machine.description.clone()),
-            topology: Some(machine.topology.clone()),
-        }),
+        summary: Some(summarise(setting, &locks)),
+        order: setting.ring.order.clone(),
+        machine: setting.identity(),
         locks,
-        bypass: programs.chosen,
-        not_bypassed: programs.refused,
-        abis,
-    })
+        ..Plan::default()
+    }
 }
 
-fn summarise(profile: &Profile, ring: &Ring, locks: &[LockPlan]) -> String {
+fn summarise(Setting { profile, ring, .. }: &Setting, locks: &[LockPlan]) -> String {
     let tally = |scope| {
         let all = locks.iter().filter(|lock| lock.scope == scope);
         (all.clone().filter(|lock| lock.policy != Policy::Stock).count(), all.count())
     };
     let mut sentences = Vec::new();
-    if let (tuned @ 1.., all) = tally(Scope::Kernel) {
+    if let (1.., all) = tally(Scope::Kernel) {
         let count = |policy| {
             locks.iter().filter(|lock| (lock.scope, lock.policy) == (Scope::Kernel, policy)).count()
         };
         let used = Policy::IN_KERNEL.into_iter().filter(|&(policy, _)| count(policy) > 0);
         let used: Vec<_> =
             used.map(|(policy, title)| format!("{title} for {}", count(policy))).collect();
-        let caveat = if count(Policy::Ron) == tuned {
-            "The gains are modelled: confirm them under load."
-        } else {
-            "No gain has been measured: confirm each under load."
-        };
-        sentences.push(format!("{} of {all} contended kernel locks. {caveat}", used.join(", ")));
+        sentences.push(format!("{} of {all} contended kernel locks.", used.join(", ")));
     }
     if let (tuned @ 1.., all) = tally(Scope::User) {
-        sentences.push(format!(
-            "A policy for {tuned} of {all} contended user locks: try it under load with locktune run --plan."
-        ));
+        sentences.push(format!("A policy for {tuned} of {all} contended user locks."));
     }
     if sentences.is_empty() {
         sentences.push(String::from(match (&profile.locks, locks) {
@@ -83,6 +83,8 @@ fn summarise(profile: &Profile, ring: &Ring, locks: &[LockPlan]) -> String {
             (_, []) => "Every lock stays stock: none was contended.",
             _ => "Every lock stays stock.",
         }));
+    } else {
+        sentences.push("The gains are modelled: confirm them with locktune tune.".into());
     }
     if profile.locks.is_some() && profile.locks_of(Scope::Kernel).is_none() {
         sentences.push("The kernel's locks were not traced.".into());
@@ -91,7 +93,7 @@ fn summarise(profile: &Profile, ring: &Ring, locks: &[LockPlan]) -> String {
     match &ring.objections[..] {
         [] => outcome,
         objections => {
-            format!("{outcome} RON is ruled out on this machine: {}.", objections.join("; "))
+            format!("{outcome} RON is ruled out for kernel locks: {}.", objections.join("; "))
         }
     }
 }
@@ -191,7 +193,7 @@ mod tests {
             (|p| p.latency = latency(32, 50.0, 55.0), "flat"),
             (|p| p.latency = latency(32, 0.0, 55.0), "failed to measure"),
             (|p| p.latency = latency(32, 0.0, 0.0), "no latency pair"),
-            (|p| p.latency = latency(32, 5.0, 20.0), "saves too little"),
+            (|p| p.latency = latency(32, 5.0, 20.0), "gains too little"),
             (|p| p.latency.as_mut().unwrap().stable = false, "unstable"),
             (|p| p.latency.as_mut().unwrap().interference = Some(1.6), "disturbed"),
             (|p| lock(p).wait_ns = 1_000_000, "too little contention"),
@@ -238,12 +240,12 @@ mod tests {
         use Policy::{Cst, Stock, Tclock};
         let mmap_lock: Change = |p| {
             (lock(p).name, lock(p).kind) = ("mm_struct.mmap_lock".into(), Kind::Rwsem);
-            (lock(p).write_wait_ns, machine(p).nodes) = (Some(70_000_000_000), Some(2));
+            (lock(p).write_wait_ns, machine(p).nodes) = (Some(70_000_000_000), Some(4));
         };
         let cases: &[(Change, _, _)] = &[
-            (|_| {}, Cst, "7.1 writers on average can be grouped by their 2 nodes; not delegated"),
+            (|_| {}, Cst, "7.1 writers on average can be grouped by their 4 nodes; not delegated"),
             (|p| lock(p).write_wait_ns = None, Cst, "readers included"),
-            (|p| machine(p).spinlock = SpinlockMode::Paravirtual, Cst, "2 nodes"),
+            (|p| machine(p).spinlock = SpinlockMode::Paravirtual, Cst, "4 nodes"),
             (|p| (lock(p).name, lock(p).kind) = ("f".into(), Kind::Mutex), Cst, "not been audited"),
             (|p| lock(p).name = "uts_sem".into(), Tclock, "7.1 writers"),
             (|p| lock(p).write_wait_ns = Some(1000), Stock, "(0.0 writers on average)"),

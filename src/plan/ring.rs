@@ -1,78 +1,90 @@
 // SPDX-License-Identifier: MIT
-//! What the machine offers RON, whatever the lock.
+//! What a machine's latency matrix offers, whatever the lock.
 
 use anyhow::Result;
 
 use crate::machine::cpu::CpuId;
 use crate::machine::kernel::SpinlockMode;
-use crate::order::Search;
-use crate::order::handover::HandoverModel;
-use crate::profile::Profile;
+use crate::model::fabric::{ASSUMED_NS, Fabric};
+use crate::order::{Matrix, Search};
+use crate::profile::{Latency, Profile};
 
 const MIN_CPUS: usize = 8;
 const MAX_FAILED_SHARE: f64 = 0.05;
-pub const MIN_GAIN: f64 = 1.25;
+const MIN_GAIN: f64 = 1.25;
 
 // These two speak against other policies as well.
 pub const PARAVIRTUAL: &str = "the spinlocks are paravirtual";
 pub const UNSTABLE: &str = "the latency matrix is unstable";
 
-#[derive(Default)]
 pub struct Ring {
     pub order: Option<Vec<CpuId>>,
-    pub model: Option<HandoverModel>,
+    /// Flat, unless the matrix can be trusted.
+    pub fabric: Fabric,
+    /// To RON in the kernel.
     pub objections: Vec<String>,
 }
 
-impl Ring {
-    pub fn assess(profile: &Profile) -> Result<Self> {
-        let mut ring = Self::default();
-        let mut object = |reason: String| ring.objections.push(reason);
-        if profile
-            .machine
-            .as_ref()
-            .is_some_and(|machine| machine.spinlock == SpinlockMode::Paravirtual)
-        {
-            object(PARAVIRTUAL.into());
-        }
-        let Some(latency) = &profile.latency else {
-            object("core latency was not measured".into());
-            return Ok(ring);
-        };
-        let size = latency.cpus.len();
-        if size < MIN_CPUS {
-            object(format!("too few cores ({size} CPUs; RON needs {MIN_CPUS})"));
-        }
-        if !latency.stable {
-            object(UNSTABLE.into());
-        }
-        if latency.is_disturbed() {
-            object("the latency pairs disturbed each other".into());
-        }
-        if profile.order.is_none()
-            && size > 1
-            && latency.matrix_ns.iter().flatten().all(|ns| *ns <= Some(0.0))
-        {
-            object("no latency pair could be measured".into());
-            return Ok(ring);
-        }
+fn too_few(cpus: usize) -> Option<String> {
+    (cpus < MIN_CPUS).then(|| format!("too few cores ({cpus} CPUs; RON needs {MIN_CPUS})"))
+}
 
-        let matrix = latency.matrix()?;
-        let order = profile
-            .order
-            .as_ref()
-            .map_or_else(|| Search::builtin(&matrix).ring(), |order| order.cpus.clone());
-        let model = HandoverModel::new(&matrix, &matrix.tour_of(&order)?);
-        if matrix.failed_pairs() as f64 > MAX_FAILED_SHARE * (size * (size - 1) / 2) as f64 {
-            object(format!("{} latency pairs failed to measure", matrix.failed_pairs()));
+fn doubts(latency: &Latency) -> Vec<String> {
+    let all = [
+        (!latency.stable, UNSTABLE),
+        (latency.is_disturbed(), "the latency pairs disturbed each other"),
+    ];
+    all.into_iter().filter(|&(holds, _)| holds).map(|(_, doubt)| doubt.into()).collect()
+}
+
+impl Ring {
+    pub fn assess(profile: &Profile, nodes: Option<u32>) -> Result<Self> {
+        let unmeasured = |objections| {
+            let fabric = Fabric::flat(profile.cpus().unwrap_or(2), ASSUMED_NS);
+            Self { order: None, fabric, objections }
+        };
+        let is_blank = |latency: &Latency| {
+            latency.cpus.len() > 1 && latency.matrix_ns.iter().flatten().all(|ns| *ns <= Some(0.0))
+        };
+        let mut ring = match &profile.latency {
+            None => unmeasured(vec!["core latency was not measured".into()]),
+            Some(latency) if profile.order.is_none() && is_blank(latency) => unmeasured(
+                [doubts(latency), vec!["no latency pair could be measured".into()]].concat(),
+            ),
+            Some(latency) => {
+                let order = profile.order.as_ref().map(|order| order.cpus.clone());
+                Self::of(&latency.matrix()?, order, nodes, doubts(latency))?
+            }
+        };
+        if profile.machine.as_ref().is_some_and(|found| found.spinlock == SpinlockMode::Paravirtual)
+        {
+            ring.objections.insert(0, PARAVIRTUAL.into());
         }
-        let best_gain = model.as_ref().map(|model| model.all_waiting().gain);
-        if let Some(gain) = best_gain.filter(|&gain| gain < MIN_GAIN && size >= MIN_CPUS) {
-            object(format!(
-                "the latency matrix is flat (the ring gains {gain:.2}x at best, modelled)"
-            ));
+        Ok(ring)
+    }
+
+    /// `doubts` are the reasons not to trust the matrix.
+    pub fn of(
+        matrix: &Matrix,
+        order: Option<Vec<CpuId>>,
+        nodes: Option<u32>,
+        mut doubts: Vec<String>,
+    ) -> Result<Self> {
+        let (size, failed) = (matrix.size(), matrix.failed_pairs());
+        let order = order.unwrap_or_else(|| Search::builtin(matrix).ring());
+        let mut fabric = Fabric::new(matrix, &matrix.tour_of(&order)?, nodes.unwrap_or(1) as usize);
+        if failed as f64 > MAX_FAILED_SHARE * (size * (size - 1) / 2) as f64 {
+            doubts.push(format!("{failed} latency pairs failed to measure"));
         }
-        Ok(Self { order: Some(order), model, ..ring })
+        let gain = fabric.any_ns / fabric.ring_ns(size);
+        if !doubts.is_empty() {
+            fabric = Fabric::flat(size, fabric.any_ns);
+        }
+        let flat = (gain < MIN_GAIN && size >= MIN_CPUS).then(|| {
+            format!("the latency matrix is flat (the ring gains {gain:.2}x at best, modelled)")
+        });
+        let objections = too_few(size).into_iter().chain(doubts).chain(flat).collect();
+        Ok(Self { order: Some(order), fabric, objections })
     }
 
     /// `reason`, if it holds on this machine.

@@ -1,161 +1,131 @@
 // SPDX-License-Identifier: MIT
 //! Chooses a policy for a program's lock. `docs/plan.md` explains the thresholds.
 
-use super::{Evidence, LockPlan};
-use crate::lock::{Policy, Scope};
+use super::LockPlan;
+use super::contest::{Contest, Entry};
+use super::setting::Setting;
+use crate::lock::{Kind, Policy};
+use crate::model::Model;
 use crate::preload::rules;
-use crate::profile::{Lock, Profile};
+use crate::profile::Lock;
 use crate::text::{duration, percent};
 
-const MIN_EVENTS: u64 = 1000;
 /// Wait time per unit of run time: how many threads the lock keeps waiting.
 const MIN_THREADS_WAITING: f64 = 0.05;
-/// A shorter section touches too little data to repay two stack switches.
-const MIN_DELEGATED_HOLD_NS: f64 = 200.0;
 const MAX_HOLD_NS: f64 = 20_000.0;
-const DEEP_QUEUE: f64 = 3.0;
 
-/// What the machine and the run mean for every lock. An unknown figure justifies nothing.
-pub struct Setting<'a> {
-    cpus: Option<usize>,
-    nodes: Option<u32>,
-    duration_s: Option<f64>,
-    ring_objections: &'a [String],
+/// Or the reason to stay stock whatever it would say.
+fn model(setting: &Setting, lock: &Lock) -> Result<Model, String> {
+    rules::check_name(&lock.name).map_err(|error| error.to_string())?;
+    setting.too_quiet(lock, MIN_THREADS_WAITING).map_or(Ok(()), Err)?;
+    if setting.cpus == Some(1) {
+        return Err("on one CPU, a waiter can only wait for the holder to run".into());
+    }
+    match lock.mean_hold_ns.ok_or("its hold time was not measured")? {
+        ..=MAX_HOLD_NS => Ok(setting.model(lock)?),
+        ns => Err(format!(
+            "it is held for {} on average, so its sections probably block",
+            duration(ns)
+        )),
+    }
 }
 
-impl<'a> Setting<'a> {
-    pub fn of(profile: &Profile, ring_objections: &'a [String]) -> Self {
-        Self {
-            cpus: profile.cpus(),
-            nodes: profile.nodes(),
-            duration_s: profile.duration_s(),
-            ring_objections,
+pub fn choose(setting: &Setting, lock: &Lock, wait_share: f64) -> LockPlan {
+    // Of the two that only reorder, each is the plainer one for the kind that it was made for.
+    let policies = match lock.kind {
+        Kind::Spinlock => [Policy::Ron, Policy::Cst, Policy::Tclock],
+        _ => [Policy::Cst, Policy::Ron, Policy::Tclock],
+    };
+    let entries = policies.map(|policy| Entry { policy, objections: Vec::new() });
+    let model = model(setting, lock);
+    let contest = Contest::hold(entries.into(), model.as_ref().ok(), &setting.ring.fabric);
+    let reason = match (&model, contest.winner()) {
+        (Err(objection), _) => objection.clone(),
+        (_, Some(winner)) => {
+            format!("{} of user lock wait; {}", percent(wait_share), winner.promise())
         }
-    }
-
-    /// A policy and the case for it, or the reason to stay stock.
-    fn decide(&self, lock: &Lock) -> Result<(Policy, String), String> {
-        rules::check_name(&lock.name).map_err(|error| error.to_string())?;
-        let waiting = self.duration_s.map(|seconds| lock.wait_ns as f64 / 1e9 / seconds);
-        if lock.contended < MIN_EVENTS || waiting.is_some_and(|mean| mean < MIN_THREADS_WAITING) {
-            return Err(format!(
-                "too little contention ({} of waiting; contended: {})",
-                duration(lock.wait_ns as f64),
-                lock.contended
-            ));
+        (_, None) => {
+            let objections = contest.entries.iter().flat_map(|entry| entry.objections.clone());
+            objections.collect::<Vec<_>>().join("; ")
         }
-        if self.cpus == Some(1) {
-            return Err("on one CPU, a waiter can only wait for the holder to run".into());
-        }
-        let hold_ns = lock.mean_hold_ns.ok_or("its hold time was not measured")?;
-        if hold_ns > MAX_HOLD_NS {
-            let hold = duration(hold_ns);
-            return Err(format!(
-                "it is held for {hold} on average, so its sections probably block"
-            ));
-        }
-        // Most holds find their data in the cache, and say nothing of what moving it costs.
-        let hold_ns = lock.hold_after_wait_ns.unwrap_or(hold_ns);
-        let hold = duration(hold_ns);
-
-        let waiters = lock.queue_depth.map(|depth| depth.mean);
-        let several_nodes = self.nodes.filter(|&nodes| nodes > 1);
-        if let (Some(waiters), Some(cpus), Some(nodes)) = (waiters, self.cpus, several_nodes)
-            && waiters >= cpus as f64
-        {
-            let case = format!("{waiters:.1} waiters on {cpus} CPUs in {nodes} nodes must sleep");
-            return Ok((Policy::Cst, case));
-        }
-        if hold_ns >= MIN_DELEGATED_HOLD_NS {
-            let case = format!("sections of {hold} can run on the core that has their data");
-            return Ok((Policy::Tclock, case));
-        }
-
-        let brief = format!("sections of {hold} are too short to delegate");
-        let waiters = waiters.ok_or(format!("{brief}, and its queue depth was not measured"))?;
-        let queue = format!("{waiters:.1} waiters on average");
-        match (several_nodes, self.ring_objections) {
-            _ if waiters < DEEP_QUEUE => {
-                Err(format!("{brief}, and {queue} are too few to reorder"))
-            }
-            (_, []) => Ok((Policy::Ron, format!("{queue} can be served in ring order"))),
-            (Some(nodes), _) => {
-                Ok((Policy::Cst, format!("{queue} can be grouped by their {nodes} nodes")))
-            }
-            (None, objections) => {
-                Err(format!("{brief}, and RON is ruled out: {}", objections.join("; ")))
-            }
-        }
-    }
-
-    pub fn choose(&self, lock: &Lock, wait_share: f64) -> LockPlan {
-        let (policy, reason) = match self.decide(lock) {
-            Ok((policy, case)) => {
-                (policy, format!("{} of user lock wait; {case}", percent(wait_share)))
-            }
-            Err(objection) => (Policy::Stock, objection),
-        };
-        LockPlan {
-            scope: Scope::User,
-            name: lock.name.clone(),
-            policy,
-            reason: Some(reason),
-            evidence: Some(Evidence::measured(lock, wait_share)),
-        }
-    }
+    };
+    let evidence = setting.evidence(lock, wait_share, model.as_ref().ok());
+    LockPlan { reason: Some(reason), evidence: Some(evidence), ..contest.outcome(lock) }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lock::UNNAMED;
-    use crate::profile::QueueDepth;
+    use crate::lock::{Scope, UNNAMED};
+    use crate::machine::cpu::CpuId;
+    use crate::profile::{Latency, Profile, QueueDepth, Traffic, Workload};
 
-    fn lock(hold_ns: f64, waiters: f64) -> Lock {
+    /// Two threads that take turns, and mostly wait for the section's data to move.
+    fn hot() -> Lock {
         Lock {
             name: "hot_lock".into(),
+            scope: Scope::User,
+            kind: Kind::Mutex,
             contended: 1_000_000,
             wait_ns: 5_000_000_000,
-            mean_hold_ns: Some(hold_ns),
-            queue_depth: Some(QueueDepth { mean: waiters, max: 99 }),
+            mean_hold_ns: Some(600.0),
+            queue_depth: Some(QueueDepth { mean: 1.0, max: 1 }),
+            traffic: Some(Traffic {
+                acquisitions: 10_000_000,
+                moved_share: 0.5,
+                moved_hold_ns: Some(1100.0),
+                release_ns: 200.0,
+                gap_ns: Some(100.0),
+            }),
             ..Lock::default()
         }
     }
 
-    #[test]
-    fn each_kind_of_lock_gets_its_policy_and_its_reason() {
-        use Policy::{Cst, Ron, Stock, Tclock};
-        let unstable = ["the latency matrix is unstable".to_owned()];
-        let machine = |cpus, nodes, ring_objections| Setting {
-            cpus: Some(cpus),
-            nodes,
-            duration_s: Some(10.0),
-            ring_objections,
+    fn choice(cpus: usize, lock: &Lock) -> LockPlan {
+        let profile = Profile {
+            workload: Some(Workload { duration_s: 10.0, ..Workload::default() }),
+            latency: Some(Latency {
+                cpus: (0..cpus as u32).map(CpuId).collect(),
+                matrix_ns: vec![vec![Some(50.0); cpus]; cpus],
+                stable: true,
+                ..Latency::default()
+            }),
+            ..Profile::default()
         };
-        let (single, small) = (machine(1, Some(1), &unstable), machine(2, None, &unstable));
-        let (ring, numa) = (machine(32, Some(2), &[]), machine(32, Some(2), &unstable));
-        let hot = || lock(900.0, 1.0);
-        for (setting, lock, policy, reason) in [
-            (&small, hot(), Tclock, "50% of user lock wait; sections of 900 ns"),
-            (&small, Lock { hold_after_wait_ns: Some(700.0), ..lock(60.0, 1.0) }, Tclock, "700 ns"),
-            (&small, lock(900.0, 7.0), Tclock, "sections of 900 ns"),
-            (&ring, lock(900.0, 14.0), Tclock, "sections of 900 ns"),
-            (&ring, lock(900.0, 60.0), Cst, "must sleep"),
-            (&ring, lock(60.0, 14.0), Ron, "ring order"),
-            (&numa, lock(60.0, 14.0), Cst, "their 2 nodes"),
-            (&small, lock(60.0, 14.0), Stock, "unstable"),
-            (&ring, lock(60.0, 1.2), Stock, "too few to reorder"),
-            (&ring, lock(2e6, 60.0), Stock, "probably block"),
-            (&single, hot(), Stock, "one CPU"),
-            (&ring, Lock { contended: 12, ..hot() }, Stock, "too little contention"),
-            (&ring, Lock { wait_ns: 9_000_000, ..hot() }, Stock, "too little contention"),
-            (&ring, Lock { mean_hold_ns: None, ..hot() }, Stock, "hold time was not measured"),
-            (&ring, Lock { queue_depth: None, ..lock(60.0, 9.0) }, Stock, "depth was not"),
-            (&ring, Lock { name: UNNAMED.into(), ..hot() }, Stock, "no rule can select"),
+        choose(&Setting::here(&profile).unwrap(), lock, 0.5)
+    }
+
+    #[test]
+    fn a_lock_stays_stock_for_any_one_reason_and_says_it() {
+        let leisurely = hot().traffic.map(|traffic| Traffic { gap_ns: Some(50_000.0), ..traffic });
+        let leisurely = leisurely.map(|traffic| Traffic { acquisitions: 390_000, ..traffic });
+        for (cpus, lock, reason) in [
+            (1, hot(), "one CPU"),
+            (2, Lock { mean_hold_ns: Some(2e6), ..hot() }, "probably block"),
+            (2, Lock { contended: 12, ..hot() }, "too little contention"),
+            (2, Lock { wait_ns: 9_000_000, ..hot() }, "too little contention"),
+            (2, Lock { mean_hold_ns: None, ..hot() }, "hold time was not measured"),
+            (2, Lock { queue_depth: None, ..hot() }, "depth was not measured"),
+            (2, Lock { name: UNNAMED.into(), ..hot() }, "no rule can select"),
+            (2, Lock { traffic: leisurely, wait_ns: 500_000_000, ..hot() }, "gains too little"),
         ] {
-            let choice = setting.choose(&lock, 0.5);
-            assert_eq!(choice.policy, policy, "{choice:?}");
-            assert!(choice.reason.as_ref().unwrap().contains(reason), "{choice:?}");
+            let choice = choice(cpus, &lock);
+            assert_eq!(choice.policy, Policy::Stock, "{choice:?}");
+            assert!(choice.reason.as_ref().unwrap().contains(reason), "{reason}: {choice:?}");
         }
+    }
+
+    #[test]
+    fn the_winner_has_its_parameters_and_the_others_their_objections() {
+        let choice = choice(2, &hot());
+        let rejected = choice.candidates.iter().map(|one| (one.policy, one.rejected.is_some()));
+        use Policy::{Cst, Ron, Stock, Tclock};
+        assert_eq!(
+            rejected.collect::<Vec<_>>(),
+            [(Stock, false), (Cst, false), (Ron, true), (Tclock, true)]
+        );
+        assert_eq!((choice.policy, choice.parameters), (Cst, choice.candidates[1].parameters));
+        assert!(choice.parameters.spin_ns.is_some());
+        assert!(choice.reason.unwrap().starts_with("50% of user lock wait; "));
     }
 }

@@ -5,10 +5,11 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::lock::{Kind, Policy};
 use crate::machine::cpu::MAX_CPUS;
+use crate::plan::parameters::Parameters;
 
 pub const VARIABLE: &str = "LOCKTUNE_SEGMENT";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"LOCKTUNE");
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 pub const MAX_NODES: usize = 64;
 pub const MAX_RULES: usize = 512;
@@ -16,7 +17,7 @@ pub const MAX_CLASSES: usize = 512;
 pub const NAME_BYTES: usize = 192;
 pub const SHARDS: usize = 16;
 pub const WAIT_BUCKETS: usize = 36;
-pub const COUNTERS: usize = 16;
+pub const COUNTERS: usize = 24;
 /// A class's `choice` has 24 bits for the generation.
 pub const MAX_GENERATION: u32 = (1 << 24) - 1;
 
@@ -38,12 +39,15 @@ pub enum Counter {
     Parks,
     Bypassed,
     WaitNs,
-    Holds,
-    HoldNs,
     DepthSamples,
     DepthSum,
-    HoldsAfterWait,
-    HoldAfterWaitNs,
+    Holds,
+    HoldNs,
+    ReleaseNs,
+    MovedHolds,
+    MovedHoldNs,
+    Gaps,
+    GapNs,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -73,10 +77,36 @@ pub struct Place {
     pub node: u16,
 }
 
+/// From `kernel/locks/parameters.h`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct RawParameters {
+    pub batch: u32,
+    pub spin_ns: u32,
+    pub prefetch_lines: u32,
+}
+
+impl From<Parameters> for RawParameters {
+    fn from(given: Parameters) -> Self {
+        let [batch, spin_ns, prefetch_lines] =
+            [given.batch, given.spin_ns, given.prefetch_lines].map(Option::unwrap_or_default);
+        Self { batch, spin_ns, prefetch_lines }
+    }
+}
+
+impl From<RawParameters> for Parameters {
+    fn from(raw: RawParameters) -> Self {
+        let [batch, spin_ns, prefetch_lines] =
+            [raw.batch, raw.spin_ns, raw.prefetch_lines].map(|value| (value > 0).then_some(value));
+        Self { batch, spin_ns, prefetch_lines, max_wait_ms: None }
+    }
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Rule {
     pub policy: u32,
+    pub parameters: RawParameters,
     pub name: [u8; NAME_BYTES],
 }
 
@@ -88,7 +118,8 @@ pub struct LockClass {
     pub kind: u32,
     pub choice: u32,
     pub fallen_back: u32,
-    pub reserved: [u64; 5],
+    pub parameters: RawParameters,
+    pub reserved: [u32; 7],
     pub name: [u8; NAME_BYTES],
     pub fallback_reason: [u8; NAME_BYTES],
     pub max_wait_ns: u64,
@@ -149,9 +180,10 @@ mod tests {
         same!("settings" = Settings: magic version bytes pid measuring started stderr_device
             stderr_inode ring_size node_count generation policy rule_count attached command);
         same!("place" = Place: position node);
-        same!("rule" = Rule: policy name);
-        same!("lock_class" = LockClass: hash ready kind choice fallen_back reserved name
-            fallback_reason max_wait_ns max_hold_ns max_depth strikes waits counters);
+        same!("lt_parameters" = RawParameters: batch spin_ns prefetch_lines);
+        same!("rule" = Rule: policy parameters name);
+        same!("lock_class" = LockClass: hash ready kind choice fallen_back parameters reserved
+            name fallback_reason max_wait_ns max_hold_ns max_depth strikes waits counters);
         same!("segment" = Layout: settings places rules classes);
         same!(MAX_CPUS MAX_NODES MAX_RULES MAX_CLASSES NAME_BYTES SHARDS WAIT_BUCKETS COUNTERS);
 
@@ -178,8 +210,11 @@ mod tests {
             ("HOLD_NS", Counter::HoldNs),
             ("DEPTH_SAMPLES", Counter::DepthSamples),
             ("DEPTH_SUM", Counter::DepthSum),
-            ("HOLDS_AFTER_WAIT", Counter::HoldsAfterWait),
-            ("HOLD_AFTER_WAIT_NS", Counter::HoldAfterWaitNs),
+            ("RELEASE_NS", Counter::ReleaseNs),
+            ("MOVED_HOLDS", Counter::MovedHolds),
+            ("MOVED_HOLD_NS", Counter::MovedHoldNs),
+            ("GAPS", Counter::Gaps),
+            ("GAP_NS", Counter::GapNs),
         ] {
             fact(format!("COUNT_{name}"), counter as usize);
         }
@@ -196,7 +231,11 @@ mod tests {
         }
         let file = tempfile::NamedTempFile::with_suffix(".c").unwrap();
         std::fs::write(&file, source).unwrap();
-        let output = Command::new("cc").arg("-fsyntax-only").arg(file.path()).output().unwrap();
+        let output = Command::new("cc")
+            .args(["-fsyntax-only", "-Ikernel/locks"])
+            .arg(file.path())
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 }

@@ -4,16 +4,18 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::layout::{MAX_RULES, NAME_BYTES};
 use crate::lock::{Policy, Scope, UNNAMED};
 use crate::plan::Plan;
+use crate::plan::parameters::Parameters;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
     /// For locks that no rule names.
     pub default: Policy,
-    named: BTreeMap<String, Policy>,
+    named: BTreeMap<String, (Policy, Parameters)>,
 }
 
 /// Fails unless a rule can have this name.
@@ -40,29 +42,33 @@ impl Rules {
         for lock in plan.locks.iter().filter(|lock| lock.scope == Scope::User) {
             // `plan` also lists what it cannot select, as stock.
             if lock.policy != Policy::Stock || check_name(&lock.name).is_ok() {
-                rules.set(&lock.name, lock.policy)?;
+                rules.set_with(&lock.name, lock.policy, lock.parameters)?;
             }
         }
         Ok(rules)
     }
 
     pub fn set(&mut self, name: &str, policy: Policy) -> Result<()> {
+        self.set_with(name, policy, Parameters::default())
+    }
+
+    pub fn set_with(&mut self, name: &str, policy: Policy, parameters: Parameters) -> Result<()> {
         check_name(name)?;
         ensure!(
             self.named.len() < MAX_RULES || self.named.contains_key(name),
             "a program can have rules for {MAX_RULES} locks at most"
         );
-        self.named.insert(name.to_owned(), policy);
+        self.named.insert(name.to_owned(), (policy, parameters));
         Ok(())
     }
 
-    pub fn named(&self) -> impl ExactSizeIterator<Item = (&str, Policy)> {
-        self.named.iter().map(|(name, &policy)| (&**name, policy))
+    pub fn named(&self) -> impl ExactSizeIterator<Item = (&str, Policy, Parameters)> {
+        self.named.iter().map(|(name, &(policy, parameters))| (&**name, policy, parameters))
     }
 
     /// Chooses as the library does.
     pub fn policy_of(&self, lock: &str) -> Policy {
-        *names_for(lock).find_map(|name| self.named.get(name)).unwrap_or(&self.default)
+        names_for(lock).find_map(|name| self.named.get(name)).map_or(self.default, |rule| rule.0)
     }
 }
 

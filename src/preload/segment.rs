@@ -22,6 +22,7 @@ use super::rules::Rules;
 use crate::lock::{Kind, UNNAMED};
 use crate::machine::cpu::MAX_CPUS;
 use crate::machine::{Sysroot, processes};
+use crate::plan::parameters::Parameters;
 
 /// A segment is called `locktune-PID-RANDOM.segment`.
 pub const PREFIX: &str = "locktune-";
@@ -212,7 +213,8 @@ impl Segment {
         let mut rules = Rules::all(policy(settings.policy)?);
         let count = layout::MAX_RULES.min(settings.rule_count as usize);
         for rule in read_at::<Rule>(&self.file, offset_of!(Layout, rules), count)? {
-            rules.set(&layout::from_field(&rule.name), policy(rule.policy)?)?;
+            let name = layout::from_field(&rule.name);
+            rules.set_with(&name, policy(rule.policy)?, rule.parameters.into())?;
         }
         let raw = read_at(&self.file, offset_of!(Layout, classes), layout::MAX_CLASSES)?;
         let classes = (raw.iter().enumerate())
@@ -222,7 +224,8 @@ impl Segment {
 
     /// Only these fields are written, since the program writes their neighbours.
     fn write_rules(&self, rules: &Rules) -> io::Result<()> {
-        let encode = |(name, policy)| Rule {
+        let encode = |(name, policy, parameters): (_, _, Parameters)| Rule {
+            parameters: parameters.into(),
             policy: layout::policy_number(policy),
             name: layout::to_field(name),
         };

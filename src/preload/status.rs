@@ -84,8 +84,8 @@ impl Program {
             }
         };
         let seen: BTreeSet<_> = classes.iter().flat_map(|class| names_for(&class.name)).collect();
-        let quiet = (rules.named().filter(|(name, _)| !seen.contains(name)))
-            .map(|(name, _)| lock(&Class::uncontended(name)));
+        let quiet = (rules.named().filter(|(name, ..)| !seen.contains(name)))
+            .map(|(name, ..)| lock(&Class::uncontended(name)));
         let mut locks: Vec<_> = classes.iter().map(lock).chain(quiet).collect();
         locks.sort_by_key(|lock| Reverse(lock.contended));
         Self {

@@ -27,21 +27,26 @@ pub struct Switched {
     pub warnings: Vec<String>,
 }
 
-pub fn switch(root: &Sysroot, pid: u32, change: &Change) -> Result<Switched> {
+/// The segment that governs a process, if its rules can be changed.
+pub fn segment_of(root: &Sysroot, pid: u32) -> Result<Segment> {
     let registry = Registry::scan(&registry::folder(), root);
     let Some(found) = registry.governing(root, pid) else {
         ensure!(processes::running(root, pid).is_some(), "there is no process {pid}");
         let doubts: String = registry.problems.iter().map(|why| format!(", or {why}")).collect();
         bail!("process {pid} was not started by locktune run{doubts}");
     };
-    let name = || found.path.display().to_string();
-    let segment = Segment::open(&found.path, true).with_context(name)?;
+    let segment =
+        Segment::open(&found.path, true).with_context(|| found.path.display().to_string())?;
     ensure!(segment.settings.measuring == 0, "probe is measuring process {pid} with stock locks");
+    Ok(segment)
+}
 
+pub fn switch(root: &Sysroot, pid: u32, change: &Change) -> Result<Switched> {
+    let segment = segment_of(root, pid)?;
     let mut warnings = Vec::new();
     // Waiters are queued by position, so the ring cannot change under them.
     if let Change::All(_, Some(places)) = change
-        && places.by_cpu != segment.places().with_context(name)?
+        && places.by_cpu != segment.places().with_context(|| segment.path.display().to_string())?
     {
         warnings.push("the program keeps the core order that it started with".into());
     }

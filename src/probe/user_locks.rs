@@ -12,8 +12,8 @@ use crate::preload::places::Places;
 use crate::preload::rules::Rules;
 use crate::preload::segment::{Class, Setup};
 use crate::preload::{self, Preload, executable};
-use crate::profile::{Bucket, Lock, QueueDepth};
-use crate::stats::{mean, rounded};
+use crate::profile::{Bucket, Lock, QueueDepth, Traffic};
+use crate::stats::{mean, precise, rounded};
 
 pub struct Meter {
     pub preload: Preload,
@@ -54,6 +54,7 @@ fn lock(class: &Class) -> Lock {
     let buckets =
         (0..).zip(&class.waits).map(|(power, &count)| Bucket { from_ns: 1 << power, count });
     let mean_hold_ns = mean_of(Counter::HoldNs, Counter::Holds);
+    let acquisitions = class.total(Counter::Holds);
     Lock {
         name: class.name.clone(),
         scope: Scope::User,
@@ -64,7 +65,13 @@ fn lock(class: &Class) -> Lock {
         max_wait_ns: Some(class.max_wait_ns),
         wait_histogram: buckets.filter(|bucket| bucket.count > 0).collect(),
         mean_hold_ns,
-        hold_after_wait_ns: mean_of(Counter::HoldAfterWaitNs, Counter::HoldsAfterWait),
+        traffic: mean_of(Counter::ReleaseNs, Counter::Holds).map(|release_ns| Traffic {
+            acquisitions,
+            moved_share: precise(class.total(Counter::MovedHolds) as f64 / acquisitions as f64),
+            moved_hold_ns: mean_of(Counter::MovedHoldNs, Counter::MovedHolds),
+            release_ns,
+            gap_ns: mean_of(Counter::GapNs, Counter::Gaps),
+        }),
         max_hold_ns: mean_hold_ns.map(|_| class.max_hold_ns),
         queue_depth: mean_of(Counter::DepthSum, Counter::DepthSamples)
             .map(|mean| QueueDepth { mean, max: class.max_depth }),

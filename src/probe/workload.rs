@@ -14,9 +14,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::machine::{Sysroot, processes};
+use crate::machine::{Sysroot, interrupts, processes};
 use crate::preload::{self, Preload};
 use crate::profile;
+use crate::stats::rounded;
 use crate::trace::Filter;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(5);
@@ -74,7 +75,8 @@ impl Workload {
             flag::register(signal, stop.clone())?;
         }
 
-        let started = Instant::now();
+        let busy = || interrupts::busy_seconds(&Sysroot::live());
+        let (busy_before, started) = (busy(), Instant::now());
         let mut child = match &self.target {
             Target::Command(words) => Some(spawn(words, preload)?),
             _ => None,
@@ -92,12 +94,17 @@ impl Workload {
         stop.store(true, Relaxed);
 
         let duration_s = started.elapsed().as_secs_f64();
+        let busy_cpus =
+            busy().zip(busy_before).map(|(now, then)| rounded((now - then) / duration_s));
         let result = at_end();
         if let Some(child) = child.filter(|_| status.is_none()) {
             terminate(child)?;
         }
         let failure = status.filter(|status| !status.success()).map(|status| status.to_string());
-        Ok((profile::Workload { description: self.describe(), duration_s, failure }, result))
+        Ok((
+            profile::Workload { description: self.describe(), duration_s, busy_cpus, failure },
+            result,
+        ))
     }
 }
 

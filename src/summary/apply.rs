@@ -20,12 +20,12 @@ pub fn applied(outcome: &Outcome, dry_run: bool) -> String {
         };
         if dry_run { planned } else { done }
     };
-    let locks = match (outcome.locks, &outcome.target) {
+    let locks = match (outcome.locks, &outcome.wanted.target) {
         (Change::None, _) => String::new(),
         (change, None) => format!("The plan tunes no kernel lock. {} the module.\n", verb(change)),
         (change, Some(target)) => locks(verb(change), target),
     };
-    let names = outcome.executables.iter().map(|path| printable(&path.to_string_lossy()));
+    let names = outcome.wanted.executables.iter().map(|path| printable(&path.to_string_lossy()));
     let names = names.collect::<Vec<_>>().join(", ");
     let bypass = match (outcome.bypass, verb(outcome.bypass)) {
         (Change::None, _) => String::new(),
@@ -36,13 +36,20 @@ pub fn applied(outcome: &Outcome, dry_run: bool) -> String {
         (_, verb) => format!("{verb} Userspace Bypass for {names}\n"),
     };
     let switched = if dry_run { "Would switch" } else { "Switched" };
-    let abis = match (outcome.abis, outcome.processes.map(whom)) {
+    let abis = match (outcome.abis, outcome.wanted.processes.map(whom)) {
         (Change::None, _) => String::new(),
         (_, None) => format!("The plan has no ABIS. {switched} it off.\n"),
         (Change::Keep, Some(whom)) => format!("{} ABIS for {whom}\n", verb(Change::Keep)),
         (_, Some(whom)) => format!("{switched} ABIS on for {whom}\n"),
     };
-    let text = locks + &bypass + &abis;
+    let deadline = outcome.confirm_within.map(|limit| {
+        let verb = if dry_run { "would be" } else { "is" };
+        format!(
+            "This {verb} undone in {} s unless you run: locktune confirm\n",
+            limit.as_secs_f64()
+        )
+    });
+    let text = locks + &bypass + &abis + &deadline.unwrap_or_default();
     if text.is_empty() {
         "The plan tunes no kernel lock; nothing to change.\n".into()
     } else {
@@ -84,12 +91,13 @@ fn locks(lead: &str, target: &Target) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::apply::Wanted;
     use crate::apply::resolve::tests::mixed_target;
 
     #[test]
     fn each_policy_is_named_with_its_locks_and_functions() {
-        let outcome =
-            Outcome { locks: Change::Load, target: Some(mixed_target()), ..Outcome::default() };
+        let wanted = Wanted { target: Some(mixed_target()), ..Wanted::default() };
+        let outcome = Outcome { locks: Change::Load, wanted, ..Outcome::default() };
         insta::assert_snapshot!(applied(&outcome, true), @r"
         Would load RON for rename_lock; TCLocks for t.field; CST for futex_wake, mm_struct.mmap_lock
           t.field: delegates in get_partial
@@ -102,7 +110,8 @@ mod tests {
     fn each_component_has_its_own_change() {
         let said = |locks, bypass| {
             let executables = vec!["/bin/a".into(), "/bin/\x1b".into()];
-            applied(&Outcome { locks, bypass, executables, ..Outcome::default() }, false)
+            let wanted = Wanted { executables, ..Wanted::default() };
+            applied(&Outcome { locks, bypass, wanted, ..Outcome::default() }, false)
         };
         let all = [
             said(Change::None, Change::None),

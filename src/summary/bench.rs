@@ -3,7 +3,6 @@
 
 use std::fmt::Display;
 
-use super::label;
 use crate::bench::{BASELINE, Case, Comparison, Conditions, Report, Row};
 use crate::text::{count, duration, or_dash, percent, printable, table};
 
@@ -59,7 +58,7 @@ pub(super) fn heading(subject: &str, conditions: &Conditions) -> String {
     let machine = printable(cpu_model.as_deref().unwrap_or("this machine"));
     format!(
         "{subject} on {cpus} CPUs of {machine} ({}; rounds: {rounds}, of {duration_s} s each)\n{}",
-        label(*origin),
+        origin,
         caveat.map(|caveat| format!("{caveat}\n")).unwrap_or_default()
     )
 }

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! The workload's system call sites, with a table for each executable.
 
-use super::label;
 use crate::profile::{Executable, HotSyscalls, SyscallSite};
 use crate::text::{count, duration, or_dash, percent, printable, table};
 
@@ -11,7 +10,7 @@ const SITES_SHOWN: usize = 5;
 pub fn hot_syscalls(hot: &HotSyscalls) -> String {
     let mut text = format!(
         "Hot system calls ({}, {} events lost; bursts: {}, {} in all)\n",
-        label(hot.origin),
+        hot.origin,
         hot.lost_events,
         hot.bursts,
         duration(hot.traced_s * 1e9)

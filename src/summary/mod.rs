@@ -9,34 +9,29 @@ mod bypass_status;
 mod heatmap;
 mod hot_syscalls;
 mod kernel_bench;
+mod plan;
 mod status;
 mod translation_bench;
+mod tune;
 
 pub use self::apply::{applied, reverted};
 pub use self::bench::bench;
 pub use self::bypass_bench::bypass_bench;
 pub use self::kernel_bench::kernel_bench;
+pub use self::plan::forecasts;
 pub use self::status::status;
 pub use self::translation_bench::translation_bench;
+pub use self::tune::tuned;
 use crate::doctor::Check;
 use crate::lock::Scope;
 use crate::machine::cpu::{self, CpuId};
 use crate::machine::topology::Topology;
 use crate::order::{Matrix, Quality, Solver, matrix::pairs};
-use crate::profile::{Latency, Lock, Origin, Profile, Syscall, Tlb};
+use crate::profile::{Latency, Lock, Profile, Syscall, Tlb};
 use crate::stats::{mean, median};
 use crate::text::{count, duration, or_dash, percent, printable, table};
 
 const ROWS_SHOWN: usize = 10;
-
-fn label(origin: Origin) -> &'static str {
-    match origin {
-        Origin::Measured => "measured",
-        Origin::Estimated => "estimated",
-        Origin::Modelled => "modelled",
-        Origin::Emulated => "emulated",
-    }
-}
 
 fn more(total: usize) -> String {
     total
@@ -102,7 +97,7 @@ fn latency(latency: &Latency, virtual_machine: bool) -> String {
         [0.0, 0.5, 1.0].map(|share| or_dash(crate::stats::quantile(&ns, share), duration));
     let spread = or_dash(median(&cells(&latency.spread_ns)), duration);
     let mut text =
-        format!("Core latency, one way ({}, {} passes)\n", label(latency.origin), latency.passes);
+        format!("Core latency, one way ({}, {} passes)\n", latency.origin, latency.passes);
     text += &format!("  lowest {low}, median {middle}, highest {high}; typical spread {spread}\n");
     text += &match (latency.stable, latency.changed_share) {
         (true, None) => "  One CPU has no pairs to measure.\n".to_owned(),
@@ -188,14 +183,14 @@ fn syscall(syscall: &Syscall) -> String {
     });
     let mut text = format!(
         "System calls ({}): null {}, 4 KiB pwrite {}\n",
-        label(syscall.origin),
+        syscall.origin,
         or_dash(syscall.cost_ns, duration),
         or_dash(syscall.pwrite_cost_ns, duration)
     );
     for (flaw, state) in &syscall.mitigations {
         text += &format!("  {}\n", printable(&format!("{flaw}: {state}")));
     }
-    text += &format!("\nInstructions per cycle after a call ({})\n", label(syscall.ipc_origin));
+    text += &format!("\nInstructions per cycle after a call ({})\n", syscall.ipc_origin);
     text + &table([">UP TO INSTRUCTION", ">NULL", ">PWRITE", ">NO CALL"], rows)
 }
 
@@ -205,7 +200,7 @@ fn tlb(tlb: &Tlb) -> String {
     let faults = faults.unwrap_or_default();
     let mut text = format!(
         "TLB shootdowns ({}): {} each, {rate}/s received machine-wide{faults}\n",
-        label(tlb.origin),
+        tlb.origin,
         or_dash(tlb.cost_ns, duration)
     );
     if let Some(senders) = tlb.senders.as_ref().filter(|senders| !senders.is_empty()) {

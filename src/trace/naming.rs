@@ -108,7 +108,7 @@ impl Namer {
                 max_wait_ns: Some(total.max_wait_ns),
                 wait_histogram: buckets.filter(|bucket| bucket.count > 0).collect(),
                 mean_hold_ns: None,
-                hold_after_wait_ns: None,
+                traffic: None,
                 max_hold_ns: None,
                 queue_depth: mean(total.depth_sum, total.count)
                     .map(|mean| QueueDepth { mean: rounded(mean), max: total.max_depth }),

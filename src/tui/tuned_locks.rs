@@ -40,7 +40,7 @@ pub fn entry(lock: &TunedLockRates) -> Entry<7> {
     let causes: Vec<_> = (lock.fallbacks_per_s.iter())
         .map(|(cause, per_s)| format!("{cause} {}", count(per_s.ceil())))
         .collect();
-    let note = match lock.lapse {
+    let note = match &lock.lapse {
         Some(why) => Some(format!("is stock: {why}")),
         None => (!causes.is_empty()).then(|| format!("fallbacks: {}", causes.join(", "))),
     };

@@ -5,7 +5,9 @@
  * contend        hot_lock, until stdin closes
  * contend sleep  slow_lock, 20 times each, sleeping for 1 ms while they hold it
  */
+#define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -20,10 +22,22 @@ static volatile long lines[LINES][8];
 static atomic_long sections;
 static atomic_bool stop;
 
+/* On a busy machine the scheduler may put them all on one CPU, where they would seldom meet. */
+static void move_to_own_cpu(void)
+{
+	static atomic_int arrivals;
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(arrivals++ % sysconf(_SC_NPROCESSORS_ONLN), &set);
+	sched_setaffinity(0, sizeof(set), &set);
+}
+
 static void *hammer(void *unused)
 {
 	long count = 0;
 
+	move_to_own_cpu();
 	for (; !stop; count++) {
 		pthread_mutex_lock(&hot_lock);
 		for (int i = 0; i < LINES; i++)

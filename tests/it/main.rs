@@ -4,6 +4,7 @@
 mod abis;
 mod benchmarking;
 mod commands;
+mod forecasts;
 mod formats;
 mod hot_syscalls;
 mod latency_schedule;
@@ -13,6 +14,7 @@ mod running;
 mod sandbox;
 mod segments;
 mod translation;
+mod tuning;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};

@@ -67,7 +67,7 @@ CASE(a_combiner_goes_round_the_ring)
 CASE(a_batch_is_bounded)
 {
 	static struct tclock queue;
-	struct tclock_batch by_count = { .queue = &queue, .size = SEATS }, by_time = by_count;
+	struct tclock_batch by_count = { .queue = &queue, .size = SEATS }, by_plan = by_count, by_time = by_count;
 
 	for (int i = 0; i < SEATS; i++)
 		seat(&queue.room, 0);
@@ -76,10 +76,15 @@ CASE(a_batch_is_bounded)
 		continue;
 	EQUAL(by_count.served, TCLOCK_BATCH);
 
+	by_plan.parameters.batch = 5;
+	while (next_guest(&by_plan))
+		continue;
+	EQUAL(by_plan.served, 5);
+
 	CHECK(tclock_next(&by_time));
 	sleep_for(10 * TCLOCK_BATCH_NS);
 	CHECK(!tclock_next(&by_time));
-	EQUAL(loans[TCLOCK_BATCH + 1].waiter.state.value, VERDICT_RETRY);
+	EQUAL(loans[TCLOCK_BATCH + 5 + 1].waiter.state.value, VERDICT_RETRY);
 }
 
 CASE(the_ring_is_followed)
@@ -139,4 +144,15 @@ CASE(cst_lets_other_nodes_and_sleepers_in)
 	EQUAL(turns, CST_NODE_TURNS);
 	EQUAL(remote->state.value, VERDICT_CHOSEN);
 	EQUAL(asleep->state.value, VERDICT_RETRY);
+}
+
+CASE(a_plan_sets_how_long_cst_stays_on_a_node)
+{
+	const struct cst_shape brief = { .nodes = 4, .seats = SEATS, .node_turns = 3 };
+	int turns = 1;
+
+	seat(&cst_node(&cst, 0)->spinning, 0);
+	while (cst_leave(&cst, brief, 1, seat(&cst_node(&cst, 1)->spinning, 0)))
+		turns++;
+	EQUAL(turns, 3);
 }

@@ -20,6 +20,7 @@ use self::worker::{Job, MAX_LEARNING, Trial};
 use super::process::{self, Worker};
 use super::rounds::{Schedule, Trials};
 use crate::apply::loan::{Bypass, Loan};
+use crate::daemon;
 use crate::machine::kernel::Kernel;
 use crate::probe::Progress;
 
@@ -66,7 +67,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let available = field.iter().filter(|(_, unavailable)| unavailable.is_none());
     let methods: Vec<_> = available.map(|&(method, _)| method).collect();
 
-    let stop = process::catch_signals()?;
+    let stop = daemon::catch_signals()?;
     let scratch = env::var_os("TMPDIR").filter(|folder| !folder.is_empty());
     let scratch = scratch.unwrap_or(SCRATCH.into());
     let folder = process::private_folder(scratch.as_ref())
@@ -112,7 +113,7 @@ impl Setting<'_> {
         // The module goes by inode, so a copy leaves the other trials and the service unplanned.
         let planned = self.folder.join("locktune");
         if module.is_some() {
-            fs::copy(process::OWN_PROGRAM, &planned).context("cannot copy locktune")?;
+            fs::copy(daemon::OWN_PROGRAM, &planned).context("cannot copy locktune")?;
         }
         let &Request { ref sizes, queue_depth, schedule } = self.request;
         schedule.run(&vec![methods.len(); sizes.len()], progress, |case, who| {
@@ -127,7 +128,7 @@ impl Setting<'_> {
     fn trial(&self, job: &Job, module: Option<&Bypass>, planned: Option<&Path>) -> Result<Trial> {
         // Without a planned program there is no hook, which would tax the other methods.
         module.map(|module| module.set(planned)).transpose()?;
-        let program = planned.unwrap_or(process::OWN_PROGRAM.as_ref());
+        let program = planned.unwrap_or(daemon::OWN_PROGRAM.as_ref());
         let worker = Worker::start(process::command_of(program, job)?.arg("--bypass"))?;
         let grace = process::GRACE + MAX_LEARNING;
         Ok(process::collect(vec![worker], job.duration, grace, self.stop)?.remove(0))

@@ -23,6 +23,7 @@ use crate::apply::counters::LockCounters;
 use crate::apply::loan::{Loan, Locks};
 use crate::apply::resolve::Target;
 use crate::apply::{Resolver, request};
+use crate::daemon;
 use crate::lock::Policy;
 use crate::machine::kernel::Kernel;
 use crate::plan::{LockPlan, Plan};
@@ -116,7 +117,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
 
-    let stop = process::catch_signals()?;
+    let stop = daemon::catch_signals()?;
     progress.begin("loading the module", false);
     let results = loan.lend(&kernel, |module| {
         schedule.run(&sizes, progress, |case, who| {

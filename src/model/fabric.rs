@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: MIT
+//! What it costs to move one cache line to the next holder, for each way of choosing that holder.
+
+use crate::order::Matrix;
+use crate::order::handover::HandoverModel;
+
+/// Stands in for a matrix that was not measured: about one socket of a server.
+pub const ASSUMED_NS: f64 = 60.0;
+
+#[derive(Clone, Debug)]
+pub struct Fabric {
+    pub cpus: usize,
+    pub nodes: usize,
+    /// To any other CPU.
+    pub any_ns: f64,
+    /// Within a node, and between two.
+    pub local_ns: f64,
+    pub remote_ns: f64,
+    /// To the next of 1, 2, ... waiters round the ring.
+    ring_ns: Vec<f64>,
+}
+
+impl Fabric {
+    /// A machine on which no choice of holder is better than another.
+    pub fn flat(cpus: usize, ns: f64) -> Self {
+        Self { cpus, nodes: 1, any_ns: ns, local_ns: ns, remote_ns: ns, ring_ns: vec![ns] }
+    }
+
+    /// A matrix does not say which CPUs share a node, so each one's nearest are taken to.
+    pub fn new(matrix: &Matrix, tour: &[usize], nodes: usize) -> Self {
+        let cpus = matrix.size();
+        let Some(model) = HandoverModel::new(matrix, tour) else {
+            return Self::flat(cpus, ASSUMED_NS);
+        };
+        let ring_ns = (1..cpus).map(|waiters| model.with_waiters(waiters).ring_ns).collect();
+        let one_node = Self { ring_ns, ..Self::flat(cpus, model.all_waiting().arrival_ns) };
+        let neighbours = (cpus / nodes.max(1)).saturating_sub(1);
+        if nodes <= 1 || neighbours == 0 {
+            return one_node;
+        }
+        let nearest = |from| {
+            let mut row: Vec<_> = (0..cpus).map(|to| matrix.ns(from, to)).collect();
+            // The diagonal's zero is among the nearest.
+            row.select_nth_unstable_by(neighbours + 1, f64::total_cmp).0.iter().sum::<f64>()
+        };
+        let local = (0..cpus).map(nearest).sum::<f64>() / cpus as f64;
+        let remote = one_node.any_ns * (cpus - 1) as f64 - local;
+        Self {
+            nodes,
+            local_ns: local / neighbours as f64,
+            remote_ns: remote / (cpus - 1 - neighbours) as f64,
+            ..one_node
+        }
+    }
+
+    pub fn ring_ns(&self, waiters: usize) -> f64 {
+        self.ring_ns[waiters.clamp(1, self.ring_ns.len()) - 1]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::order::matrix::synthetic;
+
+    #[test]
+    fn nodes_are_found_whatever_the_numbering() {
+        let matrix = synthetic(8, |i, j| if i % 2 == j % 2 { 20.0 } else { 90.0 });
+        let tour = [0, 2, 4, 6, 1, 3, 5, 7];
+        let two = Fabric::new(&matrix, &tour, 2);
+        assert_eq!([two.local_ns, two.any_ns, two.remote_ns].map(f64::round), [20.0, 60.0, 90.0]);
+        assert_eq!([1, 7, 99].map(|waiters| two.ring_ns(waiters).round()), [60.0, 38.0, 38.0]);
+        for nodes in [0, 1, 8, 1024] {
+            assert_eq!(Fabric::new(&matrix, &tour, nodes).local_ns.round(), 60.0);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT
+//! Threads that work, queue for one lock, hold it, and work again: a finite-source queue, solved
+//! exactly for exponential times. The time for a turn may depend on how many are waiting.
+
+/// Weights are scaled down before they can overflow.
+const HUGE: f64 = 1e150;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Steady {
+    /// Acquisitions.
+    pub per_ns: f64,
+    /// Threads that are waiting, over time.
+    pub waiting: f64,
+    /// The waiters that one who has to wait finds, itself included, as `probe` counts them.
+    pub depth: f64,
+    /// What 99 in 100 of them find at most.
+    pub p99_depth: usize,
+}
+
+/// `turn_ns` is given the number of waiters. There are at least two threads.
+pub fn solve(threads: usize, away_ns: f64, turn_ns: impl Fn(usize) -> f64) -> Steady {
+    // Entry w is the relative time with a holder and w waiters.
+    let (mut weights, mut idle, mut weight) = (Vec::with_capacity(threads), 1.0, 1.0);
+    for waiters in 0..threads {
+        weight *= (threads - waiters) as f64 / away_ns * turn_ns(waiters);
+        if weight > HUGE {
+            // Those too small to matter are zero already, and stay so.
+            weights.iter_mut().rev().take_while(|old| **old > 0.0).for_each(|old| *old /= weight);
+            (idle, weight) = (idle / weight, 1.0);
+        }
+        weights.push(weight);
+    }
+    let total = idle + weights.iter().sum::<f64>();
+    let sum = |term: &dyn Fn(usize) -> f64| -> f64 {
+        weights.iter().enumerate().map(|(waiters, weight)| weight * term(waiters)).sum()
+    };
+    let away = |waiters: usize| (threads - 1 - waiters) as f64;
+    let (arrivals, mut passed) = (sum(&away), 0.0);
+    let p99 = weights.iter().enumerate().position(|(waiters, weight)| {
+        passed += weight * away(waiters);
+        passed >= 0.99 * arrivals
+    });
+    Steady {
+        per_ns: (idle * threads as f64 + arrivals) / away_ns / total,
+        waiting: sum(&|waiters| waiters as f64) / total,
+        depth: sum(&|waiters| away(waiters) * (waiters + 1) as f64) / arrivals,
+        p99_depth: p99.map_or(threads - 1, |waiters| waiters + 1),
+    }
+}
+
+/// Where `holds` stops being true as its argument rises, within the bounds and to under 0.1%.
+pub fn boundary([mut low, mut high]: [f64; 2], holds: impl Fn(f64) -> bool) -> f64 {
+    while high > low * 1.0005 {
+        let middle = (low * high).sqrt();
+        *(if holds(middle) { &mut low } else { &mut high }) = middle;
+    }
+    low
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_mean_value_analysis() {
+        for (threads, away_ns) in [(2, 100.0), (8, 1000.0), (64, 9000.0), (8192, 1.0), (8192, 1e9)]
+        {
+            let (mut present, mut per_ns) = (0.0, 0.0);
+            for count in 1..=threads {
+                let response = 150.0 * (1.0 + present);
+                per_ns = count as f64 / (away_ns + response);
+                present = per_ns * response;
+            }
+            let found = solve(threads, away_ns, |_| 150.0);
+            assert!((found.per_ns / per_ns - 1.0).abs() < 1e-9, "{threads}: {found:?}");
+            assert!((found.waiting - (present - 150.0 * per_ns)).abs() < 1e-6, "{found:?}");
+            assert!((1.0..threads as f64).contains(&found.depth), "{found:?}");
+        }
+    }
+
+    #[test]
+    fn a_lightly_used_lock_has_the_geometric_tail() {
+        // Busy half the time: a waiter is first with chance 1/2, and past seventh with 1/128.
+        let found = solve(100_000, 2e7, |_| 100.0);
+        assert_eq!((found.p99_depth, found.depth.round()), (7, 2.0));
+    }
+}

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: MIT
+//! The machine that locks are planned for: the one they were measured on, or another.
+
+use anyhow::Result;
+
+use super::ring::Ring;
+use super::{Evidence, Machine};
+use crate::model::Model;
+use crate::model::fabric::Fabric;
+use crate::order::Matrix;
+use crate::profile::{self, Lock, Profile};
+use crate::stats::{precise, rounded};
+use crate::text::duration;
+
+const MIN_EVENTS: u64 = 1000;
+
+/// Another machine.
+pub struct Elsewhere {
+    pub name: String,
+    pub matrix: Matrix,
+    /// If the matrix came from one. Otherwise the machine is taken to run the same kernel, natively.
+    pub profile: Option<Profile>,
+    pub nodes: Option<u32>,
+    pub threads: Option<usize>,
+}
+
+/// An unknown figure justifies nothing.
+pub struct Setting<'a> {
+    /// Of the workload.
+    pub profile: &'a Profile,
+    /// Whose kernel counts.
+    pub machine: Option<&'a profile::Machine>,
+    pub cpus: Option<usize>,
+    pub nodes: Option<u32>,
+    pub ring: Ring,
+    /// With the fabric that the workload was measured on.
+    moved: Option<(&'a Elsewhere, Fabric)>,
+}
+
+impl<'a> Setting<'a> {
+    pub fn here(profile: &'a Profile) -> Result<Self> {
+        let (machine, cpus, nodes) = (profile.machine.as_ref(), profile.cpus(), profile.nodes());
+        Ok(Self { profile, machine, cpus, nodes, ring: Ring::assess(profile, nodes)?, moved: None })
+    }
+
+    pub fn moved_to(self, there: &'a Elsewhere) -> Result<Self> {
+        let theirs = there.profile.as_ref();
+        let nodes = there.nodes.or_else(|| theirs?.nodes());
+        Ok(Self {
+            profile: self.profile,
+            machine: theirs.and_then(|theirs| theirs.machine.as_ref()).or(self.machine),
+            cpus: Some(there.matrix.size()),
+            nodes,
+            ring: match theirs {
+                Some(theirs) => Ring::assess(theirs, nodes)?,
+                None => Ring::of(&there.matrix, None, nodes, Vec::new())?,
+            },
+            moved: Some((there, self.ring.fabric)),
+        })
+    }
+
+    /// What a plan says of its machine.
+    pub fn identity(&self) -> Option<Machine> {
+        let of = |profile: &Profile| {
+            let profile::Machine { description, topology, .. } = profile.machine.clone()?;
+            Some(Machine { description: Some(description), topology: Some(topology) })
+        };
+        let Some((there, _)) = self.moved else { return of(self.profile) };
+        let unknown = Machine { description: Some(there.name.clone()), topology: None };
+        there.profile.as_ref().and_then(of).or(Some(unknown))
+    }
+
+    /// The objection to a lock that keeps under `min_waiting` tasks waiting on average.
+    pub fn too_quiet(&self, lock: &Lock, min_waiting: f64) -> Option<String> {
+        let Lock { contended, wait_ns, .. } = *lock;
+        // A lock that is quiet here can be the limit of a larger machine.
+        let seconds = self.profile.duration_s().filter(|_| self.moved.is_none());
+        let is_idle = seconds.is_some_and(|seconds| wait_ns as f64 / 1e9 / seconds < min_waiting);
+        let wait = duration(wait_ns as f64);
+        (contended < MIN_EVENTS || is_idle)
+            .then(|| format!("too little contention ({wait} of waiting; contended: {contended})"))
+    }
+
+    /// Or the figure that it lacks.
+    pub fn model(&self, lock: &Lock) -> Result<Model, &'static str> {
+        lock.queue_depth.ok_or("its queue depth was not measured")?;
+        let measured_on = self.moved.as_ref().map_or(&self.ring.fabric, |(_, fabric)| fabric);
+        let model = Model::of(lock, self.profile, measured_on)
+            .ok_or("the run's length was not recorded")?;
+        let Some((there, here)) = &self.moved else { return Ok(model) };
+        let (seen, cpus) = (model.demand().threads, there.matrix.size());
+        Ok(model.with_threads(
+            there.threads.unwrap_or(if seen < here.cpus { seen.min(cpus) } else { cpus }),
+            cpus,
+        ))
+    }
+
+    /// The mean queue that a policy would see: measured here, and modelled elsewhere.
+    pub fn waiters(&self, lock: &Lock, model: Option<&Model>) -> Option<f64> {
+        let modelled = model.filter(|_| self.moved.is_some());
+        modelled.map(|model| model.depth(&self.ring.fabric)).or(lock.exclusive_waiters())
+    }
+
+    pub fn evidence(&self, lock: &Lock, wait_share: f64, model: Option<&Model>) -> Evidence {
+        Evidence {
+            kind: Some(lock.kind),
+            contended: Some(lock.contended),
+            wait_ns: Some(lock.wait_ns),
+            wait_share: Some(rounded(wait_share)),
+            waiters: lock.queue_depth.map(|depth| depth.mean),
+            write_share: lock.write_share().map(rounded),
+            mean_hold_ns: lock.mean_hold_ns,
+            moved_hold_ns: lock.traffic.and_then(|traffic| traffic.moved_hold_ns),
+            run_share: model.map(|model| precise(model.run_share(&self.ring.fabric))),
+            threads: model.map(|model| model.demand().threads),
+            ..Evidence::default()
+        }
+    }
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT
+//! What the model expects of each policy, the rejected ones too.
+
+use super::{ROWS_SHOWN, more};
+use crate::lock::Policy;
+use crate::plan::{Candidate, LockPlan, Plan};
+use crate::text::{count, duration, or_dash, percent, printable, table};
+
+fn lock(lock: &LockPlan) -> String {
+    let row = |candidate: &Candidate| {
+        let Candidate { policy, gain, range: [low, high], .. } = *candidate;
+        let verdict = match &candidate.rejected {
+            _ if policy == lock.policy => "chosen",
+            // The figures stand beside it.
+            Some(why) => why
+                .split([':', ';'])
+                .next()
+                .unwrap_or(why)
+                .trim_start_matches(&format!("{policy} ")),
+            None => "",
+        };
+        [
+            policy.to_string(),
+            format!("{gain:.2}x"),
+            or_dash((policy != Policy::Stock).then_some(()), |()| format!("{low:.2}-{high:.2}")),
+            count(candidate.acquisitions_per_s as f64),
+            duration(candidate.p99_wait_ns as f64),
+            verdict.to_owned(),
+        ]
+    };
+    let share = lock.evidence.as_ref().and_then(|evidence| evidence.run_share);
+    format!(
+        "{}: {} of the run time (modelled)\n{}",
+        printable(&lock.name),
+        or_dash(share, percent),
+        table(
+            ["POLICY", ">GAIN", ">RANGE", ">LOCKS/S", ">P99 WAIT", "VERDICT"],
+            lock.candidates.iter().map(row)
+        )
+    )
+}
+
+pub fn forecasts(plan: &Plan) -> String {
+    let weighed: Vec<_> = plan.locks.iter().filter(|lock| !lock.candidates.is_empty()).collect();
+    let tables: String = weighed.iter().take(ROWS_SHOWN).map(|each| lock(each)).collect();
+    tables + &more(weighed.len()) + &printable(plan.summary.as_deref().unwrap_or_default()) + "\n"
+}

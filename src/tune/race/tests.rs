@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: MIT
+//! The race's statistics, on simulated trials with known answers.
+
+use super::Verdict::*;
+use super::*;
+
+const TERMS: Terms = Terms { min_gain: 1.02, tail_limit: None };
+
+struct Simulated<F> {
+    outcome: F,
+    trials: usize,
+    budget: usize,
+}
+
+impl<F: FnMut(&[usize], usize) -> Outcome> Track for Simulated<F> {
+    fn trial(&mut self, candidates: &[usize]) -> Outcome {
+        if self.trials == self.budget {
+            return Outcome::Stopped;
+        }
+        self.trials += 1;
+        (self.outcome)(candidates, self.trials)
+    }
+
+    fn spent(&self) -> f64 {
+        self.trials as f64 / self.budget as f64
+    }
+}
+
+/// The race, and how many of its 400 trials it used.
+fn race(
+    targets: &[u8],
+    terms: Terms,
+    seed: u64,
+    outcome: impl FnMut(&[usize], usize) -> Outcome,
+) -> (Race, usize) {
+    let mut track = Simulated { outcome, trials: 0, budget: 400 };
+    let race = Race::run(&mut track, targets, terms, &mut fastrand::Rng::with_seed(seed));
+    (race.unwrap(), track.trials)
+}
+
+fn scored(score: f64) -> Outcome {
+    Outcome::Scored { score, tail: None }
+}
+
+fn verdicts(race: &Race) -> Vec<Verdict> {
+    race.singles.iter().map(|entrant| entrant.verdict.clone()).collect()
+}
+
+/// A machine's speed in a trial.
+type Noise = fn(&mut fastrand::Rng, usize) -> f64;
+const NOISES: [(&str, Noise); 5] = [
+    ("jitter", |random, _| 0.8 + 0.4 * random.f64()),
+    ("stalls", |random, _| if random.f64() < 0.03 { 0.5 } else { 0.95 + 0.1 * random.f64() }),
+    ("moods", |random, trial| (1.0 + (trial / 37 % 2) as f64 / 2.0) * (0.95 + 0.1 * random.f64())),
+    ("drift", |_, trial| 1.03f64.powi(trial as i32)),
+    ("coarse", |random, _| f64::from(random.u8(9..12))),
+];
+
+/// In how many of 400 runs some candidate wins, and in how many the first does.
+fn wins(targets: &[u8], noise: Noise, planted: f64) -> (usize, usize) {
+    let runs = (0..400).map(|seed| {
+        let mut random = fastrand::Rng::with_seed(!seed);
+        let gain = |candidates: &[usize]| if candidates.contains(&0) { planted } else { 1.0 };
+        verdicts(
+            &race(targets, TERMS, seed, |on, trial| scored(gain(on) * noise(&mut random, trial))).0,
+        )
+    });
+    runs.fold((0, 0), |(any, first), run| {
+        (any + usize::from(run.contains(&Won)), first + usize::from(run[0] == Won))
+    })
+}
+
+#[test]
+fn stock_in_disguise_wins_under_one_run_in_twenty() {
+    for (name, noise) in NOISES {
+        for targets in [&[0][..], &[0, 1, 2, 3, 4, 5]] {
+            let (any, _) = wins(targets, noise, 1.0);
+            assert!(any < 20, "{name}, {} candidates: {any} of 400", targets.len());
+        }
+    }
+}
+
+#[test]
+fn a_planted_fifth_is_found_in_over_eighteen_runs_of_twenty() {
+    for (name, noise) in NOISES {
+        let (_, found) = wins(&[0, 1, 2, 3], noise, 1.2);
+        assert!(found > 360, "{name}: {found} of 400");
+    }
+}
+
+#[test]
+fn clear_answers_end_the_race_early_and_one_rival_wins() {
+    let gains = [1.5, 1.2, 0.7, 1.0];
+    let (race, trials) =
+        race(&[0, 0, 1, 2], TERMS, 1, |on, _| scored(on.iter().map(|&i| gains[i]).product()));
+    assert_eq!((verdicts(&race), trials), (vec![Won, Outdone, Slower, NoGain], 9 * 5));
+    assert!(race.together.is_none());
+}
+
+#[test]
+fn winners_are_kept_together_only_if_they_win_together() {
+    for (both, second) in [(1.6, Won), (1.1, NotTogether), (0.9, NotTogether)] {
+        let score = |on: &[usize], _| match on {
+            [] => scored(1.0),
+            [one] => scored([1.4, 1.2][*one]),
+            _ => scored(both),
+        };
+        assert_eq!(verdicts(&race(&[0, 1], TERMS, 1, score).0), [Won, second], "{both}");
+    }
+}
+
+#[test]
+fn a_fast_candidate_loses_by_its_tail_or_by_failing() {
+    let terms = Terms { tail_limit: Some(10.0), ..TERMS };
+    let mut tried = [0; 3];
+    let (race, _) = race(&[0, 0, 0], terms, 1, |on, _| {
+        let &[one] = on else { return Outcome::Scored { score: 1.0, tail: Some(5.0) } };
+        tried[one] += 1;
+        match (one, tried[one]) {
+            (0, _) => Outcome::Scored { score: 3.0, tail: Some(11.0) },
+            (1, 3) => Outcome::Failed("crashed".into()),
+            (1, _) => Outcome::Scored { score: 3.0, tail: Some(10.0) },
+            (_, turn) => {
+                Outcome::Scored { score: 1.1, tail: Some(if turn == 2 { 99.0 } else { 5.0 }) }
+            }
+        }
+    });
+    assert_eq!(verdicts(&race), [OverTailLimit, Failed("crashed".into()), Won]);
+    assert_eq!((&tried[..2], race.singles[2].worst_tail), (&[2, 3][..], Some(99.0)));
+}

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: MIT
+//! The real trials: puts candidates in force, has the load scored, and checks that they held.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::Request;
+use super::candidates::{self, Candidate};
+use super::job::Runner;
+use super::race::{Outcome, Track};
+use super::server::Server;
+use crate::apply::experiment::{self, Experiment};
+use crate::apply::{Resolver, Wanted, resolve};
+use crate::machine::Sysroot;
+use crate::machine::kernel::Kernel;
+use crate::machine::topology::Topology;
+use crate::plan::Plan;
+use crate::preload::places::Places;
+use crate::preload::rules::Rules;
+use crate::preload::segment::{Setup, Snapshot};
+use crate::preload::{self, Preload, executable};
+use crate::probe::Progress;
+
+/// A candidate's trial has hung once it has taken this many times the longest stock one...
+const HANG_FACTOR: u32 = 10;
+/// ...and this much more.
+const HANG_MARGIN: Duration = Duration::from_secs(5);
+/// For the last trial to be ended, after which the guard steps in.
+const GUARD_MARGIN: Duration = Duration::from_secs(60);
+
+pub struct Rig<'a> {
+    request: &'a Request,
+    runner: &'a Runner,
+    source: &'a Plan,
+    progress: &'a mut dyn Progress,
+    kernel: Kernel,
+    places: Places,
+    /// The server, or why there is none.
+    server: Result<Server>,
+    pub candidates: Vec<Candidate>,
+    experiment: Option<Experiment>,
+    longest_stock: Duration,
+}
+
+fn check_held(found: &Snapshot) -> Result<()> {
+    ensure!(found.settings.attached > 0, "the program never loaded the preload library");
+    match found.classes.iter().find_map(|class| class.fallback_reason.as_ref()) {
+        Some(reason) => bail!("it fell back to stock: {reason}"),
+        None => Ok(()),
+    }
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(
+        request: &'a Request,
+        runner: &'a Runner,
+        source: &'a Plan,
+        server: Result<Server>,
+        progress: &'a mut dyn Progress,
+    ) -> Result<Self> {
+        let topology = Topology::read(&Sysroot::live())?;
+        Ok(Self {
+            request,
+            runner,
+            source,
+            progress,
+            kernel: Kernel::live(),
+            places: Places::new(&resolve::ring(source, &topology)?, &topology),
+            server,
+            candidates: Vec::new(),
+            experiment: None,
+            longest_stock: Duration::ZERO,
+        })
+    }
+
+    /// Names are resolved afresh each time, since a kernel module may have come or gone.
+    fn wanted(&self, plan: &Plan) -> Result<Wanted> {
+        Wanted::of_plan(plan, &Resolver::new(&self.kernel))
+    }
+
+    /// Takes the candidate on, or says why this machine cannot try it.
+    pub fn admit(&mut self, candidate: &Candidate) -> Result<()> {
+        let (plan, load) =
+            (candidates::plan_of(self.source, [candidate.clone()]), &self.request.load);
+        Rules::of_plan(&plan)?;
+        if !candidate.is_in_program() {
+            experiment::rehearse(&self.kernel, &self.wanted(&plan)?)?;
+        } else if load.is_live() {
+            self.server.as_ref().map_err(|why| anyhow::anyhow!("{why:#}"))?;
+        } else if let Some(obstacle) = executable::obstacle(&load.command[0]) {
+            ensure!(obstacle.spares_children(), "{obstacle}");
+        }
+        self.candidates.push(candidate.clone());
+        Ok(())
+    }
+
+    /// The server, if its locks are on trial.
+    fn server(&self) -> Option<&Server> {
+        self.server.as_ref().ok().filter(|_| self.candidates.iter().any(Candidate::is_in_program))
+    }
+
+    /// From here on things change, until [`Self::end`].
+    pub fn begin(&mut self) -> Result<()> {
+        if !self.candidates.iter().all(Candidate::is_in_program) {
+            let left = self.runner.budget.saturating_sub(self.runner.elapsed());
+            self.experiment = Some(Experiment::begin(left + GUARD_MARGIN)?);
+        }
+        self.progress.begin("running the trials", true);
+        self.server().map_or(Ok(()), |server| server.entrust(&self.runner.keeper))
+    }
+
+    pub fn end(&mut self) -> Result<()> {
+        let server = self.server().map_or(Ok(()), |server| server.restore(&self.runner.keeper));
+        self.experiment.take().map_or(Ok(()), Experiment::end).and(server)
+    }
+
+    /// Returns what a command that is run again needs. Stock has no library at all.
+    fn enforce(&self, plan: &Plan) -> Result<Option<Preload>> {
+        if let Some(experiment) = &self.experiment {
+            experiment.set(&self.wanted(plan)?)?;
+        }
+        let rules = Rules::of_plan(plan)?;
+        if let Some(server) = self.server() {
+            return server.set(rules).map(|()| None).context("cannot switch the server");
+        }
+        let command = &preload::describe(&self.request.load.command);
+        let setup = Setup { command, places: &self.places, rules: &rules, measuring: false };
+        (rules != Rules::default()).then(|| Preload::prepare(&setup)).transpose()
+    }
+
+    fn attempt(&self, plan: &Plan, limit: Duration) -> Result<Outcome> {
+        let preload = self.enforce(plan)?;
+        let load = &self.request.load;
+        if load.is_live() {
+            self.runner.sleep(load.settle_time)?;
+        }
+        let outcome = self.request.scoring.measure(self.runner, load, preload.as_ref(), limit)?;
+
+        if let Some(lapse) = self.experiment.as_ref().map(Experiment::lapse).transpose()?.flatten()
+        {
+            bail!("it went back to stock: {lapse}");
+        }
+        let program = preload.map(|preload| preload.segment.read());
+        program.or(self.server().map(Server::read)).map_or(Ok(()), |found| check_held(&found?))?;
+        Ok(outcome)
+    }
+}
+
+impl Track for Rig<'_> {
+    fn trial(&mut self, chosen: &[usize]) -> Outcome {
+        self.progress.advance(self.spent());
+        if self.runner.must_stop() {
+            return Outcome::Stopped;
+        }
+        let plan =
+            candidates::plan_of(self.source, chosen.iter().map(|&i| self.candidates[i].clone()));
+        let limit = match chosen {
+            [] => Duration::MAX,
+            _ => self.longest_stock * HANG_FACTOR + HANG_MARGIN,
+        };
+        let started = Instant::now();
+        let outcome = self.attempt(&plan, limit);
+        if chosen.is_empty() {
+            self.longest_stock = self.longest_stock.max(started.elapsed());
+        }
+        outcome.unwrap_or_else(|why| match self.runner.must_stop() {
+            true => Outcome::Stopped,
+            false => Outcome::Failed(format!("{why:#}")),
+        })
+    }
+
+    fn spent(&self) -> f64 {
+        self.runner.elapsed().div_duration_f64(self.runner.budget)
+    }
+}

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: MIT
+//! The handover model: the papers' shapes on real matrices, and what `plan` makes of it.
+
+use locktune::lock::{Policy, Scope};
+use locktune::model::demand::Demand;
+use locktune::model::{Model, fabric::Fabric};
+use locktune::order::{Matrix, Search, matrix_file};
+use locktune::plan::Plan;
+use predicates::prelude::*;
+use predicates::str::{contains, is_match};
+use serde_json::json;
+
+use crate::public_data;
+use crate::sandbox::Sandbox;
+
+/// An assumed lock: a section of 100 ns on four shared cache lines, and 2 µs between sections.
+const DEMAND: Demand = Demand {
+    scope: Scope::Kernel,
+    sleeps: false,
+    threads: 2,
+    crowded: false,
+    away_ns: 2000.0,
+    work_ns: 100.0,
+    transfers: 6.0,
+    stock_factor: 1.0,
+    weight: 1.0,
+};
+
+/// The gain for each count of threads. As in the papers, they fill one socket before the next.
+fn curve(name: &str, policy: Policy, counts: &[usize]) -> Option<Vec<f64>> {
+    let path = public_data(&format!("latency/{name}.csv"))?;
+    let whole = locktune::document::read(&path, 8, matrix_file::parse).unwrap();
+    let mut nearest: Vec<_> = (0..whole.size()).collect();
+    nearest.sort_by(|&a, &b| whole.ns(0, a).total_cmp(&whole.ns(0, b)));
+    let gain = |&threads: &usize| {
+        let cpus = whole.cpus()[..threads].to_vec();
+        let part = Matrix::new(cpus, |i, j| Some(whole.ns(nearest[i], nearest[j]))).unwrap();
+        let fabric = Fabric::new(&part, &part.tour_of(&Search::builtin(&part).ring()).unwrap(), 1);
+        Model([Demand { threads, ..DEMAND }; 3]).forecast(policy, &fabric).gain
+    };
+    let gains = counts.iter().map(gain).collect();
+    println!("{name}, {policy}, {counts:?} threads: {gains:.2?}");
+    Some(gains)
+}
+
+#[test]
+fn tclocks_gain_next_to_nothing_on_a_few_cores_and_most_across_sockets() {
+    for (name, cpus) in [
+        ("nviennot/dual-intel-xeon-gold-6242-2.8ghz", 64),
+        ("nviennot/dual-intel-xeon-cpu-e5-2680-v4-2.40ghz", 56),
+        ("kcores/dual-intel-xeon-platinum-8360y-2.40ghz-by-herver", 128),
+    ] {
+        let counts = [2, 4, 8, cpus / 2, cpus * 3 / 4, cpus];
+        let Some(gains) = curve(name, Policy::Tclock, &counts) else { return };
+        assert!(gains[..2].iter().all(|&gain| gain < 1.05) && gains[2] < 1.15, "{name}: {gains:?}");
+        assert!(gains[2..].is_sorted() && gains[5] > 1.25 * gains[3], "{name}: {gains:?}");
+    }
+}
+
+#[test]
+fn ron_gains_little_on_a_flat_mesh_and_much_on_chiplets() {
+    let Some(mesh) = curve("nviennot/aws-graviton3", Policy::Ron, &[64]) else { return };
+    let chiplets = curve("nviennot/amd-epyc-7773x", Policy::Ron, &[64]).unwrap();
+    assert!(mesh[0] < 1.1 && chiplets[0] > 1.5, "{mesh:?}, {chiplets:?}");
+}
+
+/// A queue of 14 for `busy_s` of a run of 10 s on 16 CPUs, which are all 50 ns apart.
+fn write_profile(sandbox: &Sandbox, busy_s: f64) {
+    let profile = json!({
+        "schema_version": 1,
+        "workload": { "description": "assumed", "duration_s": 10.0 },
+        "latency": { "cpus": Vec::from_iter(0..16), "matrix_ns": vec![[50.0; 16]; 16], "stable": true },
+        "locks": [{
+            "name": "sighand_struct.siglock",
+            "scope": "kernel",
+            "kind": "spinlock",
+            "contended": (busy_s * 1e6) as u64,
+            "wait_ns": (busy_s * 14e9) as u64,
+            "queue_depth": { "mean": 14.0, "max": 15 },
+        }],
+    });
+    sandbox.write("profile.json", profile.to_string());
+}
+
+/// 64 CPUs, in cache domains of eight.
+fn write_chiplets(sandbox: &Sandbox) {
+    let cell = |i: usize, j: usize| match () {
+        () if j >= i => "",
+        () if i / 8 == j / 8 => "20",
+        () => "110",
+    };
+    let row = |i| Vec::from_iter((0..64).map(|j| cell(i, j))).join(",") + "\n";
+    sandbox.write("chiplets.csv", String::from_iter((0..64).map(row)));
+}
+
+fn plan(sandbox: &Sandbox, options: &str) -> Plan {
+    sandbox.locktune(&format!("plan profile.json -o plan.toml {options}")).assert().success();
+    Plan::load(&sandbox.path("plan.toml")).unwrap()
+}
+
+#[test]
+fn a_workload_can_be_planned_for_another_machine() {
+    let sandbox = Sandbox::new();
+    write_profile(&sandbox, 10.0);
+    write_chiplets(&sandbox);
+    assert_eq!(plan(&sandbox, "").locks[0].policy, Policy::Stock);
+
+    let there = plan(&sandbox, "--on chiplets.csv");
+    assert_eq!((there.locks[0].policy, there.order.as_ref().unwrap().len()), (Policy::Ron, 64));
+    assert_eq!(there, plan(&sandbox, "--on chiplets.csv"), "the model uses no chance");
+    assert_eq!(plan(&sandbox, "--on chiplets.csv --threads 3").locks[0].policy, Policy::Stock);
+
+    let shown = sandbox.locktune("plan profile.json --on chiplets.csv").assert();
+    shown.stdout(contains("[[lock.candidate]]")).stderr(
+        is_match(r"ron +\d\.\d\dx +[\d.]+-[\d.]+ .* chosen\n +tclock .* was not recorded")
+            .unwrap()
+            .and(contains("What if the workload ran on chiplets, with 64 CPUs?")),
+    );
+    let absent = sandbox.locktune("plan profile.json --on absent.csv").assert();
+    absent.code(1).stderr(contains("absent.csv"));
+}
+
+#[test]
+fn no_gain_exceeds_the_locks_share_of_the_run() {
+    let sandbox = Sandbox::new();
+    write_chiplets(&sandbox);
+    let gains = [10.0, 3.0, 0.3].map(|busy_s| {
+        write_profile(&sandbox, busy_s);
+        let lock = plan(&sandbox, "--on chiplets.csv").locks.remove(0);
+        let share = lock.evidence.unwrap().run_share.unwrap();
+        assert!((share / (busy_s / 10.0) - 1.0).abs() < 0.1, "{busy_s}: {share}");
+        for candidate in &lock.candidates {
+            assert!(candidate.range[1] <= 1.001 / (1.0 - share), "{share}: {candidate:?}");
+        }
+        (lock.candidates[1].gain, lock.policy)
+    });
+    assert!(gains[0].0 > gains[1].0 && gains[1].0 > gains[2].0, "{gains:?}");
+    assert_eq!(gains[2].1, Policy::Stock);
+}

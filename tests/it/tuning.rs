@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT
+//! `tune`, on commands whose score follows from the policy that they find in force.
+
+use std::fs;
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use locktune::lock::Policy;
+use locktune::plan::Plan;
+use predicates::prelude::*;
+use predicates::str::{contains, is_match};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::sandbox::{CONTEND, Sandbox};
+use crate::{BINARY, machine};
+
+const RIVALS: &str = "schema_version = 1\n[[lock]]\nscope = 'user'\nname = 'hot_lock'\n\
+    candidate = [{ policy = 'cst' }, { policy = 'ron' }, { policy = 'tclock' }]";
+
+/// With `plan.toml`, and `load.sh`, which has these arms of a `case` on the policy.
+fn sandbox(arms: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("plan.toml", RIVALS);
+    let policy = r#"$("$LOCKTUNE" status --json | tr -d ' \n' | grep -o '"components":[^]]*')"#;
+    sandbox.write("load.sh", format!("case {policy} in\n{arms}\nesac"));
+    sandbox
+}
+
+fn tune(sandbox: &Sandbox, words: &str) -> assert_cmd::assert::Assert {
+    sandbox.locktune(&format!("tune --plan plan.toml -o won.toml {words}")).assert()
+}
+
+fn winners(sandbox: &Sandbox) -> Vec<(Policy, f64)> {
+    let locks = Plan::load(&sandbox.path("won.toml")).unwrap().locks;
+    locks.iter().map(|lock| (lock.policy, lock.trial.unwrap().gain)).collect()
+}
+
+fn row(policy: &str, verdict: &str) -> impl Predicate<str> {
+    is_match(format!("{policy} for hot_lock .* {verdict}")).unwrap()
+}
+
+fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(30), "this never held: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[test]
+fn only_the_winner_is_written_and_the_losers_are_shown() {
+    let sandbox = sandbox("*ron*) echo rate 150;; *cst*) echo rate 50;; *) echo rate 100;;");
+    tune(&sandbox, r"--score rate.(\d+) -- sh load.sh")
+        .success()
+        .stdout(row("ron", r"1\.50x +1\.50-1\.50 +wins").and(row("cst", "slower")))
+        .stdout(row("tclock", "no gain").and(contains("1 of 3 candidates won: 1.50x")));
+    assert_eq!((winners(&sandbox), sandbox.segments()), (vec![(Policy::Ron, 1.5)], 0));
+    sandbox.locktune("run --plan won.toml -- sh load.sh").assert().stdout("rate 150\n");
+
+    tune(&sandbox, r"--score rate.(\d+) --lower-is-better -- sh load.sh").success();
+    assert_eq!(winners(&sandbox), [(Policy::Cst, 2.0)]);
+    tune(&sandbox, r"--score rate.(\d+) --min-gain 60% -- sh load.sh")
+        .stdout(contains("everything stays stock"));
+    assert_eq!(winners(&sandbox), []);
+}
+
+#[test]
+fn without_a_score_the_faster_command_wins() {
+    let _turn = machine();
+    let sandbox = sandbox("*ron*) ;; *) sleep 0.1;;");
+    sandbox.plan("plan.toml", &[("hot_lock", "ron")]);
+    tune(&sandbox, "-- sh load.sh").success().stdout(contains("in the command's speed"));
+    assert_eq!(winners(&sandbox)[0].0, Policy::Ron);
+}
+
+#[test]
+fn a_faster_candidate_loses_by_its_tail_or_by_failing() {
+    let sandbox = sandbox(
+        "*ron*) echo 300 p99=80;; *cst*) echo 300 p99=1; echo broken >&2; exit 3;;\n\
+         *tclock*) echo 120 p99=9;; *) echo 100 p99=5;;",
+    );
+    tune(&sandbox, r"--score ^\d+ --tail p99=(\d+) --tail-limit 10 -- sh load.sh")
+        .success()
+        .stdout(row("ron", "over the tail limit; worst tail 80"))
+        .stdout(row("cst", "failed: it ended with exit status: 3, saying broken"));
+    assert_eq!(winners(&sandbox), [(Policy::Tclock, 1.2)]);
+}
+
+#[test]
+fn the_budget_ends_a_trial_and_proves_nothing() {
+    let sandbox = sandbox("*ron*) echo $$ >pid; exec sleep 600;;");
+    sandbox.plan("plan.toml", &[("hot_lock", "ron")]);
+    tune(&sandbox, "--budget 3 -- sh load.sh").success().stdout(row("ron", "undecided"));
+    assert_eq!(winners(&sandbox), []);
+    assert!(!is_running(&fs::read_to_string(sandbox.path("pid")).unwrap()));
+}
+
+#[test]
+fn a_mistake_is_named_and_the_old_plan_is_kept() {
+    let sandbox = sandbox("*) echo 1,234 ops;;");
+    sandbox.write("won.toml", "earlier");
+    for (words, cause) in [
+        ("-- ./absent", "cannot run ./absent"),
+        ("-- false", "the first trial, with nothing tuned, failed"),
+        (r"--score rate.(\d+) -- sh load.sh", "nothing in its output matches"),
+        (r"--score (\d+).ops -- sh load.sh", "only a part of a number"),
+        (r"--score \d+ -- echo 0", "needs a positive one"),
+        ("--metric date -- true", "must print one number"),
+        ("--pid 4194304 -- true", "no process"),
+    ] {
+        tune(&sandbox, words).code(1).stderr(contains(cause));
+    }
+    for words in ["", "--score ( -- true", "--tail x -- true", "--counter -- true"] {
+        tune(&sandbox, words).code(2);
+    }
+    assert_eq!(fs::read_to_string(sandbox.path("won.toml")).unwrap(), "earlier");
+}
+
+fn is_running(pid: &str) -> bool {
+    let state = fs::read_to_string(format!("/proc/{}/stat", pid.trim()));
+    state.is_ok_and(|state| !state.contains(") Z "))
+}
+
+/// It has a rule of its own, which is what `tune` must bring back.
+fn server(sandbox: &Sandbox, program: impl AsRef<std::path::Path>) -> Child {
+    sandbox.plan("before.toml", &[("other_lock", "ron-ticket")]);
+    let server = sandbox.start("run --plan before.toml --", program);
+    sandbox.status_when(|status| status["programs"][0]["attached"].as_u64() > Some(0));
+    server
+}
+
+fn has_its_own_rule(status: &serde_json::Value) -> bool {
+    let tuned = status["locks"].as_array().unwrap().iter().filter(|lock| lock["policy"] != "stock");
+    tuned
+        .map(|lock| json!([lock["name"], lock["policy"]]))
+        .eq([json!(["other_lock", "ron-ticket"])])
+}
+
+#[test]
+fn a_server_is_switched_live_and_gets_its_rules_back() {
+    let sandbox = sandbox("*tclock*) echo 130;; *) echo 100;;");
+    let mut server = server(&sandbox, "cat");
+    let mut command = sandbox.locktune("tune --plan plan.toml -o won.toml");
+    command.args(["--trial-time", "0.01", "--settle-time", "0.01", "--metric", "sh load.sh"]);
+    command.args(["--pid", &server.id().to_string()]).assert().success();
+    assert_eq!(winners(&sandbox), [(Policy::Tclock, 1.3)]);
+    assert!(has_its_own_rule(&sandbox.status()));
+    assert!(server.wait().unwrap().success());
+}
+
+#[test]
+fn an_interrupted_or_killed_tune_ends_its_load_and_restores_the_server() {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::KILL] {
+        let sandbox = sandbox("*cst*) echo $$ >new; mv new pid; exec sleep 600;;");
+        let mut server = server(&sandbox, "cat");
+        let words = format!(
+            "tune --plan plan.toml -o won.toml --settle-time 0.01 --pid {} -- sh",
+            server.id()
+        );
+        let mut tune = sandbox.start(&words, "load.sh");
+        eventually("a trial of CST", || sandbox.path("pid").exists());
+        assert_eq!(sandbox.status()["components"], json!(["cst"]));
+
+        kill_process(Pid::from_child(&tune), signal).unwrap();
+        assert_eq!(tune.wait().unwrap().code(), (signal != Signal::KILL).then_some(1));
+        sandbox.status_when(has_its_own_rule);
+        let load = fs::read_to_string(sandbox.path("pid")).unwrap();
+        eventually("the load's end", || !is_running(&load));
+        assert!(!sandbox.path("won.toml").exists() && server.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn without_a_plan_a_real_lock_is_found_and_tried() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    let load = format!("sleep 0.3 | {}", CONTEND.display());
+    let mut command = sandbox.command(BINARY);
+    command.env("LOCKTUNE_PYTHON", "false");
+    command.args(["tune", "--budget", "6", "--max-candidates", "2", "--", "sh", "-c", &load]);
+    assert_cmd::Command::from_std(command)
+        .assert()
+        .success()
+        .stderr(is_match(r"for hot_lock +[1-9]\d* +\d\.\d\dx").unwrap())
+        .stderr(contains("--max-candidates is 2"));
+}
