@@ -45,13 +45,15 @@ static inline int wait_for(struct thread *self, void *lock, const struct lock_ty
 int contended_lock(void *lock, const struct lock_type *type, unsigned long site)
 {
 	struct thread *self = thread_current();
-	struct gate *gate = gate_of(lock);
 
 	if (unlikely(!self || self->in_library))
 		return type->wait(lock);
+	if (unlikely(segment->settings.measuring))
+		measure_arrival(&self->meter, lock);
+
+	struct gate *gate = gate_of(lock);
+
 	pace_arrive(&self->pace);
-	if (unlikely(segment->settings.measuring) && gate)
-		measure_arrival(&self->meter, gate);
 	/* A lock that is not watched has just been tried. */
 	if (is_watched(lock) &&
 	    (!gate || may_pass_queue(self, gate, class_policy(gate->class))) &&

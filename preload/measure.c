@@ -8,6 +8,10 @@
 #define MAX_STRIDE 31
 /* After a longer gap the thread has slept or been preempted. */
 #define MAX_GAP_NS 500000
+/* The same for a hold. A few of those would outweigh all the others. */
+#define MAX_BRIEF_HOLD_NS 100000
+/* A gap counts for at most this many usual ones, which only rare ones exceed for long. */
+#define MAX_GAP_FACTOR 16
 
 static uint64_t clock_ns(void)
 {
@@ -57,21 +61,30 @@ int measure_wait(struct wait *wait, bool exclusive)
 	return error;
 }
 
-void measure_arrival(struct meter *meter, struct gate *gate)
+void measure_arrival(struct meter *meter, void *lock)
 {
 	struct lock_class *class = meter->left;
 
-	if (!class || class != load(gate->class))
+	if (!class)
 		return;
 
+	/* First, since the gate's cache line is no part of the gap. */
 	uint64_t gap = clock_ns() - meter->left_ns;
-	struct place place = current_place();
+	struct gate *gate = gate_of(lock);
 
+	if (gap <= MAX_GAP_NS && (!gate || class != load(gate->class)))
+		return;
 	meter->left = NULL;
-	if (gap <= MAX_GAP_NS) {
-		count(class, place, COUNT_GAPS, meter->left_weight);
-		count(class, place, COUNT_GAP_NS, meter->left_weight * gap);
-	}
+	if (gap > MAX_GAP_NS)
+		return;
+
+	struct place place = current_place();
+	uint64_t usual = meter->usual_gap_ns ?: gap;
+
+	gap = at_most(gap, MAX_GAP_FACTOR * usual);
+	meter->usual_gap_ns = (15 * usual + gap) / 16;
+	count(class, place, COUNT_GAPS, meter->left_weight);
+	count(class, place, COUNT_GAP_NS, meter->left_weight * gap);
 }
 
 void measure_hold_begins(struct meter *meter, struct gate *gate)
@@ -125,9 +138,9 @@ void measure_hold_ends(struct meter *meter, struct gate *gate, void *lock,
 	count(class, place, COUNT_HOLD_NS, weight * held);
 	count(class, place, COUNT_RELEASE_NS, weight * releasing);
 	raise_to(&class->max_hold_ns, held);
-	if (moved) {
-		count(class, place, COUNT_MOVED_HOLDS, weight);
-		count(class, place, COUNT_MOVED_HOLD_NS, weight * held);
+	if (held <= MAX_BRIEF_HOLD_NS) {
+		count(class, place, moved ? COUNT_MOVED_HOLDS : COUNT_WARM_HOLDS, weight);
+		count(class, place, moved ? COUNT_MOVED_HOLD_NS : COUNT_WARM_HOLD_NS, weight * held);
 	}
 	/* Nested locks would otherwise keep ending the outer one's gap, or it theirs. */
 	if (!meter->left || meter->left == class || ended - meter->left_ns > MAX_GAP_NS) {

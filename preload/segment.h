@@ -56,8 +56,10 @@ enum counter {
 	COUNT_HOLDS, /* exclusive ones */
 	COUNT_HOLD_NS,
 	COUNT_RELEASE_NS,
-	COUNT_MOVED_HOLDS, /* those whose predecessor was on another CPU */
+	COUNT_MOVED_HOLDS, /* brief ones whose predecessor was on another CPU */
 	COUNT_MOVED_HOLD_NS,
+	COUNT_WARM_HOLDS, /* the other brief ones */
+	COUNT_WARM_HOLD_NS,
 	COUNT_GAPS, /* from a thread's unlock to its next lock of the class, if that came soon */
 	COUNT_GAP_NS,
 };

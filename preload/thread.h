@@ -20,6 +20,7 @@
 
 /* A thread's part in measure.c. */
 struct meter {
+	uint64_t usual_gap_ns; /* a running mean */
 	unsigned int timed;  /* holds, up to the number after which they are sampled */
 	unsigned int stride; /* from the last sample to the next */
 	unsigned int passed;

@@ -136,9 +136,40 @@ def tracer_cost() -> None:
         print(f"churn {workload}: {cost:.0f} ns for each of {events} events (median of 5 runs)")
 
 
+def plan_time() -> None:
+    """1,000 made-up locks, all hot, on the largest public matrix, whose ring is yet to be found."""
+    rows = (MATRICES / "kcores/dual-amd-epyc-9754-128-core-processor-by-fwyzard.csv").read_text()
+    lower = [[float(cell) for cell in row.split(",") if cell] for row in rows.splitlines()]
+    cpus = range(len(lower))
+    matrix = [[lower[max(i, j)][min(i, j)] if i != j else 0 for j in cpus] for i in cpus]
+
+    def lock(number: int) -> dict[str, Any]:
+        waiters = 4 + number % 500
+        scope, kind = [("kernel", "spinlock"), ("kernel", "mutex"), ("user", "mutex")][number % 3]
+        totals = {"contended": 5_000_000, "wait_ns": waiters * 10**10, "mean_hold_ns": 500}
+        depth = {"queue_depth": {"mean": waiters, "max": len(cpus) - 1}}
+        return {"name": f"lock{number}", "scope": scope, "kind": kind} | totals | depth
+
+    profile = {
+        "schema_version": 1,
+        "workload": {"description": "made up", "duration_s": 10},
+        "latency": {"cpus": list(cpus), "matrix_ns": matrix, "stable": True},
+        "locks": [lock(number) for number in range(1000)],
+    }
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(json.dumps(profile), file=file, flush=True)
+        times = []
+        for _ in range(5):
+            started = time.monotonic()
+            forecasts = run(LOCKTUNE, "plan", file.name).count("[[lock.candidate]]")
+            times.append(time.monotonic() - started)
+    print(f"{len(cpus)} CPUs, {forecasts} forecasts: {statistics.median(times):.2f} s (median of 5)")
+
+
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "latency": latency,
     "order": order,
+    "plan-time": plan_time,
     "lock-counts": lock_counts,
     "tracer-cost": tracer_cost,
 }

@@ -333,8 +333,9 @@ pub struct Traffic {
     pub acquisitions: u64,
     /// Of those that followed a hold on another CPU, and so had to fetch their data.
     pub moved_share: f64,
-    /// Their mean hold.
+    /// Their mean hold, and that of the others. Holds of over 0.1 ms are left out.
     pub moved_hold_ns: Option<f64>,
+    pub warm_hold_ns: Option<f64>,
     /// The mean time in the unlock, which may have to wake a waiter.
     pub release_ns: f64,
     /// The mean time from a thread's unlock to its next lock, where that came within 0.5 ms.

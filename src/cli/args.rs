@@ -290,7 +290,11 @@ fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    let units = [("ms", 0.001), ("s", 1.0), ("min", 60.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
+    let read = |(unit, size)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * size);
+    let number = units.into_iter().find_map(read);
     let seconds = number.filter(|seconds| (0.01..=604_800.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.01 to 604800")
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected seconds, from 0.01 to 604800, or a time such as 5m")
 }

@@ -130,14 +130,14 @@ impl Run<'_> {
         let Self { lock, fabric, reading, .. } = *self;
         let net = |ns: f64| (ns - CLOCK_NS).max(LEAST_NS);
         let (hold_ns, moved_ns) = (lock.mean_hold_ns?, traffic.moved_hold_ns?);
-        let moved =
-            Some(traffic.moved_share).filter(|share| (0.0..=MAX_MOVED_SHARE).contains(share));
-        let work_ns = net(moved.map_or(hold_ns * (1.0 - reading.moving_share), |share| {
-            ((hold_ns - share * moved_ns) / (1.0 - share)).min(moved_ns)
-        }));
+        let warm_ns = traffic.warm_hold_ns.filter(|_| traffic.moved_share <= MAX_MOVED_SHARE);
+        let work_ns = net(warm_ns.unwrap_or(moved_ns * (1.0 - reading.moving_share)).min(moved_ns));
         let moving_ns = (net(moved_ns) - work_ns).max(0.0);
+        // A gap ends after the lock's type has been read, which may have had to fetch its line.
+        let fetches = if lock.kind == Kind::Spinlock { 0.0 } else { traffic.moved_share };
+        let gap_ns = traffic.gap_ns?;
         let mut demand = Demand {
-            away_ns: net(traffic.gap_ns?),
+            away_ns: net(gap_ns - fetches * fabric.any_ns),
             work_ns,
             transfers: LOCK_TRANSFERS + moving_ns / fabric.any_ns,
             ..self.unknown(self.seen()?.min(fabric.cpus))?
@@ -146,7 +146,7 @@ impl Run<'_> {
         // Waits overstate a cycle if the waiter had no CPU, and the rate does if the lock had lulls.
         let wait_ns = mean(lock.wait_ns, traffic.acquisitions)?;
         let mean_per_ns = traffic.acquisitions as f64 / self.duration_ns;
-        let cycle_ns = demand.away_ns + wait_ns + net(hold_ns) + net(traffic.release_ns);
+        let cycle_ns = net(gap_ns) + wait_ns + net(hold_ns) + net(traffic.release_ns);
         let per_ns = (demand.threads as f64 / cycle_ns).max(mean_per_ns);
         let factor = queue::boundary([0.01, 100.0], |stock_factor| {
             Demand { stock_factor, ..demand }.stock(fabric).per_ns > per_ns

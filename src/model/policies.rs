@@ -96,7 +96,10 @@ impl<'a> Lock<'a> {
     }
 
     fn queued(&self, policy: Policy, batch: f64) -> Service {
-        let turn_ns = |waiters| self.turn_ns(policy, batch, waiters);
+        // A program's queues let newcomers pass as glibc does, and so keep what it gains by that.
+        let is_lenient = self.demand.scope == Scope::User && policy != Policy::Stock;
+        let factor = if is_lenient { self.demand.stock_factor.min(1.0) } else { 1.0 };
+        let turn_ns = |waiters| self.turn_ns(policy, batch, waiters) * factor;
         let steady = queue::solve(self.demand.threads, self.demand.away_ns, turn_ns);
         let depth = steady.p99_depth as f64;
         let turns = match policy {

@@ -4,7 +4,7 @@
 use super::LockPlan;
 use super::contest::{Contest, Entry};
 use super::setting::Setting;
-use crate::lock::{Kind, Policy};
+use crate::lock::Policy;
 use crate::model::Model;
 use crate::preload::rules;
 use crate::profile::Lock;
@@ -31,11 +31,8 @@ fn model(setting: &Setting, lock: &Lock) -> Result<Model, String> {
 }
 
 pub fn choose(setting: &Setting, lock: &Lock, wait_share: f64) -> LockPlan {
-    // Of the two that only reorder, each is the plainer one for the kind that it was made for.
-    let policies = match lock.kind {
-        Kind::Spinlock => [Policy::Ron, Policy::Cst, Policy::Tclock],
-        _ => [Policy::Cst, Policy::Ron, Policy::Tclock],
-    };
+    // CST comes first because it never hands the lock to a waiter that has lost its CPU.
+    let policies = [Policy::Cst, Policy::Ron, Policy::Tclock];
     let entries = policies.map(|policy| Entry { policy, objections: Vec::new() });
     let model = model(setting, lock);
     let contest = Contest::hold(entries.into(), model.as_ref().ok(), &setting.ring.fabric);
@@ -56,7 +53,7 @@ pub fn choose(setting: &Setting, lock: &Lock, wait_share: f64) -> LockPlan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lock::{Scope, UNNAMED};
+    use crate::lock::{Kind, Scope, UNNAMED};
     use crate::machine::cpu::CpuId;
     use crate::profile::{Latency, Profile, QueueDepth, Traffic, Workload};
 
@@ -74,6 +71,7 @@ mod tests {
                 acquisitions: 10_000_000,
                 moved_share: 0.5,
                 moved_hold_ns: Some(1100.0),
+                warm_hold_ns: Some(100.0),
                 release_ns: 200.0,
                 gap_ns: Some(100.0),
             }),

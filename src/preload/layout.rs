@@ -46,6 +46,8 @@ pub enum Counter {
     ReleaseNs,
     MovedHolds,
     MovedHoldNs,
+    WarmHolds,
+    WarmHoldNs,
     Gaps,
     GapNs,
 }
@@ -213,6 +215,8 @@ mod tests {
             ("RELEASE_NS", Counter::ReleaseNs),
             ("MOVED_HOLDS", Counter::MovedHolds),
             ("MOVED_HOLD_NS", Counter::MovedHoldNs),
+            ("WARM_HOLDS", Counter::WarmHolds),
+            ("WARM_HOLD_NS", Counter::WarmHoldNs),
             ("GAPS", Counter::Gaps),
             ("GAP_NS", Counter::GapNs),
         ] {

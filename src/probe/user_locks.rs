@@ -69,6 +69,7 @@ fn lock(class: &Class) -> Lock {
             acquisitions,
             moved_share: precise(class.total(Counter::MovedHolds) as f64 / acquisitions as f64),
             moved_hold_ns: mean_of(Counter::MovedHoldNs, Counter::MovedHolds),
+            warm_hold_ns: mean_of(Counter::WarmHoldNs, Counter::WarmHolds),
             release_ns,
             gap_ns: mean_of(Counter::GapNs, Counter::Gaps),
         }),
