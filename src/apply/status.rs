@@ -190,8 +190,9 @@ impl Status {
     }
 
     pub(crate) fn of_module(counters: Counters) -> Self {
+        let tuned = counters.locks.iter().filter(|lock| lock.lapse().is_none());
         let mut status = Self {
-            components: counters.locks.iter().map(|lock| Component::Policy(lock.policy)).collect(),
+            components: tuned.map(|lock| Component::Policy(lock.policy)).collect(),
             order: counters.order,
             hooks: counters.hooks,
             draining: Some(counters.draining),
@@ -250,7 +251,7 @@ mod tests {
     #[test]
     fn the_json_has_every_counter_and_a_lapsed_lock_is_stock() {
         let status = serde_json::to_value(Status::of_module(counters())).unwrap();
-        assert_eq!(status["components"], json!(["tclock", "cst"]));
+        assert_eq!(status["components"], json!(["tclock"]));
         assert_eq!((&status["hooks"], &status["draining"]), (&json!(["up_write"]), &json!(4)));
         let [busy, lapsed] = [0, 1].map(|index| &status["locks"][index]);
         assert_eq!(busy["batch_sizes"][2], json!({ "min": 3, "max": 4, "count": 50 }));

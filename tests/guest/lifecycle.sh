@@ -45,6 +45,7 @@ for text in '' 'order 0 1' "${ron#*$'\n'}" "${ron/0/0 0}" "${ron/0/9999}" "${ron
 	$'order 0\ntask files_struct.file_lock' "$ron"$'\ntask other' "$ron"$'\naddress 2 1' "$ron"$'\ncaller 1' \
 	$'order 0\nlock a' "$ron b" "${ron/ron/other}" "${ron/spinlock/other}" "${ron/spinlock/mutex}" "${ron/ron/cst}" \
 	"$tclock" "$tclock"$'\nsection 2 1' "$tclock"$'\nsection 1 2 other' "$tclock"$'\nsection 1 2\nshares other' \
+	"$ron"$'\nbatch 65' "$ron"$'\nmax_wait_ms 0' 'lease -1' \
 	"${tclock/mutex/sleeping}"$'\nsection 1 2' $'off\n'"$ron" "order 0$(printf '\nlock a%d ron spinlock' {1..65})"; do
 	refused "dd: " configure "$text"
 done

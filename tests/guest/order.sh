@@ -53,6 +53,14 @@ same "$(served 0 1 2 3 4 5)" "1 2 3 4 5"
 same "$(status '[.locks[].handovers]')" "[0,0]"
 ok "locks outside the plan stay stock"
 
+echo 'parameters.max_wait_ms = 50' | cat odd.toml - >impatient.toml
+apply impatient.toml
+served 0 1 2 3 4 5 >/dev/null
+same "$(served 0 1 2 3 4 5)" "1 2 3 4 5"
+same "$(status '.locks[0] | [.policy, .fallback_reason]')" \
+	'["stock","the watchdog saw a waiter exceed its bound of 50 ms"]'
+ok "the watchdog returns a lock to stock, and status says so"
+
 apply odd.toml
 rmmod locktune_test
 same "$(status '.locks[0].policy')" stock

@@ -41,6 +41,22 @@ drains() {
 	assert_stock
 }
 
+# Its waiter sleeps behind a holder that lingers, so only the timer can notice.
+trips_the_watchdog() {
+	write_plan impatient.toml '' "table_mutex=$1"
+	echo 'parameters.max_wait_ms = 100' >>impatient.toml
+	apply impatient.toml
+	scene "0 1" --linger holder mutex 0 1 &
+	eventually is_lingering
+	eventually counts table_mutex stopped -gt 0
+	echo N >$lingers
+	wait $!
+	status_holds '.locks[0] | .policy == "stock" and (.fallback_reason | contains("watchdog"))'
+	read_counter table_mutex handovers
+	scene "0 ? ?" mutex 0 1 2
+	counts table_mutex handovers -eq "$count"
+}
+
 # A stock mutex or rwsem promises no order: its spinners can overtake each other on their way to sleep.
 scene "0 1 3 2 5" spinlock 0 1 3 2 5
 for lock in mutex rwsem; do scene "0 ? ? ? ?" $lock 0 1 3 2 5; done
@@ -72,8 +88,17 @@ scene "0 2@3 1@3 5@3 4@3 3" --guests 4 mutex 0 3 1 4 2 5
 scene "0 ? ? ?" rwsem 0 3 1 4
 ok "a new plan replaces the ring, and frees the locks that it leaves out"
 
+echo 'parameters.batch = 2' | cat reversed.toml - >brief.toml
+apply brief.toml
+scene "0 2@3 1@3 *" --guests 2 mutex 0 3 1 4 2 5
+status_holds '.locks[0].batch_sizes | all(.max <= 2 or .count == 0)'
+ok "a plan bounds the batch"
+
 drains "0 2@1 1" --linger guest --guests 1 mutex 0 1 2
 ok "revert waits for a delegated section that sleeps"
+
+for policy in tclock cst; do trips_the_watchdog $policy; done
+ok "the watchdog sees a sleeper that waits too long, and later waiters get the stock lock"
 
 write_plan cst.toml '' table_{mutex,rwsem}=cst
 apply cst.toml

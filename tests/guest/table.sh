@@ -56,7 +56,7 @@ for context in irqsave bh rcu; do stays_stock spinlock context 4*$context:spinlo
 stays_stock irq_spinlock context 2*interrupt:irq_spinlock 2*irqsave:irq_spinlock
 ok "unlisted functions, interrupts and other special contexts stay stock"
 
-[[ $(<$stats) != *stopped=1* ]]
+[[ $(<$stats) != *stopped=[1-9]* ]]
 start table race --endless 4*unmarked:mutex:inner_spinlock
 eventually counts table_mutex stopped -eq 1
 finish

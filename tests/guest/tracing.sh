@@ -47,7 +47,7 @@ echo 0 >$tracing/events/locks/enable
 grow combined combined combined
 finish
 same "$(awk '$2 > 0' $tracing/kprobe_profile | wc -l)" ${#functions[@]}
-[[ $(<$stats) != *stopped=1* ]]
+[[ $(<$stats) != *stopped=[1-9]* ]]
 revert
 echo | tee $tracing/{kprobe_events,set_ftrace_filter} >/dev/null
 ok "kretprobes on the lock and unlock functions travel with their sections"

@@ -23,7 +23,7 @@ start_tables() {
 tables_are_served() {
 	local lock
 	for lock in table_{spinlock,mutex,rwsem}; do grows "$lock" handovers; done
-	[[ $(<$stats) != *stopped=1* ]]
+	[[ $(<$stats) != *stopped=[1-9]* ]]
 }
 
 # replug CPU

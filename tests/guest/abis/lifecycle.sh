@@ -23,6 +23,13 @@ status_holds '.components == ["abis"] and (.tlb | .avoided > 128 and .sent == (.
 same "$(status .tlb.insertion)" not_kept
 ok "ABIS is off until applied, and the self-test keeps insertion off"
 
+revert
+locktune tune --plan abis.toml --score '\d+' --lower-is-better -o won.toml -- shootdowns synced-unmap $disk >said 2>&1 ||
+	fail "$(<said)"
+same "$(<$abis/enabled)" never
+same "$(locktune apply won.toml)" "Switched ABIS on for all processes"
+ok "tune finds that ABIS saves shootdowns: $(grep -o 'won: [^ ]*' said)"
+
 locktune switch $$ --abis off >/dev/null
 ! is_spared || fail "a process that is off was tracked"
 refused "Permission denied" as_nobody locktune switch $$ --abis on
