@@ -115,7 +115,9 @@ static enum outcome take_as_head(struct queue *queue, const struct lt_request *r
 {
 	bool finished = true;
 
+	lt_watch_begin(&queue->head_watch, request->named, request->deadline);
 	*err = lt_stock_take(request);
+	lt_watch_end(&queue->head_watch);
 	if (!*err) {
 		this_cpu_inc(request->named->counters->handovers);
 		if (!room_is_empty(&queue->core.room, LT_SEATS))
@@ -309,8 +311,14 @@ int tclock_make_queues(struct lt_config *config)
 
 void tclock_check_waits(const struct lt_config *config)
 {
-	if (config->tclock)
-		lt_pool_check_waits(&config->tclock->pool);
+	const struct tclock_queues *queues = config->tclock;
+	unsigned int i;
+
+	if (!queues)
+		return;
+	lt_pool_check_waits(&queues->pool);
+	for (i = 0; i < ARRAY_SIZE(queues->table); i++)
+		lt_watch_check(&queues->table[i].head_watch);
 }
 
 void tclock_free_queues(struct lt_config *config)

@@ -36,6 +36,7 @@ struct task {
 
 struct queue {
 	struct binding binding;
+	struct lt_watch head_watch;	/* the head lends nothing, so it is in no pool */
 	struct tclock core;
 };
 
