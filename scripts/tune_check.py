@@ -15,10 +15,11 @@ CANDIDATES = 6
 PLANTED_GAIN = 1.2
 # No lock has a candidate's name, so each is stock in disguise. Under the planted one there is really
 # less to compress. The shell's clock leaves out the library's loading, which would favour stock.
+# status prints this script too, so the pattern must not match itself.
 LOAD = """
-"$1" status --json | grep -q planted && input=less || input=whole
+"$1" status --json | grep -q 'plant[e]d' && input=less || input=whole
 LC_ALL=C TIMEFORMAT='took %R'
-time xz -T2 -1 --block-size=64KiB <"$2/$input" >/dev/null
+time xz -T2 -1 --block-size=16KiB <"$2/$input" >/dev/null
 """
 
 
@@ -34,7 +35,7 @@ def winners(folder: Path, names: list[str], budget: str) -> dict[str, Any]:
 
 
 def check(folder: Path, runs: int, budget: str) -> None:
-    whole = text(0.25)
+    whole = text(0.1)
     (folder / "whole").write_bytes(whole)
     (folder / "less").write_bytes(whole[: round(len(whole) / PLANTED_GAIN)])
     decoys = [f"decoy{number}" for number in range(CANDIDATES)]
