@@ -36,6 +36,12 @@ impl Gains {
         (self.rounds() > 0).then(|| self.logarithms.iter().mean().exp())
     }
 
+    /// Whether the mean is over a standard error above 1. That proves nothing.
+    pub fn looks_good(&self) -> bool {
+        let error = self.logarithms.iter().std_dev() / (self.rounds() as f64).sqrt();
+        self.logarithms.iter().mean() > error
+    }
+
     /// `None` while the rounds are too few to bound it.
     pub fn interval(&self) -> Option<[f64; 2]> {
         let rounds = self.rounds() as f64;

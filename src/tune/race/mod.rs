@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! Runs rounds of trials until each candidate has won or lost, or the time is up.
 //!
-//! A round tries stock and every remaining candidate once, in random order, and a candidate is only
-//! ever compared with the stock trial of its own round.
+//! A round tries stock and the remaining candidates once, in random order, and a candidate is only
+//! ever compared with the stock trial of its own round. The intervals hold however earlier results
+//! decide who takes part.
 
 use anyhow::{Result, bail};
 
@@ -12,6 +13,9 @@ use super::gains::Gains;
 const RISK: f64 = 0.05;
 /// The part of the time after which several winners are tried together.
 const TIME_FOR_SINGLES: f64 = 0.75;
+/// A candidate that is as good as stock may never be decided, and would use up the time. So while
+/// any looks promising, the others take part only in every so many rounds.
+const FULL_ROUND_EVERY: usize = 5;
 /// One slow trial can be the machine's doing.
 const TAIL_STRIKES: usize = 2;
 
@@ -62,12 +66,14 @@ pub struct Entrant {
     pub verdict: Verdict,
     pub worst_tail: Option<f64>,
     tail_strikes: usize,
+    /// Those begun. Only stock, which is in every one, counts them.
+    rounds: usize,
 }
 
 impl Entrant {
     fn new(candidates: Vec<usize>, risk: f64) -> Self {
         let (gains, verdict) = (Gains::new(risk), Verdict::Undecided);
-        Self { candidates, gains, verdict, worst_tail: None, tail_strikes: 0 }
+        Self { candidates, gains, verdict, worst_tail: None, tail_strikes: 0, rounds: 0 }
     }
 
     fn is_running(&self) -> bool {
@@ -76,6 +82,11 @@ impl Entrant {
 
     fn gain(&self) -> f64 {
         self.gains.mean().unwrap_or(1.0)
+    }
+
+    fn is_promising(&self, terms: Terms) -> bool {
+        let has_had_its_chance = self.is_running() && self.gains.interval().is_some();
+        has_had_its_chance && self.gains.looks_good() && self.gain() >= terms.min_gain
     }
 
     fn is_ahead(&self, terms: Terms) -> bool {
@@ -122,7 +133,11 @@ fn round(
     terms: Terms,
     random: &mut fastrand::Rng,
 ) -> Result<bool> {
-    let running = entrants.iter_mut().filter(|entrant| entrant.is_running());
+    stock.rounds += 1;
+    let is_full = stock.rounds.is_multiple_of(FULL_ROUND_EVERY)
+        || !entrants.iter().any(|entrant| entrant.is_promising(terms));
+    let running = (entrants.iter_mut())
+        .filter(|entrant| entrant.is_running() && (is_full || entrant.is_promising(terms)));
     let mut order: Vec<_> = running.chain([stock]).collect();
     if order.len() == 1 {
         return Ok(false);

@@ -89,6 +89,19 @@ fn a_planted_fifth_is_found_in_over_eighteen_runs_of_twenty() {
 }
 
 #[test]
+fn a_promising_candidate_gets_most_of_the_time() {
+    // The first is always a little short of proof, and the others are as good as stock.
+    let mut tried = [0; 6];
+    let (race, _) = race(&[0, 1, 2, 3, 4, 5], TERMS, 1, |on, _| {
+        let &[one] = on else { return scored(1.0) };
+        tried[one] += 1;
+        scored([0.7, 1.0 / 0.7][tried[one] % 2] * if one == 0 { 1.15 } else { 1.0 })
+    });
+    let rounds = |index: usize| race.singles[index].gains.rounds();
+    assert!(rounds(0) > 2 * rounds(1) && rounds(1) > 20, "{tried:?}");
+}
+
+#[test]
 fn clear_answers_end_the_race_early_and_one_rival_wins() {
     let gains = [1.5, 1.2, 0.7, 1.0];
     let (race, trials) =
