@@ -41,4 +41,15 @@ static inline void count(struct lock_class *class, struct place place, enum coun
 			   __ATOMIC_RELAXED);
 }
 
+/* A wait that stands for @weight of its kind. */
+static inline void count_wait(struct lock_class *class, struct place place, uint64_t ns,
+			      uint64_t weight)
+{
+	unsigned int bucket = 63 - __builtin_clzl(ns | 1);
+
+	count(class, place, COUNT_WAIT_NS, weight * ns);
+	__atomic_fetch_add(&class->waits[at_most(bucket, WAIT_BUCKETS - 1)], weight,
+			   __ATOMIC_RELAXED);
+}
+
 #endif

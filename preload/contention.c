@@ -8,6 +8,18 @@
 /* Unlocks of watched locks between looks at whether one still needs it. */
 #define REVIEW_EVERY 8
 
+#define BRIEF_WAIT_NS 16384
+#define BRIEF_WAIT_STRIDE 16
+
+/* This runs with the lock held and writes a shared line, so brief waits are only sampled. */
+static void note_wait(const struct wait *wait, long ns)
+{
+	if (ns >= BRIEF_WAIT_NS)
+		count_wait(wait->class, wait->place, ns, 1);
+	else if (++wait->self->brief_waits % BRIEF_WAIT_STRIDE == 0)
+		count_wait(wait->class, wait->place, ns > 0 ? ns : 0, BRIEF_WAIT_STRIDE);
+}
+
 static inline int wait_for(struct thread *self, void *lock, const struct lock_type *type,
 			   unsigned long site, bool exclusive)
 {
@@ -20,6 +32,7 @@ static inline int wait_for(struct thread *self, void *lock, const struct lock_ty
 	tally(&wait, COUNT_CONTENDED);
 
 	enum policy policy = class_policy(wait.class);
+	unsigned long started = rough_ns();
 
 	if (policy != POLICY_STOCK) {
 		wait.gate = gate_bind(lock, wait.class, site);
@@ -39,7 +52,11 @@ static inline int wait_for(struct thread *self, void *lock, const struct lock_ty
 
 	if (unlikely(segment->settings.measuring))
 		return measure_wait(&wait, exclusive);
-	return locked ? 0 : type->wait(lock);
+
+	int error = locked ? 0 : type->wait(lock);
+
+	note_wait(&wait, ns_since(started));
+	return error;
 }
 
 int contended_lock(void *lock, const struct lock_type *type, unsigned long site)

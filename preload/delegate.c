@@ -194,8 +194,10 @@ static void end_hosting(struct thread *thread)
 static void count_batch(struct lock_class *class, struct place place, unsigned int served)
 {
 	uint64_t strikes = load(class->strikes);
+	unsigned int bucket = served > 1 ? 32 - __builtin_clz(served - 1) : 0;
 
 	count(class, place, COUNT_BATCHES, 1);
+	count(class, place, COUNT_BATCH_SIZES + at_most(bucket, BATCH_BUCKETS - 1), 1);
 	count(class, place, COUNT_COMBINED, served);
 	count(class, place, COUNT_HANDOVERS, served);
 	count(class, place, COUNT_ORDERED, served);

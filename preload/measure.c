@@ -45,13 +45,11 @@ int measure_wait(struct wait *wait, bool exclusive)
 	uint64_t started = clock_ns();
 	int error = wait->type->wait(wait->lock);
 	uint64_t waited = clock_ns() - started;
-	unsigned int bucket = 63 - __builtin_clzl(waited | 1);
 
 	if (gate)
 		lt_fetch_sub(&gate->waiters, 1);
-	count(class, wait->place, COUNT_WAIT_NS, waited);
+	count_wait(class, wait->place, waited, 1);
 	raise_to(&class->max_wait_ns, waited);
-	__sync_fetch_and_add(&class->waits[at_most(bucket, WAIT_BUCKETS - 1)], 1);
 
 	/* The gate may have gone to another lock during a long wait. */
 	if (exclusive && !error && (gate = gate_bind(wait->lock, class, wait->site))) {

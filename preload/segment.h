@@ -15,7 +15,7 @@
 
 #define SEGMENT_VARIABLE "LOCKTUNE_SEGMENT" /* holds the file's path */
 #define SEGMENT_MAGIC 0x454e55544b434f4cULL /* "LOCKTUNE" */
-#define SEGMENT_VERSION 2
+#define SEGMENT_VERSION 3
 
 #define MAX_CPUS 8192
 #define MAX_NODES 64
@@ -23,8 +23,9 @@
 #define MAX_CLASSES 512
 #define NAME_BYTES 192 /* with the closing NUL */
 #define SHARDS 16
-#define COUNTERS 24 /* whole cache lines */
+#define COUNTERS 32 /* whole cache lines */
 #define WAIT_BUCKETS 36
+#define BATCH_BUCKETS 7 /* 1, 2, 3-4 and so on */
 
 enum policy {
 	POLICY_STOCK,
@@ -48,9 +49,10 @@ enum counter {
 	COUNT_SENT_HOME, /* such sections that had to finish on their own thread */
 	COUNT_PARKS,     /* waits that slept */
 	COUNT_BYPASSED,  /* waits left to glibc: queue full, in other use or too slow */
+	COUNT_WAIT_NS,   /* unless measuring, this and `waits` have brief ones scaled up from samples */
+	COUNT_BATCH_SIZES,
 	/* The rest are kept only while measuring. */
-	COUNT_WAIT_NS,
-	COUNT_DEPTH_SAMPLES,
+	COUNT_DEPTH_SAMPLES = COUNT_BATCH_SIZES + BATCH_BUCKETS,
 	COUNT_DEPTH_SUM, /* waiters that a newcomer found, itself included */
 	/* And these are scaled up from samples. */
 	COUNT_HOLDS, /* exclusive ones */
@@ -125,7 +127,7 @@ struct segment {
 };
 
 _Static_assert(sizeof(struct settings) == 256, "settings");
-_Static_assert(sizeof(struct lock_class) == 3840, "shards must start on a cache line");
-_Static_assert(sizeof(struct segment) == 2105600, "raise SEGMENT_VERSION, and change layout.rs");
+_Static_assert(sizeof(struct lock_class) == 4864, "shards must start on a cache line");
+_Static_assert(sizeof(struct segment) == 2629888, "raise SEGMENT_VERSION, and change layout.rs");
 
 #endif

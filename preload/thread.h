@@ -39,6 +39,7 @@ struct thread {
 	int tid;
 	bool in_library;	 /* so a signal handler's locks must be glibc's business */
 	unsigned char unlocks;	 /* of watched locks; wraps */
+	unsigned char brief_waits; /* wraps */
 	struct pace pace;
 
 	/* The thread's again. */

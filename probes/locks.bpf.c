@@ -84,6 +84,8 @@ struct cpu_state {
 	} name SEC(".maps")
 
 ARRAY(sites, BPF_MAP_TYPE_PERCPU_ARRAY, SITE_BITS, struct site);
+/* Reading a slot copies it from every CPU, so the reader skips those that none has used. */
+__u8 used_sites[1 << SITE_BITS];
 ARRAY(cpu_states, BPF_MAP_TYPE_PERCPU_ARRAY, 0, struct cpu_state);
 /* Shared, because a sleeper may wake on another CPU. */
 ARRAY(waits, BPF_MAP_TYPE_ARRAY, WAIT_BITS, struct wait);
@@ -95,9 +97,14 @@ static __always_inline __u64 mix(__u64 value)
 	return value * 0x9e3779b97f4a7c15ULL;
 }
 
+static __always_inline __u32 index_of(__u64 hash, __u32 step, __u32 bits)
+{
+	return ((hash >> (64 - bits)) + step) & ((1 << bits) - 1);
+}
+
 static __always_inline void *slot(void *map, __u64 hash, __u32 step, __u32 bits)
 {
-	__u32 index = ((hash >> (64 - bits)) + step) & ((1 << bits) - 1);
+	__u32 index = index_of(hash, step, bits);
 
 	return bpf_map_lookup_elem(map, &index);
 }
@@ -210,8 +217,10 @@ static __always_inline struct site *find_site(const struct site_key *key)
 
 		if (!site)
 			break;
-		if (!site->count)
+		if (!site->count) {
 			site->key = *key;
+			used_sites[index_of(hash, step, SITE_BITS)] = 1;
+		}
 		if (site->key.lock == key->lock && site->key.caller == key->caller &&
 		    site->key.flags == key->flags)
 			return site;

@@ -3,7 +3,7 @@
 //!
 //! [`probe`] writes a [`profile`], [`plan`] turns it into a plan by way of the [`model`], and
 //! [`tune`] tries that. [`apply`] loads a plan into the kernel and [`preload`] into a program, and
-//! [`monitor`] feeds the [`tui`].
+//! [`monitor`] feeds the [`tui`], [`stat`] and [`report`].
 //! `docs/architecture.md` has the map and its rules.
 
 pub mod abis;
@@ -24,6 +24,8 @@ pub mod plan;
 pub mod preload;
 pub mod probe;
 pub mod profile;
+pub mod report;
+pub mod stat;
 pub mod stats;
 pub mod summary;
 pub mod text;

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! Figures and foreign strings as people read them.
 
+/// From least to most, without colour.
+pub const SHADES: [char; 5] = ['·', '░', '▒', '▓', '█'];
+
 /// Escapes what a terminal would act on, so that a process or lock name stays text.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -54,11 +57,25 @@ pub fn percent(share: f64) -> String {
     format!("{:.decimals$}%", share * 100.0)
 }
 
-/// An unknown figure is a dash, never a zero.
+/// A count that is rounded up, so that a rare event does not read as none.
+pub fn rate(per_s: f64) -> String {
+    count(per_s.ceil())
+}
+
+/// Time since a start, as `4:07` or `26:04:07`.
+pub fn clock(seconds: f64) -> String {
+    let whole = seconds.round() as u64;
+    match whole / 3600 {
+        0 => format!("{}:{:02}", whole / 60, whole % 60),
+        hours => format!("{hours}:{:02}:{:02}", whole / 60 % 60, whole % 60),
+    }
+}
+
 pub fn of_a_cpu(ns_per_s: f64) -> String {
     format!("{} of one CPU", percent(ns_per_s / 1e9))
 }
 
+/// An unknown figure is a dash, never a zero.
 pub fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| "-".to_owned(), show)
 }

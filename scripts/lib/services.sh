@@ -1,12 +1,23 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
-# Fetches the servers that guests run; source it after kernels.sh. Installing their packages would
+# Fetches the servers that tests use; source it after kernels.sh. Installing their packages would
 # start them on the host, so they are only unpacked.
 : "${checkout:?}" "${dev_cache:?}"
 
 unpack_services() {
 	apt_update_once
 	unpack_packages "$1" auditd nginx redis-server redis-tools
+}
+
+unpack_prometheus() {
+	apt_update_once
+	unpack_packages "$1" prometheus
+}
+
+# need_promtool: puts it on the PATH.
+need_promtool() {
+	cached "$dev_cache/prometheus" unpack_prometheus
+	PATH=$PATH:$dev_cache/prometheus/usr/bin
 }
 
 # need_services: links target/guest/services to their files.

@@ -26,6 +26,10 @@ pub struct Counters {
 }
 
 impl Counters {
+    pub fn is_on(&self) -> bool {
+        self.processes.is_some()
+    }
+
     /// `None` if the kernel has no ABIS.
     pub fn read(root: &Sysroot) -> Result<Option<Self>> {
         if !super::is_in_kernel(root) {

@@ -55,6 +55,11 @@ pub fn without(text: &str, is_unwanted: impl Fn(&str) -> bool) -> Option<String>
     (!kept.is_empty()).then(|| format!("{order}\nlock {}", kept.join("\nlock ")))
 }
 
+/// `text`, and after it the locks of `more`.
+pub fn joined(text: &str, more: &str) -> String {
+    text.to_owned() + more.find("\nlock ").map_or("", |start| &more[start..])
+}
+
 /// The configuration in force, as it was written; empty if there is none.
 pub fn read(root: &Sysroot) -> Result<String> {
     root.read(Module::Locks.proc_file("config"))

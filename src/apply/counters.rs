@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::module::Module;
 use super::record::{self, Record};
@@ -23,7 +23,7 @@ const CAUSES: [&str; 7] =
     ["section", "context", "collision", "full", "timeout", "signal", "identity"];
 
 /// Timed handovers.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
     pub samples: u64,
     pub total_ns: u64,

@@ -14,6 +14,7 @@ use super::build;
 use super::component::Part;
 use crate::document;
 use crate::machine::Sysroot;
+use crate::plan::Choice;
 
 const SCHEMA_VERSION: u32 = 1;
 const FOLDER: &str = "/var/lib/locktune";
@@ -57,6 +58,9 @@ pub struct Entry {
     pub undo: Vec<Undo>,
     /// The fingerprint of the modules' sources in the locktune that wrote this.
     pub sources: Option<String>,
+    /// What the last plan said, for `top` to show.
+    #[serde(default)]
+    pub choices: Vec<Choice>,
 }
 
 pub(super) fn boot_id() -> Result<String> {
@@ -73,13 +77,20 @@ pub fn read() -> Result<Option<Entry>> {
         return Ok(None);
     }
     let entry: Entry =
-        document::read(Path::new(FILE), 1, |text| document::parse_json(text, SCHEMA_VERSION))?;
+        document::read(Path::new(FILE), 4, |text| document::parse_json(text, SCHEMA_VERSION))?;
     Ok((entry.boot_id == boot_id()?).then_some(entry))
+}
+
+/// None, if there is no entry or it cannot be read.
+pub fn choices() -> Vec<Choice> {
+    read().ok().flatten().map(|entry| entry.choices).unwrap_or_default()
 }
 
 /// The right to change the machine, which one process has at a time. It ends with the process.
 pub struct Journal {
     _lock: File,
+    /// Those of the plan that is being applied, if one is.
+    pub choices: Option<Vec<Choice>>,
 }
 
 impl Journal {
@@ -96,17 +107,27 @@ impl Journal {
             flock(&file, FlockOperation::LockExclusive)?;
             Ok(file)
         };
-        Ok(Self { _lock: take().with_context(|| format!("cannot lock {FOLDER}"))? })
+        Ok(Self { _lock: take().with_context(|| format!("cannot lock {FOLDER}"))?, choices: None })
     }
 
     /// Records that these parts are loaded, or may be.
     pub fn write(&self, state: State, parts: &[Part]) -> Result<()> {
+        self.write_with(state, parts, None)
+    }
+
+    /// Records that the change is complete, and that these parts are loaded.
+    pub fn commit(&self, parts: &[Part]) -> Result<()> {
+        self.write_with(State::Applied, parts, self.choices.clone())
+    }
+
+    fn write_with(&self, state: State, parts: &[Part], choices: Option<Vec<Choice>>) -> Result<()> {
         let entry = Entry {
             schema_version: SCHEMA_VERSION,
             boot_id: boot_id()?,
             state,
             undo: parts.iter().copied().map(Undo::from).collect(),
             sources: Some(build::sources()),
+            choices: choices.unwrap_or_else(self::choices),
         };
         document::write(Path::new(FILE), &serde_json::to_vec_pretty(&entry)?)
     }

@@ -4,6 +4,7 @@
 //! Everything that can be checked is checked before anything changes, and the undo is on disk
 //! before each step. The kernel, not the journal, is the truth about what is loaded.
 
+pub mod amend;
 mod before;
 pub mod build;
 mod bypass;
@@ -73,7 +74,8 @@ pub fn apply(plan: &Plan, dry_run: bool, confirm_within: Option<Duration>) -> Re
     let steps = Step::all(&root, wanted.settings())?;
     steps.iter().try_for_each(|step| step.check(&kernel)).context(UNCHANGED)?;
     let lingering = match journal {
-        Some(journal) => {
+        Some(mut journal) => {
+            journal.choices = Some(plan.choices());
             carry_out(&journal, &Transaction::prepare(&kernel, &steps)?, confirm_within)?
         }
         None => Vec::new(),

@@ -159,7 +159,7 @@ impl Status {
             Err(error) => status.warnings.push(format!("{error:#}")),
         }
         status.tlb = abis::counters::Counters::read(root)?;
-        let has_abis = status.tlb.as_ref().is_some_and(|tlb| tlb.processes.is_some());
+        let has_abis = status.tlb.as_ref().is_some_and(abis::counters::Counters::is_on);
         status.components.extend(has_abis.then_some(Component::Abis));
         if has_abis && abis::is_unfit(root) {
             status.warnings.push(format!("every flush is sent again: {}", abis::UNFIT));

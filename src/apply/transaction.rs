@@ -31,6 +31,16 @@ impl Step {
         ])
     }
 
+    /// Leaves the other components exactly as they are.
+    pub fn locks_alone(root: &Sysroot, wanted: Option<Setting>) -> Result<[Self; 3]> {
+        let keep = |part| -> Result<Self> {
+            let found = Setting::in_force(root, part)?;
+            let change = if found.is_some() { Change::Keep } else { Change::None };
+            Ok(Self { part, change, wanted: found.clone(), found })
+        };
+        Ok([Self::new(root, Part::LOCKS, wanted)?, keep(Part::BYPASS)?, keep(Part::Abis)?])
+    }
+
     fn new(root: &Sysroot, part: Part, wanted: Option<Setting>) -> Result<Self> {
         let loaded = part.is_loaded();
         let change = match (&wanted, loaded) {
@@ -120,7 +130,7 @@ impl<'a> Transaction<'a> {
     /// return to stock by themselves after `lease`.
     pub fn run(&self, journal: &Journal, lease: Option<Duration>) -> Result<()> {
         let root = Sysroot::live();
-        let commit = || journal.write(State::Applied, &self.parts(|step| step.wanted.is_some()));
+        let commit = || journal.commit(&self.parts(|step| step.wanted.is_some()));
         if self.work.is_empty() {
             // This completes an apply that was killed just before its last step.
             return commit();

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::apply::module::Module;
 use crate::apply::record::{self, Record};
@@ -15,10 +15,22 @@ use crate::machine::Sysroot;
 use crate::stats::mean;
 
 /// Counts by the module's word for their cause.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Causes(BTreeMap<String, u64>);
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Causes(pub BTreeMap<String, u64>);
+
+/// Leaves out the causes that did not occur.
+impl<'a> FromIterator<(&'a str, u64)> for Causes {
+    fn from_iter<I: IntoIterator<Item = (&'a str, u64)>>(counts: I) -> Self {
+        let occurred = counts.into_iter().filter(|&(_, count)| count > 0);
+        Self(occurred.map(|(cause, count)| (cause.to_owned(), count)).collect())
+    }
+}
 
 impl Causes {
+    pub fn total(&self) -> u64 {
+        self.0.values().copied().fold(0, u64::saturating_add)
+    }
+
     fn parse(record: &Record, key: &str) -> Result<Self> {
         let causes = record.nested(key)?;
         let counts = causes.keys().map(|cause| Ok((cause.to_owned(), causes.get(cause)?)));
@@ -40,7 +52,7 @@ impl Causes {
 }
 
 /// What followed the calls at a site, or at several.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub hits: u64,
     pub misses: u64,
@@ -83,7 +95,7 @@ impl Tally {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Site {
     pub name: String,
     pub retired: bool,

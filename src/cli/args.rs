@@ -85,15 +85,12 @@ pub enum Command {
     TuneKeeper,
     /// Show what is loaded and which programs are tuned, with running totals
     Status(Format),
-    /// Watch contended locks, handover cost and TLB shootdowns
-    Top {
-        /// Show the locks of this process and its descendants only
-        #[arg(long)]
-        pid: Option<u32>,
-        /// Seconds between updates
-        #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
-        interval: Duration,
-    },
+    /// Watch the locks and every component, switch policies, and compare before with after
+    Top(super::watch::Top),
+    /// Stream what top shows, as text, JSON lines, CSV or OpenMetrics
+    Stat(super::watch::Stat),
+    /// Write a profile, a plan or a recording as one HTML page, or compare two
+    Report(super::report::Report),
 }
 
 #[derive(Args)]

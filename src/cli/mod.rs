@@ -7,7 +7,9 @@ mod build;
 mod plan;
 mod programs;
 mod progress;
+mod report;
 mod tune;
+mod watch;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -30,8 +32,7 @@ use crate::plan::Plan;
 use crate::probe::workload::{Target, Workload};
 use crate::probe::{self, Part, latency};
 use crate::profile::{self, Profile};
-use crate::trace::Filter;
-use crate::{daemon, doctor, document, summary, text, tui};
+use crate::{daemon, doctor, document, summary, text};
 
 pub fn main() -> ExitCode {
     match run(Cli::parse().command) {
@@ -83,19 +84,22 @@ fn run(command: Command) -> Result<()> {
             status.warnings.iter().for_each(|warning| warn(warning));
             show(&format, &status, || summary::status(&status))
         }
-        Command::Top { pid, interval } => tui::run(
-            pid.map(process).transpose()?.map_or(Filter::Machine, Filter::Family),
-            interval,
-        ),
+        Command::Top(args) => watch::top(&args),
+        Command::Stat(args) => watch::stat(&args),
+        Command::Report(args) => report::report(&args),
+    }
+}
+
+/// Returns false if the reader has all it wanted, as with `| head`.
+fn try_print(text: &str) -> Result<bool> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write to stdout"),
     }
 }
 
 fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        // The reader has all it wanted, as with `| head`.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to stdout"),
-    }
+    try_print(text).map(drop)
 }
 
 fn note(message: &str) {

@@ -1,100 +1,86 @@
 // SPDX-License-Identifier: MIT
-//! What the translation cache did between two samples.
+//! What the translation cache did in a period.
 
 use std::cmp::Reverse;
 
-use crate::bypass::counters::{Counters, Process, Tally};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct BypassRates {
-    pub has_service: bool,
+use super::Available;
+use super::merge::{merge_fields, sum};
+use crate::bypass::counters::{self, Counters, Site, Tally};
+use crate::stats::mean;
+
+const NO_SERVICE: &str = "The translator service has died, so every program runs natively. \
+                          Apply the plan again, or revert.";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Bypass {
+    pub total: Tally,
+    /// Chainable calls that did enter the kernel.
+    pub calls: u64,
     pub cache_bytes: u64,
     pub cache_limit_bytes: u64,
-    pub crossings_avoided: Option<f64>,
-    pub total: TallyRates,
     /// Busiest first.
-    pub processes: Vec<ProcessRates>,
+    pub processes: Vec<Process>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct TallyRates {
-    pub hits_per_s: f64,
-    pub misses_per_s: f64,
-    pub hit_rate: Option<f64>,
-    pub chain_length: Option<f64>,
-    /// The causes that occurred, most frequent first.
-    pub exits_per_s: Vec<(String, f64)>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ProcessRates {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
     pub pid: Option<u32>,
     /// Its executable's file name.
     pub name: Option<String>,
     pub exited: bool,
+    /// Why its latest call was not bypassed.
     pub native: Option<String>,
     pub cache_bytes: u64,
-    pub rates: TallyRates,
+    pub tally: Tally,
     /// Busiest first.
-    pub sites: Vec<SiteRates>,
+    pub sites: Vec<Site>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct SiteRates {
-    pub name: String,
-    pub retired: bool,
-    pub rates: TallyRates,
+merge_fields!(Bypass: total calls);
+merge_fields!(Tally: hits misses chains exits);
+
+fn busiest_first(tally: &Tally) -> Reverse<u64> {
+    Reverse(sum([tally.hits, tally.misses]))
 }
 
-impl TallyRates {
-    fn new(grown: &Tally, seconds: f64) -> Self {
-        let per_s = |count| count as f64 / seconds;
-        let exits = grown.exits.occurred().into_iter();
-        Self {
-            hits_per_s: per_s(grown.hits),
-            misses_per_s: per_s(grown.misses),
-            hit_rate: grown.hit_rate(),
-            chain_length: grown.chain_length(),
-            exits_per_s: exits.map(|(cause, count)| (cause.to_owned(), per_s(count))).collect(),
-        }
+/// Most exits never occur, and would fill a recording with zeros.
+fn trimmed(mut tally: Tally) -> Tally {
+    tally.exits.0.retain(|_, count| *count > 0);
+    tally
+}
+
+impl Bypass {
+    /// A module that was not loaded `before` counts from zero.
+    pub(super) fn between(before: Option<&Counters>, after: &Counters) -> Available<Self> {
+        after.users.service.ok_or(NO_SERVICE)?;
+        let grown = before.map_or_else(|| after.clone(), |before| after.since(before));
+        let process = |process: &counters::Process| {
+            let site = |site: &Site| Site { tally: trimmed(site.tally.clone()), ..site.clone() };
+            let mut sites: Vec<_> = process.sites.iter().map(site).collect();
+            sites.sort_by_key(|site| busiest_first(&site.tally));
+            let name = process.exe.as_ref().and_then(|path| path.file_name());
+            Process {
+                pid: process.pid,
+                name: name.map(|name| name.to_string_lossy().into_owned()),
+                exited: process.exited,
+                native: process.native.clone(),
+                cache_bytes: process.cache_bytes,
+                tally: trimmed(grown.tally_of(process)),
+                sites,
+            }
+        };
+        let mut processes: Vec<_> = grown.processes.iter().map(process).collect();
+        processes.sort_by_key(|process| (busiest_first(&process.tally), process.exited));
+        let Counters { total, calls, cache_bytes, cache_limit_bytes, .. } = grown;
+        Ok(Self { total: trimmed(total), calls, cache_bytes, cache_limit_bytes, processes })
     }
 
-    fn busiest_first(&self) -> Reverse<u64> {
-        Reverse((self.hits_per_s + self.misses_per_s).ceil() as u64)
-    }
-}
-
-/// A module that was not loaded `before` counts from zero.
-pub fn between(before: Option<&Counters>, after: &Counters, seconds: f64) -> BypassRates {
-    let grown = before.map_or_else(|| after.clone(), |before| after.since(before));
-    let process = |process: &Process| {
-        let sites = process.sites.iter().map(|site| SiteRates {
-            name: site.name.clone(),
-            retired: site.retired,
-            rates: TallyRates::new(&site.tally, seconds),
-        });
-        let mut sites: Vec<_> = sites.collect();
-        sites.sort_by_key(|site| site.rates.busiest_first());
-        let name = process.exe.as_ref().and_then(|path| path.file_name());
-        ProcessRates {
-            pid: process.pid,
-            name: name.map(|name| name.to_string_lossy().into_owned()),
-            exited: process.exited,
-            native: process.native.clone(),
-            cache_bytes: process.cache_bytes,
-            rates: TallyRates::new(&grown.tally_of(process), seconds),
-            sites,
-        }
-    };
-    let mut processes: Vec<_> = grown.processes.iter().map(process).collect();
-    processes.sort_by_key(|process| (process.rates.busiest_first(), process.exited));
-    BypassRates {
-        has_service: grown.users.service.is_some(),
-        cache_bytes: grown.cache_bytes,
-        cache_limit_bytes: grown.cache_limit_bytes,
-        crossings_avoided: grown.crossings_avoided(),
-        total: TallyRates::new(&grown.total, seconds),
-        processes,
+    pub fn crossings_avoided(&self) -> Option<f64> {
+        mean(self.total.hits, sum([self.total.hits, self.calls]))
     }
 }
 
@@ -104,16 +90,21 @@ mod tests {
     use crate::bypass::counters::tests::counters;
 
     #[test]
-    fn totals_become_rates_and_the_busiest_come_first() {
-        let rates = between(Some(&counters(3)), &counters(5), 2.0);
-        assert_eq!((rates.total.hits_per_s, rates.total.hit_rate), (96_000.0, Some(0.96)));
-        let [busy, native] = &rates.processes[..] else { panic!("{rates:?}") };
-        assert_eq!((&busy.rates, busy.sites[0].retired), (&rates.total, false));
-        assert_eq!((native.rates.hit_rate, native.rates.chain_length), (None, None));
-
+    fn totals_become_growth_and_the_busiest_come_first() {
+        let grown = Bypass::between(Some(&counters(3)), &counters(5)).unwrap();
+        assert_eq!((grown.total.hits, grown.crossings_avoided()), (192_000, Some(0.8)));
+        let [busy, native] = &grown.processes[..] else { panic!("{grown:?}") };
+        assert_eq!((&busy.tally, busy.sites[0].retired), (&grown.total, false));
+        assert_eq!(native.tally.hit_rate(), None);
         for before in [None, Some(&counters(9))] {
-            assert_eq!(between(before, &counters(2), 2.0), rates);
+            assert_eq!(Bypass::between(before, &counters(2)).unwrap(), grown);
         }
-        assert_eq!(between(Some(&counters(5)), &counters(5), 2.0).total.hit_rate, None);
+    }
+
+    #[test]
+    fn a_dead_service_gives_its_reason_and_no_figures() {
+        let mut dead = counters(2);
+        dead.users.service = None;
+        assert_eq!(Bypass::between(None, &dead), Err(NO_SERVICE.into()));
     }
 }

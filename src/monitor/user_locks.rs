@@ -1,88 +1,66 @@
 // SPDX-License-Identifier: MIT
-//! What the running programs' locks did between two samples.
+//! The running programs' locks between two samples.
 
 use std::collections::HashMap;
 
-use crate::lock::Policy;
+use super::lock::{self, Lock, LockId, Queue, Waits};
+use crate::apply::counters::Cost;
+use crate::lock::{Policy, Scope};
 use crate::preload::status::{Program, UserLock};
-use crate::stats::mean;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct UserLockRates {
-    pub pid: u32,
-    pub name: String,
-    pub policy: Policy,
-    pub fallback_reason: Option<String>,
-    pub waits_per_s: f64,
-    pub handovers_per_s: f64,
-    pub combined_per_s: f64,
-    /// Other threads' sections that one combiner ran.
-    pub mean_batch: Option<f64>,
-    pub parks_per_s: f64,
+pub fn id(lock: &UserLock) -> LockId {
+    LockId { scope: Scope::User, name: lock.name.clone(), kind: lock.kind, pid: Some(lock.pid) }
 }
 
-/// Busiest first. A lock that is new counts from zero.
-pub fn between(before: &[Program], after: &[Program], seconds: f64) -> Vec<UserLockRates> {
+fn growth(earlier: &UserLock, now: &UserLock) -> Lock {
+    let grown = |total: fn(&UserLock) -> u64| total(now).saturating_sub(total(earlier));
+    let queue = Queue {
+        handovers: grown(|lock| lock.handovers),
+        ordered: grown(|lock| lock.ordered),
+        local: grown(|lock| lock.local),
+        combined: grown(|lock| lock.combined),
+        sent_home: grown(|lock| lock.sent_home),
+        parks: grown(|lock| lock.parks),
+        batches: std::array::from_fn(|i| now.batch_sizes[i].saturating_sub(earlier.batch_sizes[i])),
+        timed: Cost::default(),
+        fallbacks: [("glibc", grown(|lock| lock.bypassed))].into_iter().collect(),
+    };
+    Lock {
+        id: id(now),
+        policy: now.policy,
+        fallback_reason: now.fallback_reason.clone(),
+        waits: Some(Waits {
+            count: grown(|lock| lock.contended),
+            total_ns: grown(|lock| lock.wait_ns),
+            histogram: lock::histogram(&now.waits, &earlier.waits),
+            ..Waits::default()
+        }),
+        queue: (now.planned_policy != Policy::Stock || queue.handovers > 0).then_some(queue),
+    }
+}
+
+/// A lock that is new counts from zero.
+pub fn between(before: &[Program], after: &[Program]) -> Vec<Lock> {
     fn keyed(all: &[Program]) -> impl Iterator<Item = (impl Eq + std::hash::Hash, &UserLock)> {
         all.iter().flat_map(|program| {
             program.locks.iter().map(|lock| ((&program.segment, &lock.name, lock.kind), lock))
         })
     }
-    let earlier: HashMap<_, _> = keyed(before).collect();
-    let rates = keyed(after).map(|(key, now)| {
-        let grown = |total: fn(&UserLock) -> u64| {
-            total(now).saturating_sub(earlier.get(&key).map_or(0, |lock| total(lock)))
-        };
-        let per_s = |total| grown(total) as f64 / seconds;
-        UserLockRates {
-            pid: now.pid,
-            name: now.name.clone(),
-            policy: now.policy,
-            fallback_reason: now.fallback_reason.clone(),
-            waits_per_s: per_s(|lock| lock.contended),
-            handovers_per_s: per_s(|lock| lock.handovers),
-            combined_per_s: per_s(|lock| lock.combined),
-            mean_batch: mean(grown(|lock| lock.combined), grown(|lock| lock.batches)),
-            parks_per_s: per_s(|lock| lock.parks),
-        }
-    });
-    let mut rates: Vec<_> = rates.collect();
-    rates.sort_by(|a, b| b.waits_per_s.total_cmp(&a.waits_per_s));
-    rates
+    let (earlier, unseen): (HashMap<_, _>, _) = (keyed(before).collect(), UserLock::default());
+    keyed(after).map(|(key, now)| growth(earlier.get(&key).unwrap_or(&&unseen), now)).collect()
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
+mod tests {
     use super::*;
-
-    /// A steady load, `seconds` in.
-    pub(crate) fn program(seconds: u64) -> Program {
-        let delegated = UserLock {
-            name: "hot_lock".into(),
-            pid: 4321,
-            policy: Policy::Tclock,
-            contended: 900_000 * seconds,
-            handovers: 800_000 * seconds,
-            combined: 600_000 * seconds,
-            batches: 50_000 * seconds,
-            parks: 30 * seconds,
-            ..UserLock::default()
-        };
-        let fallen = UserLock {
-            name: "log_open+0x1c".into(),
-            pid: 4321,
-            fallback_reason: Some("its sections make system calls".into()),
-            contended: 700 * seconds,
-            ..UserLock::default()
-        };
-        Program { segment: "a".into(), locks: vec![fallen, delegated], ..Program::default() }
-    }
+    use crate::monitor::examples::program;
 
     #[test]
     fn a_lock_is_compared_with_itself_in_the_same_program() {
         let restarted = Program { segment: "b".into(), ..program(1) };
-        let rates = between(&[program(3)], &[program(5), restarted], 2.0);
-        let found: Vec<_> = rates.iter().map(|lock| (lock.waits_per_s, lock.mean_batch)).collect();
-        assert_eq!(found, [(9e5, Some(12.0)), (4.5e5, Some(12.0)), (700.0, None), (350.0, None)]);
+        let locks = between(&[program(3)], &[program(5), restarted]);
+        let counts: Vec<_> = locks.iter().map(|lock| lock.waits.as_ref().unwrap().count).collect();
+        assert_eq!(counts, [1_800_000, 1400, 900_000, 700]);
+        assert_eq!(locks[0].queue.as_ref().unwrap().mean_batch(), Some(12.0));
     }
 }

@@ -4,6 +4,7 @@
 mod bound;
 mod costs;
 pub mod handover;
+pub mod heat;
 mod local_search;
 pub mod matrix;
 pub mod matrix_file;

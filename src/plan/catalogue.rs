@@ -130,6 +130,11 @@ pub fn canonical(name: &str) -> &str {
     find(name).map_or(name, |entry| entry.name())
 }
 
+/// Whether a plan's name stands for a traced one, whose `module:` it may leave out.
+pub fn selects(planned: &str, traced: &str) -> bool {
+    canonical(planned) == canonical(traced) || Some(planned) == traced.split(':').nth(1)
+}
+
 /// What may be delegated under a lock on the kernel `release`, or why nothing may.
 pub fn delegation<'a>(entry: Option<&'a Entry>, release: &str) -> Result<&'a Delegation, String> {
     if let Some(reason) = entry.and_then(|entry| entry.no_delegation.as_ref()) {

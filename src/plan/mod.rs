@@ -32,6 +32,7 @@ use crate::{document, text};
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const MAX_FILE_MIB: u64 = 16;
+const MAX_CHOICES: usize = 512;
 
 /// A policy for each lock, the programs to bypass, and whether to avoid TLB shootdowns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -161,7 +162,29 @@ pub struct Abis {
     pub trial: Option<Trial>,
 }
 
+/// What a plan says of one lock, in brief.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Choice {
+    pub scope: Scope,
+    pub name: String,
+    pub policy: Policy,
+    pub reason: Option<String>,
+}
+
 impl Plan {
+    /// The tuned locks first, and few enough for the journal to hold.
+    pub fn choices(&self) -> Vec<Choice> {
+        let brief = |lock: &LockPlan| Choice {
+            scope: lock.scope,
+            name: format!("{:.200}", lock.name),
+            policy: lock.policy,
+            reason: lock.reason.as_ref().map(|reason| format!("{reason:.1000}")),
+        };
+        let mut locks: Vec<_> = self.locks.iter().collect();
+        locks.sort_by_key(|lock| lock.policy == Policy::Stock);
+        locks.into_iter().take(MAX_CHOICES).map(brief).collect()
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
         document::read(path, MAX_FILE_MIB, Self::parse)
     }

@@ -9,7 +9,7 @@ use crate::plan::parameters::Parameters;
 
 pub const VARIABLE: &str = "LOCKTUNE_SEGMENT";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"LOCKTUNE");
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 pub const MAX_NODES: usize = 64;
 pub const MAX_RULES: usize = 512;
@@ -17,7 +17,8 @@ pub const MAX_CLASSES: usize = 512;
 pub const NAME_BYTES: usize = 192;
 pub const SHARDS: usize = 16;
 pub const WAIT_BUCKETS: usize = 36;
-pub const COUNTERS: usize = 24;
+pub const BATCH_BUCKETS: usize = 7;
+pub const COUNTERS: usize = 32;
 /// A class's `choice` has 24 bits for the generation.
 pub const MAX_GENERATION: u32 = (1 << 24) - 1;
 
@@ -39,7 +40,8 @@ pub enum Counter {
     Parks,
     Bypassed,
     WaitNs,
-    DepthSamples,
+    BatchSizes,
+    DepthSamples = Self::BatchSizes as isize + BATCH_BUCKETS as isize,
     DepthSum,
     Holds,
     HoldNs,
@@ -188,6 +190,7 @@ mod tests {
             name fallback_reason max_wait_ns max_hold_ns max_depth strikes waits counters);
         same!("segment" = Layout: settings places rules classes);
         same!(MAX_CPUS MAX_NODES MAX_RULES MAX_CLASSES NAME_BYTES SHARDS WAIT_BUCKETS COUNTERS);
+        same!(BATCH_BUCKETS);
 
         let shout = |word: String| word.to_uppercase().replace('-', "_");
         fact("POLICIES".into(), POLICIES.len());
@@ -208,6 +211,7 @@ mod tests {
             ("PARKS", Counter::Parks),
             ("BYPASSED", Counter::Bypassed),
             ("WAIT_NS", Counter::WaitNs),
+            ("BATCH_SIZES", Counter::BatchSizes),
             ("HOLDS", Counter::Holds),
             ("HOLD_NS", Counter::HoldNs),
             ("DEPTH_SAMPLES", Counter::DepthSamples),

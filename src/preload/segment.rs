@@ -72,6 +72,10 @@ impl Class {
         self.totals[counter as usize]
     }
 
+    pub fn batch_sizes(&self) -> [u64; layout::BATCH_BUCKETS] {
+        std::array::from_fn(|bucket| self.totals[Counter::BatchSizes as usize + bucket])
+    }
+
     fn decode(index: usize, raw: &LockClass, generation: u32) -> Option<Self> {
         let sum = |i: usize| raw.counters.iter().map(|shard| shard[i]).fold(0, u64::saturating_add);
         let (name, kind) = match index {

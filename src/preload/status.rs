@@ -55,6 +55,13 @@ pub struct UserLock {
     pub sent_home: u64,
     pub parks: u64,
     pub bypassed: u64,
+    /// These three are for the monitor.
+    #[serde(skip)]
+    pub wait_ns: u64,
+    #[serde(skip)]
+    pub waits: Vec<u64>,
+    #[serde(skip)]
+    pub batch_sizes: [u64; layout::BATCH_BUCKETS],
 }
 
 impl Program {
@@ -81,6 +88,9 @@ impl Program {
                 sent_home: class.total(Counter::SentHome),
                 parks: class.total(Counter::Parks),
                 bypassed: class.total(Counter::Bypassed),
+                wait_ns: class.total(Counter::WaitNs),
+                waits: class.waits.clone(),
+                batch_sizes: class.batch_sizes(),
             }
         };
         let seen: BTreeSet<_> = classes.iter().flat_map(|class| names_for(&class.name)).collect();

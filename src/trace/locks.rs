@@ -129,7 +129,8 @@ impl LockTracer {
     pub fn read(&self) -> Result<Totals> {
         let (maps, programs) = (&self.skeleton.maps, &self.skeleton.progs);
         let mut sites = HashMap::<Site, Waits>::new();
-        for slot in 0..maps.sites.max_entries() {
+        let used = maps.bss_data.as_ref().context("the probe has no variables")?.used_sites;
+        for (slot, _) in (0u32..).zip(used).filter(|&(_, used)| used != 0) {
             let values = maps.sites.lookup_percpu(&slot.to_ne_bytes(), MapFlags::ANY)?;
             for (bytes, &cpu) in values.iter().flatten().zip(&self.possible) {
                 let raw: types::site = decode(bytes)?;

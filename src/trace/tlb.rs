@@ -2,6 +2,7 @@
 //! Who asks for TLB shootdowns, from `probes/tlb.bpf.c`.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
@@ -19,7 +20,11 @@ mod skeleton {
     unsafe impl plain::Plain for types::sender {}
 }
 
-pub struct TlbTracer(TlbSkel<'static>);
+pub struct TlbTracer {
+    skeleton: TlbSkel<'static>,
+    /// What has been returned so far, by key.
+    reported: HashMap<Vec<u8>, u64>,
+}
 
 impl TlbTracer {
     pub fn start(filter: Filter) -> Result<Self> {
@@ -30,27 +35,41 @@ impl TlbTracer {
         let mut skeleton = open.load().context("the kernel refused the TLB probe")?;
         skeleton.attach()?;
         filter.mark_existing(&skeleton.maps.marked)?;
-        Ok(Self(skeleton))
+        Ok(Self { skeleton, reported: HashMap::new() })
     }
 
-    /// The senders, busiest first, and the number of events lost.
-    pub fn finish(mut self) -> Result<(Vec<TlbSender>, u64)> {
-        self.0.links = Default::default();
-        let maps = &self.0.maps;
+    /// The requests since the last call, busiest first. A sender that made none gives up its place
+    /// in the map, which processes that come and go would otherwise fill.
+    pub fn news(&mut self) -> Result<Vec<TlbSender>> {
+        let map = &self.skeleton.maps.senders;
         let mut senders = Vec::new();
-        for key in maps.senders.keys() {
+        for key in map.keys().collect::<Vec<_>>() {
+            let total: u64 = decode(&map.lookup(&key, MapFlags::ANY)?.unwrap_or_default())?;
+            let earlier = self.reported.insert(key.clone(), total);
+            if earlier == Some(total) {
+                map.delete(&key)?;
+                self.reported.remove(&key);
+                continue;
+            }
             let sender: types::sender = decode(&key)?;
             let name = sender.name.split(|&byte| byte == 0).next().unwrap_or_default();
             senders.push(TlbSender {
                 pid: sender.pid,
                 process: String::from_utf8_lossy(name).into_owned(),
                 cause: cause_name(sender.cause),
-                requests: decode(&maps.senders.lookup(&key, MapFlags::ANY)?.unwrap_or_default())?,
+                requests: total.saturating_sub(earlier.unwrap_or(0)),
             });
         }
         senders.sort_by_key(|sender| (Reverse(sender.requests), sender.pid));
-        let overflowed = maps.bss_data.as_ref().map_or(0, |data| data.lost);
-        Ok((senders, overflowed + super::recursion_misses(&self.0.progs.tlb_flush)?))
+        Ok(senders)
+    }
+
+    /// The last [`Self::news`], and the number of events lost.
+    pub fn finish(mut self) -> Result<(Vec<TlbSender>, u64)> {
+        self.skeleton.links = Default::default();
+        let overflowed = self.skeleton.maps.bss_data.as_ref().map_or(0, |data| data.lost);
+        let lost = overflowed + super::recursion_misses(&self.skeleton.progs.tlb_flush)?;
+        Ok((self.news()?, lost))
     }
 }
 

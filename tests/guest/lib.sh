@@ -24,6 +24,7 @@ ok() { echo "ok $* ($SECONDS s)"; }
 fail() {
 	echo "FAILED at ${BASH_SOURCE[-1]}:${BASH_LINENO[-2]}: $*" >&2
 	[[ ! -r $stats ]] || grep -v ^hook $stats >&2 || true
+	tmux capture-pane -p >&2 2>/dev/null || true
 	exit 1
 }
 
@@ -129,5 +130,9 @@ finish() {
 	for load in "${loads[@]}"; do wait "$load"; done
 	loads=()
 }
+
+# open_top OPTION...
+open_top() { tmux -u new-session -d -x 120 -y 40 "locktune top $*; echo \"top ended with \$?\"; sleep 60"; }
+screen_has() { tmux capture-pane -p | grep -E "$1"; }
 
 as_nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups "$@"; }

@@ -44,26 +44,8 @@ ok "it names the callers of sleeping locks through TCLocks and CST"
 locktune probe --latency-budget 2 -o profile.json -- churn fd 4 3 >summary 2>/dev/null
 same "$(jq -c '[(.latency.matrix_ns | length), (.order.cpus | sort), .machine.spinlock]' profile.json)" '[4,[0,1,2,3],"native"]'
 same "$(jq -r '.locks[0].name' profile.json)" files_struct.file_lock
-locktune plan profile.json -o plan.toml 2>/dev/null
+locktune plan profile.json -o plan.toml >/dev/null
 grep -q "too few cores" plan.toml
 same "$(locktune apply plan.toml)" "The plan tunes no kernel lock; nothing to change."
 ok "a workload's lock leads the profile, and a small machine stays stock"
-
-screen_has() { tmux capture-pane -p | grep -E "$1"; }
-start churn fd 4 300
-tmux new-session -d -x 100 -y 30 'locktune top; echo "top ended with $?"; sleep 60'
-eventually screen_has 'files_struct.file_lock +spinlock +stock +[1-9]'
-screen_has 'No plan is applied' >/dev/null
-sed -i '0,/^policy = "stock"/s//policy = "ron"/' plan.toml
-apply plan.toml
-eventually screen_has 'files_struct.file_lock +spinlock +ron +[1-9]'
-eventually screen_has 'CPU +[0-3] → [0-3] .* timed'
-write_plan plan.toml '' files_struct.file_lock=tclock
-apply plan.toml
-eventually screen_has 'files_struct.file_lock +tclock +[1-9][^ ]* +[1-9].*█'
-revert
-eventually screen_has 'No plan is applied'
-tmux send-keys q
-eventually screen_has 'top ended with 0'
-finish
-ok "top follows apply and revert, and shows batches"
+cp profile.json /run

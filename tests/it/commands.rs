@@ -2,10 +2,7 @@
 //! The interface that scripts rely on.
 
 use std::fs;
-use std::io::Read;
 use std::path::Path;
-use std::thread::sleep;
-use std::time::Duration;
 
 use predicates::str::contains;
 use serde_json::json;
@@ -197,31 +194,4 @@ fn doctor_has_a_fix_for_every_gap() {
     let checks = report["checks"].as_array().unwrap();
     assert!(checks.iter().any(|check| check["name"] == "kernel CST and TCLocks"));
     assert!(gaps.iter().all(|gap| gap["fix"].is_string() && gap["problem"].is_string()));
-}
-
-#[test]
-fn top_ends_when_its_terminal_does() {
-    use rustix::pty::{self, OpenptFlags};
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let mut window = fs::File::from(pty::openpt(flags).unwrap());
-    pty::unlockpt(&window).unwrap();
-    let terminal = || pty::ioctl_tiocgptpeer(&window, flags).unwrap();
-    let mut top = (Sandbox::new().command(crate::BINARY))
-        .args(["top", "--interval", "0.1", "--pid", &std::process::id().to_string()])
-        .stdin(terminal())
-        .stdout(terminal())
-        .stderr(terminal())
-        .spawn()
-        .unwrap();
-    window.read_exact(&mut [0]).unwrap();
-    sleep(Duration::from_millis(300));
-    drop(window);
-
-    let ended = (0..600).any(|_| {
-        sleep(Duration::from_millis(50));
-        top.try_wait().unwrap().is_some()
-    });
-    top.kill().unwrap();
-    top.wait().unwrap();
-    assert!(ended);
 }

@@ -10,11 +10,15 @@ mod hot_syscalls;
 mod latency_schedule;
 mod probing;
 mod public_data;
+mod reporting;
 mod running;
 mod sandbox;
 mod segments;
+mod streaming;
+mod terminal;
 mod translation;
 mod tuning;
+mod watching;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
@@ -23,6 +27,9 @@ use assert_cmd::Command;
 use serde_json::Value;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_locktune");
+
+/// Made by `tests/guest/top.sh`. It is in the first format, and must never be made again.
+const RECORDING: &str = "tests/it/recording-1.jsonl";
 
 fn locktune() -> Command {
     Command::new(BINARY)

@@ -29,11 +29,12 @@ for program in packets preads; do
 	ok "$program gives the native checksum, at a hit rate of $rate%"
 done
 
-screen_has() { tmux capture-pane -p | grep -E "$1"; }
 launch $planned/preads
 becomes_hot
 same "$(as_nobody locktune status --json | jq -c '.bypass | [.hits > 0, .processes]')" '[true,[]]'
-tmux new-session -d -x 120 -y 40 'locktune top'
+open_top
+eventually screen_has Overview
+tmux send-keys 5
 eventually screen_has "preads.* (9[0-9]|100)(\.[0-9]+)?%"
 tmux kill-server
 ends_as_native

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: MIT
+//! `locktune report`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::{print, warn};
+use crate::document;
+use crate::report::{self, Subject};
+
+#[derive(Args)]
+pub struct Report {
+    /// A profile, a plan or a recording. Two are compared, but a plan beside another kind of file
+    /// adds its reasons
+    #[arg(value_name = "FILE", required = true, num_args = 1..=2)]
+    files: Vec<PathBuf>,
+    /// Write the page here [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn report(args: &Report) -> Result<()> {
+    if let Some(output) = &args.output {
+        let is_input = |file: &PathBuf| {
+            output.canonicalize().is_ok_and(|real| file.canonicalize().ok() == Some(real))
+        };
+        ensure!(
+            !args.files.iter().any(is_input),
+            "{} is an input; choose another -o",
+            output.display()
+        );
+        document::check_writable(output)?;
+    }
+    let subjects = args.files.iter().map(|path| Subject::load(path)).collect::<Result<Vec<_>>>()?;
+    subjects.iter().flat_map(|subject| &subject.warning).for_each(|warning| warn(warning));
+    let page = report::page(&Subject::combine(subjects));
+    match &args.output {
+        Some(path) => document::write(path, page.as_bytes()),
+        None => print(&page),
+    }
+}

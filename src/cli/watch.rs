@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: MIT
+//! `locktune top` and `locktune stat`, which watch the same machine or recording.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::args::{seconds, within};
+use super::{note, process, try_print, warn};
+use crate::machine::Sysroot;
+use crate::machine::kernel::{self, Kernel};
+use crate::machine::topology::Topology;
+use crate::monitor::live::Live;
+use crate::monitor::recording::{Recorder, Recording};
+use crate::monitor::{Backdrop, Period};
+use crate::plan::Plan;
+use crate::profile::{Origin, Profile};
+use crate::stat::{self, Dialect, Format, Listener, Registry, Stream};
+use crate::{daemon, document, tui};
+
+/// How soon a signal is noticed.
+const MAX_SLEEP: Duration = Duration::from_millis(250);
+
+#[derive(Args)]
+pub struct Source {
+    /// Watch this process and its descendants only
+    #[arg(long)]
+    pid: Option<u32>,
+    /// Seconds between samples
+    #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
+    interval: Duration,
+    /// This machine's profile, for the heat map, the modelled handover cost and the IPC curve
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// Show this plan's reasons too, beside those of the one that is applied
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// Also write every sample to this new file
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Read the samples from a recording
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "interval", "profile", "plan", "record"])]
+    replay: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Top {
+    #[command(flatten)]
+    source: Source,
+    /// Start the replay at this many times the recorded speed
+    #[arg(long, value_name = "X", default_value = "1", requires = "replay", value_parser = speed)]
+    speed: f64,
+}
+
+#[derive(Args)]
+pub struct Stat {
+    #[command(flatten)]
+    source: Source,
+    /// What to print [default: text, or nothing with --textfile or --listen]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// Stop after this many samples [default: at Ctrl-C; 1 for live openmetrics]
+    #[arg(short = 'n', long, value_name = "N", value_parser = within(1, u32::MAX.into()))]
+    count: Option<usize>,
+    /// Keep the metrics in this file, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    textfile: Option<PathBuf>,
+    /// Serve the metrics at /metrics, on this port or address [default: 127.0.0.1:9469]
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "localhost")]
+    #[arg(value_parser = stat::address, conflicts_with = "replay")]
+    listen: Option<SocketAddr>,
+    /// The most series of one metric; the rest are summed as "(other)"
+    #[arg(long, value_name = "N", default_value = "50", value_parser = within(10, 10_000))]
+    max_series: usize,
+}
+
+fn speed(text: &str) -> Result<f64, String> {
+    let speed = text.trim_end_matches('x').parse().ok().filter(|speed| tui::SPEEDS.contains(speed));
+    speed.ok_or(format!("expected a factor from {} to {}", tui::SPEEDS.start(), tui::SPEEDS.end()))
+}
+
+struct Watched {
+    live: Live,
+    backdrop: Backdrop,
+    plan: Plan,
+    recorder: Option<Recorder>,
+}
+
+impl Source {
+    /// The profile goes as soon as it has been read, since a large machine's is large.
+    fn profile(&self, topology: &Topology) -> Result<(Backdrop, Option<crate::order::Matrix>)> {
+        let Some(path) = &self.profile else { return Ok(Default::default()) };
+        let profile = Profile::load(path)?;
+        let read = || {
+            ensure!(
+                profile
+                    .machine
+                    .as_ref()
+                    .is_none_or(|made_on| made_on.topology == topology.fingerprint()),
+                "it is another machine's profile; this one has {}",
+                topology.describe()
+            );
+            let backdrop = Backdrop::of_profile(&profile)?;
+            let latency = profile.latency.as_ref().filter(|_| backdrop.latency.is_some());
+            Ok((backdrop, latency.map(|latency| latency.matrix()).transpose()?))
+        };
+        read().with_context(|| path.display().to_string())
+    }
+
+    fn watch(&self) -> Result<Watched> {
+        let (pid, topology) =
+            (self.pid.map(process).transpose()?, Topology::read(&Sysroot::live())?);
+        let mut plan = self.plan.as_deref().map(Plan::load).transpose()?.unwrap_or_default();
+        let (profiled, matrix) = self.profile(&topology)?;
+        let trusted = profiled.latency.as_ref().filter(|latency| latency.stable);
+        let ring = trusted
+            .map(|latency| &latency.ring)
+            .filter(|ring| ring.len() == topology.online().len());
+        plan.order = plan.order.or(ring.cloned());
+
+        let live = Live::start(pid, self.interval, matrix, plan.choices());
+        let backdrop = Backdrop {
+            machine: topology.describe(),
+            kernel: Kernel::live().release,
+            origin: if kernel::is_emulated() { Origin::Emulated } else { Origin::Measured },
+            started_unix_s: SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64(),
+            pid,
+            ..profiled
+        };
+        let recorder =
+            self.record.as_ref().map(|path| Recorder::create(path, &backdrop)).transpose()?;
+        Ok(Watched { live, backdrop, plan, recorder })
+    }
+}
+
+pub fn top(args: &Top) -> Result<()> {
+    tui::check_terminal()?;
+    match &args.source.replay {
+        Some(path) => tui::run(tui::Replay::new(Recording::open(path)?, args.speed)),
+        None => {
+            let Watched { live, backdrop, plan, recorder } = args.source.watch()?;
+            tui::run(tui::Watch::new(live, backdrop, plan, recorder))
+        }
+    }
+}
+
+impl Stat {
+    fn format(&self) -> Option<Format> {
+        let is_exporter = self.textfile.is_some() || self.listen.is_some();
+        self.format.or(self.json.then_some(Format::Json)).or((!is_exporter).then_some(Format::Text))
+    }
+
+    fn write_textfile(&self, registry: &Registry) -> Result<()> {
+        let write =
+            |path: &PathBuf| document::write(path, registry.text(Dialect::Prometheus).as_bytes());
+        self.textfile.as_ref().map_or(Ok(()), write)
+    }
+
+    /// Passes on periods until there are no more, or enough, or nobody reads them.
+    fn pour(
+        &self,
+        backdrop: &Backdrop,
+        mut next: impl FnMut() -> Result<Option<Period>>,
+    ) -> Result<()> {
+        let (format, is_live) = (self.format(), self.source.replay.is_none());
+        let wants_totals = format == Some(Format::Openmetrics);
+        let is_exporter = self.textfile.is_some() || self.listen.is_some();
+        let mut registry = Registry::new(self.max_series);
+        let mut stream = format.map(|format| Stream::new(format, backdrop));
+        let listener =
+            self.listen.map(|address| Listener::start(address, &registry)).transpose()?;
+        listener.iter().for_each(|listener| note(&format!("Serving {}", listener.url())));
+
+        let once = wants_totals && is_live && !is_exporter;
+        for _ in 0..self.count.unwrap_or(if once { 1 } else { usize::MAX }) {
+            let Some(period) = next()? else { break };
+            if wants_totals || is_exporter {
+                registry.add(&period);
+            }
+            listener.iter().for_each(|listener| listener.publish(&registry));
+            if is_live {
+                self.write_textfile(&registry)?;
+            }
+            if let Some(stream) = &mut stream
+                && !try_print(&stream.text(&period)?)?
+            {
+                break;
+            }
+        }
+        if wants_totals {
+            try_print(&registry.text(Dialect::OpenMetrics))?;
+        }
+        if is_live { Ok(()) } else { self.write_textfile(&registry) }
+    }
+}
+
+pub fn stat(args: &Stat) -> Result<()> {
+    args.textfile.as_deref().map(document::check_writable).transpose()?;
+    if let Some(path) = &args.source.replay {
+        let mut recording = Recording::open(path)?;
+        args.pour(&recording.backdrop.clone(), || recording.read())?;
+        recording.warning().iter().for_each(|warning| warn(warning));
+        return Ok(());
+    }
+    let stop = daemon::catch_signals()?;
+    let Watched { mut live, backdrop, mut recorder, .. } = args.source.watch()?;
+    args.pour(&backdrop, || {
+        while !live.time_left().is_zero() && !stop.load(Relaxed) {
+            std::thread::sleep(live.time_left().min(MAX_SLEEP));
+        }
+        let period = (!stop.load(Relaxed)).then(|| live.take());
+        recorder
+            .as_mut()
+            .zip(period.as_ref())
+            .map_or(Ok(()), |(file, period)| file.write(period))?;
+        Ok(period)
+    })
+}

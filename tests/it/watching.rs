@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: MIT
+//! `top` in a terminal. It watches only processes that the test has started.
+
+use std::fs;
+use std::io::Read;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::sandbox::{CONTEND, Sandbox};
+use crate::terminal::Terminal;
+use crate::{RECORDING, in_checkout, machine};
+
+#[test]
+fn a_lock_is_found_switched_compared_and_replayed() {
+    let (sandbox, _turn) = (Sandbox::new(), machine());
+    let mut program = sandbox.start("run --", &*CONTEND);
+    sandbox.write(
+        "plan.toml",
+        "schema_version = 1\n[[lock]]\nscope = 'user'\nname = 'hot_lock'\npolicy = 'tclock'\nreason = 'a hunch'",
+    );
+    let top =
+        format!("$LOCKTUNE top --pid {} --interval 0.1 --plan plan.toml --record r", program.id());
+    let terminal = Terminal::open(&sandbox, &top);
+    terminal.shows(r"hot_lock +\d+ +stock +(0\.[1-9]|[12]\.)");
+    terminal.type_in("/hot_\r\r");
+    terminal.shows(r"(?s)The plan chose tclock: a hunch.*\d+\.\d µs +\S+ +\S+% ▇");
+
+    terminal.type_in("sjjjj\rn");
+    terminal.type_in("sjjjjj\r");
+    terminal.shows(r"Switch hot_lock \(\d+\) to cst\?");
+    assert_eq!(sandbox.status()["locks"][0]["planned_policy"], "stock");
+    terminal.type_in("y");
+    sandbox.status_when(|status| status["locks"][0]["policy"] == "cst");
+    terminal.type_in("7");
+    terminal.shows(r"(?s)hot_lock \(user mutex\): stock → cst.*tasks waiting +\d\.\d\d +\d\.\d\d");
+    terminal.type_in("q");
+    terminal.is_given_back(0);
+    drop((terminal, program.stdin.take()));
+    assert!(program.wait().unwrap().success());
+
+    let replay = Sandbox::new();
+    let top = format!("$LOCKTUNE top --replay {} --speed 64", sandbox.path("r").display());
+    let terminal = Terminal::open(&replay, &top);
+    terminal.shows("END");
+    terminal.type_in("7");
+    terminal.shows(r"(?s)Before \(.*baseline.*hot_lock \(\d+\): stock → cst");
+}
+
+#[test]
+fn a_replay_follows_the_mouse_and_any_size() {
+    let sandbox = Sandbox::new();
+    let top = format!(
+        "NO_COLOR=1 $LOCKTUNE top --speed 0.125 --replay {}",
+        in_checkout(RECORDING).display()
+    );
+    let terminal = Terminal::open(&sandbox, &top);
+    terminal.shows("replay 0.125x");
+    let click =
+        |column, row| terminal.type_in(&format!("\x1b[<0;{column};{row}M\x1b[<0;{column};{row}m"));
+    click(71, 22);
+    terminal.shows("END");
+    click(36, 1);
+    terminal.shows("Core latency");
+    assert!(!terminal.tmux(&["capture-pane", "-pe"]).contains(";5;"));
+
+    for (width, height, shown) in [("1", "1", "T"), ("40", "5", "Too small"), ("200", "60", "● ")]
+    {
+        terminal.tmux(&["resize-window", "-x", width, "-y", height]);
+        terminal.shows(shown);
+    }
+    terminal.type_in("\x03");
+    terminal.is_given_back(0);
+}
+
+#[test]
+fn the_terminal_is_given_back_after_any_signal() {
+    for signal in [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM] {
+        let sandbox = Sandbox::new();
+        let top = format!(
+            "sh -c 'echo $$ >pid; exec $LOCKTUNE top --replay {}'",
+            in_checkout(RECORDING).display()
+        );
+        let terminal = Terminal::open(&sandbox, &top);
+        terminal.shows("Overview");
+        let pid = fs::read_to_string(sandbox.path("pid")).unwrap().trim().parse().unwrap();
+        kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
+        terminal.is_given_back(0);
+    }
+}
+
+#[test]
+fn a_full_disk_stops_the_recording_and_not_the_screen() {
+    let sandbox = Sandbox::new();
+    let top = "(ulimit -f 8; exec $LOCKTUNE top --pid $$ --interval 0.02 --record r)";
+    let terminal = Terminal::open(&sandbox, top);
+    terminal.shows("The recording has stopped");
+    terminal.type_in("x6");
+    terminal.shows("(?s)Shootdowns, whole machine.*REC STOPPED");
+    terminal.type_in("q");
+    assert!(terminal.is_given_back(1).contains("the recording is cut short"));
+
+    let lines = fs::read_to_string(sandbox.path("r")).unwrap().matches('\n').count();
+    let read = sandbox.locktune("stat --replay r --json").assert().success();
+    assert!(read.get_output().stdout.iter().filter(|&&byte| byte == b'\n').count() >= lines - 1);
+    sandbox.locktune(&format!("stat --pid {} --record r", std::process::id())).assert().code(1);
+    assert_eq!(fs::metadata(sandbox.path("r")).unwrap().len(), 4096);
+}
+
+#[test]
+fn top_ends_when_its_terminal_does() {
+    use rustix::pty::{self, OpenptFlags};
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let mut window = fs::File::from(pty::openpt(flags).unwrap());
+    pty::unlockpt(&window).unwrap();
+    let terminal = || pty::ioctl_tiocgptpeer(&window, flags).unwrap();
+    let mut top = (Sandbox::new().command(crate::BINARY))
+        .args(["top", "--interval", "0.1", "--pid", &std::process::id().to_string()])
+        .stdin(terminal())
+        .stdout(terminal())
+        .stderr(terminal())
+        .spawn()
+        .unwrap();
+    window.read_exact(&mut [0]).unwrap();
+    sleep(Duration::from_millis(300));
+    drop(window);
+
+    let ended = (0..600).any(|_| {
+        sleep(Duration::from_millis(50));
+        top.try_wait().unwrap().is_some()
+    });
+    top.kill().unwrap();
+    top.wait().unwrap();
+    assert!(ended);
+}
