@@ -43,5 +43,4 @@ assert_stock
 finish
 same "$(jq -sc '[.[].sample.marks[]? | select(startswith("files"))[24:]][:4]' recording)" \
 	'["stock → ron","ron → tclock","tclock → stock","stock → ron"]'
-cp recording "$fixtures/recording.jsonl"
 ok "the screen loads the module and unloads it, and the recording marks each change"
