@@ -207,23 +207,8 @@ fn watching_one_process_leaves_out_other_programs() {
     });
     sandbox.status_when(|status| status["locks"].as_array().unwrap().len() == 2);
 
-    let top =
-        format!(r#"stty cols 100 rows 30; "$LOCKTUNE" top --interval 0.01 --pid {}"#, watched.id());
-    let mut terminal = sandbox.command("script");
-    terminal.args(["-qec", &top, "/dev/null"]).env("SHELL", "/bin/sh");
-    let piped = std::process::Stdio::piped;
-    let mut terminal = terminal.stdin(piped()).stdout(piped()).spawn().unwrap();
-    let (mut screen, mut first_frame) =
-        (BufReader::new(terminal.stdout.take().unwrap()), Vec::new());
-    // The shootdown panel is drawn below the locks.
-    while !first_frame.ends_with(b"TLB") && screen.read_until(b'B', &mut first_frame).unwrap() > 0 {
-    }
-    std::io::Write::write_all(terminal.stdin.as_mut().unwrap(), b"q").unwrap();
-    std::io::copy(&mut screen, &mut std::io::sink()).unwrap();
-
-    let shown = String::from_utf8_lossy(&first_frame);
+    let stat = format!("stat --json --interval 0.01 --count 1 --pid {}", watched.id());
+    let shown = crate::json(&mut sandbox.locktune(&stat)).to_string();
     assert!(shown.contains("watched_lock") && !shown.contains("other_lock"), "{shown}");
-    assert!(
-        [&mut terminal, &mut watched, &mut other].iter_mut().all(|c| c.wait().unwrap().success())
-    );
+    assert!([&mut watched, &mut other].iter_mut().all(|child| child.wait().unwrap().success()));
 }

@@ -45,7 +45,7 @@ fn a_lock_is_found_switched_compared_and_replayed() {
     let terminal = Terminal::open(&replay, &top);
     terminal.shows("END");
     terminal.type_in("7");
-    terminal.shows(r"(?s)Before \(.*baseline.*hot_lock \(\d+\): stock → cst");
+    terminal.shows(r"(?s)Before \(.*hot_lock \(\d+\): stock → cst.*baseline");
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_replay_follows_the_mouse_and_any_size() {
     terminal.shows("Core latency");
     assert!(!terminal.tmux(&["capture-pane", "-pe"]).contains(";5;"));
 
-    for (width, height, shown) in [("1", "1", "T"), ("40", "5", "Too small"), ("200", "60", "● ")]
+    for (width, height, shown) in [("1", "1", "^…"), ("40", "5", "Too small"), ("200", "60", "● ")]
     {
         terminal.tmux(&["resize-window", "-x", width, "-y", height]);
         terminal.shows(shown);
