@@ -329,7 +329,7 @@ mod tests {
             assert_eq!((found.ok, found.note.is_some()), (true, noted), "{flags}");
         }
         for (change, hypervisor, cause) in [
-            (("proc/sys/kernel/osrelease", "6.1.0"), Hypervisor::None, "this is 6.1"),
+            (("proc/sys/kernel/osrelease", "6.8.0"), Hypervisor::None, "this is 6.8"),
             (("proc/cpuinfo", "flags: lahf_lm"), Hypervisor::None, "flag fsgsbase"),
             (("sys/hypervisor/guest_type", "PV\n"), Hypervisor::Other, "Xen PV"),
             (("unrelated", ""), Hypervisor::Other, "confidential"),

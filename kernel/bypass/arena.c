@@ -11,7 +11,6 @@
 #include <linux/bitmap.h>
 #include <linux/mm.h>
 #include <linux/module.h>
-#include <linux/unaligned.h>
 #include <linux/vmalloc.h>
 
 #include <asm/extable.h>
@@ -82,12 +81,13 @@ static int write_pages(u8 *start, unsigned int pages, const u8 *code, size_t byt
 
 static void fill_header(u8 *code, const u8 *start)
 {
-	const u8 *after_jump = start + UB_HEADER_LEAVE + JMP32_INSN_SIZE;
+	s32 distance = ub_leave - (start + UB_HEADER_LEAVE + JMP32_INSN_SIZE);
+	u64 mask = __VIRTUAL_MASK;
 
 	memset(code, INT3_INSN_OPCODE, UB_HEADER_BYTES);
-	put_unaligned(__VIRTUAL_MASK, (u64 *)(code + UB_HEADER_MASK));
+	memcpy(code + UB_HEADER_MASK, &mask, sizeof(mask));
 	code[UB_HEADER_LEAVE] = JMP32_INSN_OPCODE;
-	put_unaligned(ub_leave - after_jump, (s32 *)(code + UB_HEADER_LEAVE + 1));
+	memcpy(code + UB_HEADER_LEAVE + 1, &distance, sizeof(distance));
 }
 
 static void release(unsigned int first, unsigned int pages)

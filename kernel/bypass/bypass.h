@@ -18,10 +18,15 @@
 #include <linux/percpu.h>
 #include <linux/proc_fs.h>
 #include <linux/seq_file.h>
+#include <linux/slab.h>
 #include <linux/workqueue.h>
 #include <linux/xarray.h>
 
 #include "abi.h"
+
+#ifndef HAVE_FREE_KVFREE
+DEFINE_FREE(kvfree, void *, if (!IS_ERR_OR_NULL(_T)) kvfree(_T))
+#endif
 
 #define UB_MAX_PROCESSES	1024
 #define UB_MAX_FILES		16

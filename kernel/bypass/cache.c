@@ -106,8 +106,14 @@ static int copy_page_of_code(struct mm_struct *mm, unsigned long address, void *
 {
 	struct page *page;
 	int err = 0;
+	long found;
 
-	if (get_user_pages_remote(mm, address, 1, FOLL_NOFAULT, &page, NULL) != 1)
+#ifdef HAVE_GUP_VMAS
+	found = get_user_pages_remote(mm, address, 1, FOLL_NOFAULT, &page, NULL, NULL);
+#else
+	found = get_user_pages_remote(mm, address, 1, FOLL_NOFAULT, &page, NULL);
+#endif
+	if (found != 1)
 		return -EAGAIN;
 	if (PageAnon(page))
 		err = -EPERM;

@@ -8,6 +8,7 @@
 #include <linux/path.h>
 
 #include "bypass.h"
+#include "compat.h"
 
 /* Fixed while the hook is installed. The references keep the inodes from being used again. */
 static struct path executables[UB_MAX_EXECUTABLES];

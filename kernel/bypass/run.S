@@ -10,6 +10,7 @@
 #include <asm/unwind_hints.h>
 
 #include "abi.h"
+#include "compat.h"
 
 #define ARITHMETIC_FLAGS \
 	(X86_EFLAGS_CF | X86_EFLAGS_PF | X86_EFLAGS_AF | X86_EFLAGS_ZF | X86_EFLAGS_SF | \

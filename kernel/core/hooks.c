@@ -95,6 +95,8 @@ static const struct hooked_function {
 
 /* A filter outlives its hook, since matching a pattern means naming every function. */
 static unsigned long filtered, installed;
+/* The function that the last failure was about. */
+static const char *missing;
 
 static unsigned long hooks_for_lock(const struct lt_named_lock *named)
 {
@@ -151,6 +153,8 @@ static int set_filter(enum lt_hook hook)
 	for (i = 0; !err && i < ARRAY_SIZE(functions); i++) {
 		if (functions[i].hook == hook)
 			err = add_to_filter(&functions[i]);
+		if (err)
+			WRITE_ONCE(missing, functions[i].name);
 	}
 	if (!err)
 		__set_bit(hook, &filtered);
@@ -209,6 +213,8 @@ void lt_hooks_show(struct seq_file *file)
 {
 	unsigned int i;
 
+	if (READ_ONCE(missing))
+		seq_printf(file, "missing name=%s\n", READ_ONCE(missing));
 	for (i = 0; i < ARRAY_SIZE(functions); i++) {
 		if (test_bit(functions[i].hook, &installed))
 			seq_printf(file, "hook name=%s\n", functions[i].name);

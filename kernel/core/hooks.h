@@ -4,17 +4,13 @@
 
 #include <linux/ftrace.h>
 
+#include "compat.h"
 #include "module.h"
 
 #ifdef CONFIG_PARAVIRT_SPINLOCKS
 #define stock_spin_slowpath native_queued_spin_lock_slowpath
 #else
 #define stock_spin_slowpath queued_spin_lock_slowpath
-#endif
-
-#ifndef ftrace_regs_set_instruction_pointer /* before Linux 6.2 */
-#define ftrace_regs_set_instruction_pointer ftrace_instruction_pointer_set
-#define ftrace_regs_get_argument(fregs, n) regs_get_kernel_argument(&(fregs)->regs, n)
 #endif
 
 enum lt_hook {

@@ -17,9 +17,10 @@
 unsigned long lt_stock_bodies[LT_KINDS] __read_mostly;
 
 /*
- * The function that asked for the lock, or 0. mutex_lock() and its kin end in a
- * jump, and the other two leave one frame. A build that leaves more gives one
- * of its lock functions here, which no plan names, and so stays stock.
+ * The function that asked for the lock, or 0. A lock function that has nothing
+ * to do after its slow path ends in a jump, and the others leave one frame. A
+ * build that leaves more gives one of its lock functions here, which no plan
+ * names, and so stays stock.
  *
  * The unwinder is started by hand, since unwind_start() refuses the stack of a
  * task that is running elsewhere.
@@ -35,6 +36,10 @@ static unsigned long lock_caller(enum lt_kind kind, unsigned long parent_ip,
 	};
 
 	if (kind == LT_MUTEX)
+		return parent_ip;
+	/* Then down_write() has neither preemption to enable nor a result to convert. */
+	if (lt_waits_preemptibly(kind) &&
+	    (unsigned int)ftrace_regs_get_argument(fregs, 1) == TASK_UNINTERRUPTIBLE)
 		return parent_ip;
 
 	state.task = tclock_stack_owner(state.sp);
@@ -122,15 +127,14 @@ void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 void lt_request_begin(struct lt_request *request)
 {
 	request->deadline = lt_deadline(request->named);
-	/* The other slow paths are entered with preemption off already. */
-	if (request->kind == LT_MUTEX)
+	if (lt_waits_preemptibly(request->kind))
 		preempt_disable();
 }
 
 /* Undoes lt_request_begin(), and gives what the stock slow path would return. */
 long lt_request_result(const struct lt_request *request, int err)
 {
-	if (request->kind == LT_MUTEX)
+	if (lt_waits_preemptibly(request->kind))
 		preempt_enable();
 	return request->kind == LT_RWSEM && !err ? (long)request->lock : err;
 }

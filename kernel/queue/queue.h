@@ -58,6 +58,12 @@ static inline void *lt_pool_entry(const struct lt_wait_pool *pool, unsigned int 
 	return pool->waits + index * pool->wait_size;
 }
 
+/* Whether the stock slow path is entered, and must be called, with preemption on. */
+static inline bool lt_waits_preemptibly(enum lt_kind kind)
+{
+	return kind == LT_MUTEX || (kind == LT_RWSEM && __is_defined(RWSEM_WAITS_PREEMPTIBLY));
+}
+
 static inline void lt_count_fallback(const struct lt_named_lock *named, enum lt_fallback cause)
 {
 	this_cpu_inc(named->counters->fallbacks[cause]);

@@ -5,6 +5,8 @@
 #include <asm/nospec-branch.h>
 #include <asm/unwind_hints.h>
 
+#include "compat.h"
+
 /*
  * long lt_resume(first, second, third, fourth, fifth, body)
  *

@@ -24,22 +24,22 @@ static long call_slow_path(const struct lt_request *request, unsigned long secon
 /* Waits in the stock way. Returns 0, or -EINTR. */
 int lt_stock_take(const struct lt_request *request)
 {
+	bool preemptibly = lt_waits_preemptibly(request->kind);
 	struct qspinlock *spinlock = request->lock;
-	int err;
+	long result;
 
-	switch (request->kind) {
-	case LT_SPINLOCK:
+	if (request->kind == LT_SPINLOCK) {
 		if (!queued_spin_trylock(spinlock))
 			call_slow_path(request, atomic_read(&spinlock->val));
 		return 0;
-	case LT_MUTEX:
-		preempt_enable();
-		err = call_slow_path(request, request->arguments[0]);
-		preempt_disable();
-		return err;
-	default:
-		return PTR_ERR_OR_ZERO((void *)call_slow_path(request, request->arguments[0]));
 	}
+
+	if (preemptibly)
+		preempt_enable();
+	result = call_slow_path(request, request->arguments[0]);
+	if (preemptibly)
+		preempt_disable();
+	return request->kind == LT_MUTEX ? result : PTR_ERR_OR_ZERO((void *)result);
 }
 
 static long mutex_word(const struct lt_request *request)

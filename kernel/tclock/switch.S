@@ -9,6 +9,8 @@
 #include <asm/nospec-branch.h>
 #include <asm/unwind_hints.h>
 
+#include "compat.h"
+
 .macro SAVE_TASK context
 	pushq	%rbp
 	pushq	%rbx

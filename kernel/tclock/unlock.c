@@ -9,12 +9,21 @@
 #include "core/hooks.h"
 #include "internal.h"
 
+static __always_inline unsigned long top_of_own_stack(void)
+{
+#ifdef HAVE_PCPU_HOT
+	/* Unlike current->stack, this shares a line with the preempt count. */
+	return current_top_of_stack();
+#else
+	return (unsigned long)task_stack_page(current) + THREAD_SIZE;
+#endif
+}
+
 static __always_inline struct task *calling_guest(struct ftrace_regs *fregs)
 {
 	unsigned long sp = ftrace_regs_get_stack_pointer(fregs);
 
-	/* Unlike current->stack, this shares a line with the preempt count. */
-	if (likely(current_top_of_stack() - sp <= THREAD_SIZE))
+	if (likely(top_of_own_stack() - sp <= THREAD_SIZE))
 		return NULL;
 	return tclock_guest(sp);
 }

@@ -18,6 +18,9 @@ use crate::machine::kernel::{self, Kernel};
 pub(super) const SOURCES: &[(&str, &str)] =
     include!(concat!(env!("OUT_DIR"), "/module_sources.rs"));
 
+/// The kernel series that `kernel/Kbuild` knows.
+pub const SERIES: [&str; 2] = ["6.1", "6.12"];
+
 /// Where a build folder has its options. The cache keeps a copy beside the modules.
 const OPTIONS: &str = "include/config/auto.conf";
 const CACHED_OPTIONS: &str = "auto.conf";
@@ -61,11 +64,11 @@ pub fn no_bypass(release: &str, options: Option<&str>) -> Option<String> {
     Some(format!("Userspace Bypass needs {}", lack(release, options, &needs)?))
 }
 
-/// What keeps a kernel from being a 6.12 that has `needs` and is not real-time.
+/// What keeps a kernel from being of a known series, having `needs` and not being real-time.
 fn lack(release: &str, options: Option<&str>, needs: &[&str]) -> Option<String> {
     let series = kernel::series(release);
-    if series != "6.12" {
-        return Some(format!("Linux 6.12, and this is {series}"));
+    if !SERIES.contains(&series) {
+        return Some(format!("Linux {}, and this is {series}", SERIES.join(" or ")));
     }
     let options = options?;
     if is_set(options, "PREEMPT_RT") {
@@ -163,8 +166,11 @@ mod tests {
     fn cst_tclocks_and_bypass_need_the_series_and_its_options() {
         let fit = "CONFIG_UNWINDER_ORC=y\nCONFIG_PREEMPT_COUNT=y\nCONFIG_UNINLINE_SPIN_UNLOCK=y\n";
         assert_eq!([Some(fit), None].map(|known| only_ron("6.12.48+deb13", known)), [None, None]);
+        assert_eq!(only_ron("6.1.0-37-amd64", Some(fit)), None);
+        let (_, kbuild) = SOURCES.iter().find(|(name, _)| *name == "Kbuild").unwrap();
+        assert!(kbuild.contains(&format!("$(filter {},", SERIES.join(" "))));
         for (release, options, cause) in [
-            ("6.1.0-37-amd64", fit.to_owned(), "this is 6.1"),
+            ("6.8.0-60-generic", fit.to_owned(), "Linux 6.1 or 6.12, and this is 6.8"),
             ("6.12.1", fit.replace("ORC", "GUESS"), "with CONFIG_UNWINDER_ORC"),
             ("6.12-rc1", format!("{fit}CONFIG_PREEMPT_RT=y"), "without CONFIG_PREEMPT_RT"),
         ] {

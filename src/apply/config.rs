@@ -8,6 +8,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::module::Module;
+use super::record;
 use super::resolve::{Selector, Target};
 use crate::lock::Kind;
 use crate::machine::{Sysroot, cpu};
@@ -65,13 +66,22 @@ pub fn read(root: &Sysroot) -> Result<String> {
     root.read(Module::Locks.proc_file("config"))
 }
 
+/// What the module last failed to find.
+fn missing_function(root: &Sysroot) -> String {
+    let stats = root.read(Module::Locks.proc_file("stats")).unwrap_or_default();
+    let found = record::lines(&stats).find(|(kind, _)| *kind == "missing");
+    let name = found.and_then(|(_, fields)| fields.text("name").ok());
+    name.map_or("a function that it must hook", |name| name.trim_end_matches(['.', '*'])).into()
+}
+
 pub fn write(root: &Sysroot, text: &str) -> Result<()> {
     // The module takes one write as one whole configuration.
     let file = File::options().write(true).open(root.path(Module::Locks.proc_file("config")));
     let written = file.and_then(|mut file| file.write(text.as_bytes())).map_err(|error| {
+        let untraceable = format!(": this kernel cannot trace {}", missing_function(root));
         let cause = match error.raw_os_error() {
             Some(libc::EBUSY) => ": a live patch or kprobe owns a function that it must hook",
-            Some(libc::ENOENT) => ": this kernel cannot trace a function that it must hook",
+            Some(libc::ENOENT) => &untraceable,
             Some(libc::EOPNOTSUPP) => {
                 ": the kernel uses paravirtual spinlocks, or supports neither CST nor TCLocks"
             }
@@ -108,6 +118,13 @@ mod tests {
             [MAX_BATCH, MAX_SPIN_NS, MAX_PREFETCH_LINES, MAX_WAIT_MS]
                 .map(|most| Some(most as usize))
         );
+    }
+
+    #[test]
+    fn the_function_that_cannot_be_hooked_is_named() {
+        let stats = "missing name=__mutex_lock.*\nhook name=up_write\n";
+        let (_dir, root) = crate::machine::fake(&[("proc/locktune_locks/stats", stats)]);
+        assert_eq!(missing_function(&root), "__mutex_lock");
     }
 
     #[test]

@@ -223,7 +223,7 @@ mod tests {
             (|p| lock(p).call_sites[0].wait_ns /= 2, Ron, "not delegated: only 45% of the wait"),
             (|p| lock(p).call_sites[0].function = "m:alloc_fd".into(), Ron, "only 0.0%"),
             (|p| lock(p).name = "unlisted".into(), Ron, "not delegated: its sections have not"),
-            (|p| machine(p).kernel = "6.1.0-37".into(), Ron, "audited for Linux 6.12, not 6.1"),
+            (|p| machine(p).kernel = "6.8.0-60".into(), Ron, "Linux 6.1 and 6.12, not 6.8"),
             (|p| machine(p).only_ron = Some("no ORC".into()), Ron, "not delegated: no ORC"),
             (|p| p.machine = None, Ron, "version was not recorded"),
             (|p| lock(p).queue_depth = depth(3.5), Stock, "too short a queue for batches"),
@@ -251,7 +251,7 @@ mod tests {
             (|p| lock(p).write_wait_ns = Some(1000), Stock, "(0.0 writers on average)"),
             (|p| machine(p).nodes = Some(1), Stock, "there is only one; not delegated"),
             (|p| machine(p).nodes = None, Stock, "not counted"),
-            (|p| machine(p).kernel = "6.1.0".into(), Stock, "need Linux 6.12"),
+            (|p| machine(p).kernel = "6.8.0".into(), Stock, "need Linux 6.1 or 6.12"),
             (|p| p.latency.as_mut().unwrap().stable = false, Stock, "unstable"),
         ];
         check(mmap_lock, cases);
