@@ -18,6 +18,7 @@ fn build_probes(out: &Path) {
     for probe in ["locks", "syscalls", "tlb"] {
         libbpf_cargo::SkeletonBuilder::new()
             .source(format!("probes/{probe}.bpf.c"))
+            .obj(out.join(format!("{probe}.bpf.o")))
             // v3 has the atomic instructions that stand in for locks.
             .clang_args(["-mcpu=v3", "-Wall", "-Werror"])
             .build_and_generate(out.join(format!("{probe}.skel.rs")))
@@ -26,7 +27,11 @@ fn build_probes(out: &Path) {
     println!("cargo::rerun-if-changed=probes");
 }
 
+/// The library is x86-64 only. Elsewhere it is empty, and `run` refuses.
 fn build_library(out: &Path) {
+    if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|architecture| architecture != "x86_64") {
+        return fs::write(out.join("liblocktune.so"), "").expect("OUT_DIR is writable");
+    }
     // make cannot name a target with a space in it, so the path goes through the shell's quotes.
     // Cargo has already decided that something changed.
     let status = Command::new("make")

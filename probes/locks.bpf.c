@@ -26,17 +26,21 @@
 /* Small values of site_key.lock. Their order is that of TASK_LOCKS in Rust. */
 enum { ANONYMOUS, FILE_LOCK, SIGLOCK, PAGE_TABLE_LOCK, MMAP_LOCK };
 
-struct range {
+struct extent {
 	__u64 start;
 	__u64 end;
 };
 
-const volatile struct range spinlock_text;
-const volatile struct range debug_wrapper;
-const volatile struct range sleeping_text;
-const volatile struct range static_data;
+struct kernel_layout {
+	struct extent spinlock_text;
+	struct extent debug_wrapper;
+	struct extent sleeping_text;
+	struct extent static_data;
+};
+
+SETTING(struct kernel_layout, layout);
 /* Not constant, because the module can come and go while top runs. */
-volatile struct range module_text;
+VARIABLE(struct extent, module_text);
 
 struct site_key {
 	__u64 lock;	/* a static lock's address, or one of the values above */
@@ -75,22 +79,18 @@ struct cpu_state {
 	struct known_caller callers[1 << CALLER_BITS];
 };
 
-#define ARRAY(name, kind, bits, value_type)		\
-	struct {					\
-		__uint(type, kind);			\
-		__uint(max_entries, 1 << (bits));	\
-		__type(key, __u32);			\
-		__type(value, value_type);		\
-	} name SEC(".maps")
+struct site_marks {
+	__u8 slots[1 << SITE_BITS];
+};
 
-ARRAY(sites, BPF_MAP_TYPE_PERCPU_ARRAY, SITE_BITS, struct site);
+MAP(sites, BPF_MAP_TYPE_PERCPU_ARRAY, 1 << SITE_BITS, __u32, struct site);
 /* Reading a slot copies it from every CPU, so the reader skips those that none has used. */
-__u8 used_sites[1 << SITE_BITS];
-ARRAY(cpu_states, BPF_MAP_TYPE_PERCPU_ARRAY, 0, struct cpu_state);
+VARIABLE(struct site_marks, used_sites);
+MAP(cpu_states, BPF_MAP_TYPE_PERCPU_ARRAY, 1, __u32, struct cpu_state);
 /* Shared, because a sleeper may wake on another CPU. */
-ARRAY(waits, BPF_MAP_TYPE_ARRAY, WAIT_BITS, struct wait);
+MAP(waits, BPF_MAP_TYPE_ARRAY, 1 << WAIT_BITS, __u32, struct wait);
 /* Waiters by hash of the lock. Two contended locks rarely meet in one. */
-ARRAY(queues, BPF_MAP_TYPE_ARRAY, QUEUE_BITS, __u64);
+MAP(queues, BPF_MAP_TYPE_ARRAY, 1 << QUEUE_BITS, __u32, __u64);
 
 static __always_inline __u64 mix(__u64 value)
 {
@@ -111,28 +111,31 @@ static __always_inline void *slot(void *map, __u64 hash, __u32 step, __u32 bits)
 
 #define within(range, address) ((address) >= (range).start && (address) < (range).end)
 
-#define is_field(owner, field, lock) \
-	((__u64)(owner) + bpf_core_field_offset((owner)->field) == (lock))
+#define is_field(owner, field, lock) ((__u64)field_address(owner, field) == (lock))
 
 static __always_inline __u64 identify(struct task_struct *task, __u64 lock)
 {
-	if (within(static_data, lock))
+	struct sighand_struct *sighand = task_field(task, sighand);
+	struct files_struct *files = task_field(task, files);
+	struct mm_struct *mm = task_field(task, mm);
+
+	if (within(layout.static_data, lock))
 		return lock;
-	if (is_field(task->mm, mmap_lock, lock))
+	if (is_field(mm, mmap_lock, lock))
 		return MMAP_LOCK;
-	if (is_field(task->files, file_lock, lock))
+	if (is_field(files, file_lock, lock))
 		return FILE_LOCK;
-	if (is_field(task->sighand, siglock, lock))
+	if (is_field(sighand, siglock, lock))
 		return SIGLOCK;
-	if (is_field(task->mm, page_table_lock, lock))
+	if (is_field(mm, page_table_lock, lock))
 		return PAGE_TABLE_LOCK;
 	return ANONYMOUS;
 }
 
 static __always_inline bool is_lock_code(__u64 address)
 {
-	return within(spinlock_text, address) || within(debug_wrapper, address) ||
-	       within(sleeping_text, address) || within(module_text, address);
+	return within(layout.spinlock_text, address) || within(layout.debug_wrapper, address) ||
+	       within(layout.sleeping_text, address) || within(module_text, address);
 }
 
 /* Past the tracer's own frames, the first that is neither a lock function nor locktune's. */
@@ -219,7 +222,7 @@ static __always_inline struct site *find_site(const struct site_key *key)
 			break;
 		if (!site->count) {
 			site->key = *key;
-			used_sites[index_of(hash, step, SITE_BITS)] = 1;
+			used_sites.slots[index_of(hash, step, SITE_BITS)] = 1;
 		}
 		if (site->key.lock == key->lock && site->key.caller == key->caller &&
 		    site->key.flags == key->flags)
@@ -285,10 +288,9 @@ static __always_inline bool record_wait(const struct wait *wait)
 	return true;
 }
 
-SEC("tp_btf/contention_end")
-int contention_end(__u64 *args)
+TRACEPOINT(contention_end)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = running_task();
 	struct cpu_state *cpu;
 	struct wait *wait;
 	__u64 *queue;
@@ -311,10 +313,9 @@ int contention_end(__u64 *args)
 	return 0;
 }
 
-SEC("tp_btf/contention_begin")
-int contention_begin(__u64 *args)
+TRACEPOINT(contention_begin)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = running_task();
 	struct cpu_state *cpu;
 
 	if (!in_workload(task))
@@ -328,5 +329,3 @@ int contention_begin(__u64 *args)
 		cpu->lost++;
 	return 0;
 }
-
-char LICENSE[] SEC("license") = "GPL";

@@ -216,7 +216,7 @@ int sys_enter(__u64 *args)
 		return 0;
 	}
 	/* The command is still a copy of locktune. */
-	if (inode == own_inode && task->group_leader->flags & PF_FORKNOEXEC && launcher)
+	if (inode == own_inode && task->group_leader->flags & PF_FORKNOEXEC && workload.launcher)
 		return 0;
 
 	if (task->thread_info.status & TS_COMPAT)
@@ -260,5 +260,3 @@ int sys_exit(__u64 *args)
 	call->returned_ns = bpf_ktime_get_ns();
 	return 0;
 }
-
-char LICENSE[] SEC("license") = "GPL";

@@ -3,7 +3,7 @@
 #include "workload.h"
 
 /* From the kernel's enum tlb_flush_reason. */
-#define TLB_REMOTE_SEND_IPI 4
+#define REMOTE_SEND_IPI 4
 
 /* Causes below zero; the rest are system call numbers. */
 enum { FAULT_OR_INTERRUPT = -1, RECLAIM = -2, KERNEL_THREAD = -3 };
@@ -15,48 +15,42 @@ struct sender {
 };
 
 /* This tracepoint is outside the lock slow paths, so a hash map is safe. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 16384);
-	__type(key, struct sender);
-	__type(value, __u64);
-} senders SEC(".maps");
-
-__u64 lost;
+MAP(senders, BPF_MAP_TYPE_HASH, 16384, struct sender, __u64);
+VARIABLE(__u64, lost);
 
 static __always_inline __s32 cause_of(struct task_struct *task)
 {
-	struct pt_regs *regs = (void *)bpf_task_pt_regs(task);
+	struct pt_regs *regs = user_registers(task);
 	__s32 syscall = BPF_CORE_READ(regs, orig_ax);
+	__u32 flags = task_field(task, flags);
 
-	if (task->flags & PF_MEMALLOC)
+	if (flags & PF_MEMALLOC)
 		return RECLAIM;
-	if (task->flags & PF_KTHREAD)
+	if (flags & PF_KTHREAD)
 		return KERNEL_THREAD;
 	return syscall < 0 ? FAULT_OR_INTERRUPT : syscall;
 }
 
-SEC("tp_btf/tlb_flush")
-int tlb_flush(__u64 *args)
+TRACEPOINT(tlb_flush)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
+	struct task_struct *task = running_task();
 	struct sender sender = {};
+	struct task_struct *leader;
 	__u64 zero = 0, *count;
 
-	if ((int)args[0] != TLB_REMOTE_SEND_IPI || !in_workload(task))
+	if ((int)args[0] != REMOTE_SEND_IPI || !in_workload(task))
 		return 0;
 
 	sender.pid = process_id(task);
 	sender.cause = cause_of(task);
-	BPF_CORE_READ_STR_INTO(&sender.name, task, group_leader, comm);
+	leader = BPF_CORE_READ(task, group_leader);
+	bpf_probe_read_kernel_str(sender.name, sizeof(sender.name), field_address(leader, comm));
 
 	count = bpf_map_lookup_elem(&senders, &sender);
 	if (!count) {
 		bpf_map_update_elem(&senders, &sender, &zero, BPF_NOEXIST);
 		count = bpf_map_lookup_elem(&senders, &sender);
 	}
-	__sync_fetch_and_add(count ?: &lost, 1);
+	__sync_fetch_and_add(count ?: (__u64 *)&lost, 1);
 	return 0;
 }
-
-char LICENSE[] SEC("license") = "GPL";

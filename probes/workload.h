@@ -6,41 +6,41 @@
 #ifndef WORKLOAD_H
 #define WORKLOAD_H
 
-#include "kernel_types.h"
+#include "libbpf.h"
 
 #define PID_LIMIT		(1 << 22)
 #define PID_NAMESPACE_DEPTH	8
 #define INITIAL_PID_NAMESPACE	0xeffffffcU
 
-const volatile bool whole_machine;
-/* Its children are counted but it is not: locktune, when it runs a command. */
-const volatile __u32 launcher;
-/* Process ids mean what they mean to locktune, which may be in a container. */
-const volatile __u32 pid_namespace;
+struct audience {
+	__u32 whole_machine;
+	/* Its children are counted but it is not: locktune, when it runs a command. */
+	__u32 launcher;
+	/* Process ids mean what they mean to locktune, which may be in a container. */
+	__u32 pid_namespace;
+};
 
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, PID_LIMIT / 64);
-	__type(key, __u32);
-	__type(value, __u64);
-} marked SEC(".maps");
+SETTING(struct audience, workload);
+MAP(marked, BPF_MAP_TYPE_ARRAY, PID_LIMIT / 64, __u32, __u64);
 
 /* Zero for a process outside our namespace. */
 static __always_inline __u32 process_id(struct task_struct *task)
 {
+	struct task_struct *leader;
 	struct pid *pid;
 	__u32 levels;
 
-	if (pid_namespace == INITIAL_PID_NAMESPACE)
-		return task->tgid;
+	if (workload.pid_namespace == INITIAL_PID_NAMESPACE)
+		return task_field(task, tgid);
 
-	pid = BPF_CORE_READ(task, group_leader, thread_pid);
+	leader = BPF_CORE_READ(task, group_leader);
+	pid = BPF_CORE_READ(leader, thread_pid);
 	levels = BPF_CORE_READ(pid, level);
 	for (__u32 level = 1; level < PID_NAMESPACE_DEPTH && level <= levels; level++) {
-		struct upid *upid = (void *)pid + bpf_core_field_offset(pid->numbers) +
-				    level * bpf_core_type_size(struct upid);
+		struct upid *upid = field_address(pid, numbers) + level * type_size(struct upid);
+		struct pid_namespace *namespace = BPF_CORE_READ(upid, ns);
 
-		if (BPF_CORE_READ(upid, ns, ns.inum) == pid_namespace)
+		if (BPF_CORE_READ(namespace, ns.inum) == workload.pid_namespace)
 			return BPF_CORE_READ(upid, nr);
 	}
 	return 0;
@@ -62,17 +62,16 @@ static __always_inline bool is_marked(__u32 id)
 
 static __always_inline bool in_workload(struct task_struct *task)
 {
-	return whole_machine || is_marked(process_id(task));
+	return workload.whole_machine || is_marked(process_id(task));
 }
 
-SEC("tp_btf/sched_process_fork")
-int follow_fork(__u64 *args)
+TRACEPOINT(sched_process_fork)
 {
 	struct task_struct *child = (void *)args[1];
 	__u32 parent_id, id;
 	__u64 *word;
 
-	if (child->pid != child->tgid)
+	if (task_field(child, pid) != task_field(child, tgid))
 		return 0;
 
 	parent_id = process_id((void *)args[0]);
@@ -82,7 +81,7 @@ int follow_fork(__u64 *args)
 		return 0;
 
 	/* Clearing matters too: the id may have belonged to the workload before. */
-	if (is_marked(parent_id) || (launcher && parent_id == launcher))
+	if (is_marked(parent_id) || (workload.launcher && parent_id == workload.launcher))
 		__sync_fetch_and_or(word, 1ULL << (id % 64));
 	else
 		__sync_fetch_and_and(word, ~(1ULL << (id % 64)));

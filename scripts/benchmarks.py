@@ -163,7 +163,9 @@ def plan_time() -> None:
             started = time.monotonic()
             forecasts = run(LOCKTUNE, "plan", file.name).count("[[lock.candidate]]")
             times.append(time.monotonic() - started)
-    print(f"{len(cpus)} CPUs, {forecasts} forecasts: {statistics.median(times):.2f} s (median of 5)")
+    print(
+        f"{len(cpus)} CPUs, {forecasts} forecasts: {statistics.median(times):.2f} s (median of 5)"
+    )
 
 
 BENCHMARKS: dict[str, Callable[[], None]] = {

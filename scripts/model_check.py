@@ -48,7 +48,9 @@ def plan(job: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder, "profile.json")
         only = ["--only", "locks,latency", "--latency-budget", "0.05"]
-        run(LOCKTUNE, "probe", "-o", profile, *only, "--", LOCKTUNE, "bench-worker", json.dumps(job))
+        run(
+            LOCKTUNE, "probe", "-o", profile, *only, "--", LOCKTUNE, "bench-worker", json.dumps(job)
+        )
         locks = tomllib.loads(run(LOCKTUNE, "plan", profile).decode()).get("lock", [])
     return next((lock for lock in locks if lock["scope"] == "user"), {"policy": "stock"})
 

@@ -107,20 +107,28 @@ def large(folder: Path, header: dict[str, Any], samples: list[dict[str, Any]]) -
     sample = next(sample for sample in samples if sample["handovers"])
     hot = next(lock for lock in sample["locks"] if "queue" in lock)
     locks = [
-        hot | {"id": hot["id"] | {"name": f"lock{n}"}, "waits": hot["waits"] | {"total_ns": -n % 10_007}}
+        hot
+        | {
+            "id": hot["id"] | {"name": f"lock{n}"},
+            "waits": hot["waits"] | {"total_ns": -n % 10_007},
+        }
         for n in range(1, 10_001)
     ]
     groups = [list(range(first, first + 4)) for first in range(0, 512, 4)]
     cells = [[20 + 10 * (row ^ column).bit_length() for column in range(128)] for row in range(128)]
     latency = {"map": {"groups": groups, "cells_ns": cells}, "ring": list(range(512))}
     backdrop = header["recording"] | {"latency": header["recording"]["latency"] | latency}
-    periods = ({"sample": sample | {"end_s": at, "locks": locks, "marks": []}} for at in range(1, 13))
+    periods = (
+        {"sample": sample | {"end_s": at, "locks": locks, "marks": []}} for at in range(1, 13)
+    )
     path = write(folder / "large", itertools.chain([header | {"recording": backdrop}], periods))
 
     with opened(folder, "--replay", path, "--speed=0.125") as top:
         top.ms_per_key("pb")
         step = top.ms_per_key("." * 8)
-        frames = {name: top.ms_per_key(f"{key}r" * (FRAMES // 2)) for key, name in enumerate(VIEWS, 1)}
+        frames = {
+            name: top.ms_per_key(f"{key}r" * (FRAMES // 2)) for key, name in enumerate(VIEWS, 1)
+        }
     print("512 CPUs and 10,000 locks at 200x60, to sort and draw a frame:")
     print("  " + ", ".join(f"{name} {ms:.1f} ms" for name, ms in frames.items()))
     print(f"  and {step:.0f} ms to read such a sample from a file, add it up and draw it")

@@ -13,7 +13,7 @@ from applications import LOCKTUNE, text
 
 CANDIDATES = 6
 PLANTED_GAIN = 1.2
-# No lock has a candidate's name, so each is stock in disguise. Under the planted one there is really
+# No lock has a candidate's name, so each is stock in disguise. Under the planted one there is
 # less to compress. The shell's clock leaves out the library's loading, which would favour stock.
 # status prints this script too, so the pattern must not match itself.
 LOAD = """

@@ -2,19 +2,21 @@
 //! What this machine permits, and the fix for each gap. `probe` and `apply` ask the same questions
 //! before they act, so that a refusal names its cause.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 use crate::abis;
-use crate::apply::build;
 use crate::apply::module::Module;
+use crate::apply::{build, dkms, signing};
 use crate::machine::interrupts::Shootdowns;
 use crate::machine::kernel::{Capability, Kernel, SpinlockMode, cpu_flags, has_kpti};
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, affinity, cpu};
 use crate::order::ortools;
 use crate::probe::syscall;
-use crate::trace::{Filter, locks::LockTracer};
+use crate::trace::{Filter, Route, bcc, locks::LockTracer};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
@@ -58,7 +60,7 @@ pub fn require(checks: impl IntoIterator<Item = Check>) -> Result<()> {
     Ok(())
 }
 
-pub fn tracing(kernel: &Kernel) -> [Check; 2] {
+pub fn tracing(kernel: &Kernel, route: Route) -> [Check; 2] {
     let privileged = kernel.grants(Capability::SysAdmin)
         || kernel.grants(Capability::Bpf) && kernel.grants(Capability::Perfmon);
     [
@@ -73,12 +75,28 @@ pub fn tracing(kernel: &Kernel) -> [Check; 2] {
                 "lockdown keeps eBPF from reading the kernel, even for root",
                 "boot with lockdown=integrity",
             ),
-        Check::new("BTF", "lock and TLB tracing").fails_if(
-            !kernel.has_btf,
-            "the kernel has no BTF",
-            "boot a kernel built with CONFIG_DEBUG_INFO_BTF, as the major distributions' are",
-        ),
+        if route.on(kernel) == Route::Bcc { bcc(kernel) } else { btf(kernel) },
     ]
+}
+
+fn btf(kernel: &Kernel) -> Check {
+    Check::new("BTF", "tracing").fails_if(
+        !kernel.has_btf,
+        "the kernel has no BTF",
+        "use --tracer bcc, or boot a kernel built with CONFIG_DEBUG_INFO_BTF",
+    )
+}
+
+fn bcc(kernel: &Kernel) -> Check {
+    let cause = if kernel.has_btf { "" } else { "the kernel has no BTF, and " };
+    let note = Some("BCC traces locks and TLB shootdowns, but not system calls");
+    Check { note, ..Check::new("BCC", "tracing without BTF") }
+        .fails_if(!bcc::is_installed(), format!("{cause}BCC is not installed"), bcc::INSTALL_HINT)
+        .fails_if(
+            kernel.headers.is_none(),
+            format!("{cause}BCC has no kernel headers to compile against"),
+            bcc::INSTALL_HINT,
+        )
 }
 
 pub fn addresses(kernel: &Kernel) -> Check {
@@ -86,6 +104,14 @@ pub fn addresses(kernel: &Kernel) -> Check {
         kernel.hides_addresses,
         "kptr_restrict=2 hides the kernel's addresses, even from root",
         "sysctl kernel.kptr_restrict=1",
+    )
+}
+
+pub fn architecture() -> Check {
+    Check::new("x86-64", "apply, run, tune and bench").fails_if(
+        cfg!(not(target_arch = "x86_64")),
+        "RON, TCLocks, CST, Userspace Bypass and ABIS are x86-64 only, in the kernel and in programs",
+        "none here; probe, order, plan, top, stat and report work",
     )
 }
 
@@ -99,8 +125,9 @@ pub fn module_privilege(kernel: &Kernel) -> Check {
 }
 
 /// What loading a module takes, apart from its file.
-pub fn loading(kernel: &Kernel) -> [Check; 3] {
+pub fn loading(kernel: &Kernel) -> [Check; 4] {
     [
+        architecture(),
         Check::new("modules", "apply")
             .fails_if(
                 !kernel.has_modules,
@@ -203,20 +230,23 @@ pub fn module_file(kernel: &Kernel, module: Module) -> [Check; 2] {
 fn headers(kernel: &Kernel, module: Module) -> Check {
     let release = &kernel.release;
     Check::new("kernel headers", "build and apply").fails_if(
-        kernel.headers.is_none() && build::cached_module(release, module).is_none(),
+        kernel.headers.is_none() && build::ready_module(release, module).is_none(),
         format!("there are no headers for {release} to build the module with"),
         format!("apt install linux-headers-{release}, or run locktune build --kernel-dir DIR"),
     )
 }
 
 fn signature(kernel: &Kernel, module: Module) -> Check {
-    let file = build::cached_module(&kernel.release, module);
-    let path = file.as_ref().map_or_else(|| module.file_name(), |path| path.display().to_string());
+    // The kernel is left to judge DKMS's, which may be compressed.
+    let is_signed = |path: PathBuf| {
+        signing::is_signed(&path) || Some(path) == dkms::module(&kernel.release, module)
+    };
     let cause = if kernel.lockdown.is_some() { "is under lockdown and " } else { "" };
     Check::new("module signature", "apply").fails_if(
-        kernel.needs_signed_modules && !file.is_some_and(|path| build::is_signed(&path)),
+        kernel.needs_signed_modules
+            && !build::ready_module(&kernel.release, module).is_some_and(is_signed),
         format!("the kernel {cause}loads only signed modules"),
-        format!("run locktune build, then the kernel's sign-file sha256 KEY CERT {path} with a key that mokutil has enrolled"),
+        "locktune build --sign-key KEY --sign-cert CERT, with a key that mokutil has enrolled",
     )
 }
 
@@ -257,9 +287,9 @@ pub fn examine(root: &Sysroot, kernel: &Kernel) -> Result<Vec<Check>> {
         Check::new("shootdown counts", "the TLB shootdown rate")
             .tries(Shootdowns::read(root), "none on this architecture"),
     ];
-    checks.extend(tracing(kernel));
-    if require(tracing(kernel)).is_ok() {
-        let tracer = LockTracer::start(Filter::OwnChildren, &Default::default());
+    checks.extend(tracing(kernel, Route::Auto));
+    if let Ok(route) = Route::Auto.check(kernel) {
+        let tracer = LockTracer::start(route, Filter::OwnChildren, &Default::default());
         checks.push(
             Check::new("lock tracepoints", "lock tracing").tries(
                 tracer,
@@ -297,7 +327,7 @@ mod tests {
         let kernel = Kernel::read(&root, hypervisor);
         let last = [queued_spinlocks(&kernel), addresses(&kernel)];
         let last = last.into_iter().chain(module_file(&kernel, Module::Locks));
-        require(tracing(&kernel).into_iter().chain(loading(&kernel)).chain(last))
+        require(tracing(&kernel, Route::Libbpf).into_iter().chain(loading(&kernel)).chain(last))
     }
 
     #[test]
@@ -354,8 +384,8 @@ mod tests {
                 ("sys/kernel/security/lockdown", "none integrity [confidentiality]"),
                 "lockdown=integrity",
             ),
-            (("sys/kernel/security/lockdown", "none [integrity] confidentiality"), "sign-file"),
-            (("sys/module/module/parameters/sig_enforce", "Y"), "sign-file"),
+            (("sys/kernel/security/lockdown", "none [integrity] confidentiality"), "--sign-key"),
+            (("sys/module/module/parameters/sig_enforce", "Y"), "--sign-key"),
             (("proc/sys/kernel/kptr_restrict", "2"), "kptr_restrict=1"),
             (("proc/sys/kernel/modules_disabled", "1"), "reboot"),
             (("proc/sys/kernel/ftrace_enabled", "0"), "ftrace_enabled=1"),

@@ -1,14 +1,20 @@
 // SPDX-License-Identifier: MIT
 //! Reading and writing the files that users keep.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Deserializer;
 use tempfile::NamedTempFile;
+
+use crate::text;
+
+const MAX_KEYS_CHECKED: usize = 256;
 
 /// Reads a text file of at most `limit_mib` MiB and parses it, naming the file in any error.
 pub fn read<T>(path: &Path, limit_mib: u64, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
@@ -48,10 +54,56 @@ impl Version {
     }
 }
 
-/// Parses a JSON document of the `supported` version.
+/// The number of the line that has the byte at `offset`.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}
+
+fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    text::closest(&word.to_lowercase(), known).map(|meant| format!("; did you mean `{meant}`?"))
+}
+
+/// What to add to serde's "unknown field `a`, expected one of `b`, `c`".
+pub fn hint(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let unknown = quoted.next().filter(|_| message.starts_with("unknown"));
+    unknown.and_then(|word| suggestion(word, quoted)).unwrap_or_default()
+}
+
+/// Parses a JSON document of the `supported` version. Unknown keys are ignored.
 pub fn parse_json<T: DeserializeOwned>(text: &str, supported: u32) -> Result<T> {
-    serde_json::from_str::<Version>(text).context("not a JSON document")?.require(supported)?;
-    Ok(serde_json::from_str(text)?)
+    parse_json_checking(text, supported, Vec::new)
+}
+
+/// The same, but a key that is nearly one of `known` is a slip, and would hide its value.
+pub fn parse_json_checking<T: DeserializeOwned>(
+    text: &str,
+    supported: u32,
+    known: impl FnOnce() -> Vec<String>,
+) -> Result<T> {
+    let version = serde_json::from_str::<Version>(text).map_err(|error| {
+        anyhow!(
+            "{}: {error}",
+            if error.is_data() { "schema_version" } else { "not a JSON document" }
+        )
+    });
+    version?.require(supported)?;
+    let mut ignored = BTreeSet::new();
+    let parsed = serde_ignored::deserialize(&mut Deserializer::from_str(text), |path| {
+        if let serde_ignored::Path::Map { key, .. } = path
+            && ignored.len() < MAX_KEYS_CHECKED
+        {
+            ignored.insert(key);
+        }
+    });
+    let known = if ignored.is_empty() { Vec::new() } else { known() };
+    for key in ignored.iter().filter(|key| !known.contains(key)) {
+        if let Some(hint) = suggestion(key, known.iter().map(String::as_str)) {
+            let line = line_at(text, text.find(&format!("\"{key}\"")).unwrap_or(0));
+            bail!("line {line}: unknown key `{key}`{hint}");
+        }
+    }
+    parsed.map_err(|error| anyhow!("{error}{}", hint(&error.to_string())))
 }
 
 /// Replaces a file so that a crash leaves either the old contents or the new.

@@ -36,7 +36,7 @@ macro_rules! vocabulary {
 }
 
 vocabulary! {
-    /// Whose lock it is.
+    /// Whose lock it is. In a plan, the default is kernel.
     Scope {
         #[default]
         Kernel = "kernel",
@@ -55,13 +55,12 @@ vocabulary! {
         RtMutex = "rt-mutex",
         Semaphore = "semaphore",
         #[default]
-        #[serde(other)]
         Unknown = "unknown",
     }
 }
 
 vocabulary! {
-    /// How a lock chooses its next holder.
+    /// How a lock chooses its next holder. The default is stock.
     #[derive(clap::ValueEnum)]
     Policy {
         #[default]

@@ -2,7 +2,7 @@
 //! The profile: what `probe` measured and `plan` reads.
 //!
 //! A section that was not measured is null, and `unavailable` says why. Unknown fields are
-//! ignored, so adding one needs no new version.
+//! ignored unless they look misspelt, so adding one needs no new version.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,12 +25,17 @@ pub const MAX_FILE_MIB: u64 = 1024;
 /// Measurements of one machine, and of a workload on it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
+    /// Always 1.
     pub schema_version: u32,
+    /// The machine that was probed.
     pub machine: Option<Machine>,
+    /// What was watched.
     pub workload: Option<Workload>,
     pub latency: Option<Latency>,
     pub order: Option<Order>,
+    /// What system calls cost, and where the workload makes them.
     pub syscall: Option<Syscall>,
+    /// TLB shootdowns.
     pub tlb: Option<Tlb>,
     /// Contended locks, longest total wait first.
     pub locks: Option<Vec<Lock>>,
@@ -65,13 +70,19 @@ impl fmt::Display for Origin {
 pub struct Gap {
     /// The field, such as `locks` or `tlb.cost_ns`.
     pub what: String,
+    /// Why, and the fix if there is one.
     pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Machine {
+    /// Its release, as from `uname -r`.
     pub kernel: String,
+    /// Such as `x86_64` or `aarch64`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<String>,
     pub cpu_model: Option<String>,
+    /// The topology in words.
     pub description: String,
     /// The online CPUs, such as `0-63`.
     pub online: String,
@@ -117,6 +128,7 @@ pub struct Latency {
     pub spread_ns: Vec<Vec<Option<f64>>>,
     /// Whether every pass agreed with the first.
     pub stable: bool,
+    /// How often the matrix was measured.
     #[serde(default)]
     pub passes: usize,
     /// The largest share of pairs that a pass found changed.
@@ -152,6 +164,7 @@ impl Latency {
 pub struct Order {
     #[serde(default = "modelled")]
     pub origin: Origin,
+    /// The ring. The last CPU hands over to the first.
     pub cpus: Vec<CpuId>,
     #[serde(flatten)]
     pub quality: Quality,
@@ -172,6 +185,7 @@ pub struct Syscall {
     pub ipc_decay: Vec<IpcPoint>,
     /// Measured with hardware counters, or estimated with the clock.
     pub ipc_origin: Origin,
+    /// The CPU's flaws, each with what the kernel does about it.
     pub mitigations: BTreeMap<String, String>,
     /// The core's speed, estimated with the clock. It turns the curve's cycles into time.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -251,7 +265,9 @@ pub struct SyscallSite {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct IpcPoint {
     pub instructions: u64,
+    /// After a call that does nothing.
     pub after_null: Option<f64>,
+    /// After a 4 KiB `pwrite`.
     pub after_pwrite: Option<f64>,
     /// The same code with no call before it.
     pub undisturbed: Option<f64>,
@@ -270,6 +286,7 @@ pub struct Tlb {
     pub faults_per_s: Option<f64>,
     /// Sent by the workload, most first. One request can interrupt many CPUs, or none.
     pub senders: Option<Vec<TlbSender>>,
+    /// Requests that the tracer could not record.
     pub lost_events: Option<u64>,
 }
 
@@ -277,6 +294,7 @@ pub struct Tlb {
 pub struct TlbSender {
     pub pid: u32,
     pub process: String,
+    /// Such as `munmap` or `reclaim`.
     pub cause: String,
     pub requests: u64,
 }
@@ -284,6 +302,7 @@ pub struct TlbSender {
 /// Measured contention on all the locks that go by one name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lock {
+    /// As a plan names it.
     pub name: String,
     pub scope: Scope,
     pub kind: Kind,
@@ -369,7 +388,15 @@ impl Profile {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        document::parse_json(text, SCHEMA_VERSION)
+        document::parse_json_checking(text, SCHEMA_VERSION, Self::keys)
+    }
+
+    /// Of every section.
+    fn keys() -> Vec<String> {
+        let schema = schemars::schema_for!(Self).to_value();
+        let sections = schema["$defs"].as_object().into_iter().flat_map(|types| types.values());
+        let fields = sections.chain([&schema]).filter_map(|it| it["properties"].as_object());
+        fields.flat_map(|fields| fields.keys().cloned()).collect()
     }
 
     /// `None` if that scope's locks were not watched.

@@ -84,6 +84,8 @@ pub fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     candidates
         .into_iter()
+        // This also spares the work on a word of any length.
+        .filter(|candidate| word.len() <= 2 * candidate.len() + 1)
         .map(|candidate| (strsim::damerau_levenshtein(word, candidate), candidate))
         .min()
         .filter(|&(distance, _)| distance <= 1 + word.len() / 8)

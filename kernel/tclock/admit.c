@@ -16,7 +16,10 @@
 static bool has_graph_frames(void)
 {
 #ifdef CONFIG_FUNCTION_GRAPH_TRACER
-	return current->curr_ret_stack > 0;
+	/* The index is that of the next word or, in older kernels, of the last frame. */
+	int empty = sizeof(*current->ret_stack) == sizeof(long) ? 0 : -1;
+
+	return current->ret_stack && current->curr_ret_stack > empty;
 #else
 	return false;
 #endif

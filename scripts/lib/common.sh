@@ -7,6 +7,8 @@ dev_cache=${LOCKTUNE_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/locktune-dev}
 # locktune looks for OR-Tools here by itself.
 solver_venv=${XDG_DATA_HOME:-$HOME/.local/share}/locktune/venv
 PATH=$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
+# locktune trusts no cache that a group can write to.
+umask 022
 mkdir -p "$dev_cache"
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -106,6 +108,7 @@ build_workloads() {
 	build_workload guest/churn churn.c -static
 	build_workload guest/table table -static
 	build_workload guest/shootdowns shootdowns.c -static
+	build_workload guest/starve starve.c -static
 	build_workload guest/stale_tlb stale_tlb.c -static
 	# Position-independent, so that ASLR moves their code.
 	build_workload guest/preads preads.c -static-pie

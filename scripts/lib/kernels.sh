@@ -49,6 +49,8 @@ link_kernel() {
 	[[ -d $dir/lib ]] || ln -s usr/lib "$dir/lib"
 	ln -s "boot/vmlinuz-$release" "$dir/vmlinuz"
 	ln -sfn "$dir/usr/src/linux-headers-$release" "$dir/lib/modules/$release/build"
+	[[ ! -L $dir/lib/modules/$release/source ]] ||
+		ln -sfn "$dir/usr/src/linux-headers-${release%-*}-common" "$dir/lib/modules/$release/source"
 	# The headers expect to be installed under /usr/src.
 	sed -i "s|/usr/src/|$dir&|" "$dir/usr/src/linux-headers-$release/Makefile"
 	depmod --basedir "$dir" "$release"

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Compiles the embedded module sources against a kernel's headers, and caches the result.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -10,9 +9,10 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::module::Module;
+use super::{dkms, signing};
 use crate::cache::{self, fingerprint};
-use crate::document;
 use crate::machine::kernel::{self, Kernel};
+use crate::{document, trust};
 
 /// Each file's path below `kernel/`, and its text.
 pub(super) const SOURCES: &[(&str, &str)] =
@@ -22,7 +22,7 @@ pub(super) const SOURCES: &[(&str, &str)] =
 pub const SERIES: [&str; 2] = ["6.1", "6.12"];
 
 /// Where a build folder has its options. The cache keeps a copy beside the modules.
-const OPTIONS: &str = "include/config/auto.conf";
+pub(super) const OPTIONS: &str = "include/config/auto.conf";
 const CACHED_OPTIONS: &str = "auto.conf";
 
 pub fn sources() -> String {
@@ -33,12 +33,12 @@ fn cache_folder(release: &str) -> PathBuf {
     cache::root().join("modules").join(format!("{release}-{}", sources()))
 }
 
-pub fn cached_module(release: &str, module: Module) -> Option<PathBuf> {
-    Some(cache_folder(release).join(module.file_name())).filter(|path| path.exists())
-}
-
-pub fn is_signed(module: &Path) -> bool {
-    fs::read(module).is_ok_and(|bytes| bytes.ends_with(b"~Module signature appended~\n"))
+/// A module that is built already. Where one of two is signed it serves everywhere, and DKMS signs
+/// all that it builds.
+pub fn ready_module(release: &str, module: Module) -> Option<PathBuf> {
+    let cached = Some(cache_folder(release).join(module.file_name())).filter(|path| path.exists());
+    let signed = cached.clone().filter(|path| signing::is_signed(path));
+    signed.or_else(|| dkms::module(release, module)).or(cached)
 }
 
 fn is_set(options: &str, option: &str) -> bool {
@@ -80,7 +80,7 @@ fn lack(release: &str, options: Option<&str>, needs: &[&str]) -> Option<String> 
 
 /// A module for the running kernel, built now if it was not before.
 pub fn module_for(kernel: &Kernel, module: Module) -> Result<PathBuf> {
-    if let Some(path) = cached_module(&kernel.release, module) {
+    if let Some(path) = ready_module(&kernel.release, module) {
         return Ok(path);
     }
     let headers = kernel.headers.as_ref().context("there are no kernel headers")?;
@@ -106,6 +106,7 @@ pub fn build(kernel_dir: &Path) -> Result<PathBuf> {
         ensure!(is_set(&config, option), "the module needs a kernel built with CONFIG_{option}=y");
     }
 
+    let folder = trust::folder(&folder)?;
     // A home-made kernel can change without changing its release, and a module can be deleted.
     let (kernel, stamp_file) =
         (fingerprint([&config, &read("Module.symvers")?]), folder.join("kernel"));
@@ -114,8 +115,6 @@ pub fn build(kernel_dir: &Path) -> Result<PathBuf> {
         format!("{kernel} {present:?}")
     };
     if fs::read_to_string(&stamp_file).ok() != Some(stamp()) {
-        (DirBuilder::new().recursive(true).mode(0o755).create(&folder))
-            .with_context(|| format!("cannot create {}", folder.display()))?;
         let work = compile(kernel_dir)?;
         for name in Module::ALL.map(Module::file_name) {
             let (built, cached) = (work.path().join(&name), folder.join(&name));
@@ -132,16 +131,21 @@ pub fn build(kernel_dir: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
+pub(super) fn write_sources(folder: &Path) -> Result<()> {
+    for (name, text) in SOURCES {
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, text)?;
+    }
+    Ok(())
+}
+
 /// Returns the folder that it compiled in.
 fn compile(kernel_dir: &Path) -> Result<TempDir> {
     let work = tempfile::Builder::new()
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
         .tempdir()?;
-    for (name, text) in SOURCES {
-        let path = work.path().join(name);
-        fs::create_dir_all(path.parent().unwrap_or(work.path()))?;
-        fs::write(path, text)?;
-    }
+    write_sources(work.path())?;
     let output = Command::new("make")
         .arg("-sC")
         .arg(kernel_dir)

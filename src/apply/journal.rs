@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! The record on disk of how to undo what `apply` did.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::build;
 use super::component::Part;
-use crate::document;
 use crate::machine::Sysroot;
 use crate::plan::Choice;
+use crate::{document, trust};
 
 const SCHEMA_VERSION: u32 = 1;
-const FOLDER: &str = "/var/lib/locktune";
+pub const FOLDER: &str = "/var/lib/locktune";
 const FILE: &str = "/var/lib/locktune/journal.json";
 pub const SET_ASIDE: &str = "/var/lib/locktune/journal.unreadable";
 
@@ -63,7 +63,7 @@ pub struct Entry {
     pub choices: Vec<Choice>,
 }
 
-pub(super) fn boot_id() -> Result<String> {
+pub fn boot_id() -> Result<String> {
     Sysroot::live().read("proc/sys/kernel/random/boot_id")
 }
 
@@ -97,13 +97,10 @@ impl Journal {
     /// Waits for any other `apply` or `revert`.
     pub fn lock() -> Result<Self> {
         let take = || -> Result<File> {
-            DirBuilder::new().recursive(true).mode(0o755).create(FOLDER)?;
+            let folder = trust::folder(Path::new(FOLDER))?;
             // Whoever can open the file can hold the lock.
-            let file = File::options()
-                .create(true)
-                .append(true)
-                .mode(0o600)
-                .open(Path::new(FOLDER).join("lock"))?;
+            let file =
+                File::options().create(true).append(true).mode(0o600).open(folder.join("lock"))?;
             flock(&file, FlockOperation::LockExclusive)?;
             Ok(file)
         };

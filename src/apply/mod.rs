@@ -12,6 +12,7 @@ pub mod bypass_status;
 mod component;
 pub mod config;
 pub mod counters;
+pub mod dkms;
 mod executables;
 pub mod experiment;
 pub mod guard;
@@ -24,6 +25,7 @@ pub mod request;
 pub mod resolve;
 pub mod sections;
 pub mod service;
+pub mod signing;
 pub mod status;
 mod transaction;
 mod undo;
@@ -60,7 +62,7 @@ pub struct Outcome {
 }
 
 pub fn apply(plan: &Plan, dry_run: bool, confirm_within: Option<Duration>) -> Result<Outcome> {
-    let (root, kernel) = (Sysroot::live(), Kernel::live());
+    let kernel = Kernel::live();
     let wanted = Wanted::of_plan(plan, &Resolver::new(&kernel))?;
     if wanted.is_stock() && (confirm_within.is_none() || Part::loaded().is_empty()) {
         let unloaded = if dry_run { Part::loaded() } else { revert()?.unloaded };
@@ -69,14 +71,31 @@ pub fn apply(plan: &Plan, dry_run: bool, confirm_within: Option<Duration>) -> Re
         return Ok(Outcome { locks, bypass, abis, ..Outcome::default() });
     }
 
-    let journal = (!dry_run).then(Journal::lock).transpose()?;
+    let mut journal = (!dry_run).then(Journal::lock).transpose()?;
+    change(&kernel, journal.as_mut(), plan, wanted, confirm_within)
+}
+
+/// For a caller that has the right to change the machine already.
+pub fn apply_under(journal: &mut Journal, plan: &Plan) -> Result<Outcome> {
+    let kernel = Kernel::live();
+    change(&kernel, Some(journal), plan, Wanted::of_plan(plan, &Resolver::new(&kernel))?, None)
+}
+
+/// Without a journal, it is a dry run.
+fn change(
+    kernel: &Kernel,
+    journal: Option<&mut Journal>,
+    plan: &Plan,
+    wanted: Wanted,
+    confirm_within: Option<Duration>,
+) -> Result<Outcome> {
     guard::check_absent().context(UNCHANGED)?;
-    let steps = Step::all(&root, wanted.settings())?;
-    steps.iter().try_for_each(|step| step.check(&kernel)).context(UNCHANGED)?;
+    let steps = Step::all(&Sysroot::live(), wanted.settings())?;
+    steps.iter().try_for_each(|step| step.check(kernel)).context(UNCHANGED)?;
     let lingering = match journal {
-        Some(mut journal) => {
+        Some(journal) => {
             journal.choices = Some(plan.choices());
-            carry_out(&journal, &Transaction::prepare(&kernel, &steps)?, confirm_within)?
+            carry_out(journal, &Transaction::prepare(kernel, &steps)?, confirm_within)?
         }
         None => Vec::new(),
     };

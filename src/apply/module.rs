@@ -3,14 +3,15 @@
 
 use std::ffi::CString;
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use rustix::io::Errno;
-use rustix::system::{delete_module, finit_module};
+use rustix::system::{delete_module, finit_module, init_module};
 
+use super::dkms;
 use crate::machine::Sysroot;
+use crate::trust;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Module {
@@ -57,17 +58,12 @@ impl Module {
     }
 
     pub fn load(self, path: &Path) -> Result<()> {
-        let path = path.canonicalize()?;
-        for part in path.ancestors() {
-            let found = part.metadata()?;
-            let sticky = found.is_dir() && found.mode() & 0o1000 != 0;
-            ensure!(
-                found.uid() == 0 && (found.mode() & 0o022 == 0 || sticky),
-                "{} can be changed by a user other than root, so the module is not trusted",
-                part.display()
-            );
-        }
-        finit_module(File::open(&path)?, c"", 0).map_err(|errno| {
+        let path = trust::resolve(path)?;
+        let loaded = match dkms::decompressed(&path)? {
+            Some(image) => init_module(&image, c""),
+            None => finit_module(File::open(&path)?, c"", 0),
+        };
+        loaded.map_err(|errno| {
             let refusal = format!("the kernel refused {}: {}", path.display(), self.cause(errno));
             anyhow::Error::new(errno).context(refusal)
         })
@@ -104,4 +100,15 @@ pub fn unload(name: &str) -> Result<()> {
     }
     ensure!(!is_loaded(name), "{name} is still loaded");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_journal_cannot_have_another_module_unloaded() {
+        assert!(unload("not_locktunes").unwrap_err().to_string().contains("not ours"));
+        unload("locktune_of_a_later_version").unwrap();
+    }
 }

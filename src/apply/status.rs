@@ -16,6 +16,7 @@ use crate::lock::{Policy, Scope};
 use crate::machine::Sysroot;
 use crate::machine::cpu::CpuId;
 use crate::machine::kernel::{Capability, Hypervisor, Kernel};
+use crate::persist::{self, Persisted};
 use crate::preload::status::{self as programs, Program, UserLock};
 use crate::stats::rounded;
 use crate::{abis, bypass};
@@ -39,6 +40,8 @@ pub struct Status {
     pub tlb: Option<abis::counters::Counters>,
     /// The time left for `confirm`, while it is awaited.
     pub confirm_within_s: Option<f64>,
+    /// Whether a plan is kept for each boot. A warning says if it is skipped.
+    pub persisted: bool,
     pub warnings: Vec<String>,
 }
 
@@ -158,6 +161,9 @@ impl Status {
             }
             Err(error) => status.warnings.push(format!("{error:#}")),
         }
+        status.persisted = persist::exists();
+        let problem = Persisted::read().and_then(|found| found.map_or(Ok(None), |it| it.problem()));
+        status.warnings.extend(problem.unwrap_or_else(|error| Some(format!("{error:#}"))));
         status.tlb = abis::counters::Counters::read(root)?;
         let has_abis = status.tlb.as_ref().is_some_and(abis::counters::Counters::is_on);
         status.components.extend(has_abis.then_some(Component::Abis));

@@ -9,6 +9,7 @@ mod pthread;
 mod race;
 mod report;
 mod rounds;
+#[cfg(target_arch = "x86_64")]
 pub mod translation;
 mod trial;
 pub mod worker;

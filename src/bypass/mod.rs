@@ -7,6 +7,7 @@ pub mod allow;
 pub mod check;
 mod control;
 pub mod counters;
+#[cfg(target_arch = "x86_64")]
 pub mod host;
 mod learner;
 mod naming;

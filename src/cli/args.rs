@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::abis;
 use crate::bench::kernel::Workload;
 use crate::bench::{Primitive, WORKER_COMMAND, bypass};
 use crate::lock::Policy;
 use crate::probe::Part;
+use crate::trace::Route;
 
 /// Measures a many-core Linux server and tunes its locks, reversibly
 #[derive(Parser)]
@@ -20,6 +21,15 @@ use crate::probe::Part;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+}
+
+/// The commands that people type, for the completions and the man pages.
+pub fn public_commands() -> clap::Command {
+    let all = Cli::command();
+    let public = all.get_subcommands().filter(|command| !command.is_hide_set());
+    let about = all.get_about().cloned().unwrap_or_default();
+    let program = clap::Command::new("locktune").version(env!("CARGO_PKG_VERSION"));
+    program.about(about).subcommand_required(true).subcommands(public.cloned())
 }
 
 #[derive(Subcommand)]
@@ -43,21 +53,19 @@ pub enum Command {
     /// Try candidates against stock on a real load, and write a plan of the winners
     Tune(Box<super::tune::Tune>),
     /// Compile and cache the kernel modules, and print their folder; or package a kernel with ABIS
-    Build(Build),
+    Build(super::build::Build),
     /// Make the running kernel match a plan
-    Apply {
-        plan: PathBuf,
-        /// Run the checks and say what would change
-        #[arg(long)]
-        dry_run: bool,
-        /// Bring back what was there before, unless locktune confirm is run within this many seconds
-        #[arg(long, value_name = "S", value_parser = seconds)]
-        confirm_within: Option<Duration>,
-    },
+    Apply(super::kernel::Apply),
     /// Keep what apply --confirm-within changed
     Confirm,
-    /// Undo apply, even one that was interrupted
+    /// Undo apply, even one that was interrupted, and drop a persisted plan
     Revert,
+    /// Apply or undo the persisted plan; the init system runs this at boot and at shutdown
+    Boot {
+        /// Which of the two it is
+        #[arg(ignore_case = true)]
+        moment: super::kernel::Moment,
+    },
     /// Run a program with tuned pthread locks
     ///
     /// With neither a plan nor a policy, its locks are stock until `locktune switch` changes them.
@@ -91,6 +99,12 @@ pub enum Command {
     Stat(super::watch::Stat),
     /// Write a profile, a plan or a recording as one HTML page, or compare two
     Report(super::report::Report),
+    /// Print the completion script for a shell
+    Completions {
+        /// The shell that is to load it
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -116,6 +130,9 @@ pub struct Probe {
     /// Seconds to spend on the latency matrix [default: 8]
     #[arg(long, value_name = "S", value_parser = seconds)]
     pub latency_budget: Option<Duration>,
+    /// What loads the eBPF probes
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    pub tracer: Route,
     /// Watch this process and its descendants
     #[arg(long, conflicts_with = "command")]
     pub pid: Option<u32>,
@@ -126,6 +143,7 @@ pub struct Probe {
 
 #[derive(Args)]
 pub struct Plan {
+    /// A profile from probe
     pub profile: PathBuf,
     /// Write the plan here and the forecasts to stdout [default: the plan to stdout and the
     /// forecasts to stderr]
@@ -140,28 +158,6 @@ pub struct Plan {
     /// The threads that would contend there [default: one for each CPU, if that is so here]
     #[arg(long, value_name = "N", requires = "on", value_parser = within(2, 16_384))]
     pub threads: Option<usize>,
-}
-
-#[derive(Args)]
-pub struct Build {
-    /// The kernel's headers [default: those of the running kernel]
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["abis", "source", "config", "output", "keep_tree"])]
-    pub kernel_dir: Option<PathBuf>,
-    /// Build Debian packages of Linux 6.12 with ABIS, and print their paths. Nothing is installed
-    #[arg(long)]
-    pub abis: bool,
-    /// The kernel's source, as a tar archive or a folder
-    #[arg(long, value_name = "PATH", requires = "abis", default_value = abis::package::DEFAULT_SOURCE)]
-    pub source: PathBuf,
-    /// The kernel's options [default: the running kernel's, from /boot]
-    #[arg(long, value_name = "FILE", requires = "abis")]
-    pub config: Option<PathBuf>,
-    /// Where to build, and to leave the packages
-    #[arg(short, long, value_name = "DIR", requires = "abis", default_value = ".")]
-    pub output: PathBuf,
-    /// Keep the patched and built source there too
-    #[arg(long, requires = "abis")]
-    pub keep_tree: bool,
 }
 
 #[derive(Args)]
@@ -258,6 +254,7 @@ pub struct Bench {
 pub struct Order {
     /// Latencies in nanoseconds, full or triangular, with or without CPU ids; or a profile
     pub matrix: PathBuf,
+    /// What searches for the ring
     #[arg(long, default_value = "auto", ignore_case = true)]
     pub solver: SolverChoice,
     /// Seconds for OR-Tools to search [default: up to 1, by the number of CPUs]

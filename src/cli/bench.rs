@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::{args, print, progress, show};
-use crate::bench::{self, Case, Contender, Request, Schedule, bypass, kernel, translation, worker};
+use crate::bench::{self, Case, Contender, Request, Schedule, bypass, kernel, worker};
 use crate::machine::affinity;
 use crate::preload::library;
-use crate::summary;
+use crate::{doctor, summary};
 
 const DEFAULT_THREADS: [usize; 3] = [1, 2, 8];
 
@@ -43,14 +43,13 @@ fn or_all<T: Copy + Ord + ValueEnum>(chosen: &[T]) -> BTreeSet<T> {
 
 pub fn bench(args: &args::Bench) -> Result<()> {
     let schedule = Schedule { rounds: args.rounds, duration: args.duration };
-    let failures = if args.bypass {
-        of_reads(args, schedule)?
-    } else if args.translation {
-        of_translations(args, schedule)?
-    } else if args.kernel {
-        in_kernel(args, schedule)?
-    } else {
-        in_glibc(args, schedule)?
+    doctor::require([doctor::architecture()])?;
+    let failures = match args {
+        args::Bench { bypass: true, .. } => of_reads(args, schedule)?,
+        #[cfg(target_arch = "x86_64")]
+        args::Bench { translation: true, .. } => of_translations(args, schedule)?,
+        args::Bench { kernel: true, .. } => in_kernel(args, schedule)?,
+        _ => in_glibc(args, schedule)?,
     };
     ensure!(failures.is_empty(), "some trials failed:\n{}", Vec::from_iter(failures).join("\n"));
     Ok(())
@@ -67,7 +66,10 @@ fn of_reads(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> 
 }
 
 /// Shows the report, and returns its failures.
+#[cfg(target_arch = "x86_64")]
 fn of_translations(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
+    use crate::bench::translation;
+
     let report = translation::run(schedule, &mut progress::Reporter::default())?;
     show(&args.format, &report, || summary::translation_bench(&report))?;
     let failed = |row: &translation::Row| Some(format!("{}: {}", row.path, row.failure.as_ref()?));

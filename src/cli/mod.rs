@@ -4,6 +4,7 @@
 mod args;
 mod bench;
 mod build;
+mod kernel;
 mod plan;
 mod programs;
 mod progress;
@@ -14,21 +15,19 @@ mod watch;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use serde::Serialize;
 
+pub use self::args::public_commands;
 use self::args::{Cli, Command, Format, SolverChoice};
-use crate::apply::{self, journal, status::Status};
-use crate::lock::Scope;
+use crate::apply::{self, status::Status};
 use crate::machine::cpu::CpuId;
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, processes};
 use crate::order::{Matrix, Quality, Search, matrix_file, ortools};
-use crate::plan::Plan;
 use crate::probe::workload::{Target, Workload};
 use crate::probe::{self, Part, latency};
 use crate::profile::{self, Profile};
@@ -61,14 +60,13 @@ fn run(command: Command) -> Result<()> {
         Command::Tune(args) => tune::tune(*args),
         Command::TuneKeeper => crate::tune::keeper::keep(),
         Command::Build(args) => build::build(args),
-        Command::Apply { plan, dry_run, confirm_within } => {
-            apply(&Plan::load(&plan)?, dry_run, confirm_within)
-        }
+        Command::Apply(args) => kernel::apply(&args),
         Command::Confirm => {
             apply::guard::confirm().and_then(|()| print("Confirmed: the plan stays.\n"))
         }
         Command::Guard => apply::guard::stand(),
-        Command::Revert => revert(),
+        Command::Revert => kernel::revert(),
+        Command::Boot { moment } => kernel::boot(moment),
         Command::Run(args) => programs::run(&args),
         Command::Switch(args::Switch { pid, abis: Some(choice), .. }) => {
             programs::switch_abis(process(pid)?, choice)
@@ -87,6 +85,11 @@ fn run(command: Command) -> Result<()> {
         Command::Top(args) => watch::top(&args),
         Command::Stat(args) => watch::stat(&args),
         Command::Report(args) => report::report(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut public_commands(), "locktune", &mut script);
+            print(&String::from_utf8(script)?)
+        }
     }
 }
 
@@ -157,6 +160,7 @@ fn probe(args: args::Probe) -> Result<()> {
         parts: parts.to_vec(),
         workload: target.map(|target| Workload { target, duration: args.duration }),
         latency_budget: latency_budget.unwrap_or(latency::DEFAULT_BUDGET),
+        route: args.tracer,
     };
     let profile = probe::run(&request, &mut progress::Reporter::default())?;
 
@@ -197,24 +201,4 @@ fn order(args: &args::Order) -> Result<()> {
     }
     let (order, quality) = (&search.ring(), &search.quality());
     show(&args.format, &Output { order, quality }, || summary::order(&matrix, order, quality))
-}
-
-fn apply(plan: &Plan, dry_run: bool, confirm_within: Option<Duration>) -> Result<()> {
-    if plan.tunes(Scope::User) {
-        warn(
-            "apply changes only the kernel's locks; the plan's user locks need \
-             locktune run --plan, or locktune switch",
-        );
-    }
-    let outcome = apply::apply(plan, dry_run, confirm_within)?;
-    outcome.lingering.iter().for_each(|why| warn(&format!("{why:#}")));
-    print(&summary::applied(&outcome, dry_run))
-}
-
-fn revert() -> Result<()> {
-    let reverted = apply::revert()?;
-    if let Some(problem) = reverted.journal_problem {
-        warn(&format!("{problem:#}; it is kept as {}", journal::SET_ASIDE));
-    }
-    print(&summary::reverted(&reverted.unloaded))
 }

@@ -15,7 +15,7 @@ use crate::tune::measure::Scoring;
 use crate::tune::race::Terms;
 use crate::tune::score::{self, Pattern};
 use crate::tune::{self, Load, Request};
-use crate::{document, summary};
+use crate::{doctor, document, summary};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("load").args(["command", "metric"]).multiple(true).required(true)))]
@@ -78,6 +78,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn tune(args: Tune) -> Result<()> {
+    doctor::require([doctor::architecture()])?;
     let Tune { command, trial_time, settle_time, metric, counter, lower_is_better, tail, .. } =
         args;
     args.output.as_deref().map(document::check_writable).transpose()?;

@@ -20,6 +20,7 @@ use crate::monitor::{Backdrop, Period};
 use crate::plan::Plan;
 use crate::profile::{Origin, Profile};
 use crate::stat::{self, Dialect, Format, Listener, Registry, Stream};
+use crate::trace::Route;
 use crate::{daemon, document, tui};
 
 /// How soon a signal is noticed.
@@ -30,6 +31,9 @@ pub struct Source {
     /// Watch this process and its descendants only
     #[arg(long)]
     pid: Option<u32>,
+    /// What loads the eBPF probes
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    tracer: Route,
     /// Seconds between samples
     #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
     interval: Duration,
@@ -43,7 +47,7 @@ pub struct Source {
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// Read the samples from a recording
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "interval", "profile", "plan", "record"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "tracer", "interval", "profile", "plan", "record"])]
     replay: Option<PathBuf>,
 }
 
@@ -125,7 +129,7 @@ impl Source {
             .filter(|ring| ring.len() == topology.online().len());
         plan.order = plan.order.or(ring.cloned());
 
-        let live = Live::start(pid, self.interval, matrix, plan.choices());
+        let live = Live::start(pid, self.tracer, self.interval, matrix, plan.choices());
         let backdrop = Backdrop {
             machine: topology.describe(),
             kernel: Kernel::live().release,

@@ -46,6 +46,11 @@ pub fn family(root: &Sysroot, pid: u32) -> Vec<u32> {
     family
 }
 
+/// Unlike [`family`], this does not read every process on the machine.
+pub fn is_in_family(root: &Sysroot, member: u32, head: u32) -> bool {
+    member == head || lineage(root, member).any(|pid| pid == head)
+}
+
 /// The process that the process or thread `id` belongs to, unless it has ended.
 pub fn running(root: &Sysroot, id: u32) -> Option<u32> {
     // A process whose first thread alone has exited shows as a zombie too.

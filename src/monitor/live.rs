@@ -13,6 +13,7 @@ use super::{Available, LockId, Period, Source, Tuning, kernel_locks, marks, user
 use crate::abis::counters::ranked;
 use crate::order::Matrix;
 use crate::plan::Choice;
+use crate::trace::Route;
 
 const NO_PROGRAMS: &str = "A program's pthread locks appear once locktune run has started it.";
 /// A lock stays listed this long after its last wait, so that rows do not flicker.
@@ -114,11 +115,12 @@ impl Live {
     /// Watches the family of `pid`, or the whole machine.
     pub fn start(
         pid: Option<u32>,
+        route: Route,
         interval: Duration,
         matrix: Option<Matrix>,
         choices: Vec<Choice>,
     ) -> Self {
-        let mut sampler = Sampler::start(pid);
+        let mut sampler = Sampler::start(pid, route);
         let (previous, accountant) = (sampler.sample(), Accountant::new(matrix, choices));
         Self { sampler, accountant, previous, interval, due: Instant::now() + interval }
     }

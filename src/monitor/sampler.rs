@@ -20,7 +20,7 @@ use crate::profile::TlbSender;
 use crate::trace::locks::LockTracer;
 use crate::trace::naming::{Group, Namer};
 use crate::trace::tlb::TlbTracer;
-use crate::trace::{self, Filter};
+use crate::trace::{Filter, Route};
 
 pub const NO_RON: &str = "No kernel lock has RON. To try it, pick a spinlock in top and press s, \
                           or run locktune probe, plan and apply.";
@@ -70,20 +70,20 @@ fn loaded<T>(found: anyhow::Result<Option<T>>, otherwise: &str) -> Available<T> 
 
 impl Sampler {
     /// Starts with whatever sources this machine permits.
-    pub fn start(pid: Option<u32>) -> Self {
+    pub fn start(pid: Option<u32>, route: Route) -> Self {
         let (root, filter) = (Sysroot::live(), pid.map_or(Filter::Machine, Filter::Family));
-        let permitted = trace::check(&Kernel::live()).map_err(reason);
-        let senders = permitted.clone().and_then(|()| TlbTracer::start(filter).map_err(reason));
-        let locks = permitted.and_then(|()| {
+        let permitted = route.check(&Kernel::live()).map_err(reason);
+        let senders =
+            permitted.clone().and_then(|route| TlbTracer::start(route, filter).map_err(reason));
+        let locks = permitted.and_then(|route| {
             let symbols = Symbols::read(&root).unwrap_or_default();
-            Ok((LockTracer::start(filter, &symbols).map_err(reason)?, Namer::new(symbols)))
+            Ok((LockTracer::start(route, filter, &symbols).map_err(reason)?, Namer::new(symbols)))
         });
         Self { root, started: Instant::now(), pid, locks, senders }
     }
 
     fn contention(&mut self) -> Available<Contention> {
         let (tracer, namer) = self.locks.as_mut().map_err(|why| why.clone())?;
-        tracer.follow_module();
         let totals = tracer.read().map_err(reason)?;
         Ok(Contention { locks: namer.group(&totals.sites), lost: totals.lost })
     }
@@ -95,13 +95,15 @@ impl Sampler {
     fn bypass(&self) -> Available<BypassCounters> {
         let mut counters = loaded(BypassCounters::read(&self.root), NO_BYPASS)?;
         if let Some(pid) = self.pid {
-            let family = processes::family(&self.root, pid);
-            counters.processes.retain(|found| found.pid.is_some_and(|pid| family.contains(&pid)));
+            let is_below = |member| processes::is_in_family(&self.root, member, pid);
+            counters.processes.retain(|found| found.pid.is_some_and(is_below));
         }
         Ok(counters)
     }
 
     pub fn sample(&mut self) -> Sample {
+        // This can be slow, so it must not come between the clock and the counters.
+        self.locks.iter_mut().for_each(|(tracer, _)| tracer.follow_module());
         let abis = loaded(AbisCounters::read(&self.root), NO_ABIS);
         Sample {
             time: self.started.elapsed(),

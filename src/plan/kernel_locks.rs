@@ -40,7 +40,7 @@ pub fn choose(setting: &Setting, lock: &Lock, wait_share: f64, has_room: bool) -
     let unsuitable = unsuitable(lock);
     let quiet = setting.too_quiet(lock, MIN_TASKS_WAITING);
     let model = (unsuitable.is_none() && quiet.is_none()).then(|| setting.model(lock));
-    let mut against_all = Vec::from_iter(quiet);
+    let mut against_all = Vec::from_iter(setting.foreign_architecture().or(quiet));
     against_all.extend(model.and_then(Result::err).map(String::from));
     against_all.extend(request::check_name(&lock.name).err().map(|why| why.to_string()));
     against_all

@@ -25,25 +25,28 @@ use serde::{Deserialize, Serialize};
 use self::parameters::Parameters;
 pub use self::setting::Elsewhere;
 use crate::abis::Processes;
+use crate::document;
 use crate::lock::{Kind, Policy, Scope};
 use crate::machine::cpu::{self, CpuId};
 use crate::profile::Origin;
-use crate::{document, text};
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const MAX_FILE_MIB: u64 = 16;
+pub const MAX_LOCKS: usize = 10_000;
 const MAX_CHOICES: usize = 512;
 
 /// A policy for each lock, the programs to bypass, and whether to avoid TLB shootdowns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {
+    /// Always 1. It is the only key that a plan must have.
     pub schema_version: u32,
     /// The outcome in a sentence, for the reader.
     pub summary: Option<String>,
     /// The ring of CPUs. Without it, one is derived from the topology.
     pub order: Option<Vec<CpuId>>,
     pub machine: Option<Machine>,
+    /// A table for each lock. Those that are left out stay stock.
     #[serde(default, rename = "lock", skip_serializing_if = "Vec::is_empty")]
     pub locks: Vec<LockPlan>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -71,6 +74,7 @@ pub struct LockPlan {
     /// the lock. In a program, a `[library:]symbol` or a `[library:]function[+offset]`.
     pub name: String,
     pub policy: Policy,
+    /// For the reader.
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Parameters::is_default")]
     pub parameters: Parameters,
@@ -117,6 +121,7 @@ pub struct Trial {
 #[serde(default, deny_unknown_fields)]
 pub struct Evidence {
     pub kind: Option<Kind>,
+    /// What the lock protects, from the catalogue.
     pub guards: Option<String>,
     /// Measured.
     pub contended: Option<u64>,
@@ -138,7 +143,9 @@ pub struct Evidence {
     pub run_share: Option<f64>,
     /// Estimated: how many threads contend at a time.
     pub threads: Option<usize>,
+    /// The cost of a handover in arrival order.
     pub modelled_arrival_ns: Option<f64>,
+    /// The cost of one in ring order.
     pub modelled_ring_ns: Option<f64>,
 }
 
@@ -156,6 +163,7 @@ pub struct Bypass {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Abis {
+    /// False if it is left out.
     pub enabled: bool,
     pub processes: Processes,
     pub reason: Option<String>,
@@ -197,6 +205,8 @@ impl Plan {
         if let Some(order) = &plan.order {
             cpu::distinct(order).context("order")?;
         }
+        let count = plan.locks.len();
+        ensure!(count <= MAX_LOCKS, "the plan lists {count} locks, and the limit is {MAX_LOCKS}");
         let mut seen = BTreeSet::new();
         for (lock, number) in plan.locks.iter().zip(1..) {
             ensure!(!lock.name.is_empty(), "[[lock]] number {number} has no name");
@@ -229,13 +239,8 @@ impl Plan {
 /// Puts the line in the message and, for an unknown word, the one that was probably meant.
 fn explain(text: &str, error: &toml::de::Error) -> anyhow::Error {
     let message = error.message();
-    // serde writes "unknown field `a`, expected one of `b`, `c`".
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let unknown = quoted.next().filter(|_| message.starts_with("unknown"));
-    let hint = unknown.and_then(|word| text::closest(&word.to_lowercase(), quoted));
-    let hint = hint.map(|word| format!("; did you mean `{word}`?")).unwrap_or_default();
-    let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))];
-    anyhow!("line {}: {message}{hint}", 1 + before.iter().filter(|&&byte| byte == b'\n').count())
+    let line = document::line_at(text, error.span().map_or(0, |span| span.start));
+    anyhow!("line {line}: {message}{}", document::hint(message))
 }
 
 #[cfg(test)]

@@ -16,12 +16,13 @@ pub const MAX_WAIT_MS: u32 = 600_000;
 #[serde(default, deny_unknown_fields)]
 pub struct Parameters {
     /// TCLocks: the most sections in a batch. CST: the turns for which a node keeps the lock.
+    /// From 1 to 64.
     pub batch: Option<u32>,
-    /// How long a queued waiter spins before it rests.
+    /// How long a queued waiter spins before it rests. From 1 to 2000000.
     pub spin_ns: Option<u32>,
-    /// TCLocks: the cache lines of a guest's stack that are fetched ahead.
+    /// TCLocks: the cache lines of a guest's stack that are fetched ahead. From 1 to 16.
     pub prefetch_lines: Option<u32>,
-    /// In the kernel, a longer wait returns the lock to stock.
+    /// In the kernel, a longer wait returns the lock to stock. From 1 to 600000.
     pub max_wait_ms: Option<u32>,
 }
 

@@ -59,7 +59,11 @@ fn of_locks(setting: &Setting) -> Plan {
     }
 }
 
-fn summarise(Setting { profile, ring, .. }: &Setting, locks: &[LockPlan]) -> String {
+fn summarise(setting: &Setting, locks: &[LockPlan]) -> String {
+    let Setting { profile, ring, .. } = setting;
+    if let Some(objection) = setting.foreign_architecture() {
+        return format!("Every lock stays stock: {objection}.");
+    }
     let tally = |scope| {
         let all = locks.iter().filter(|lock| lock.scope == scope);
         (all.clone().filter(|lock| lock.policy != Policy::Stock).count(), all.count())
@@ -158,6 +162,7 @@ mod tests {
                 nodes: Some(1),
                 virtual_machine: false,
                 spinlock: SpinlockMode::Native,
+                architecture: None,
                 only_ron: None,
                 no_bypass: None,
                 abis: None,
@@ -225,6 +230,7 @@ mod tests {
             (|p| lock(p).name = "unlisted".into(), Ron, "not delegated: its sections have not"),
             (|p| machine(p).kernel = "6.8.0-60".into(), Ron, "Linux 6.1 and 6.12, not 6.8"),
             (|p| machine(p).only_ron = Some("no ORC".into()), Ron, "not delegated: no ORC"),
+            (|p| machine(p).architecture = Some("aarch64".into()), Stock, "x86-64 only"),
             (|p| p.machine = None, Ron, "version was not recorded"),
             (|p| lock(p).queue_depth = depth(3.5), Stock, "too short a queue for batches"),
             (|p| p.latency = latency(2, 25.0, 110.0), Stock, "too few cores for batches"),

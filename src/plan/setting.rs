@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! The machine that locks are planned for: the one they were measured on, or another.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::ring::Ring;
-use super::{Evidence, Machine};
+use super::{Evidence, MAX_LOCKS, Machine};
 use crate::model::Model;
 use crate::model::fabric::Fabric;
 use crate::order::Matrix;
@@ -39,6 +39,8 @@ pub struct Setting<'a> {
 
 impl<'a> Setting<'a> {
     pub fn here(profile: &'a Profile) -> Result<Self> {
+        let count = profile.locks.as_ref().map_or(0, Vec::len);
+        ensure!(count <= MAX_LOCKS, "the profile has {count} locks, and the limit is {MAX_LOCKS}");
         let (machine, cpus, nodes) = (profile.machine.as_ref(), profile.cpus(), profile.nodes());
         Ok(Self { profile, machine, cpus, nodes, ring: Ring::assess(profile, nodes)?, moved: None })
     }
@@ -68,6 +70,12 @@ impl<'a> Setting<'a> {
         let Some((there, _)) = self.moved else { return of(self.profile) };
         let unknown = Machine { description: Some(there.name.clone()), topology: None };
         there.profile.as_ref().and_then(of).or(Some(unknown))
+    }
+
+    /// The objection to everything, on a machine that none of the components runs on.
+    pub fn foreign_architecture(&self) -> Option<String> {
+        let found = self.machine?.architecture.as_ref().filter(|name| *name != "x86_64")?;
+        Some(format!("the policies are x86-64 only, and this machine is {found}"))
     }
 
     /// The objection to a lock that keeps under `min_waiting` tasks waiting on average.

@@ -17,6 +17,7 @@ const MAX_HOLD_NS: f64 = 20_000.0;
 /// Or the reason to stay stock whatever it would say.
 fn model(setting: &Setting, lock: &Lock) -> Result<Model, String> {
     rules::check_name(&lock.name).map_err(|error| error.to_string())?;
+    setting.foreign_architecture().map_or(Ok(()), Err)?;
     setting.too_quiet(lock, MIN_THREADS_WAITING).map_or(Ok(()), Err)?;
     if setting.cpus == Some(1) {
         return Err("on one CPU, a waiter can only wait for the holder to run".into());

@@ -6,14 +6,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::geteuid;
 
-use crate::cache;
+use crate::{cache, doctor, trust};
 
 pub const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblocktune.so"));
 pub const VARIABLE: &str = "LD_PRELOAD";
@@ -22,6 +22,7 @@ const SEPARATORS: &[u8] = b" :";
 
 /// The library's path: in the cache or, if that will not do, in a temporary folder.
 pub fn unpack() -> Result<PathBuf> {
+    doctor::require([doctor::architecture()])?;
     let own = format!("locktune-{}", geteuid().as_raw());
     unpack_in_first(&[cache::root(), env::temp_dir().join(&own), Path::new("/var/tmp").join(&own)])
 }
@@ -43,14 +44,7 @@ fn unpack_in(folder: &Path) -> Result<PathBuf> {
         // Whatever the umask: a server's children may run as another user.
         fs::set_permissions(folder, Permissions::from_mode(0o755))?;
     }
-    let trusted = |uid| uid == 0 || uid == geteuid().as_raw();
-    let link_owner = folder.symlink_metadata()?.uid();
-    let folder = folder.canonicalize()?;
-    let found = folder.metadata()?;
-    ensure!(
-        trusted(link_owner) && trusted(found.uid()) && found.mode() & 0o022 == 0,
-        "another user can change it"
-    );
+    let folder = trust::resolve(folder)?;
     check_loadable(&folder)?;
 
     let library = folder.join(format!("{PREFIX}{}.so", cache::fingerprint([BYTES])));
@@ -104,7 +98,7 @@ mod tests {
         fs::write(&library, "damaged").unwrap();
         assert_eq!(unpack_in_first(&folders).unwrap(), library);
         assert!(fs::read(&library).unwrap() == BYTES);
-        assert_eq!(library.metadata().unwrap().mode() & 0o777, 0o644);
+        assert_eq!(library.metadata().unwrap().permissions().mode() & 0o777, 0o644);
     }
 
     #[test]

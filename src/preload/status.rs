@@ -121,15 +121,12 @@ impl Program {
 /// The programs, or only those in the family of process `of`, and why any were left out.
 pub fn running(root: &Sysroot, of: Option<u32>) -> (Vec<Program>, Vec<String>) {
     let mut registry = Registry::scan(&registry::folder(), root);
-    let wanted = of.filter(|_| !registry.live.is_empty()).map(|pid| {
-        let above = registry.governing(root, pid).map(|segment| segment.path.clone());
-        (above, processes::family(root, pid))
-    });
+    let above = of.filter(|_| !registry.live.is_empty());
+    let above = above.and_then(|pid| Some(registry.governing(root, pid)?.path.clone()));
     let mut programs = Vec::new();
     for segment in std::mem::take(&mut registry.live) {
-        if wanted.as_ref().is_some_and(|(above, family)| {
-            above.as_ref() != Some(&segment.path) && !family.contains(&segment.settings.pid)
-        }) {
+        let is_below = |pid| processes::is_in_family(root, segment.settings.pid, pid);
+        if above.as_ref() != Some(&segment.path) && !of.is_none_or(is_below) {
             continue;
         }
         match segment.read() {

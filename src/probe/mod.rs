@@ -28,7 +28,7 @@ use crate::machine::{Sysroot, affinity};
 use crate::order::Search;
 use crate::profile::{self, Gap, Latency, Lock, Order, Origin, Profile};
 use crate::stats::rounded;
-use crate::trace::{self, locks::LockTracer, tlb::TlbTracer};
+use crate::trace::{self, Route, locks::LockTracer, tlb::TlbTracer};
 
 /// How long the shootdown rate is watched when there is no workload.
 const IDLE_WATCH: Duration = Duration::from_secs(1);
@@ -48,6 +48,7 @@ pub struct Request {
     pub parts: Vec<Part>,
     pub workload: Option<Workload>,
     pub latency_budget: Duration,
+    pub route: Route,
 }
 
 /// Hears how a probe is getting on.
@@ -73,6 +74,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Profile> {
     let options = build::options(&kernel);
     let machine = profile::Machine {
         kernel: kernel.release.clone(),
+        architecture: Some(std::env::consts::ARCH.into()),
         cpu_model: kernel::cpu_model(&root),
         description: topology.describe(),
         online: cpu::format_list(topology.online()),
@@ -122,13 +124,11 @@ impl Probe<'_> {
     fn start_tracer<T>(
         &mut self,
         what: &str,
-        start: impl FnOnce(trace::Filter) -> Result<T>,
+        start: impl FnOnce(Route, trace::Filter) -> Result<T>,
     ) -> Option<T> {
         let tracer = (self.request.workload.as_ref())
             .context("no workload was given: add -- COMMAND, --pid or --duration")
-            .and_then(|workload| {
-                trace::check(&self.kernel).and_then(|()| start(workload.filter()))
-            });
+            .and_then(|workload| start(self.request.route.check(&self.kernel)?, workload.filter()));
         self.keep(what, tracer)
     }
 
@@ -155,8 +155,8 @@ impl Probe<'_> {
         let wants_locks = self.wants(Part::Locks, "locks");
         let meter = wants_locks.then(|| self.prepare_meter()).flatten();
         let locks = wants_locks.then(|| {
-            self.start_tracer("locks", |filter| {
-                LockTracer::start(filter, &Symbols::read(&root).unwrap_or_default())
+            self.start_tracer("locks", |route, filter| {
+                LockTracer::start(route, filter, &Symbols::read(&root).unwrap_or_default())
             })
         });
         let locks = locks.flatten();

@@ -12,6 +12,7 @@ mod kernel_bench;
 mod period;
 mod plan;
 mod status;
+#[cfg(target_arch = "x86_64")]
 mod translation_bench;
 mod tune;
 
@@ -22,6 +23,7 @@ pub use self::kernel_bench::kernel_bench;
 pub use self::period::period;
 pub use self::plan::forecasts;
 pub use self::status::status;
+#[cfg(target_arch = "x86_64")]
 pub use self::translation_bench::translation_bench;
 pub use self::tune::tuned;
 use crate::doctor::Check;

@@ -15,10 +15,11 @@ pub fn status(status: &Status) -> String {
     let modules = kernel.into_iter().chain(status.bypass.as_ref().map(bypass));
     let modules = modules.chain(status.tlb.as_ref().and_then(abis));
     let sections: Vec<_> = modules.chain(status.programs.iter().map(program)).collect();
+    let persisted = if status.persisted { "A plan is persisted for each boot.\n" } else { "" };
     if sections.is_empty() {
-        return "Nothing is loaded: every lock is stock.\n".into();
+        return format!("Nothing is loaded: every lock is stock.\n{persisted}");
     }
-    sections.join("\n")
+    sections.join("\n") + persisted
 }
 
 fn kernel(status: &Status) -> String {

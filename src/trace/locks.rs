@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapCore, MapFlags};
+use bytemuck::bytes_of;
+use libbpf_rs::{MapCore, MapFlags};
 
-use self::skeleton::{LocksSkel, LocksSkelBuilder, types};
-use super::{Filter, decode};
+use self::skeleton::types;
+use super::loader::{Attached, FIRST, Probe};
+use super::{Filter, Route, decode};
 use crate::apply::module::Module;
 use crate::machine::Sysroot;
 use crate::machine::cpu::{self, CpuId, CpuSet};
@@ -23,6 +24,13 @@ mod skeleton {
     unsafe impl plain::Plain for types::site {}
     unsafe impl plain::Plain for types::cpu_state {}
 }
+
+const PROBE: Probe = Probe {
+    object: include_bytes!(concat!(env!("OUT_DIR"), "/locks.bpf.o")),
+    source: include_str!("../../probes/locks.bpf.c"),
+    // In this order no wait can begin whose end would be missed.
+    tracepoints: &["sched_process_fork", "contention_end", "contention_begin"],
+};
 
 pub const WAIT_BUCKETS: usize = 32;
 
@@ -67,16 +75,20 @@ pub struct Totals {
 }
 
 pub struct LockTracer {
-    links: Vec<Link>,
-    skeleton: LocksSkel<'static>,
+    probe: Attached,
     /// Per-CPU maps hold one value for each of these, in order.
     possible: Vec<CpuId>,
     module_address: Option<String>,
 }
 
-fn range(found: Option<Range<u64>>) -> types::range {
+/// As a `struct extent`.
+fn extent(found: Option<Range<u64>>) -> [u64; 2] {
     let Range { start, end } = found.unwrap_or_default();
-    types::range { start, end }
+    [start, end]
+}
+
+fn module_text(symbols: &Symbols) -> [u64; 2] {
+    extent(symbols.module_text(Module::Locks.name()))
 }
 
 /// Changes whenever the module is loaded or unloaded somewhere else.
@@ -86,31 +98,23 @@ fn module_address() -> Option<String> {
 
 impl LockTracer {
     /// Without `symbols`, only the running task's own locks can be told apart.
-    pub fn start(filter: Filter, symbols: &Symbols) -> Result<Self> {
-        super::silence_libbpf();
-        let mut open = LocksSkelBuilder::default().open(super::skeleton_home())?;
-        let settings = open.maps.rodata_data.as_deref_mut().context("the probe has no settings")?;
-        (settings.whole_machine, settings.launcher, settings.pid_namespace) = filter.settings()?;
-        settings.spinlock_text = range(symbols.section("__lock_text"));
+    pub fn start(route: Route, filter: Filter, symbols: &Symbols) -> Result<Self> {
         let debug_wrapper = symbols.named("do_raw_spin_lock").pop();
-        settings.debug_wrapper = range(debug_wrapper.map(|symbol| symbol.addresses.clone()));
-        settings.sleeping_text = range(symbols.section("__sched_text"));
-        settings.static_data = range(symbols.static_data());
-        let variables = open.maps.bss_data.as_deref_mut().context("the probe has no variables")?;
-        variables.module_text = range(symbols.module_text(Module::Locks.name()));
-
-        let skeleton = open
-            .load()
-            .context("the kernel refused the lock probe, which needs Linux 5.19 or later")?;
-        let mut links = vec![skeleton.progs.follow_fork.attach()?];
-        filter.mark_existing(&skeleton.maps.marked)?;
-        // In this order no wait can begin whose end would be missed.
-        links.push(skeleton.progs.contention_end.attach()?);
-        links.push(skeleton.progs.contention_begin.attach()?);
+        // In the order of `struct kernel_layout`.
+        let layout = [
+            symbols.section("__lock_text"),
+            debug_wrapper.map(|symbol| symbol.addresses.clone()),
+            symbols.section("__sched_text"),
+            symbols.static_data(),
+        ];
+        let (layout, module_text) = (layout.map(extent), module_text(symbols));
+        let presets = [("layout", bytes_of(&layout)), ("module_text", bytes_of(&module_text))];
+        let probe = (PROBE.attach(route, filter, &presets))
+            .context("the lock probe, which needs Linux 5.19 or later, was not loaded")?;
 
         let possible = cpu::parse_list(&Sysroot::live().read("sys/devices/system/cpu/possible")?)?;
         let possible = possible.into_iter().collect();
-        Ok(Self { links, skeleton, possible, module_address: module_address() })
+        Ok(Self { probe, possible, module_address: module_address() })
     }
 
     /// Keeps the module's frames from being taken for callers, if it was loaded after the start.
@@ -121,17 +125,17 @@ impl LockTracer {
         }
         self.module_address = address;
         let symbols = Symbols::read(&Sysroot::live()).unwrap_or_default();
-        if let Some(variables) = self.skeleton.maps.bss_data.as_deref_mut() {
-            variables.module_text = range(symbols.module_text(Module::Locks.name()));
-        }
+        // If this fails, only the names of some callers suffer.
+        let text = module_text(&symbols);
+        let _ = self.probe.map("module_text").update(FIRST, bytes_of(&text), MapFlags::ANY);
     }
 
     pub fn read(&self) -> Result<Totals> {
-        let (maps, programs) = (&self.skeleton.maps, &self.skeleton.progs);
         let mut sites = HashMap::<Site, Waits>::new();
-        let used = maps.bss_data.as_ref().context("the probe has no variables")?.used_sites;
+        let used = self.probe.variable("used_sites")?;
         for (slot, _) in (0u32..).zip(used).filter(|&(_, used)| used != 0) {
-            let values = maps.sites.lookup_percpu(&slot.to_ne_bytes(), MapFlags::ANY)?;
+            let values =
+                self.probe.map("sites").lookup_percpu(&slot.to_ne_bytes(), MapFlags::ANY)?;
             for (bytes, &cpu) in values.iter().flatten().zip(&self.possible) {
                 let raw: types::site = decode(bytes)?;
                 if raw.count > 0 {
@@ -150,10 +154,9 @@ impl LockTracer {
             }
         }
 
-        let mut lost = super::recursion_misses(&programs.contention_begin)?;
-        for bytes in
-            maps.cpu_states.lookup_percpu(&0u32.to_ne_bytes(), MapFlags::ANY)?.iter().flatten()
-        {
+        let mut lost = self.probe.recursion_misses("contention_begin")?;
+        let states = self.probe.map("cpu_states").lookup_percpu(FIRST, MapFlags::ANY)?;
+        for bytes in states.iter().flatten() {
             lost += decode::<types::cpu_state>(bytes)?.lost;
         }
         Ok(Totals { sites, lost })
@@ -161,7 +164,30 @@ impl LockTracer {
 
     /// Stops counting and reads.
     pub fn finish(mut self) -> Result<Totals> {
-        while self.links.pop().is_some() {}
+        self.probe.detach();
         self.read()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libbpf_rs::{MapType, ObjectBuilder};
+
+    use super::*;
+
+    /// Either would take a spinlock from inside the spinlock slow path.
+    #[test]
+    fn the_probe_has_no_hash_map_and_no_kprobe() {
+        let open = ObjectBuilder::default().open_memory(PROBE.object).unwrap();
+        for map in open.maps() {
+            let kind = map.map_type();
+            assert!(matches!(kind, MapType::Array | MapType::PercpuArray), "{:?}", map.name());
+        }
+        let sections = open.progs().map(|it| it.section().to_string_lossy().into_owned());
+        assert_eq!(
+            sections.filter(|name| name.starts_with("tp_btf/")).count(),
+            open.progs().count()
+        );
+        assert_eq!(open.progs().count(), PROBE.tracepoints.len());
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! The eBPF tracers in `probes/`: loading them, and reading what they summed.
 
+pub mod bcc;
+mod loader;
 pub mod locks;
 pub mod naming;
 pub mod syscalls;
@@ -10,7 +12,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, ensure};
-use libbpf_rs::{MapCore, MapFlags};
+use libbpf_rs::{MapCore, MapFlags, OpenObject};
 
 use crate::doctor;
 use crate::machine::kernel::Kernel;
@@ -27,12 +29,13 @@ pub enum Filter {
 }
 
 impl Filter {
-    /// The settings of `probes/workload.h`: `whole_machine`, `launcher` and `pid_namespace`.
-    fn settings(self) -> Result<(bool, u32, u32)> {
+    /// Sets the `struct audience` of `probes/workload.h`.
+    fn preset(self, open: &mut OpenObject) -> Result<()> {
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self/ns/pid")?;
         let launcher = if self == Self::OwnChildren { std::process::id() } else { 0 };
-        Ok((self == Self::Machine, launcher, namespace.ino() as u32))
+        let fields = [(self == Self::Machine).into(), launcher, namespace.ino() as u32];
+        loader::preset(open, "workload", bytemuck::bytes_of(&fields))
     }
 
     /// Marks the processes that exist already. Call it once forks are being followed.
@@ -49,22 +52,42 @@ impl Filter {
     }
 }
 
-/// Names the obstacle to tracing, if there is one, which the kernel's bare error would not.
-pub fn check(kernel: &Kernel) -> Result<()> {
-    doctor::require(doctor::tracing(kernel))
+/// What loads the probes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Route {
+    /// libbpf, or BCC if the kernel has no BTF
+    #[default]
+    Auto,
+    /// The probes in the binary, fitted to the kernel by its BTF
+    Libbpf,
+    /// The same probes, compiled against the kernel's headers. It traces no system calls
+    Bcc,
+}
+
+impl Route {
+    pub fn on(self, kernel: &Kernel) -> Self {
+        match self {
+            Self::Auto if kernel.has_btf => Self::Libbpf,
+            Self::Auto => Self::Bcc,
+            chosen => chosen,
+        }
+    }
+
+    /// The route to take, or the obstacle to it, which the kernel's bare error would not name.
+    pub fn check(self, kernel: &Kernel) -> Result<Self> {
+        doctor::require(doctor::tracing(kernel, self)).map(|()| self.on(kernel))
+    }
+}
+
+fn is_debugging() -> bool {
+    std::env::var_os("LOCKTUNE_DEBUG").is_some()
 }
 
 /// libbpf prints its own account of a failure, and `LOCKTUNE_DEBUG` lets it.
 fn silence_libbpf() {
-    if std::env::var_os("LOCKTUNE_DEBUG").is_none() {
+    if !is_debugging() {
         libbpf_rs::set_print(None);
     }
-}
-
-/// A skeleton borrows a pointer-sized home for as long as it lives. Leaking that spares every
-/// owner a lifetime; the programs and maps are still released on drop.
-fn skeleton_home() -> &'static mut std::mem::MaybeUninit<libbpf_rs::OpenObject> {
-    Box::leak(Box::new_uninit())
 }
 
 fn decode<T: plain::Plain + Default>(bytes: &[u8]) -> Result<T> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags};
-use syscalls::Sysno;
+use syscalls::x86_64::Sysno;
 
 use self::skeleton::{SyscallsSkel, SyscallsSkelBuilder, types};
 use super::{Filter, decode};
@@ -81,9 +81,12 @@ impl SyscallTracer {
     /// A path is short if it takes less than `short_ns` longer than an empty one.
     pub fn load(filter: Filter, chainable: &[Sysno], short_ns: f64) -> Result<Self> {
         super::silence_libbpf();
-        let mut open = SyscallsSkelBuilder::default().open(super::skeleton_home())?;
+        // The skeleton borrows this for as long as it lives. Leaking a pointer spares every owner
+        // a lifetime; the programs and maps are still released on drop.
+        let home = Box::leak(Box::new_uninit());
+        let mut open = SyscallsSkelBuilder::default().open(home)?;
+        filter.preset(open.open_object_mut())?;
         let settings = open.maps.rodata_data.as_deref_mut().context("the probe has no settings")?;
-        (settings.whole_machine, settings.launcher, settings.pid_namespace) = filter.settings()?;
         settings.own_pid = std::process::id();
         for call in chainable {
             settings.chainable[call.id() as usize] = true;
@@ -93,7 +96,7 @@ impl SyscallTracer {
         let skeleton = open
             .load()
             .context("the kernel refused the system call probe, which needs Linux 5.17 or later")?;
-        let forks = skeleton.progs.follow_fork.attach()?;
+        let forks = skeleton.progs.sched_process_fork.attach()?;
         filter.mark_existing(&skeleton.maps.marked)?;
         Ok(Self { _forks: forks, skeleton, short_ns, bursts: 0 })
     }

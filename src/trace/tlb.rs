@@ -4,12 +4,12 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
-use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
+use anyhow::{Context, Result, ensure};
 use libbpf_rs::{MapCore, MapFlags};
 
-use self::skeleton::{TlbSkel, TlbSkelBuilder, types};
-use super::{Filter, decode};
+use self::skeleton::types;
+use super::loader::{Attached, Probe};
+use super::{Filter, Route, decode};
 use crate::profile::TlbSender;
 
 #[allow(unsafe_code, clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -20,28 +20,29 @@ mod skeleton {
     unsafe impl plain::Plain for types::sender {}
 }
 
+const PROBE: Probe = Probe {
+    object: include_bytes!(concat!(env!("OUT_DIR"), "/tlb.bpf.o")),
+    source: include_str!("../../probes/tlb.bpf.c"),
+    tracepoints: &["sched_process_fork", "tlb_flush"],
+};
+
 pub struct TlbTracer {
-    skeleton: TlbSkel<'static>,
+    probe: Attached,
     /// What has been returned so far, by key.
     reported: HashMap<Vec<u8>, u64>,
 }
 
 impl TlbTracer {
-    pub fn start(filter: Filter) -> Result<Self> {
-        super::silence_libbpf();
-        let mut open = TlbSkelBuilder::default().open(super::skeleton_home())?;
-        let settings = open.maps.rodata_data.as_deref_mut().context("the probe has no settings")?;
-        (settings.whole_machine, settings.launcher, settings.pid_namespace) = filter.settings()?;
-        let mut skeleton = open.load().context("the kernel refused the TLB probe")?;
-        skeleton.attach()?;
-        filter.mark_existing(&skeleton.maps.marked)?;
-        Ok(Self { skeleton, reported: HashMap::new() })
+    pub fn start(route: Route, filter: Filter) -> Result<Self> {
+        ensure!(cfg!(target_arch = "x86_64"), "only x86-64 flushes other TLBs by interrupts");
+        let probe = PROBE.attach(route, filter, &[]).context("the TLB probe was not loaded")?;
+        Ok(Self { probe, reported: HashMap::new() })
     }
 
     /// The requests since the last call, busiest first. A sender that made none gives up its place
     /// in the map, which processes that come and go would otherwise fill.
     pub fn news(&mut self) -> Result<Vec<TlbSender>> {
-        let map = &self.skeleton.maps.senders;
+        let map = self.probe.map("senders");
         let mut senders = Vec::new();
         for key in map.keys().collect::<Vec<_>>() {
             let total: u64 = decode(&map.lookup(&key, MapFlags::ANY)?.unwrap_or_default())?;
@@ -66,9 +67,9 @@ impl TlbTracer {
 
     /// The last [`Self::news`], and the number of events lost.
     pub fn finish(mut self) -> Result<(Vec<TlbSender>, u64)> {
-        self.skeleton.links = Default::default();
-        let overflowed = self.skeleton.maps.bss_data.as_ref().map_or(0, |data| data.lost);
-        let lost = overflowed + super::recursion_misses(&self.skeleton.progs.tlb_flush)?;
+        self.probe.detach();
+        let overflowed: u64 = decode(&self.probe.variable("lost")?)?;
+        let lost = overflowed + self.probe.recursion_misses("tlb_flush")?;
         Ok((self.news()?, lost))
     }
 }

@@ -6,19 +6,15 @@ use std::fs;
 use locktune::plan::{Plan, planner};
 use locktune::profile::Profile;
 
-use crate::in_checkout;
+use crate::{assert_fresh, in_checkout};
 
 #[test]
 fn the_schemas_are_fresh() {
     for (name, schema) in
         [("profile", schemars::schema_for!(Profile)), ("plan", schemars::schema_for!(Plan))]
     {
-        let path = in_checkout(&format!("profiles/{name}.schema.json"));
         let fresh = serde_json::to_string_pretty(&schema).unwrap() + "\n";
-        if std::env::var_os("UPDATE_SCHEMAS").is_some() {
-            fs::write(&path, &fresh).unwrap();
-        }
-        assert!(fs::read_to_string(&path).unwrap() == fresh, "run the tests with UPDATE_SCHEMAS=1");
+        assert_fresh(&format!("profiles/{name}.schema.json"), &fresh);
     }
 }
 
@@ -41,4 +37,28 @@ fn measured_profiles_open_whole_and_can_be_planned() {
             locktune::summary::profile(&profile)
         );
     }
+}
+
+#[test]
+fn a_slip_in_a_profile_is_named_and_a_later_field_is_not() {
+    let parse = |rest: &str| Profile::parse(&format!("{{\"schema_version\": 1,\r\n{rest}}}"));
+    let lock = r#""locks": [{"name": "a", "scope": "user", "kind": "mutex", "contended": 1, "wait_ns": 2}]"#;
+    assert_eq!(parse(&format!(r#""colour": 1, {lock}"#)).unwrap().locks.unwrap()[0].wait_ns, 2);
+    for (right, wrong) in
+        [("locks", "Locks"), ("wait_ns", "wait_sn"), ("mutex", "Mutex"), ("user", "usr")]
+    {
+        let error = parse(&lock.replace(right, wrong)).unwrap_err().to_string();
+        let has_all = ["line 2", wrong, &format!("mean `{right}`?")].map(|it| error.contains(it));
+        assert_eq!(has_all, [true; 3], "{error}");
+    }
+}
+
+#[test]
+fn a_plan_may_list_ten_thousand_locks_and_no_more() {
+    let plan = |count| {
+        let locks = (0..count).map(|number| format!("[[lock]]\nname = 'a{number}'\n"));
+        Plan::parse(&format!("schema_version = 1\n{}", locks.collect::<String>()))
+    };
+    assert_eq!(plan(10_000).unwrap().locks.len(), 10_000);
+    assert!(plan(10_001).unwrap_err().to_string().ends_with("the limit is 10000"));
 }

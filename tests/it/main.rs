@@ -6,8 +6,11 @@ mod benchmarking;
 mod commands;
 mod forecasts;
 mod formats;
+mod fuzzing;
 mod hot_syscalls;
 mod latency_schedule;
+mod lone_binary;
+mod manual;
 mod probing;
 mod public_data;
 mod reporting;
@@ -56,6 +59,17 @@ fn compile(source: &Path, name: &str, flags: &[&str]) -> PathBuf {
 
 fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A generated file is as it would be generated now. `UPDATE_GENERATED` makes it so.
+#[track_caller]
+fn assert_fresh(path: &str, fresh: &str) {
+    let file = in_checkout(path);
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::write(&file, fresh).unwrap();
+    }
+    let is_fresh = std::fs::read_to_string(file).is_ok_and(|stored| stored == fresh);
+    assert!(is_fresh, "{path} is stale: run the tests with UPDATE_GENERATED=1");
 }
 
 /// Says why a test cannot run here, past the test harness's capture.

@@ -16,7 +16,8 @@ static CHURN: LazyLock<PathBuf> =
     LazyLock::new(|| compile(&in_checkout("tests/workloads/churn.c"), "churn", &[]));
 
 pub fn can_trace() -> bool {
-    let obstacle = locktune::trace::check(&Kernel::live()).err().map(|error| error.to_string());
+    let obstacle =
+        locktune::trace::Route::Libbpf.check(&Kernel::live()).err().map(|error| error.to_string());
     let obstacle = obstacle.or((affinity::allowed().unwrap().len() < 2).then(|| "one CPU".into()));
     obstacle.inspect(|reason| skip(reason)).is_none()
 }

@@ -234,10 +234,35 @@ impl Drop for PingPong {
 mod tests {
     use super::*;
 
+    fn court() -> Court {
+        let arenas = [(); 2].map(|()| (0..ARENA_LINES).map(|_| Line::default()).collect());
+        Court { arenas, first_line: 0, spoiled: false.into() }
+    }
+
+    #[test]
+    fn a_pair_uses_distinct_lines_and_half_are_each_cpus() {
+        let court = court();
+        (0..LINES).for_each(|number| court.line(number).store(PING, Relaxed));
+        let used =
+            |arena: &[Line]| arena.iter().filter(|line| line.0.load(Relaxed) == PING).count();
+        assert_eq!(court.arenas.each_ref().map(|arena| used(arena)), [LINES / 2; 2]);
+    }
+
+    #[test]
+    fn a_thread_that_is_not_on_its_cpu_spoils_the_measurement() {
+        let cpu = *affinity::allowed().unwrap().first().unwrap();
+        let is_spoiled = |claimed| {
+            let court = Arc::new(court());
+            court.line(0).store(STOP, Relaxed);
+            affinity::run_on(cpu, || Ok(run_job(claimed, Job::Follow(court.clone())))).unwrap();
+            court.spoiled.load(Relaxed)
+        };
+        assert_eq!([cpu, CpuId(cpu.0 + 1)].map(is_spoiled), [false, true]);
+    }
+
     #[test]
     fn a_lost_partner_is_a_failed_measurement_and_not_a_hang() {
-        let arena: Arc<[Line]> = (0..ARENA_LINES).map(|_| Line::default()).collect();
-        let court = Court { arenas: [arena.clone(), arena], first_line: 0, spoiled: false.into() };
+        let court = court();
         assert_eq!(court.lead(Duration::from_millis(1)), None);
         assert!(court.spoiled.load(Relaxed));
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Code whose instruction count is known because it is written in x86-64 assembly.
+//! Code whose instruction count is known because it is written in assembly.
 #![allow(unsafe_code)]
 
 use std::arch::asm;
@@ -7,6 +7,7 @@ use std::arch::asm;
 /// Instructions in one step of [`Workspace::run`].
 pub const STEP: u64 = 16;
 const BYTES: usize = 16 * 1024;
+const STRIDE: usize = 64 * 67;
 
 /// Data that fits any first-level cache, until a system call pushes it out.
 #[repr(align(64))]
@@ -23,6 +24,32 @@ impl Workspace {
     #[inline(never)]
     pub fn run(&self, steps: u64) {
         assert!(steps > 0);
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as below.
+        unsafe {
+            asm!(
+                ".p2align 6",
+                "2:",
+                "ldrb {loaded:w}, [{base}, {offset}]",
+                "add {offset}, {offset}, {loaded}",
+                "add {offset}, {offset}, {stride}",
+                "and {offset}, {offset}, {mask}",
+                ".rept 3",
+                "add {a}, {a}, {loaded}", "eor {b}, {b}, {steps}", "add {c}, {c}, {steps}",
+                ".endr",
+                "add {a}, {a}, {b}",
+                "subs {steps}, {steps}, 1",
+                "b.ne 2b",
+                base = in(reg) self.0.as_ptr(),
+                stride = in(reg) STRIDE - 1,
+                steps = inout(reg) steps => _,
+                offset = inout(reg) 0u64 => _,
+                loaded = out(reg) _, a = out(reg) _, b = out(reg) _, c = out(reg) _,
+                mask = const BYTES - 64,
+                options(nostack, readonly),
+            );
+        }
+        #[cfg(target_arch = "x86_64")]
         // SAFETY: the offset is masked to a line within `self`, which is only read.
         unsafe {
             asm!(
@@ -40,7 +67,7 @@ impl Workspace {
                 steps = inout(reg) steps => _,
                 offset = inout(reg) 0u64 => _,
                 loaded = out(reg) _, a = out(reg) _, b = out(reg) _, c = out(reg) _,
-                stride = const 64 * 67,
+                stride = const STRIDE,
                 mask = const BYTES - 64,
                 options(nostack, readonly),
             );
@@ -52,6 +79,12 @@ impl Workspace {
 pub fn spend_cycles(hundreds: u64) {
     let mut chain = 1u64;
     for _ in 0..hundreds {
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: touches one register.
+        unsafe {
+            asm!(".rept 100", "add {0}, {0}, {0}", ".endr", inout(reg) chain, options(nostack, nomem));
+        }
+        #[cfg(target_arch = "x86_64")]
         // SAFETY: touches one register.
         unsafe {
             asm!(".rept 100", "add {0}, {0}", ".endr", inout(reg) chain, options(nostack, nomem));
@@ -62,6 +95,14 @@ pub fn spend_cycles(hundreds: u64) {
 
 /// Waits for earlier instructions to finish, so that a block cannot overlap with its neighbours.
 pub fn drain_pipeline() {
+    #[cfg(target_arch = "aarch64")]
     // SAFETY: touches nothing.
-    unsafe { asm!("lfence", options(nostack, nomem, preserves_flags)) };
+    unsafe {
+        asm!("isb", options(nostack, nomem, preserves_flags))
+    };
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: touches nothing.
+    unsafe {
+        asm!("lfence", options(nostack, nomem, preserves_flags))
+    };
 }

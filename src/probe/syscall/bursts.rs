@@ -7,14 +7,15 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError::Timeout, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use super::hot::{Named, Tally};
 use super::saving::{CHAINABLE, SHORT_PATH_NS};
+use crate::doctor;
 use crate::machine::kernel;
 use crate::profile::{HotSyscalls, Origin};
-use crate::trace::Filter;
 use crate::trace::syscalls::{Burst, SyscallTracer};
+use crate::trace::{Filter, Route};
 
 const BURST: Duration = Duration::from_millis(20);
 /// Pauses double from one burst's length to this, so that a short command is seen several times.
@@ -28,7 +29,9 @@ pub struct Bursts {
 
 impl Bursts {
     /// The first burst is on when this returns, so that even the shortest command has one.
-    pub fn start(filter: Filter) -> Result<Self> {
+    pub fn start(route: Route, filter: Filter) -> Result<Self> {
+        doctor::require([doctor::architecture()])?;
+        ensure!(route == Route::Libbpf, "tracing system calls takes BTF and libbpf, not BCC");
         let mut tracer = SyscallTracer::load(filter, CHAINABLE, SHORT_PATH_NS)?;
         let first = tracer.begin()?;
         let (stop, stopped) = mpsc::channel();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use syscalls::Sysno;
+use syscalls::x86_64::Sysno;
 
 use super::saving::{CHAINABLE, LEARNING_TIME, Model};
 use crate::profile::{Executable, HotSyscalls, SyscallSite};

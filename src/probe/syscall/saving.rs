@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use syscalls::Sysno;
+use syscalls::x86_64::Sysno;
 
 use crate::profile::{Executable, Syscall, SyscallSite};
 

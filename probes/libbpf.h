@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * How a probe declares things and reads the kernel under libbpf. BCC has
+ * compiled bcc.h first, and then none of this applies.
+ */
+#ifndef LOADER_H
+#define LOADER_H
+
+#include "kernel_types.h"
+
+#define MAP(name, kind, entries, key_type, value_type)	\
+	struct {					\
+		__uint(type, kind);			\
+		__uint(max_entries, entries);		\
+		__type(key, key_type);			\
+		__type(value, value_type);		\
+	} name SEC(".maps")
+
+/* A section each, which makes each a map that user space finds by its name. */
+#define SETTING(type, name)	const volatile type name SEC(".rodata." #name)
+#define VARIABLE(type, name)	volatile type name SEC(".data." #name)
+
+#define TRACEPOINT(name)	SEC("tp_btf/" #name) int name(__u64 *args)
+
+#define running_task()		bpf_get_current_task_btf()
+#define user_registers(task)	((struct pt_regs *)bpf_task_pt_regs(task))
+/* The verifier knows a task's type, so this is a plain load. */
+#define task_field(task, field)	((task)->field)
+#define field_address(owner, field) ((void *)(__u64)(owner) + bpf_core_field_offset((owner)->field))
+#define type_size(type)		bpf_core_type_size(type)
+
+char LICENSE[] SEC("license") = "GPL";
+
+#endif /* LOADER_H */

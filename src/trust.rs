@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: MIT
+//! Keeps another user from planting or redirecting what locktune loads, runs or writes.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::geteuid;
+
+/// `path` without its links, if only root and this user can change it and the way to it.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    let (given, real) = (path::absolute(path)?, path.canonicalize()?);
+    for part in given.ancestors().chain(real.ancestors()) {
+        let found = part.symlink_metadata()?;
+        // In a folder such as /tmp, others can add entries but cannot replace ours.
+        let protects_entries = found.mode() & 0o1000 != 0 && found.is_dir() && part != real;
+        let is_closed = found.mode() & 0o022 == 0 || found.is_symlink() || protects_entries;
+        ensure!(
+            is_closed && [0, geteuid().as_raw()].contains(&found.uid()),
+            "another user can change {}, so it is not trusted",
+            part.display()
+        );
+    }
+    Ok(real)
+}
+
+/// The same for a folder, which is made if it is missing.
+pub fn folder(path: &Path) -> Result<PathBuf> {
+    (DirBuilder::new().recursive(true).mode(0o755).create(path))
+        .with_context(|| format!("cannot create {}", path.display()))?;
+    resolve(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+
+    use super::*;
+
+    #[test]
+    fn every_step_of_the_way_must_be_closed_to_others() {
+        let dir = tempfile::tempdir().unwrap();
+        let [outer, link] = ["outer", "link"].map(|name| dir.path().join(name));
+        let inner = folder(&outer.join("inner")).unwrap();
+        symlink(&inner, &link).unwrap();
+        let trusted = |mode| {
+            fs::set_permissions(&outer, Permissions::from_mode(mode)).unwrap();
+            [&outer, &inner, &link].map(|path| resolve(path).is_ok())
+        };
+        assert_eq!(trusted(0o775), [false; 3]);
+        assert_eq!(trusted(0o1777), [false, true, true]);
+        assert_eq!(trusted(0o755), [true; 3]);
+        // Only root can give a file away.
+        if lchown(&link, Some(65534), None).is_ok() && geteuid().is_root() {
+            assert_eq!(trusted(0o755), [true, true, false]);
+        }
+    }
+}
