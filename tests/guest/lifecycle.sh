@@ -103,7 +103,7 @@ ok "a step that fails is rolled back"
 echo garbage >/var/lib/locktune/journal.json
 revert 2>/dev/null
 assert_stock
-mount -t tmpfs -o size=4k tmpfs /var/lib/locktune
+mount -t tmpfs -o size=4k,mode=755 tmpfs /var/lib/locktune
 echo full >/var/lib/locktune/filler
 refused "No space" apply plan.toml
 assert_stock

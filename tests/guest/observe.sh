@@ -48,4 +48,3 @@ locktune plan profile.json -o plan.toml >/dev/null
 grep -q "too few cores" plan.toml
 same "$(locktune apply plan.toml)" "The plan tunes no kernel lock; nothing to change."
 ok "a workload's lock leads the profile, and a small machine stays stock"
-cp profile.json /run

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: MIT
 # top under load: it follows apply and revert, switches a lock itself, and records all that.
-# It takes the profile that observe has left.
 set -euo pipefail
 # shellcheck source=tests/guest/lib.sh
 . tests/guest/lib.sh
 
+locktune probe --only latency --latency-budget 1 -o profile.json &>/dev/null
 write_plan plan.toml '' sighand_struct.siglock files_struct.file_lock
 echo 'reason = "a hunch"' >>plan.toml
 start churn fd 4 300
-open_top --profile /run/profile.json --record recording
+open_top --profile profile.json --record recording
 eventually screen_has 'files_struct.file_lock +kernel +spinlock +stock +[0-9.]+ +[1-9]'
 screen_has 'No kernel lock has RON' >/dev/null
 

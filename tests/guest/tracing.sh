@@ -31,7 +31,9 @@ grow combined combined combined
 
 echo function_graph >$tracing/current_tracer
 # mutex_lock() ends in a jump, so a tracer that takes its return address hides its caller.
-grow context section context
+# On 6.1, so does down_write().
+if [[ $(</proc/sys/kernel/osrelease) == 6.1.* ]]; then hidden=section; fi
+grow context section "${hidden-context}"
 read_counter table_mutex combined
 before=$count
 grows table_mutex section 20
@@ -42,7 +44,7 @@ grow combined combined combined
 ok "the function-graph tracer starts and stops during delegation"
 
 echo 1 >$tracing/events/locks/enable
-grow combined section combined
+grow combined section "${hidden-combined}"
 echo 0 >$tracing/events/locks/enable
 grow combined combined combined
 finish

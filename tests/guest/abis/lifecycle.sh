@@ -43,7 +43,7 @@ ok "one process's choice overrules the plan, and its children inherit it"
 
 echo 0 >/sys/devices/system/cpu/cpu1/online
 echo 1 >/sys/devices/system/cpu/cpu1/online
-open_top
+open_top --interval 1
 eventually screen_has Overview
 tmux send-keys 6
 shows_reason() { is_spared && pause 0.5 && [[ $(tmux capture-pane -p) =~ uncached\ +[1-9] ]]; }

@@ -32,7 +32,7 @@ done
 launch $planned/preads
 becomes_hot
 same "$(as_nobody locktune status --json | jq -c '.bypass | [.hits > 0, .processes]')" '[true,[]]'
-open_top
+open_top --interval 1
 eventually screen_has Overview
 tmux send-keys 5
 eventually screen_has "preads.* (9[0-9]|100)(\.[0-9]+)?%"
