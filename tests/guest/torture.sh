@@ -28,7 +28,7 @@ torture mutex_lock torture_mutex tclock:combined cst:handovers
 torture rwsem_lock torture_rwsem tclock:combined cst:handovers
 revert
 
-locktune probe --only locks,tlb --duration 0.2 -o profile.json >/dev/null 2>&1
+locktune probe --tracer libbpf --only locks,tlb --duration 0.2 -o profile.json >/dev/null 2>&1
 same "$(jq -c '[.locks, (.unavailable[] | select(.what == "locks") | .reason | contains("BTF")), .tlb.shootdowns_per_s >= 0]' profile.json)" \
 	'[null,true,true]'
 ok "without BTF, probe says so and measures the rest"
