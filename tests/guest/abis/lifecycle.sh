@@ -24,8 +24,9 @@ same "$(status .tlb.insertion)" not_kept
 ok "ABIS is off until applied, and the self-test keeps insertion off"
 
 revert
-locktune tune --plan abis.toml --score '\d+' --lower-is-better -o won.toml -- shootdowns synced-unmap $disk >said 2>&1 ||
-	fail "$(<said)"
+# A score must be positive, and ABIS may avoid every shootdown.
+locktune tune --plan abis.toml --score '\d+' --lower-is-better -o won.toml \
+	-- sh -c "echo \$((\$(shootdowns synced-unmap $disk) + 1))" >said 2>&1 || fail "$(<said)"
 same "$(<$abis/enabled)" never
 same "$(locktune apply won.toml)" "Switched ABIS on for all processes"
 ok "tune finds that ABIS saves shootdowns: $(grep -o 'won: [^ ]*' said)"
