@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::lock::{Kind, Scope};
 use crate::machine::cpu::{self, CpuId};
-use crate::machine::kernel::SpinlockMode;
+use crate::machine::kernel::{self, SpinlockMode};
 use crate::order::{Matrix, Quality};
 use crate::{document, stats};
 
@@ -57,6 +57,17 @@ pub enum Origin {
     Estimated,
     Modelled,
     Emulated,
+}
+
+impl Origin {
+    /// Of a time that is taken on the running machine.
+    pub fn of_clock() -> Self {
+        if kernel::is_emulated() { Self::Emulated } else { Self::Measured }
+    }
+
+    fn is_measured(&self) -> bool {
+        *self == Self::Measured
+    }
 }
 
 impl fmt::Display for Origin {
@@ -106,6 +117,9 @@ pub struct Machine {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
+    /// Of the times that were taken while it ran, such as its locks' waits. If absent, measured.
+    #[serde(default, skip_serializing_if = "Origin::is_measured")]
+    pub origin: Origin,
     pub description: String,
     pub duration_s: f64,
     /// How many CPUs were busy meanwhile, on average, on the whole machine.

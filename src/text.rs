@@ -23,6 +23,11 @@ pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
+/// The text in a C array, whose writer may have left out the NUL.
+pub fn from_field(field: &[u8]) -> String {
+    String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or(field)).into_owned()
+}
+
 fn scaled(mut value: f64, units: [&str; 4]) -> String {
     let mut unit = 0;
     while value >= 999.5 && unit + 1 < units.len() {

@@ -1,15 +1,27 @@
 // SPDX-License-Identifier: MIT
 //! Keeps another user from planting or redirecting what locktune loads, runs or writes.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::geteuid;
+use rustix::process::{Uid, geteuid};
+use tempfile::TempDir;
 
 /// `path` without its links, if only root and this user can change it and the way to it.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
+    resolve_for(path, geteuid())
+}
+
+/// For what the kernel or root will run: this user may have capabilities that their other
+/// processes lack.
+pub fn resolve_for_root(path: &Path) -> Result<PathBuf> {
+    resolve_for(path, Uid::ROOT)
+}
+
+fn resolve_for(path: &Path, user: Uid) -> Result<PathBuf> {
     let (given, real) = (path::absolute(path)?, path.canonicalize()?);
     for part in given.ancestors().chain(real.ancestors()) {
         let found = part.symlink_metadata()?;
@@ -17,7 +29,7 @@ pub fn resolve(path: &Path) -> Result<PathBuf> {
         let protects_entries = found.mode() & 0o1000 != 0 && found.is_dir() && part != real;
         let is_closed = found.mode() & 0o022 == 0 || found.is_symlink() || protects_entries;
         ensure!(
-            is_closed && [0, geteuid().as_raw()].contains(&found.uid()),
+            is_closed && [0, user.as_raw()].contains(&found.uid()),
             "another user can change {}, so it is not trusted",
             part.display()
         );
@@ -25,17 +37,23 @@ pub fn resolve(path: &Path) -> Result<PathBuf> {
     Ok(real)
 }
 
-/// The same for a folder, which is made if it is missing.
+/// [`resolve`] for a folder, which is made if it is missing.
 pub fn folder(path: &Path) -> Result<PathBuf> {
     (DirBuilder::new().recursive(true).mode(0o755).create(path))
         .with_context(|| format!("cannot create {}", path.display()))?;
     resolve(path)
 }
 
+/// A temporary folder that no other user can enter.
+pub fn scratch_in(parent: &Path) -> io::Result<TempDir> {
+    let closed = Permissions::from_mode(0o700);
+    tempfile::Builder::new().prefix("locktune-").permissions(closed).tempdir_in(parent)
+}
+
 #[cfg(test)]
 mod tests {
-    use std::fs::{self, Permissions};
-    use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+    use std::fs;
+    use std::os::unix::fs::{lchown, symlink};
 
     use super::*;
 
@@ -55,6 +73,8 @@ mod tests {
         // Only root can give a file away.
         if lchown(&link, Some(65534), None).is_ok() && geteuid().is_root() {
             assert_eq!(trusted(0o755), [true, true, false]);
+            assert!(resolve_for(&link, Uid::from_raw(65534)).is_ok());
+            assert!(resolve_for_root(&link).is_err());
         }
     }
 }

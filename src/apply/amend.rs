@@ -8,7 +8,6 @@ use super::component::{Part, Setting};
 use super::journal::Journal;
 use super::transaction::{Step, Transaction};
 use super::{Resolver, UNCHANGED, Wanted, carry_out, config, guard, locks, request};
-use crate::doctor;
 use crate::lock::{Kind, Policy, UNNAMED};
 use crate::machine::Sysroot;
 use crate::machine::kernel::Kernel;
@@ -46,10 +45,9 @@ impl Amendment<'_> {
     /// The ring of `base` counts only if no lock is tuned yet. Returns why the module lingers.
     pub fn apply(&self, base: &Plan) -> Result<Vec<anyhow::Error>> {
         let (root, kernel) = (Sysroot::live(), Kernel::live());
-        doctor::require([doctor::module_privilege(&kernel)]).context(UNCHANGED)?;
         let wanted = Wanted::of_plan(&self.plan(base)?, &Resolver::new(&kernel))?;
 
-        let journal = Journal::lock()?;
+        let journal = Journal::lock().context(UNCHANGED)?;
         guard::check_absent().context(UNCHANGED)?;
         let in_force = Part::LOCKS.is_loaded().then(|| locks::in_force(&root)).transpose()?;
         let is_replaced = |planned: &str| catalogue::selects(planned, self.name);

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! Compiles the embedded module sources against a kernel's headers, and caches the result.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -142,9 +142,7 @@ pub(super) fn write_sources(folder: &Path) -> Result<()> {
 
 /// Returns the folder that it compiled in.
 fn compile(kernel_dir: &Path) -> Result<TempDir> {
-    let work = tempfile::Builder::new()
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-        .tempdir()?;
+    let work = trust::scratch_in(&env::temp_dir())?;
     write_sources(work.path())?;
     let output = Command::new("make")
         .arg("-sC")

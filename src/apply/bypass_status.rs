@@ -4,7 +4,8 @@
 use serde::Serialize;
 
 use super::service;
-use crate::bypass::counters::{Causes, Counters, Process, Site, Tally, Users};
+use crate::bypass::counters::{Counters, Process, Site, Tally, Users};
+use crate::causes::Causes;
 use crate::machine::Sysroot;
 use crate::stats::rounded;
 

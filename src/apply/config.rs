@@ -78,10 +78,9 @@ pub fn write(root: &Sysroot, text: &str) -> Result<()> {
     // The module takes one write as one whole configuration.
     let file = File::options().write(true).open(root.path(Module::Locks.proc_file("config")));
     let written = file.and_then(|mut file| file.write(text.as_bytes())).map_err(|error| {
-        let untraceable = format!(": this kernel cannot trace {}", missing_function(root));
         let cause = match error.raw_os_error() {
             Some(libc::EBUSY) => ": a live patch or kprobe owns a function that it must hook",
-            Some(libc::ENOENT) => &untraceable,
+            Some(libc::ENOENT) => &format!(": this kernel cannot trace {}", missing_function(root)),
             Some(libc::EOPNOTSUPP) => {
                 ": the kernel uses paravirtual spinlocks, or supports neither CST nor TCLocks"
             }

@@ -6,7 +6,6 @@
 //! lease still returns every lock to stock.
 
 use std::io::{self, Seek};
-use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, thread};
@@ -17,14 +16,13 @@ use serde::{Deserialize, Serialize};
 use super::before::Before;
 use super::journal::{self, Journal};
 use super::locks;
+use super::state::StateFile;
+use crate::daemon;
 use crate::machine::Sysroot;
-use crate::machine::kernel::Kernel;
 use crate::machine::processes::Process;
-use crate::{daemon, doctor, document};
 
 pub const COMMAND: &str = "guard";
-const SCHEMA_VERSION: u32 = 1;
-const FILE: &str = "/var/lib/locktune/guard.json";
+const FILE: StateFile = StateFile { name: "guard.json", version: 1 };
 const POLL: Duration = Duration::from_millis(200);
 /// The lease runs this much longer, so that the guard normally comes first.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
@@ -48,24 +46,14 @@ fn uptime() -> Result<Duration> {
 }
 
 pub fn has_record() -> bool {
-    Path::new(FILE).exists()
+    FILE.exists()
 }
 
 impl Record {
     /// This boot's, if there is one.
     pub fn read() -> Result<Option<Self>> {
-        let parse = |text: &str| document::parse_json::<Self>(text, SCHEMA_VERSION);
-        match document::read(Path::new(FILE), 1, parse) {
-            Err(_) if !has_record() => Ok(None),
-            found => {
-                let (record, boot_id) = (found?, journal::boot_id()?);
-                Ok((record.boot_id == boot_id).then_some(record))
-            }
-        }
-    }
-
-    fn write(&self) -> Result<()> {
-        document::write(Path::new(FILE), &serde_json::to_vec_pretty(self)?)
+        let Some(record) = FILE.read::<Self>()? else { return Ok(None) };
+        Ok((record.boot_id == journal::boot_id()?).then_some(record))
     }
 
     fn time_left(&self) -> Duration {
@@ -124,14 +112,14 @@ pub(super) fn post(
         command.stdin(duty);
         let pid = daemon::launch(command, tempfile::tempfile()?, daemon::START_LIMIT)?.id();
         let record = Record {
-            schema_version: SCHEMA_VERSION,
+            schema_version: FILE.version,
             boot_id: journal::boot_id()?,
             guard: Process::of(pid)?,
             owner,
             deadline: uptime()? + limit,
             outcome: None,
         };
-        record.write().map(|()| record)
+        FILE.write(&record).map(|()| record)
     };
     post().context("the guard did not start")
 }
@@ -147,16 +135,14 @@ pub(super) fn check_absent() -> Result<()> {
 pub(super) fn dismiss(_: &Journal) -> Result<()> {
     if has_record() {
         locks::end_lease(&Sysroot::live())?;
-        fs::remove_file(FILE).with_context(|| format!("cannot remove {FILE}"))?;
     }
-    Ok(())
+    FILE.remove()
 }
 
 /// Keeps the plan that `apply --confirm-within` made.
 pub fn confirm() -> Result<()> {
     const NOTHING: &str = "no plan is waiting to be confirmed";
     ensure!(has_record(), NOTHING);
-    doctor::require([doctor::module_privilege(&Kernel::live())])?;
     let journal = Journal::lock()?;
     let record = Record::read()?.context(NOTHING)?;
     match record.confirm_within() {
@@ -201,5 +187,5 @@ pub fn stand() -> Result<()> {
         Ok(()) => "what was there before is back".into(),
         Err(error) => format!("{error:#}"),
     };
-    Record { outcome: Some(outcome), ..record }.write()
+    FILE.write(&Record { outcome: Some(outcome), ..record })
 }

@@ -2,7 +2,6 @@
 //! The record on disk of how to undo what `apply` did.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -12,13 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use super::build;
 use super::component::Part;
+use super::state::{FOLDER, StateFile};
 use crate::machine::Sysroot;
+use crate::machine::kernel::Kernel;
 use crate::plan::Choice;
-use crate::{document, trust};
+use crate::{doctor, trust};
 
-const SCHEMA_VERSION: u32 = 1;
-pub const FOLDER: &str = "/var/lib/locktune";
-const FILE: &str = "/var/lib/locktune/journal.json";
+const FILE: StateFile = StateFile { name: "journal.json", version: 1 };
 pub const SET_ASIDE: &str = "/var/lib/locktune/journal.unreadable";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,16 +67,12 @@ pub fn boot_id() -> Result<String> {
 }
 
 pub fn exists() -> bool {
-    Path::new(FILE).exists()
+    FILE.exists()
 }
 
 /// This boot's entry, if there is one.
 pub fn read() -> Result<Option<Entry>> {
-    if !exists() {
-        return Ok(None);
-    }
-    let entry: Entry =
-        document::read(Path::new(FILE), 4, |text| document::parse_json(text, SCHEMA_VERSION))?;
+    let Some(entry) = FILE.read::<Entry>()? else { return Ok(None) };
     Ok((entry.boot_id == boot_id()?).then_some(entry))
 }
 
@@ -96,12 +91,19 @@ pub struct Journal {
 impl Journal {
     /// Waits for any other `apply` or `revert`.
     pub fn lock() -> Result<Self> {
+        doctor::require([doctor::module_privilege(&Kernel::live())])?;
         let take = || -> Result<File> {
             let folder = trust::folder(Path::new(FOLDER))?;
             // Whoever can open the file can hold the lock.
             let file =
                 File::options().create(true).append(true).mode(0o600).open(folder.join("lock"))?;
             flock(&file, FlockOperation::LockExclusive)?;
+            // A writer that was killed has left its draft behind.
+            for draft in
+                Sysroot::new(&folder).list("").iter().filter(|name| name.starts_with(".tmp"))
+            {
+                fs::remove_file(folder.join(draft))?;
+            }
             Ok(file)
         };
         Ok(Self { _lock: take().with_context(|| format!("cannot lock {FOLDER}"))?, choices: None })
@@ -119,29 +121,22 @@ impl Journal {
 
     fn write_with(&self, state: State, parts: &[Part], choices: Option<Vec<Choice>>) -> Result<()> {
         let entry = Entry {
-            schema_version: SCHEMA_VERSION,
+            schema_version: FILE.version,
             boot_id: boot_id()?,
             state,
             undo: parts.iter().copied().map(Undo::from).collect(),
             sources: Some(build::sources()),
             choices: choices.unwrap_or_else(self::choices),
         };
-        document::write(Path::new(FILE), &serde_json::to_vec_pretty(&entry)?)
+        FILE.write(&entry)
     }
 
     pub fn remove(&self) -> Result<()> {
-        // A writer that was killed leaves its draft behind.
-        for draft in Sysroot::new(FOLDER).list("").iter().filter(|name| name.starts_with(".tmp")) {
-            fs::remove_file(Path::new(FOLDER).join(draft))?;
-        }
-        match fs::remove_file(FILE) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            result => result.with_context(|| format!("cannot remove {FILE}")),
-        }
+        FILE.remove()
     }
 
     /// Keeps a journal that this locktune cannot read, for one that can.
     pub fn set_aside(&self) -> Result<()> {
-        fs::rename(FILE, SET_ASIDE).with_context(|| format!("cannot move {FILE}"))
+        fs::rename(FILE.path(), SET_ASIDE).context("cannot set the journal aside")
     }
 }

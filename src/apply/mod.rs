@@ -26,6 +26,7 @@ pub mod resolve;
 pub mod sections;
 pub mod service;
 pub mod signing;
+pub mod state;
 pub mod status;
 mod transaction;
 mod undo;

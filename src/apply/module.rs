@@ -58,7 +58,7 @@ impl Module {
     }
 
     pub fn load(self, path: &Path) -> Result<()> {
-        let path = trust::resolve(path)?;
+        let path = trust::resolve_for_root(path)?;
         let loaded = match dkms::decompressed(&path)? {
             Some(image) => init_module(&image, c""),
             None => finit_module(File::open(&path)?, c"", 0),

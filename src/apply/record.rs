@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 
+use crate::causes::Causes;
+
 pub struct Record<'a>(HashMap<&'a str, &'a str>);
 
 /// Each line's kind and fields.
@@ -17,10 +19,6 @@ pub fn lines(text: &str) -> impl Iterator<Item = (&str, Record<'_>)> {
 impl<'a> Record<'a> {
     fn new(fields: &'a str, between: char, within: char) -> Self {
         Self(fields.split(between).filter_map(|field| field.split_once(within)).collect())
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = &'a str> {
-        self.0.keys().copied()
     }
 
     pub fn text(&self, key: &str) -> Result<&'a str> {
@@ -47,5 +45,11 @@ impl<'a> Record<'a> {
     /// A field such as `key=a:1,b:2`.
     pub fn nested(&self, key: &str) -> Result<Self> {
         Ok(Self::new(self.text(key)?, ',', ':'))
+    }
+
+    /// The same, where every value is a count.
+    pub fn causes(&self, key: &str) -> Result<Causes> {
+        let count = |(cause, text): (&str, _)| Ok((cause.into(), Self::value(cause, text)?));
+        self.nested(key)?.0.into_iter().map(count).collect::<Result<_>>().map(Causes)
     }
 }

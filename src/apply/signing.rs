@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! Signs the cached modules with the user's key, by the kernel's own tool.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::process::Command;
 
@@ -23,7 +24,12 @@ fn without_signature(module: &[u8]) -> Option<&[u8]> {
 }
 
 pub fn is_signed(module: &Path) -> bool {
-    fs::read(module).is_ok_and(|bytes| without_signature(&bytes).is_some())
+    let end = || -> io::Result<_> {
+        let (mut file, mut end) = (File::open(module)?, [0; MARKER.len()]);
+        file.seek(SeekFrom::End(-(MARKER.len() as i64)))?;
+        file.read_exact(&mut end).map(|()| end)
+    };
+    end().is_ok_and(|end| end == MARKER)
 }
 
 /// Replaces any earlier signatures. `key` is a file or a PKCS#11 URI.

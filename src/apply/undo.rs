@@ -7,9 +7,7 @@ use super::component::Part;
 use super::journal::{self, Journal, Undo};
 use super::module::{self, Module};
 use super::{component, guard, service};
-use crate::doctor;
 use crate::machine::Sysroot;
-use crate::machine::kernel::Kernel;
 
 #[derive(Debug, Default)]
 pub struct Reverted {
@@ -22,7 +20,6 @@ pub fn revert() -> Result<Reverted> {
     if Part::loaded().is_empty() && !journal::exists() && !guard::has_record() {
         return Ok(Reverted::default());
     }
-    doctor::require([doctor::module_privilege(&Kernel::live())])?;
     let journal = Journal::lock()?;
     let (mut undo, journal_problem) = match journal::read() {
         Ok(entry) => (entry.map(|entry| entry.undo).unwrap_or_default(), None),

@@ -26,7 +26,7 @@ use self::worker::Job;
 use crate::machine::Sysroot;
 use crate::machine::topology::Topology;
 use crate::preload::places::Places;
-use crate::probe::Progress;
+use crate::progress::Progress;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Case {

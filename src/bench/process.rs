@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! The processes that carry out a trial. None outlives it.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Seek};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,7 +12,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tempfile::TempDir;
 
 use super::worker::Outcome;
 use crate::daemon::OWN_PROGRAM;
@@ -37,12 +35,6 @@ pub fn command_of(program: &Path, job: &impl Serialize) -> Result<Command> {
     command.env_remove(library::VARIABLE).env_remove(layout::VARIABLE);
     command.arg(WORKER_COMMAND).arg(serde_json::to_string(job)?);
     Ok(command)
-}
-
-/// For the workers' files.
-pub fn private_folder(parent: &Path) -> io::Result<TempDir> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix("locktune-bench-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
 }
 
 /// Its streams are files, so that nothing has to be read while the trial runs.

@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use super::worker::Outcome;
 use crate::machine::{Sysroot, affinity, kernel};
-use crate::probe::Progress;
 use crate::profile::Origin;
+use crate::progress::Progress;
 use crate::stats::{geometric_mean, geometric_mean_interval, jain_index, median};
 
 #[derive(Clone, Copy, Debug)]
@@ -74,10 +74,10 @@ impl Schedule {
     }
 
     pub fn conditions(self) -> Result<Conditions> {
-        let emulated = kernel::is_emulated();
+        let origin = Origin::of_clock();
         Ok(Conditions {
-            origin: if emulated { Origin::Emulated } else { Origin::Measured },
-            caveat: emulated.then_some(
+            origin,
+            caveat: (origin == Origin::Emulated).then_some(
                 "The CPU is emulated: the counts are real, but the times and ratios are no evidence of speed.",
             ),
             cpu_model: kernel::cpu_model(&Sysroot::live()),

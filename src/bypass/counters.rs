@@ -11,45 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::apply::module::Module;
 use crate::apply::record::{self, Record};
+use crate::causes::Causes;
 use crate::machine::Sysroot;
 use crate::stats::mean;
-
-/// Counts by the module's word for their cause.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Causes(pub BTreeMap<String, u64>);
-
-/// Leaves out the causes that did not occur.
-impl<'a> FromIterator<(&'a str, u64)> for Causes {
-    fn from_iter<I: IntoIterator<Item = (&'a str, u64)>>(counts: I) -> Self {
-        let occurred = counts.into_iter().filter(|&(_, count)| count > 0);
-        Self(occurred.map(|(cause, count)| (cause.to_owned(), count)).collect())
-    }
-}
-
-impl Causes {
-    pub fn total(&self) -> u64 {
-        self.0.values().copied().fold(0, u64::saturating_add)
-    }
-
-    fn parse(record: &Record, key: &str) -> Result<Self> {
-        let causes = record.nested(key)?;
-        let counts = causes.keys().map(|cause| Ok((cause.to_owned(), causes.get(cause)?)));
-        Ok(Self(counts.collect::<Result<_>>()?))
-    }
-
-    /// The causes that occurred, most frequent first.
-    pub fn occurred(&self) -> Vec<(&str, u64)> {
-        let mut found: Vec<_> = self.0.iter().map(|(cause, &n)| (&**cause, n)).collect();
-        found.retain(|&(_, count)| count > 0);
-        found.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        found
-    }
-
-    fn zip_with(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
-        let theirs = |cause| other.0.get(cause).copied().unwrap_or(0);
-        Self(self.0.iter().map(|(cause, &n)| (cause.clone(), join(n, theirs(cause)))).collect())
-    }
-}
 
 /// What followed the calls at a site, or at several.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,7 +31,7 @@ impl Tally {
             hits: record.get("hits")?,
             misses: record.get("misses")?,
             chains: record.get("chains")?,
-            exits: Causes::parse(record, "exits")?,
+            exits: record.causes("exits")?,
         })
     }
 
@@ -277,7 +241,7 @@ impl Counters {
             users,
             total: Tally::parse(&total)?,
             calls: total.get("calls")?,
-            native: Causes::parse(&total, "native")?,
+            native: total.causes("native")?,
             cache_bytes: cache.get("used")?,
             cache_limit_bytes: cache.get("size")?,
             loads: cache.get("loads")?,

@@ -1,20 +1,85 @@
 // SPDX-License-Identifier: MIT
-//! The `bench` command.
+//! `locktune bench`.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 
-use super::{args, print, progress, show};
-use crate::bench::{self, Case, Contender, Request, Schedule, bypass, kernel, worker};
+use super::args::{Format, seconds, within};
+use super::{print, progress, show};
+use crate::bench::kernel::Workload;
+use crate::bench::{self, Case, Contender, Primitive, Request, Schedule, bypass, kernel, worker};
+use crate::lock::Policy;
 use crate::machine::affinity;
 use crate::preload::library;
 use crate::{doctor, summary};
 
 const DEFAULT_THREADS: [usize; 3] = [1, 2, 8];
 
-fn contenders(args: &args::Bench) -> Result<Vec<Contender>> {
+#[derive(Args)]
+pub struct Bench {
+    /// Compare the kernel's locks. Needs root: it loads the module, and unloads it afterwards
+    #[arg(long, conflicts_with_all = ["against", "lines", "think_ns", "kind"])]
+    kernel: bool,
+    /// Compare native, bypassed and io_uring reads. Bypassing needs root and the module, like --kernel
+    #[arg(long, conflicts_with_all = ["kernel", "workloads", "policies", "against", "threads", "lines", "think_ns", "kind"])]
+    bypass: bool,
+    /// Time Userspace Bypass's translated code against the original, in user mode
+    #[arg(long, conflicts_with_all = ["kernel", "bypass", "sizes", "queue_depth", "workloads", "policies", "against", "threads", "lines", "think_ns", "kind"])]
+    translation: bool,
+    /// Bytes in each read
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "64,512,4096")]
+    #[arg(requires = "bypass", value_parser = within(8, bypass::MAX_SIZE as u64))]
+    sizes: Vec<usize>,
+    /// Reads in each of io_uring's batches
+    #[arg(long, value_name = "N", default_value = "128", requires = "bypass")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1024))]
+    queue_depth: u32,
+    /// The kernel workloads [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', ignore_case = true)]
+    #[arg(requires = "kernel")]
+    workloads: Vec<Workload>,
+    /// What to compare with glibc, or with the stock kernel [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', ignore_case = true)]
+    policies: Vec<Policy>,
+    /// Also compare this preload library; may be repeated
+    #[arg(long, value_name = "NAME=LIBRARY", value_parser = named_path)]
+    against: Vec<(String, PathBuf)>,
+    /// Numbers of threads [default: 1, 2, 8 and one for each CPU; with --kernel, only the last]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = within(1, 16_384))]
+    threads: Vec<usize>,
+    /// Numbers of shared cache lines that a section writes
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "1,16,64")]
+    #[arg(value_parser = within(0, 1 << 20))]
+    lines: Vec<usize>,
+    /// Nanoseconds of work between sections
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "100")]
+    #[arg(value_parser = clap::value_parser!(u64).range(..=1_000_000))]
+    think_ns: Vec<u64>,
+    /// The kind of pthread lock
+    #[arg(long, default_value = "mutex", ignore_case = true)]
+    kind: Primitive,
+    /// How many times each trial is run
+    #[arg(long, value_name = "N", default_value = "5", value_parser = within(1, 10_000))]
+    rounds: usize,
+    /// Seconds for each trial [default: 0.1; with --kernel or --bypass, 1]
+    #[arg(long, value_name = "S", value_parser = seconds, hide_default_value = true)]
+    #[arg(default_value = "0.1", default_value_if("kernel", "true", "1"))]
+    #[arg(default_value_if("bypass", "true", "1"))]
+    duration: Duration,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let parts = text.split_once('=').filter(|(name, path)| !name.is_empty() && !path.is_empty());
+    parts.map(|(name, path)| (name.into(), path.into())).ok_or("expected NAME=LIBRARY")
+}
+
+fn contenders(args: &Bench) -> Result<Vec<Contender>> {
     let mut contenders: Vec<_> =
         or_all(&args.policies).into_iter().map(Contender::Policy).collect();
     for (name, given) in &args.against {
@@ -41,14 +106,14 @@ fn or_all<T: Copy + Ord + ValueEnum>(chosen: &[T]) -> BTreeSet<T> {
     distinct(if chosen.is_empty() { T::value_variants() } else { chosen })
 }
 
-pub fn bench(args: &args::Bench) -> Result<()> {
+pub fn bench(args: &Bench) -> Result<()> {
     let schedule = Schedule { rounds: args.rounds, duration: args.duration };
     doctor::require([doctor::architecture()])?;
     let failures = match args {
-        args::Bench { bypass: true, .. } => of_reads(args, schedule)?,
+        Bench { bypass: true, .. } => of_reads(args, schedule)?,
         #[cfg(target_arch = "x86_64")]
-        args::Bench { translation: true, .. } => of_translations(args, schedule)?,
-        args::Bench { kernel: true, .. } => in_kernel(args, schedule)?,
+        Bench { translation: true, .. } => of_translations(args, schedule)?,
+        Bench { kernel: true, .. } => in_kernel(args, schedule)?,
         _ => in_glibc(args, schedule)?,
     };
     ensure!(failures.is_empty(), "some trials failed:\n{}", Vec::from_iter(failures).join("\n"));
@@ -56,7 +121,7 @@ pub fn bench(args: &args::Bench) -> Result<()> {
 }
 
 /// Shows the report, and returns its failures.
-fn of_reads(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
+fn of_reads(args: &Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
     let sizes = distinct(&args.sizes).into_iter().collect();
     let request = bypass::Request { sizes, queue_depth: args.queue_depth, schedule };
     let report = bypass::run(&request, &mut progress::Reporter::default())?;
@@ -67,7 +132,7 @@ fn of_reads(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> 
 
 /// Shows the report, and returns its failures.
 #[cfg(target_arch = "x86_64")]
-fn of_translations(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
+fn of_translations(args: &Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
     use crate::bench::translation;
 
     let report = translation::run(schedule, &mut progress::Reporter::default())?;
@@ -77,7 +142,7 @@ fn of_translations(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<St
 }
 
 /// Shows the report, and returns its failures.
-fn in_kernel(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
+fn in_kernel(args: &Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
     let mut thread_counts = distinct(&args.threads);
     if thread_counts.is_empty() {
         thread_counts.insert(affinity::allowed()?.len());
@@ -98,7 +163,7 @@ fn in_kernel(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>>
 }
 
 /// Shows the report, and returns its failures.
-fn in_glibc(args: &args::Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
+fn in_glibc(args: &Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
     let mut thread_counts = distinct(&args.threads);
     if thread_counts.is_empty() {
         thread_counts.extend(DEFAULT_THREADS);

@@ -5,7 +5,9 @@ mod args;
 mod bench;
 mod build;
 mod kernel;
+mod order;
 mod plan;
+mod probe;
 mod programs;
 mod progress;
 mod report;
@@ -13,24 +15,19 @@ mod tune;
 mod watch;
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use clap::{Parser, ValueEnum};
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
 use serde::Serialize;
 
 pub use self::args::public_commands;
-use self::args::{Cli, Command, Format, SolverChoice};
+use self::args::{Cli, Command, Format};
 use crate::apply::{self, status::Status};
-use crate::machine::cpu::CpuId;
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, processes};
-use crate::order::{Matrix, Quality, Search, matrix_file, ortools};
-use crate::probe::workload::{Target, Workload};
-use crate::probe::{self, Part, latency};
-use crate::profile::{self, Profile};
 use crate::{daemon, doctor, document, summary, text};
 
 pub fn main() -> ExitCode {
@@ -54,8 +51,8 @@ fn run(command: Command) -> Result<()> {
             let topology = Topology::read(&Sysroot::new(sysroot))?;
             show(&format, &topology, || summary::topology(&topology))
         }
-        Command::Probe(args) => probe(args),
-        Command::Order(args) => order(&args),
+        Command::Probe(args) => probe::probe(args),
+        Command::Order(args) => order::order(&args),
         Command::Plan(args) => plan::plan(&args),
         Command::Tune(args) => tune::tune(*args),
         Command::TuneKeeper => crate::tune::keeper::keep(),
@@ -68,9 +65,6 @@ fn run(command: Command) -> Result<()> {
         Command::Revert => kernel::revert(),
         Command::Boot { moment } => kernel::boot(moment),
         Command::Run(args) => programs::run(&args),
-        Command::Switch(args::Switch { pid, abis: Some(choice), .. }) => {
-            programs::switch_abis(process(pid)?, choice)
-        }
         Command::Switch(args) => programs::switch(args),
         Command::Bench(args) => bench::bench(&args),
         Command::BenchWorker { job, kernel, bypass } => bench::worker(&job, kernel, bypass),
@@ -128,77 +122,21 @@ fn deliver(output: Option<&Path>, document: &str, summary: &str) -> Result<()> {
     }
 }
 
-/// A saved matrix, and its profile if that is what the file holds.
-fn read_matrix(path: &Path) -> Result<(Matrix, Option<Profile>)> {
-    document::read(path, profile::MAX_FILE_MIB, |text| {
-        if !text.trim_start().starts_with('{') {
-            return Ok((matrix_file::parse(text)?, None));
-        }
-        let profile = Profile::parse(text)?;
-        let latency = profile.latency.as_ref().context("the profile has no latency matrix")?;
-        Ok((latency.matrix()?, Some(profile)))
-    })
+/// Fails now, before any long work, if `output` cannot be written or would replace an input.
+fn check_output<'a>(
+    output: Option<&Path>,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    let Some(output) = output else { return Ok(()) };
+    let real = output.canonicalize().ok().filter(|real| real.is_file());
+    ensure!(
+        real.is_none() || inputs.into_iter().all(|input| input.canonicalize().ok() != real),
+        "{} is an input; choose another file to write",
+        output.display()
+    );
+    document::check_writable(output)
 }
 
 fn process(pid: u32) -> Result<u32> {
     processes::running(&Sysroot::live(), pid).with_context(|| format!("there is no process {pid}"))
-}
-
-fn probe(args: args::Probe) -> Result<()> {
-    args.output.as_deref().map(document::check_writable).transpose()?;
-    let parts = if args.only.is_empty() { Part::value_variants() } else { &args.only };
-    let watches = parts.iter().any(|&part| part != Part::Latency);
-    let target = match args.pid {
-        Some(pid) => Some(Target::Process(process(pid)?)),
-        None if !args.command.is_empty() => Some(Target::Command(args.command)),
-        None if watches && args.duration.is_some() => Some(Target::Machine),
-        None => args.only.contains(&Part::Locks).then_some(Target::Machine),
-    };
-    // With nothing to watch, a duration can only mean the matrix.
-    let latency_budget = args.latency_budget.or(args.duration.filter(|_| target.is_none()));
-    let request = probe::Request {
-        parts: parts.to_vec(),
-        workload: target.map(|target| Workload { target, duration: args.duration }),
-        latency_budget: latency_budget.unwrap_or(latency::DEFAULT_BUDGET),
-        route: args.tracer,
-    };
-    let profile = probe::run(&request, &mut progress::Reporter::default())?;
-
-    if let Some(failure) = profile.workload.as_ref().and_then(|workload| workload.failure.as_ref())
-    {
-        warn(&format!("the command failed ({failure}), so the profile may not show its real work"));
-    }
-    deliver(args.output.as_deref(), &profile.to_json()?, &summary::profile(&profile))
-}
-
-fn order(args: &args::Order) -> Result<()> {
-    #[derive(Serialize)]
-    struct Output<'a> {
-        order: &'a [CpuId],
-        #[serde(flatten)]
-        quality: &'a Quality,
-    }
-
-    let (matrix, _) = read_matrix(&args.matrix)?;
-    if matrix.failed_pairs() > 0 {
-        warn(&format!(
-            "failed measurements (zero or missing) count as the slowest pair: {} of them",
-            matrix.failed_pairs()
-        ));
-    }
-
-    let mut search = Search::builtin(&matrix);
-    if args.solver != SolverChoice::Builtin
-        && let Err(error) = search.refine_with_ortools(args.solver_time)
-    {
-        let problem = format!("OR-Tools is unavailable: {error:#}");
-        anyhow::ensure!(
-            args.solver == SolverChoice::Auto,
-            "{problem} (fix: {})",
-            ortools::INSTALL_HINT
-        );
-        warn(&format!("{problem}; the built-in search stands alone"));
-    }
-    let (order, quality) = (&search.ring(), &search.quality());
-    show(&args.format, &Output { order, quality }, || summary::order(&matrix, order, quality))
 }

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT
 //! The commands that tune one program.
 
-use anyhow::{Context, Result};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
-use super::{args, print, warn};
+use anyhow::{Context, Result};
+use clap::{ArgGroup, Args};
+
+use super::{print, process, warn};
 use crate::abis;
 use crate::apply::resolve;
-use crate::lock::Scope;
+use crate::lock::{Policy, Scope};
 use crate::machine::Sysroot;
 use crate::machine::topology::Topology;
 use crate::plan::Plan;
@@ -17,8 +21,43 @@ use crate::preload::switch::{self, Change};
 use crate::preload::{self, executable};
 use crate::text::printable;
 
+#[derive(Args)]
+#[group(multiple = false)]
+struct Choice {
+    /// Give each user lock in this plan its policy, and leave the others stock
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// Give every lock this policy
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    policy: Option<Policy>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    choice: Choice,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("change").args(["plan", "policy", "abis"]).required(true)))]
+pub struct Switch {
+    /// The program or any of its descendants; all of them are switched
+    pid: u32,
+    #[command(flatten)]
+    choice: Choice,
+    /// Change only this lock, as status names it
+    #[arg(long, value_name = "NAME", conflicts_with = "plan")]
+    lock: Option<String>,
+    /// Overrule the plan's ABIS setting. The process need not come from run
+    #[arg(long, value_name = "CHOICE", ignore_case = true, conflicts_with = "lock")]
+    abis: Option<abis::Choice>,
+}
+
 /// `--policy` stands for an empty plan with another default.
-fn choose(choice: &args::Choice) -> Result<(Plan, Rules, Places)> {
+fn choose(choice: &Choice) -> Result<(Plan, Rules, Places)> {
     let topology = Topology::read(&Sysroot::live())?;
     let Some(path) = &choice.plan else {
         let rules = Rules::all(choice.policy.unwrap_or_default());
@@ -36,7 +75,10 @@ fn choose(choice: &args::Choice) -> Result<(Plan, Rules, Places)> {
     Ok((plan, rules, Places::new(&order, &topology)))
 }
 
-pub fn switch(args: args::Switch) -> Result<()> {
+pub fn switch(args: Switch) -> Result<()> {
+    if let Some(choice) = args.abis {
+        return switch_abis(process(args.pid)?, choice);
+    }
     let (change, what) = match (args.lock, args.choice.policy) {
         (Some(lock), Some(policy)) => {
             let what = format!("{policy} for {}", printable(&lock));
@@ -53,7 +95,7 @@ pub fn switch(args: args::Switch) -> Result<()> {
     print(&format!("Switched {} ({:.60}) to {what}.\n", switched.pid, switched.command))
 }
 
-pub fn switch_abis(pid: u32, choice: abis::Choice) -> Result<()> {
+fn switch_abis(pid: u32, choice: abis::Choice) -> Result<()> {
     let root = Sysroot::live();
     let others = abis::choose(&root, pid, choice)? - 1;
     if choice == abis::Choice::On && abis::in_force(&root)?.is_none() {
@@ -65,7 +107,7 @@ pub fn switch_abis(pid: u32, choice: abis::Choice) -> Result<()> {
     ))
 }
 
-pub fn run(args: &args::Run) -> Result<()> {
+pub fn run(args: &Run) -> Result<()> {
     let (_, rules, places) = &choose(&args.choice)?;
     let obstacle = executable::obstacle(&args.command[0]);
     if let Some(obstacle) = &obstacle {

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-//! A probe's progress on stderr: a bar on a terminal, a line for each step in a log.
+//! Progress on stderr: a bar on a terminal, a line for each step in a log.
 
 use std::io::{self, IsTerminal};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::probe::Progress;
+use crate::progress::Progress;
 
 const STEPS: u64 = 1000;
 

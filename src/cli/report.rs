@@ -3,10 +3,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 
-use super::{print, warn};
+use super::{check_output, print, warn};
 use crate::document;
 use crate::report::{self, Subject};
 
@@ -22,17 +22,7 @@ pub struct Report {
 }
 
 pub fn report(args: &Report) -> Result<()> {
-    if let Some(output) = &args.output {
-        let is_input = |file: &PathBuf| {
-            output.canonicalize().is_ok_and(|real| file.canonicalize().ok() == Some(real))
-        };
-        ensure!(
-            !args.files.iter().any(is_input),
-            "{} is an input; choose another -o",
-            output.display()
-        );
-        document::check_writable(output)?;
-    }
+    check_output(args.output.as_deref(), &args.files)?;
     let subjects = args.files.iter().map(|path| Subject::load(path)).collect::<Result<Vec<_>>>()?;
     subjects.iter().flat_map(|subject| &subject.warning).for_each(|warning| warn(warning));
     let page = report::page(&Subject::combine(subjects));

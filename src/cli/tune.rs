@@ -9,13 +9,13 @@ use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 
 use super::args::{seconds, within};
-use super::{deliver, note, process, progress};
+use super::{check_output, deliver, note, process, progress};
 use crate::plan::Plan;
 use crate::tune::measure::Scoring;
 use crate::tune::race::Terms;
 use crate::tune::score::{self, Pattern};
 use crate::tune::{self, Load, Request};
-use crate::{doctor, document, summary};
+use crate::{doctor, summary};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("load").args(["command", "metric"]).multiple(true).required(true)))]
@@ -81,7 +81,8 @@ pub fn tune(args: Tune) -> Result<()> {
     doctor::require([doctor::architecture()])?;
     let Tune { command, trial_time, settle_time, metric, counter, lower_is_better, tail, .. } =
         args;
-    args.output.as_deref().map(document::check_writable).transpose()?;
+    // A plan may be tuned in place.
+    check_output(args.output.as_deref(), [])?;
     let request = Request {
         plan: args.plan.as_deref().map(Plan::load).transpose()?,
         max_candidates: args.max_candidates,

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::args::{seconds, within};
-use super::{note, process, try_print, warn};
+use super::{check_output, note, process, try_print, warn};
 use crate::machine::Sysroot;
-use crate::machine::kernel::{self, Kernel};
+use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::monitor::live::Live;
 use crate::monitor::recording::{Recorder, Recording};
@@ -133,7 +133,7 @@ impl Source {
         let backdrop = Backdrop {
             machine: topology.describe(),
             kernel: Kernel::live().release,
-            origin: if kernel::is_emulated() { Origin::Emulated } else { Origin::Measured },
+            origin: Origin::of_clock(),
             started_unix_s: SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64(),
             pid,
             ..profiled
@@ -206,8 +206,9 @@ impl Stat {
 }
 
 pub fn stat(args: &Stat) -> Result<()> {
-    args.textfile.as_deref().map(document::check_writable).transpose()?;
-    if let Some(path) = &args.source.replay {
+    let Source { replay, profile, plan, .. } = &args.source;
+    check_output(args.textfile.as_deref(), [replay, profile, plan].into_iter().flatten())?;
+    if let Some(path) = replay {
         let mut recording = Recording::open(path)?;
         args.pour(&recording.backdrop.clone(), || recording.read())?;
         recording.warning().iter().for_each(|warning| warn(warning));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::merge::{merge_fields, sum};
 use crate::apply::counters::{BATCH_SIZES, Cost};
-use crate::bypass::counters::Causes;
+use crate::causes::Causes;
 use crate::lock::{Kind, Policy, Scope};
 use crate::profile;
 use crate::stats::mean;

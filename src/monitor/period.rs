@@ -12,7 +12,7 @@ use super::bypass::Bypass;
 use super::handovers::Handovers;
 use super::lock::{Lock, LockId, Queue};
 use super::merge::{Merge, merge_fields};
-use crate::bypass::counters::Causes;
+use crate::causes::Causes;
 use crate::lock::{Policy, Scope};
 use crate::machine::cpu::CpuId;
 use crate::plan::{Choice, catalogue};

@@ -99,6 +99,10 @@ fn read_line(reader: &mut impl BufRead) -> Result<Vec<u8>> {
 
 /// Whether a file starts as a recording does, of whatever version.
 pub fn is_one(path: &Path) -> bool {
+    // Looking into a pipe would take its start from the next reader.
+    if !path.is_file() {
+        return false;
+    }
     let mut start = Vec::new();
     let read = File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
     let start = String::from_utf8_lossy(&start);

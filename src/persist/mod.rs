@@ -6,23 +6,19 @@
 
 pub mod unit;
 
-use std::fs;
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::apply::journal::{self, Journal};
+use crate::apply::state::StateFile;
 use crate::apply::{self, Outcome, Reverted};
 use crate::machine::Sysroot;
-use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::plan::Plan;
-use crate::{doctor, document};
 
-const SCHEMA_VERSION: u32 = 1;
-const FILE: &str = "/var/lib/locktune/persisted.json";
-const MAX_FILE_MIB: u64 = 64;
+const FILE: StateFile = StateFile { name: "persisted.json", version: 1 };
+const NOT_STARTED: &str = "a plan is persisted, but locktune.service is not enabled, so no boot will \
+                           apply it; run locktune apply --persist again, or revert";
 
 /// One boot of one machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,20 +60,16 @@ pub struct Persisted {
 }
 
 pub fn exists() -> bool {
-    Path::new(FILE).exists()
+    FILE.exists()
 }
 
 impl Persisted {
     pub fn read() -> Result<Option<Self>> {
-        let parse = |text: &str| document::parse_json(text, SCHEMA_VERSION);
-        match document::read(Path::new(FILE), MAX_FILE_MIB, parse) {
-            Err(_) if !exists() => Ok(None),
-            found => found.map(Some),
-        }
+        FILE.read()
     }
 
     fn write(&self, _: &Journal) -> Result<()> {
-        document::write(Path::new(FILE), &serde_json::to_vec_pretty(self)?)
+        FILE.write(self)
     }
 
     fn doubt(&self, now: &Boot) -> Option<String> {
@@ -102,14 +94,15 @@ impl Persisted {
     /// Why it is not applied at boot, or why that last failed.
     pub fn problem(&self) -> Result<Option<String>> {
         let failure = self.failure.as_ref().map(|why| format!("the persisted plan failed: {why}"));
-        Ok(self.doubt(&Boot::current()?).or(failure))
+        let unstarted = unit::is_left_out().then(|| NOT_STARTED.into());
+        Ok(unstarted.or(self.doubt(&Boot::current()?)).or(failure))
     }
 }
 
 /// Keeps a plan that has just been applied. Returns false if there is no systemd to apply it again.
 pub fn keep(plan: &Plan, unit: &unit::Unit) -> Result<bool> {
     let persisted = Persisted {
-        schema_version: SCHEMA_VERSION,
+        schema_version: FILE.version,
         boot: Boot::current()?,
         in_force: true,
         failure: None,
@@ -124,12 +117,8 @@ pub fn keep(plan: &Plan, unit: &unit::Unit) -> Result<bool> {
 pub fn forget() -> Result<bool> {
     let existed = exists();
     if existed || unit::is_enabled() {
-        doctor::require([doctor::module_privilege(&Kernel::live())])?;
         let journal = Journal::lock()?;
-        if exists() {
-            fs::remove_file(FILE).with_context(|| format!("cannot remove {FILE}"))?;
-            fs::File::open(journal::FOLDER)?.sync_all()?;
-        }
+        FILE.remove()?;
         drop(journal);
         unit::disable()?;
     }
@@ -147,13 +136,12 @@ pub fn start() -> Result<Start> {
     if !exists() {
         return Ok(Start::NoPlan);
     }
-    doctor::require([doctor::module_privilege(&Kernel::live())])?;
     let (mut journal, boot) = (Journal::lock()?, Boot::current()?);
     let Some(persisted) = Persisted::read()? else { return Ok(Start::NoPlan) };
     if let Some(doubt) = persisted.doubt(&boot) {
         return Ok(Start::Skipped(doubt));
     }
-    let plan = Plan::parse(&persisted.plan).context(FILE)?;
+    let plan = Plan::parse(&persisted.plan).context("the persisted plan")?;
     let was_in_force = persisted.in_force;
     let persisted = Persisted { boot, in_force: true, failure: None, ..persisted };
     persisted.write(&journal)?;
@@ -210,7 +198,7 @@ mod tests {
             (|_, now| now.topology = "02".into(), Some("topology has changed from 4 CPUs")),
         ];
         for (change, wanted) in cases {
-            let mut stored: Persisted = document::parse_json(STORED, SCHEMA_VERSION).unwrap();
+            let mut stored: Persisted = crate::document::parse_json(STORED, FILE.version).unwrap();
             let mut now = stored.boot.clone();
             change(&mut stored, &mut now);
             let doubt = stored.doubt(&now);

@@ -31,6 +31,11 @@ pub fn is_enabled() -> bool {
     Path::new(WANTED).is_symlink() || is_written()
 }
 
+/// Whether systemd is the init system, and would not start the unit.
+pub fn is_left_out() -> bool {
+    has_systemd() && !Path::new(WANTED).is_symlink()
+}
+
 fn is_written() -> bool {
     fs::read_to_string(OWN).is_ok_and(|text| text.starts_with(STAMP))
 }
@@ -54,7 +59,7 @@ impl Unit {
     /// Fails if root could not safely run this binary at boot. Nothing is changed.
     pub fn prepare() -> Result<Self> {
         let own_text = || {
-            let program = trust::resolve(&env::current_exe()?)?;
+            let program = trust::resolve_for_root(&env::current_exe()?)?;
             let is_packaged =
                 program == Path::new(PACKAGED_PROGRAM) && Path::new(PACKAGED).exists();
             (!is_packaged).then(|| text_for(&program)).transpose()

@@ -154,11 +154,6 @@ pub fn to_field<const N: usize>(text: &str) -> [u8; N] {
     field
 }
 
-/// The writer may have left out the NUL.
-pub fn from_field(field: &[u8]) -> String {
-    String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or(field)).into_owned()
-}
-
 #[cfg(test)]
 mod tests {
     use std::mem::offset_of;

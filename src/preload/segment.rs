@@ -23,6 +23,7 @@ use crate::lock::{Kind, UNNAMED};
 use crate::machine::cpu::MAX_CPUS;
 use crate::machine::{Sysroot, processes};
 use crate::plan::parameters::Parameters;
+use crate::text;
 
 /// A segment is called `locktune-PID-RANDOM.segment`.
 pub const PREFIX: &str = "locktune-";
@@ -82,7 +83,7 @@ impl Class {
             // It mixes all kinds, and is there from the start.
             0 if sum(Counter::Contended as usize) > 0 => (UNNAMED.into(), None),
             1.. if raw.ready != 0 => {
-                (layout::from_field(&raw.name), layout::KINDS.get(raw.kind as usize))
+                (text::from_field(&raw.name), layout::KINDS.get(raw.kind as usize))
             }
             _ => return None,
         };
@@ -90,7 +91,7 @@ impl Class {
             name,
             kind: kind.copied().unwrap_or(Kind::Unknown),
             fallback_reason: (raw.fallen_back == generation)
-                .then(|| layout::from_field(&raw.fallback_reason)),
+                .then(|| text::from_field(&raw.fallback_reason)),
             max_wait_ns: raw.max_wait_ns,
             max_hold_ns: raw.max_hold_ns,
             max_depth: raw.max_depth,
@@ -217,7 +218,7 @@ impl Segment {
         let mut rules = Rules::all(policy(settings.policy)?);
         let count = layout::MAX_RULES.min(settings.rule_count as usize);
         for rule in read_at::<Rule>(&self.file, offset_of!(Layout, rules), count)? {
-            let name = layout::from_field(&rule.name);
+            let name = text::from_field(&rule.name);
             rules.set_with(&name, policy(rule.policy)?, rule.parameters.into())?;
         }
         let raw = read_at(&self.file, offset_of!(Layout, classes), layout::MAX_CLASSES)?;

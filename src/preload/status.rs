@@ -12,7 +12,7 @@ use super::rules::names_for;
 use super::segment::{Class, Segment, Snapshot};
 use crate::lock::{Kind, Policy, Scope};
 use crate::machine::{Sysroot, processes};
-use crate::text::printable;
+use crate::text::{self, printable};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Program {
@@ -101,7 +101,7 @@ impl Program {
         Self {
             pid,
             uid: segment.owner,
-            command: printable(&layout::from_field(&settings.command)),
+            command: printable(&text::from_field(&settings.command)),
             segment: printable(&segment.path.to_string_lossy()),
             policy: rules.default,
             measuring,

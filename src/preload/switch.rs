@@ -3,7 +3,6 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::layout;
 use super::places::Places;
 use super::registry::{self, Registry};
 use super::rules::{Rules, names_for};
@@ -68,6 +67,6 @@ pub fn switch(root: &Sysroot, pid: u32, change: &Change) -> Result<Switched> {
         let hint = text::printable(&hint.unwrap_or_default());
         warnings.push(format!("no lock called {lock} has been contended yet{hint}"));
     }
-    let command = text::printable(&layout::from_field(&before.settings.command));
+    let command = text::printable(&text::from_field(&before.settings.command));
     Ok(Switched { pid: before.settings.pid, command, warnings })
 }

@@ -27,6 +27,7 @@ use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, affinity};
 use crate::order::Search;
 use crate::profile::{self, Gap, Latency, Lock, Order, Origin, Profile};
+use crate::progress::Progress;
 use crate::stats::rounded;
 use crate::trace::{self, Route, locks::LockTracer, tlb::TlbTracer};
 
@@ -49,13 +50,6 @@ pub struct Request {
     pub workload: Option<Workload>,
     pub latency_budget: Duration,
     pub route: Route,
-}
-
-/// Hears how a probe is getting on.
-pub trait Progress {
-    /// `has_end` says whether [`Self::advance`] will tell how much of the step is done.
-    fn begin(&mut self, step: &str, has_end: bool);
-    fn advance(&mut self, share: f64);
 }
 
 struct Probe<'a> {
@@ -207,6 +201,7 @@ impl Probe<'_> {
             let (senders, lost_events) =
                 senders.and_then(|sent| self.keep("tlb.senders", sent)).unzip();
             self.profile.tlb = Some(profile::Tlb {
+                origin: Origin::of_clock(),
                 shootdowns_per_s: self.keep("tlb.shootdowns_per_s", shootdowns).map(per_s),
                 faults_per_s: self.keep("tlb.faults_per_s", faults).map(per_s),
                 senders,
@@ -231,7 +226,8 @@ impl Probe<'_> {
 
         let skipped_cpus: Vec<_> =
             (&self.topology.online() - &cpus.into_iter().collect()).into_iter().collect();
-        let latency = Latency { partial: !skipped_cpus.is_empty(), skipped_cpus, ..latency };
+        let (origin, partial) = (Origin::of_clock(), !skipped_cpus.is_empty());
+        let latency = Latency { origin, partial, skipped_cpus, ..latency };
         if let Some(matrix) = self.keep("order", latency.matrix()) {
             self.progress.begin("ordering the cores", false);
             let mut search = Search::builtin(&matrix);

@@ -16,7 +16,7 @@ use signal_hook::flag;
 
 use crate::machine::{Sysroot, interrupts, processes};
 use crate::preload::{self, Preload};
-use crate::profile;
+use crate::profile::{self, Origin};
 use crate::stats::rounded;
 use crate::trace::Filter;
 
@@ -101,10 +101,8 @@ impl Workload {
             terminate(child)?;
         }
         let failure = status.filter(|status| !status.success()).map(|status| status.to_string());
-        Ok((
-            profile::Workload { description: self.describe(), duration_s, busy_cpus, failure },
-            result,
-        ))
+        let (origin, description) = (Origin::of_clock(), self.describe());
+        Ok((profile::Workload { origin, description, duration_s, busy_cpus, failure }, result))
     }
 }
 

@@ -84,6 +84,7 @@ impl Subject {
 
     fn of_profile(profile: &Profile) -> Result<Self> {
         let origins = [
+            profile.workload.as_ref().map(|of| of.origin),
             profile.latency.as_ref().map(|of| of.origin),
             profile.tlb.as_ref().map(|of| of.origin),
         ];

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! A period as a flat list of named values, for CSV and for metrics.
 
-use crate::bypass::counters::Causes;
+use crate::causes::Causes;
 use crate::monitor::{Lock, Period, Source};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]

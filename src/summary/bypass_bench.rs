@@ -3,7 +3,7 @@
 
 use super::bench::{heading, notes, speed_cells};
 use crate::bench::bypass::{Method, Report, Row};
-use crate::text::{or_dash, printable, table};
+use crate::text::{fine_percent, or_dash, printable, table};
 
 pub fn bypass_bench(report: &Report) -> String {
     let mut text = heading(&format!("Linux {}", report.kernel), &report.conditions);
@@ -26,14 +26,12 @@ pub fn bypass_bench(report: &Report) -> String {
 
 fn cells(row: &Row) -> [String; 6] {
     let [reads, ratio, interval, _] = speed_cells(&row.speed, row.method == Method::Native);
-    // These sit just under 100%, where `text::percent` would round the misses away.
-    let share = |share| or_dash(share, |share: f64| format!("{:.1}%", 100.0 * share));
     [
         row.method.to_string(),
         reads,
         ratio,
         interval,
-        share(row.hit_rate),
-        share(row.crossings_avoided),
+        or_dash(row.hit_rate, fine_percent),
+        or_dash(row.crossings_avoided, fine_percent),
     ]
 }

@@ -2,7 +2,8 @@
 //! What the bypass module has done, in all and for each process and site.
 
 use crate::apply::bypass_status::{BypassStatus, Figures, ProcessStatus};
-use crate::bypass::counters::{Causes, explain};
+use crate::bypass::counters::explain;
+use crate::causes::Causes;
 use crate::text::{bytes, fine_percent, or_dash, printable, table};
 
 pub fn bypass(status: &BypassStatus) -> String {

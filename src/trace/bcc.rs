@@ -4,12 +4,12 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use libbpf_rs::libbpf_sys::bpf_map_create_opts;
@@ -17,6 +17,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, OpenObject};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::loader::{Attached, FIRST, Probe, short_name};
+use crate::trust;
 
 /// BCC's bindings come with the distribution, so they are this interpreter's.
 const PYTHON: &str = "/usr/bin/python3";
@@ -37,8 +38,9 @@ fn python(script: &str) -> Command {
 }
 
 pub fn is_installed() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
     let mut find = python("import importlib.util as it; exit(not it.find_spec('bcc'))");
-    find.output().is_ok_and(|output| output.status.success())
+    *ANSWER.get_or_init(|| find.output().is_ok_and(|output| output.status.success()))
 }
 
 pub(super) fn attach(probe: &Probe, open: &OpenObject) -> Result<Attached> {
@@ -65,7 +67,7 @@ pub(super) fn attach(probe: &Probe, open: &OpenObject) -> Result<Attached> {
         attached.maps.insert(name, made);
     }
 
-    let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
+    let folder = trust::scratch_in(&env::temp_dir())?;
     for (name, text) in HEADERS.into_iter().chain([("probe.h", &*(text + probe.source))]) {
         fs::write(folder.path().join(name), text)?;
     }

@@ -14,6 +14,7 @@ use syscalls::x86_64::Sysno;
 use self::skeleton::{SyscallsSkel, SyscallsSkelBuilder, types};
 use super::{Filter, decode};
 use crate::stats::median;
+use crate::text;
 
 #[allow(unsafe_code, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod skeleton {
@@ -165,10 +166,10 @@ impl SyscallTracer {
 
 fn record(key: &types::site_key, site: &types::site) -> Record {
     let types::site { calls, awake, short_paths, short_path_ns, bypassable, .. } = *site;
-    let name = match site.file.split(|&byte| byte == 0).next().unwrap_or_default() {
+    let name = match &*text::from_field(&site.file) {
         _ if site.located == 0 => "(unknown)".into(),
-        [] => "(anonymous)".into(),
-        file => format!("{}+{:#x}", String::from_utf8_lossy(file), site.offset),
+        "" => "(anonymous)".into(),
+        file => format!("{file}+{:#x}", site.offset),
     };
     Record {
         executable: FileId { address: key.executable.inode, inode: key.executable.number },

@@ -11,6 +11,7 @@ use self::skeleton::types;
 use super::loader::{Attached, Probe};
 use super::{Filter, Route, decode};
 use crate::profile::TlbSender;
+use crate::text;
 
 #[allow(unsafe_code, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod skeleton {
@@ -53,10 +54,9 @@ impl TlbTracer {
                 continue;
             }
             let sender: types::sender = decode(&key)?;
-            let name = sender.name.split(|&byte| byte == 0).next().unwrap_or_default();
             senders.push(TlbSender {
                 pid: sender.pid,
-                process: String::from_utf8_lossy(name).into_owned(),
+                process: text::from_field(&sender.name),
                 cause: cause_name(sender.cause),
                 requests: total.saturating_sub(earlier.unwrap_or(0)),
             });

@@ -26,10 +26,9 @@ use self::report::Report;
 use self::rig::Rig;
 use self::server::Server;
 use crate::apply::UNCHANGED;
-use crate::machine::kernel;
 use crate::plan::Plan;
-use crate::probe::Progress;
 use crate::profile::Origin;
+use crate::progress::Progress;
 
 /// What a trial runs.
 #[derive(Clone, Debug)]
@@ -110,7 +109,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let race = (!rig.candidates.is_empty()).then(|| hold_race(&mut rig, request.terms)).transpose();
     rig.end().context("putting things back after the trials")?;
     Ok(Report {
-        origin: if kernel::is_emulated() { Origin::Emulated } else { Origin::Measured },
+        origin: Origin::of_clock(),
         measure: request.scoring.describe(),
         race: race?,
         candidates: rig.candidates,

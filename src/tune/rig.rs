@@ -20,7 +20,7 @@ use crate::preload::places::Places;
 use crate::preload::rules::Rules;
 use crate::preload::segment::{Setup, Snapshot};
 use crate::preload::{self, Preload, executable};
-use crate::probe::Progress;
+use crate::progress::Progress;
 
 /// A candidate's trial has hung once it has taken this many times the longest stock one...
 const HANG_FACTOR: u32 = 10;

@@ -115,7 +115,7 @@ fn a_running_process_is_seen_and_the_shortest_command_has_a_burst_to_itself() {
 
 #[test]
 fn the_chainable_calls_are_the_modules() {
-    let Ok(source) = fs::read_to_string(in_checkout("kernel/bypass/syscalls.c")) else { return };
+    let source = fs::read_to_string(in_checkout("kernel/bypass/syscalls.c")).unwrap();
     let entries =
         source.lines().filter_map(|line| line.trim().strip_prefix("[__NR_")?.split_once(']'));
     let mut theirs: Vec<_> = entries.map(|(name, _)| name).collect();

@@ -43,6 +43,15 @@ fn each_page_has_its_parts_fetches_nothing_and_keeps_names_as_text() {
 }
 
 #[test]
+fn a_profile_or_a_plan_can_come_through_a_pipe() {
+    let sandbox = files();
+    for (name, part) in [("profile", "<h2>Locks"), ("other", "reasons")] {
+        let text = fs::read(sandbox.path(name)).unwrap();
+        sandbox.locktune("report /dev/stdin").write_stdin(text).assert().stdout(contains(part));
+    }
+}
+
+#[test]
 fn mistakes_are_named_and_lose_nothing() {
     let sandbox = files();
     let recording = fs::read_to_string(sandbox.path("r")).unwrap();
@@ -53,6 +62,9 @@ fn mistakes_are_named_and_lose_nothing() {
     sandbox.locktune("report cut").assert().success().stderr(contains("is cut off"));
     for (words, cause) in [
         ("report r -o ./r", "is an input"),
+        ("plan profile -o ./profile", "is an input"),
+        ("plan profile --on r -o r", "is an input"),
+        ("stat --replay r --textfile r", "is an input"),
         ("report header", "no whole sample"),
         ("report later", "needs a later locktune"),
         ("report notes", "read as a plan"),

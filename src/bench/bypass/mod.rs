@@ -20,9 +20,9 @@ use self::worker::{Job, MAX_LEARNING, Trial};
 use super::process::{self, Worker};
 use super::rounds::{Schedule, Trials};
 use crate::apply::loan::{Bypass, Loan};
-use crate::daemon;
 use crate::machine::kernel::Kernel;
-use crate::probe::Progress;
+use crate::progress::Progress;
+use crate::{daemon, trust};
 
 /// Not /tmp, which is often a tmpfs: io_uring hands every read of one to another thread.
 const SCRATCH: &str = "/var/tmp";
@@ -70,7 +70,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let stop = daemon::catch_signals()?;
     let scratch = env::var_os("TMPDIR").filter(|folder| !folder.is_empty());
     let scratch = scratch.unwrap_or(SCRATCH.into());
-    let folder = process::private_folder(scratch.as_ref())
+    let folder = trust::scratch_in(scratch.as_ref())
         .context("cannot make a scratch folder; set TMPDIR to another place")?;
     let setting = Setting { request, folder: folder.path(), stop: &stop };
     let results = match loan {

@@ -23,11 +23,11 @@ use crate::apply::counters::LockCounters;
 use crate::apply::loan::{Loan, Locks};
 use crate::apply::resolve::Target;
 use crate::apply::{Resolver, request};
-use crate::daemon;
 use crate::lock::Policy;
 use crate::machine::kernel::Kernel;
 use crate::plan::{LockPlan, Plan};
-use crate::probe::Progress;
+use crate::progress::Progress;
+use crate::{daemon, trust};
 
 /// On a disk, the file system's own locks would come first.
 const SCRATCH: &str = "/dev/shm";
@@ -142,7 +142,7 @@ fn trial(
     stop: &AtomicBool,
 ) -> Result<Trial> {
     module.set(target)?;
-    let folder = process::private_folder(SCRATCH.as_ref())?;
+    let folder = trust::scratch_in(SCRATCH.as_ref())?;
     let Case { workload, threads } = case;
     let (processes, threads) = if workload.needs_processes() { (threads, 1) } else { (1, threads) };
     let start = |process| {

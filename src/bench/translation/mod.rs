@@ -10,7 +10,7 @@ use serde::Serialize;
 use self::runner::Runner;
 use self::samples::{Inputs, SAMPLES};
 use super::rounds::{Comparison, Conditions, Schedule, Speeds};
-use crate::probe::Progress;
+use crate::progress::Progress;
 use crate::stats::geometric_mean;
 
 /// The JSON of `locktune bench --translation`.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use self::sampling::Estimate;
 use crate::machine::cpu::CpuId;
 use crate::order::matrix::pairs;
-use crate::profile::{Latency, Origin};
+use crate::profile::Latency;
 use crate::stats::{median, rounded};
 
 pub const DEFAULT_BUDGET: Duration = Duration::from_secs(8);
@@ -116,7 +116,6 @@ pub fn measure(
         (0..size).map(|i| (0..size).map(|j| cell(i, j)).collect()).collect()
     };
     Latency {
-        origin: Origin::Measured,
         cpus: cpus.to_vec(),
         matrix_ns: table(|estimate| estimate.median_ns),
         spread_ns: table(|estimate| estimate.spread_ns),

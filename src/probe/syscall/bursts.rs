@@ -12,7 +12,6 @@ use anyhow::{Result, anyhow, ensure};
 use super::hot::{Named, Tally};
 use super::saving::{CHAINABLE, SHORT_PATH_NS};
 use crate::doctor;
-use crate::machine::kernel;
 use crate::profile::{HotSyscalls, Origin};
 use crate::trace::syscalls::{Burst, SyscallTracer};
 use crate::trace::{Filter, Route};
@@ -39,7 +38,7 @@ impl Bursts {
             let tally = repeat(&mut tracer, first, &stopped)?;
             let hot = tally.report(|file| Ok(name(tracer.path(file)?, file.inode)))?;
             Ok(HotSyscalls {
-                origin: if kernel::is_emulated() { Origin::Emulated } else { Origin::Measured },
+                origin: Origin::of_clock(),
                 whole_machine: filter == Filter::Machine,
                 lost_events: tracer.lost()?,
                 ..hot

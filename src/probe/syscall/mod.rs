@@ -63,7 +63,7 @@ pub fn measure(root: &Sysroot, cpu: CpuId) -> Result<Measured> {
             undisturbed: undisturbed[i],
         };
         let syscall = Syscall {
-            origin: Origin::Measured,
+            origin: Origin::of_clock(),
             cost_ns: cost_ns(&null),
             pwrite_cost_ns: cost_ns(&pwrite),
             ipc_decay: CHECKPOINTS[1..].iter().enumerate().map(point).collect(),

@@ -15,7 +15,7 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 
 use super::screen::{Screen, View};
-use crate::bypass::counters::Causes;
+use crate::causes::Causes;
 use crate::monitor::Period;
 use crate::text::rate;
 
