@@ -5,11 +5,7 @@ import contextlib
 import functools
 import hashlib
 import json
-import os
 import random
-import re
-import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,52 +14,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-CHECKOUT = Path(__file__).resolve().parent.parent
-LOCKTUNE = Path(os.environ.get("LOCKTUNE", CHECKOUT / "target/release/locktune"))
+from commands import CHECKOUT, LOCKTUNE, PATIENCE_S, Word, figure, finish, require, run, started
+
 WORKLOADS = CHECKOUT / "target/workloads"
 THREADS = 4
-PATIENCE_S = 60
 QUICK_SIZE = 0.05
 
-Word = str | Path | float
 # Work per second, by the name of what was measured.
 Rates = dict[str, float]
-
-
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        sys.exit(problem)
-
-
-@contextlib.contextmanager
-def started(*command: Word) -> Iterator[subprocess.Popen[bytes]]:
-    """In a process group of its own, so that a hang leaves no descendant behind."""
-    words, pipe = [str(word) for word in command], subprocess.PIPE
-    with subprocess.Popen(words, stdout=pipe, stderr=pipe, start_new_session=True) as process:
-        try:
-            yield process
-        finally:
-            if process.returncode is None:
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-def finish(process: subprocess.Popen[bytes]) -> bytes:
-    output, errors = process.communicate(timeout=PATIENCE_S)
-    said = errors.decode(errors="replace")[-2000:]
-    require(not process.returncode, f"{process.args!r} gave {process.returncode}:\n{said}")
-    return output
-
-
-def run(*command: Word) -> bytes:
-    with started(*command) as process:
-        return finish(process)
-
-
-def figure(pattern: str, output: bytes) -> float:
-    found = re.search(pattern, output.decode())
-    if not found:
-        sys.exit(f"nothing matches {pattern!r} in:\n{output.decode()}")
-    return float(found[1])
 
 
 @dataclass

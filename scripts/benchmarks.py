@@ -15,19 +15,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from commands import CHECKOUT, LOCKTUNE, run
 from solve_order import solve
 
-CHECKOUT = Path(__file__).resolve().parent.parent
-LOCKTUNE = CHECKOUT / "target/release/locktune"
 CHURN = CHECKOUT / "target/guest/churn"
 MATRICES = CHECKOUT.parent / "shared/data/latency"
-
-
-def run(*command: str | Path) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(f"{command[0]} failed:\n{done.stderr}")
-    return done.stdout
 
 
 def locktune(*arguments: str | Path) -> Any:
@@ -39,7 +31,7 @@ def latency() -> None:
 
     def reference() -> float:
         table = run("core-to-core-latency", "1000", "300", "--csv", "--cores", "0,1")
-        return float(table.splitlines()[1].split(",")[0])
+        return float(table.splitlines()[1].split(b",")[0])
 
     def ours() -> float:
         probe = ("probe", "--only", "latency", "--latency-budget", "0.05")
@@ -52,6 +44,13 @@ def latency() -> None:
     print(f"latency over the reference's: median {middle:.3f}, quartiles {low:.3f} and {high:.3f}")
 
 
+def symmetric(path: Path) -> list[list[float]]:
+    """A public matrix, which is saved as its lower triangle."""
+    rows = [row.split(",") for row in path.read_text().splitlines()]
+    cpus = range(len(rows))
+    return [[float(rows[max(i, j)][min(i, j)]) if i != j else 0 for j in cpus] for i in cpus]
+
+
 def order() -> None:
     """The built-in search against 10 s of OR-Tools from OR-Tools' own start."""
     results = []
@@ -61,16 +60,9 @@ def order() -> None:
         seconds, size = time.monotonic() - started, len(found["order"])
         if size < 4:
             continue
-        lines = path.read_text().splitlines()
-        rows = [[float(cell) for cell in line.split(",") if cell] for line in lines]
-        worst = max(map(max, rows[1:]))
-        costs = [
-            [
-                0 if i == j else round(1000 * (rows[max(i, j)][min(i, j)] or worst))
-                for j in range(size)
-            ]
-            for i in range(size)
-        ]
+        rows = symmetric(path)
+        worst = max(map(max, rows))
+        costs = [[round(1000 * (ns or worst)) for ns in row] for row in rows]
         tour = solve(costs, None, 10)
         theirs = sum(costs[tour[i - 1]][tour[i]] for i in range(size)) / size / 1000
         mean = found["mean_handover_ns"]
@@ -93,22 +85,10 @@ def lock_counts() -> None:
         with tempfile.TemporaryDirectory() as folder:
             data = Path(folder, "perf.data")
             # perf mounts tracefs if it must, so it gets a mount namespace of its own.
-            record = (
-                "unshare",
-                "-m",
-                "perf",
-                "lock",
-                "record",
-                "-m",
-                "256M",
-                "-N",
-                "-o",
-                data,
-                "--",
-            )
+            record = [*"unshare -m perf lock record -m 256M -N -o".split(), str(data), "--"]
             profile = locktune("probe", "--only", "locks", "--", *record, CHURN, workload, "4", "1")
             report = run("sh", "-c", 'perf lock contention -q -F contended -i "$0" 2>&1', data)
-        theirs = sum(map(int, re.findall(r"^ *(\d+) ", report, re.MULTILINE)))
+        theirs = sum(map(int, re.findall(rb"^ *(\d+) ", report, re.MULTILINE)))
         ours = kernel_waits(profile["locks"])
         print(f"churn {workload}: locktune {ours}, perf {theirs}")
         # perf's own start-up contends a little, and only locktune sees that.
@@ -138,10 +118,8 @@ def tracer_cost() -> None:
 
 def plan_time() -> None:
     """1,000 made-up locks, all hot, on the largest public matrix, whose ring is yet to be found."""
-    rows = (MATRICES / "kcores/dual-amd-epyc-9754-128-core-processor-by-fwyzard.csv").read_text()
-    lower = [[float(cell) for cell in row.split(",") if cell] for row in rows.splitlines()]
-    cpus = range(len(lower))
-    matrix = [[lower[max(i, j)][min(i, j)] if i != j else 0 for j in cpus] for i in cpus]
+    matrix = symmetric(MATRICES / "kcores/dual-amd-epyc-9754-128-core-processor-by-fwyzard.csv")
+    cpus = range(len(matrix))
 
     def lock(number: int) -> dict[str, Any]:
         waiters = 4 + number % 500
@@ -161,7 +139,7 @@ def plan_time() -> None:
         times = []
         for _ in range(5):
             started = time.monotonic()
-            forecasts = run(LOCKTUNE, "plan", file.name).count("[[lock.candidate]]")
+            forecasts = run(LOCKTUNE, "plan", file.name).count(b"[[lock.candidate]]")
             times.append(time.monotonic() - started)
     print(
         f"{len(cpus)} CPUs, {forecasts} forecasts: {statistics.median(times):.2f} s (median of 5)"

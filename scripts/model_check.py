@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from applications import LOCKTUNE, run
+from commands import LOCKTUNE, run
 
 POLICIES = ["ron", "tclock", "cst"]
 # Kinds, threads, cache lines and nanoseconds between sections. No case is in both grids: the model
@@ -48,9 +48,8 @@ def plan(job: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder, "profile.json")
         only = ["--only", "locks,latency", "--latency-budget", "0.05"]
-        run(
-            LOCKTUNE, "probe", "-o", profile, *only, "--", LOCKTUNE, "bench-worker", json.dumps(job)
-        )
+        worker = ["bench-worker", json.dumps(job)]
+        run(LOCKTUNE, "probe", "-o", profile, *only, "--", LOCKTUNE, *worker)
         locks = tomllib.loads(run(LOCKTUNE, "plan", profile).decode()).get("lock", [])
     return next((lock for lock in locks if lock["scope"] == "user"), {"policy": "stock"})
 

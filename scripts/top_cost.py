@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from applications import CHECKOUT, LOCKTUNE, PATIENCE_S, Word, figure, require, run, started
+from commands import CHECKOUT, LOCKTUNE, PATIENCE_S, Word, figure, require, run, started
 
 STORED = CHECKOUT / "tests/it/recording-1.jsonl"
 VIEWS = ["overview", "locks", "batches", "handovers", "bypass", "TLB", "compare"]
@@ -106,14 +106,12 @@ def day(folder: Path, header: dict[str, Any], samples: list[dict[str, Any]]) -> 
 def large(folder: Path, header: dict[str, Any], samples: list[dict[str, Any]]) -> None:
     sample = next(sample for sample in samples if sample["handovers"])
     hot = next(lock for lock in sample["locks"] if "queue" in lock)
-    locks = [
-        hot
-        | {
-            "id": hot["id"] | {"name": f"lock{n}"},
-            "waits": hot["waits"] | {"total_ns": -n % 10_007},
-        }
-        for n in range(1, 10_001)
-    ]
+
+    def lock(number: int) -> Any:
+        name, waits = {"name": f"lock{number}"}, {"total_ns": -number % 10_007}
+        return hot | {"id": hot["id"] | name, "waits": hot["waits"] | waits}
+
+    locks = [lock(number) for number in range(1, 10_001)]
     groups = [list(range(first, first + 4)) for first in range(0, 512, 4)]
     cells = [[20 + 10 * (row ^ column).bit_length() for column in range(128)] for row in range(128)]
     latency = {"map": {"groups": groups, "cells_ns": cells}, "ring": list(range(512))}

@@ -9,7 +9,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from applications import LOCKTUNE, text
+from applications import text
+from commands import LOCKTUNE
 
 CANDIDATES = 6
 PLANTED_GAIN = 1.2
