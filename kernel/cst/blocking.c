@@ -94,18 +94,13 @@ static long cst_lock(struct lt_request *request)
 	int err;
 
 	lt_request_begin(request);
-	trace_contention_begin(request->lock, lt_stock_trace_flags(request));
 	if (lt_may_queue(request))
 		taken = take_through_queue(request, &err);
 	else
 		lt_count_fallback(request->named, LT_FALLBACK_CONTEXT);
 	if (!taken)
 		err = lt_stock_take(request);
-	trace_contention_end(request->lock, err);
-
-	lt_check_deadline(request->named, request->deadline);
-	lt_config_put(request->named->config);
-	return lt_request_result(request, err);
+	return lt_request_end(request, err, false);
 }
 
 long cst_lock_mutex(void *lock, unsigned long state, unsigned long third, unsigned long fourth,

@@ -123,36 +123,3 @@ void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 {
 	divert_sleeper(LT_RWSEM, parent_ip, fregs);
 }
-
-void lt_request_begin(struct lt_request *request)
-{
-	request->deadline = lt_deadline(request->named);
-	if (lt_waits_preemptibly(request->kind))
-		preempt_disable();
-}
-
-/* Undoes lt_request_begin(), and gives what the stock slow path would return. */
-long lt_request_result(const struct lt_request *request, int err)
-{
-	if (lt_waits_preemptibly(request->kind))
-		preempt_enable();
-	return request->kind == LT_RWSEM && !err ? (long)request->lock : err;
-}
-
-/*
- * Whether the running task holds nothing but the lock's own preempt count, and
- * can stand a queue that knows no priorities. The hooks cannot tell: ftrace may
- * have raised the count for them.
- */
-noinline bool lt_may_queue(const struct lt_request *request)
-{
-	unsigned int state = request->arguments[0];
-
-	/* Anything else means that the compiler gave the slow path other arguments. */
-	if (request->kind != LT_SPINLOCK && state != TASK_UNINTERRUPTIBLE &&
-	    state != TASK_KILLABLE && state != TASK_INTERRUPTIBLE)
-		return false;
-
-	return preempt_count() == 1 && !rcu_preempt_depth() && task_is_running(current) &&
-	       current->prio >= MAX_RT_PRIO && !(current->flags & (PF_IDLE | PF_MEMALLOC));
-}

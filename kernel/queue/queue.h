@@ -76,10 +76,12 @@ void lt_mutex_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 			struct ftrace_regs *fregs);
 void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs);
-void lt_request_begin(struct lt_request *request);
-long lt_request_result(const struct lt_request *request, int err);
-bool lt_may_queue(const struct lt_request *request);
 extern unsigned long lt_stock_bodies[LT_KINDS];
+
+/* request.c */
+void lt_request_begin(struct lt_request *request);
+bool lt_may_queue(const struct lt_request *request);
+long lt_request_end(const struct lt_request *request, int err, bool delegated);
 
 /* resume.S */
 long lt_resume(void *lock, unsigned long second, unsigned long third, unsigned long fourth,
@@ -90,7 +92,6 @@ int lt_stock_take(const struct lt_request *request);
 bool lt_stock_is_free(const struct lt_request *request);
 bool lt_stock_wants_handoff(const struct lt_request *request);
 void lt_stock_set_owner(const struct lt_request *request, struct task_struct *owner);
-unsigned int lt_stock_trace_flags(const struct lt_request *request);
 
 /* wait.c */
 int lt_pool_init(struct lt_wait_pool *pool, size_t wait_size, unsigned int per_cpu);

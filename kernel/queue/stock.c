@@ -95,14 +95,3 @@ void lt_stock_set_owner(const struct lt_request *request, struct task_struct *ow
 		atomic_long_set(&rwsem->owner, (long)owner);
 	}
 }
-
-unsigned int lt_stock_trace_flags(const struct lt_request *request)
-{
-	static const unsigned int flags[LT_KINDS] = {
-		[LT_SPINLOCK] = LCB_F_SPIN,
-		[LT_MUTEX] = LCB_F_MUTEX,
-		[LT_RWSEM] = LCB_F_WRITE,
-	};
-
-	return flags[request->kind];
-}

@@ -210,21 +210,13 @@ long tclock_lock(void *lock, unsigned long second, unsigned long third, unsigned
 	int err = 0;
 
 	lt_request_begin(&request);
-	trace_contention_begin(lock, lt_stock_trace_flags(&request));
 	if (tclock_may_travel(&request))
 		outcome = take_through_queue(&request, section, &err);
 	else
 		lt_count_fallback(named, LT_FALLBACK_CONTEXT);
 	if (outcome == STILL_TO_WAIT)
 		err = lt_stock_take(&request);
-	lt_check_deadline(named, request.deadline);
-
-	/* Otherwise end_loan() does this, on the thread that began. */
-	if (outcome != DELEGATED) {
-		trace_contention_end(lock, err);
-		lt_config_put(named->config);
-	}
-	return lt_request_result(&request, err);
+	return lt_request_end(&request, err, outcome == DELEGATED);
 }
 
 /* Called on the host. Returns on the innermost loan's lender, holding the lock if @keep. */
