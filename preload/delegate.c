@@ -91,10 +91,8 @@ static void return_loan(struct thread *self, bool keep_lock)
 
 bool delegate_finish(struct thread *self, void *lock)
 {
-	struct tclock_loan *loan = self->task.loan;
+	struct tclock_loan *loan = tclock_loan_for(&self->task, lock);
 
-	while (loan && loan->lock != lock)
-		loan = loan->outer;
 	if (!loan)
 		return false;
 	while (self->task.loan != loan)

@@ -232,6 +232,16 @@ static inline bool tclock_lend(struct tclock_task *task, struct tclock_loan *loa
 	return true;
 }
 
+/* The loan that @task made for @lock, or NULL. */
+static inline struct tclock_loan *tclock_loan_for(const struct tclock_task *task, const void *lock)
+{
+	struct tclock_loan *loan = task->loan;
+
+	while (loan && loan->lock != lock)
+		loan = loan->outer;
+	return loan;
+}
+
 /* Ends the innermost loan, and returns on the thread that made it, with the lock if @keep. */
 static inline void tclock_return(struct tclock_task *task, bool keep)
 {

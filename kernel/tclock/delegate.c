@@ -271,7 +271,7 @@ void tclock_go_home(void *lock)
 {
 	struct task *task = running_guest();
 
-	end_loans_down_to(task, (loan_for(task, lock) ?: task->core.loan)->lock, true);
+	end_loans_down_to(task, (tclock_loan_for(&task->core, lock) ?: task->core.loan)->lock, true);
 }
 
 int tclock_make_queues(struct lt_config *config)

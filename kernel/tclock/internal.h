@@ -74,15 +74,6 @@ static inline struct lender *lender_of(struct tclock_loan *loan)
 	return container_of(loan, struct lender, loan);
 }
 
-static inline struct tclock_loan *loan_for(const struct task *task, const void *lock)
-{
-	struct tclock_loan *loan = task->core.loan;
-
-	while (loan && loan->lock != lock)
-		loan = loan->outer;
-	return loan;
-}
-
 /* admit.c */
 bool tclock_may_travel(const struct lt_request *request);
 bool tclock_may_host(enum lt_kind kind);

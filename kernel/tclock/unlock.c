@@ -60,7 +60,7 @@ void tclock_unlock_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 
 	if (likely(!guest))
 		return;
-	if (loan_for(guest, lock_argument(fregs)))
+	if (tclock_loan_for(&guest->core, lock_argument(fregs)))
 		lt_redirect(fregs, tclock_unlock, NULL);
 	else
 		mind_other_lock(guest, parent_ip, fregs);
@@ -74,7 +74,7 @@ void tclock_downgrade_hook(unsigned long ip, unsigned long parent_ip, struct ftr
 
 	if (likely(!guest))
 		return;
-	if (loan_for(guest, lock_argument(fregs)))
+	if (tclock_loan_for(&guest->core, lock_argument(fregs)))
 		send_home_first(fregs);
 	else
 		mind_other_lock(guest, parent_ip, fregs);
@@ -86,6 +86,6 @@ void tclock_other_lock_hook(unsigned long ip, unsigned long parent_ip, struct ft
 	struct task *guest = calling_guest(fregs);
 
 	/* mutex_unlock() of a lent lock goes on to its slow path, and is caught there. */
-	if (unlikely(guest) && !loan_for(guest, lock_argument(fregs)))
+	if (unlikely(guest) && !tclock_loan_for(&guest->core, lock_argument(fregs)))
 		mind_other_lock(guest, parent_ip, fregs);
 }
