@@ -5,6 +5,7 @@
 #include <linux/pid.h>
 
 #include "bypass.h"
+#include "counters.h"
 
 DEFINE_PER_CPU(struct ub_totals, ub_totals);
 
@@ -34,34 +35,9 @@ static const char *const native_names[UB_NATIVES] = {
 	[UB_NATIVE_FULL] = "full",
 };
 
-/* For structures of nothing but u64. */
-static void sum_over_cpus(void *sum, const void __percpu *counters, size_t size)
-{
-	unsigned int cpu, i;
-	u64 *words = sum;
-
-	memset(sum, 0, size);
-	for_each_possible_cpu(cpu) {
-		const u64 *own = per_cpu_ptr(counters, cpu);
-
-		for (i = 0; i < size / sizeof(u64); i++)
-			words[i] += READ_ONCE(own[i]);
-	}
-}
-
 void ub_counters_sum(struct ub_counters *sum, const struct ub_counters __percpu *counters)
 {
 	sum_over_cpus(sum, counters, sizeof(*sum));
-}
-
-static void show_list(struct seq_file *file, const char *key, const char *const *names,
-		      const u64 *counts, unsigned int length)
-{
-	unsigned int i;
-
-	seq_printf(file, " %s", key);
-	for (i = 0; i < length; i++)
-		seq_printf(file, "%c%s:%llu", i ? ',' : '=', names[i], counts[i]);
 }
 
 static void show_counters(struct seq_file *file, const struct ub_counters *counters)

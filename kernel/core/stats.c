@@ -7,6 +7,7 @@
 #include <linux/cpumask.h>
 #include <linux/ktime.h>
 
+#include "counters.h"
 #include "module.h"
 
 /* Reading the clock delays the handover, so only this share is timed. */
@@ -43,24 +44,12 @@ s64 lt_record_cost(const struct lt_named_lock *named, u64 started_ns)
 	return ns;
 }
 
-static void sum_counters(struct lt_counters *sum, const struct lt_named_lock *named)
-{
-	unsigned int cpu, i;
-
-	for_each_possible_cpu(cpu) {
-		const u64 *counts = (u64 *)per_cpu_ptr(named->counters, cpu);
-
-		for (i = 0; i < sizeof(*sum) / sizeof(u64); i++)
-			((u64 *)sum)[i] += READ_ONCE(counts[i]);
-	}
-}
-
 static void show_lock(struct seq_file *file, const struct lt_named_lock *named)
 {
-	struct lt_counters sum = {};
+	struct lt_counters sum;
 	unsigned int i;
 
-	sum_counters(&sum, named);
+	sum_over_cpus(&sum, named->counters, sizeof(sum));
 	seq_printf(file, "lock name=%s policy=%s gone=%d stopped=%d", named->name,
 		   lt_policy_names[named->policy], named->gone, READ_ONCE(named->stopped));
 	seq_printf(file, " max_wait_ms=%u", named->max_wait_ms);
@@ -70,9 +59,7 @@ static void show_lock(struct seq_file *file, const struct lt_named_lock *named)
 		   sum.local, sum.parks, sum.sent_home);
 	for (i = 0; i < LT_BATCH_BUCKETS; i++)
 		seq_printf(file, "%s%llu", i ? "," : " batches=", sum.batches[i]);
-	for (i = 0; i < LT_FALLBACKS; i++)
-		seq_printf(file, "%s%s:%llu", i ? "," : " fallbacks=", fallback_names[i],
-			   sum.fallbacks[i]);
+	show_list(file, "fallbacks", fallback_names, sum.fallbacks, LT_FALLBACKS);
 	seq_putc(file, '\n');
 }
 
