@@ -44,11 +44,13 @@ static void free_process(struct ub_process *process)
 /* Adds the calling process, under RCU. Returns NULL if there is no room. */
 struct ub_process *ub_process_add(unsigned int executable)
 {
+	/* In Linux 6.1, GFP_NOWAIT alone logs each failure. */
+	const gfp_t gfp = GFP_NOWAIT | __GFP_NOWARN;
 	struct ub_process *process, *found;
 
 	if (READ_ONCE(nr_processes) >= UB_MAX_PROCESSES)
 		return NULL;
-	process = kzalloc(sizeof(*process), GFP_NOWAIT);
+	process = kzalloc(sizeof(*process), gfp);
 	if (!process)
 		return NULL;
 	/* The reference keeps the mm's address from being used again. */
@@ -60,7 +62,7 @@ struct ub_process *ub_process_add(unsigned int executable)
 	xa_lock(&ub_processes);
 	found = ub_process_find(process->mm);
 	if (!found && __xa_alloc_cyclic(&ub_processes, &process->id, process, xa_limit_31b,
-					&next_id, GFP_NOWAIT) >= 0) {
+					&next_id, gfp) >= 0) {
 		hash_add_rcu(by_mm, &process->by_mm, (unsigned long)process->mm);
 		WRITE_ONCE(nr_processes, nr_processes + 1);
 		found = process;
