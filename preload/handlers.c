@@ -129,35 +129,24 @@ static void end_change(struct change change)
 		drop_guard(change.mask);
 }
 
-EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *old)
-{
-	__auto_type function = GLIBC(sigaction);
-	struct change change = begin_change(number);
-	int result = function(number, action, old);
+#define CHANGES_ACTION(type, name, parameters, arguments) \
+	EXPORT type name parameters \
+	{ \
+		__auto_type function = GLIBC(name); \
+		struct change change = begin_change(number); \
+		type result = function arguments; \
+		end_change(change); \
+		return result; \
+	}
 
-	end_change(change);
-	return result;
-}
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
-static sighandler_t change_handler(sighandler_t (*function)(int, sighandler_t), int number,
-				   sighandler_t handler)
-{
-	struct change change = begin_change(number);
-	sighandler_t old = function(number, handler);
-
-	end_change(change);
-	return old;
-}
-
-EXPORT sighandler_t signal(int number, sighandler_t handler)
-{
-	return change_handler(GLIBC(signal), number, handler);
-}
-
-EXPORT sighandler_t sysv_signal(int number, sighandler_t handler)
-{
-	return change_handler(GLIBC(sysv_signal), number, handler);
-}
+CHANGES_ACTION(int, sigaction, (int number, const struct sigaction *action, struct sigaction *old),
+	       (number, action, old))
+CHANGES_ACTION(sighandler_t, signal, (int number, sighandler_t handler), (number, handler))
+CHANGES_ACTION(sighandler_t, sysv_signal, (int number, sighandler_t handler), (number, handler))
+CHANGES_ACTION(int, sigignore, (int number), (number))
+CHANGES_ACTION(int, siginterrupt, (int number, int interrupts), (number, interrupts))
 
 #define ALIAS(name, target) \
 	EXPORT extern __typeof__(target) name __THROW __attribute__((alias(#target)))
@@ -166,8 +155,6 @@ ALIAS(__sigaction, sigaction);
 ALIAS(bsd_signal, signal);
 ALIAS(ssignal, signal);
 ALIAS(__sysv_signal, sysv_signal);
-
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 /* It reads and changes the mask too, so it cannot run under the guard. */
 EXPORT sighandler_t sigset(int number, sighandler_t handler)

@@ -60,6 +60,16 @@ CASE(system_call_with_every_signal_blocked)
 	system_call();
 }
 
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+/* A trapped call would be fatal if the kernel itself were told to ignore the signal. */
+CASE(system_call_with_sigsys_ignored)
+{
+	system_call();
+	OK(sigignore(SIGSYS));
+	system_call();
+}
+
 static int ends[2];
 
 static bool read_from_holder(void)

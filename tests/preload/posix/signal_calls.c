@@ -116,6 +116,34 @@ CASE(signal_masks)
 	before_and_after_contention(check_masks);
 }
 
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+/* This and sigrelse() reach the kernel without passing through sigaction() or sigprocmask(). */
+static void check_siginterrupt(int number)
+{
+	signal(number, count);
+	OK(siginterrupt(number, true));
+	EQUAL(action_of(number).sa_flags & SA_RESTART, 0);
+	OK(siginterrupt(number, false));
+	EQUAL(action_of(number).sa_flags & SA_RESTART, SA_RESTART);
+}
+
+CASE(interrupting_signals)
+{
+	before_and_after_contention(check_siginterrupt);
+}
+
+CASE(released_signal)
+{
+	sigset_t mask;
+
+	OK(sighold(SIGSEGV));
+	play(&(struct scene){ .lock = &mutex });
+	OK(sigrelse(SIGSEGV));
+	OK(sigprocmask(SIG_BLOCK, NULL, &mask));
+	CHECK(!sigismember(&mask, SIGSEGV));
+}
+
 static int doom;
 
 static void meet_doom(void)
