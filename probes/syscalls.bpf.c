@@ -72,19 +72,8 @@ struct call {
 	__u32 can_chain;
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 32768);
-	__type(key, struct site_key);
-	__type(value, struct site);
-} sites SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 1024);
-	__type(key, struct file_id);
-	__type(value, struct file_path);
-} paths SEC(".maps");
+MAP(sites, BPF_MAP_TYPE_HASH, 32768, struct site_key, struct site);
+MAP(paths, BPF_MAP_TYPE_HASH, 1024, struct file_id, struct file_path);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
@@ -184,8 +173,7 @@ static __always_inline bool is_watched(struct task_struct *task)
 	return burst && (in_workload(task) || process_id(task) == own_pid);
 }
 
-SEC("tp_btf/sys_enter")
-int sys_enter(__u64 *args)
+TRACEPOINT(sys_enter)
 {
 	/* First here and last in sys_exit, so that little of the tracer lies between. */
 	__u64 now = bpf_ktime_get_ns();
@@ -238,8 +226,7 @@ int sys_enter(__u64 *args)
 	return 0;
 }
 
-SEC("tp_btf/sys_exit")
-int sys_exit(__u64 *args)
+TRACEPOINT(sys_exit)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct call *call;
