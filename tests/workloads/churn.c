@@ -35,6 +35,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "must.h"
+
 #define MAX_TASKS 256
 #define MAX_FDS 1024
 #define PAGE 4096
@@ -57,13 +59,6 @@ static struct {
 static atomic_bool fd_taken[MAX_FDS];
 static long count;
 static int mapped_file;
-
-static long must(long result, const char *what)
-{
-	if (result == -1)
-		err(1, "%s", what);
-	return result;
-}
 
 static void *map(int flags, int fd, off_t offset)
 {

@@ -12,16 +12,11 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "must.h"
+
 /* Weak, so that all the files of a program share them. */
 __attribute__((weak)) atomic_int told;
 __attribute__((weak)) long phase_ns;
-
-static inline long must(long result, const char *what)
-{
-	if (result == -1)
-		err(1, "%s", what);
-	return result;
-}
 
 static inline void on_told(int signal __attribute__((unused)))
 {

@@ -2,7 +2,7 @@
 #pragma once
 #include <sched.h>
 
-#include "phases.h"
+#include "must.h"
 
 static inline void pin(long cpu)
 {

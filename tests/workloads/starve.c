@@ -7,7 +7,6 @@
  *   starve load MODULE                the module is whole or absent, likewise
  */
 #include <err.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdbool.h>
@@ -16,6 +15,8 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "must.h"
 
 #define TEXT_BYTES 16384
 /* All of the first and last few are failed. Those between are mostly pages of large buffers. */
@@ -29,21 +30,14 @@ static int fail_nth;
 
 static int open_or_die(const char *path, int flags)
 {
-	int file = open(path, flags);
-
-	if (file < 0)
-		err(1, "%s", path);
-	return file;
+	return must(open(path, flags), path);
 }
 
 static char *contents(const char *path, char *text)
 {
 	int file = open_or_die(path, O_RDONLY);
-	ssize_t length = read(file, text, TEXT_BYTES - 1);
 
-	if (length < 0)
-		err(1, "%s", path);
-	text[length] = 0;
+	text[must(read(file, text, TEXT_BYTES - 1), path)] = 0;
 	close(file);
 	return text;
 }
@@ -52,8 +46,7 @@ static void arm(int nth)
 {
 	char text[16];
 
-	if (write(fail_nth, text, sprintf(text, "%d", nth)) < 0)
-		err(1, "fail-nth");
+	must(write(fail_nth, text, sprintf(text, "%d", nth)), "fail-nth");
 }
 
 /* Returns how many allocations were still to go before the failure. */
@@ -61,8 +54,7 @@ static int disarm(void)
 {
 	char left[16] = "";
 
-	if (pread(fail_nth, left, sizeof(left) - 1, 0) < 0)
-		err(1, "fail-nth");
+	must(pread(fail_nth, left, sizeof(left) - 1, 0), "fail-nth");
 	arm(0);
 	return atoi(left);
 }
