@@ -14,7 +14,7 @@
 #include "delegate.h"
 #include "signals.h"
 
-#define NO_DISPATCH "syscall user dispatch is unavailable (it needs Linux 5.11)"
+#define SHADOW_STACK "the program runs with a shadow stack"
 
 static const char *forbidden;
 
@@ -42,10 +42,10 @@ const char *hosting_hazard(struct thread *thread)
 	if (likely(thread->dispatch_enabled))
 		return NULL;
 	if (has_shadow_stack())
-		return "the program runs with a shadow stack";
+		return SHADOW_STACK;
 	if (sys(prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, library_start,
 		library_end - library_start, &thread->dispatch))
-		return NO_DISPATCH;
+		return "syscall user dispatch is unavailable (it needs Linux 5.11)";
 	thread->dispatch_enabled = true;
 	return NULL;
 }
@@ -91,7 +91,7 @@ void hazards_init(void)
 	if (!(getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE))
 		forbid_delegation("the CPU or the kernel does not offer FSGSBASE");
 	if (has_shadow_stack())
-		forbid_delegation("the program runs with a shadow stack");
+		forbid_delegation(SHADOW_STACK);
 	if (!__rseq_size)
 		forbid_delegation("glibc has left restartable sequences to the program");
 	for (const struct link_map *object = _r_debug.r_map; object; object = object->l_next)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What rules out delegation in a whole process. Each function returns the reason, or NULL. */
+/* What rules out delegation in a whole process. A hazard is given as its reason, or NULL. */
 #ifndef HAZARDS_H
 #define HAZARDS_H
 

@@ -3,7 +3,6 @@
  * pthread mutexes. glibc's word is 0 when free, 1 when held, and 2 when someone may be asleep.
  * The try and timed functions are not interposed: they work on the same word.
  */
-#include <errno.h>
 #include <linux/futex.h>
 #include <sys/single_threaded.h>
 

@@ -14,6 +14,8 @@
 #define RETIME_EVERY (4 * TIMED_EVERY)
 #define RETIME_SPIN_NS 2000
 
+_Static_assert(MAX_NODES <= CST_MAX_NODES, "a place's node indexes a CST lock");
+
 unsigned int room_seats;
 unsigned int ring_size;
 static unsigned int node_count;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * It is a timer, and not a work item, because the trouble that it looks for can
- * leave every CPU spinning with preemption off.
+ * The watchdog is a timer, and not a work item, because the trouble that it
+ * looks for can leave every CPU spinning with preemption off.
  */
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 

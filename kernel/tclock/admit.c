@@ -4,7 +4,6 @@
  * so host and lender must look the same in all that the section can see.
  */
 #include <linux/cred.h>
-#include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 
 #include "internal.h"
