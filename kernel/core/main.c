@@ -112,6 +112,7 @@ static int __init locks_init(void)
 	if (err)
 		return err;
 
+	lt_find_tracepoints();
 	proc_dir = proc_mkdir(KBUILD_MODNAME, NULL);
 	if (proc_dir && proc_create("config", 0600, proc_dir, &config_ops) &&
 	    proc_create_single("stats", 0444, proc_dir, stats_show) &&

@@ -8,14 +8,9 @@
 #include <linux/rcupdate.h>
 #include <linux/seq_file.h>
 #include <linux/timer.h>
-#include <trace/events/lock.h>
 
 #include "parameters.h"
-
-#ifndef HAVE_CONTENTION_TRACEPOINTS /* tracers then miss the waiters in our queues */
-#define trace_contention_begin(...) do { } while (0)
-#define trace_contention_end(...) do { } while (0)
-#endif
+#include "tracing.h"
 
 /* src/apply states the same limits, to refuse a plan before loading. */
 #define LT_MAX_LOCKS		64

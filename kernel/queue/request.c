@@ -9,8 +9,8 @@ void lt_request_begin(struct lt_request *request)
 	request->deadline = lt_deadline(request->named);
 	if (lt_waits_preemptibly(request->kind))
 		preempt_disable();
-	trace_contention_begin(request->lock, request->kind == LT_SPINLOCK ? LCB_F_SPIN :
-			       request->kind == LT_MUTEX ? LCB_F_MUTEX : LCB_F_WRITE);
+	lt_trace_begin(request->lock, request->kind == LT_SPINLOCK ? LCB_F_SPIN :
+		       request->kind == LT_MUTEX ? LCB_F_MUTEX : LCB_F_WRITE);
 }
 
 /*
@@ -39,7 +39,7 @@ long lt_request_end(const struct lt_request *request, int err, bool delegated)
 {
 	lt_check_deadline(request->named, request->deadline);
 	if (!delegated) {
-		trace_contention_end(request->lock, err);
+		lt_trace_end(request->lock, err);
 		lt_config_put(request->named->config);
 	}
 	if (lt_waits_preemptibly(request->kind))

@@ -120,7 +120,7 @@ static void pass_through_gate(struct passage *passage, struct ron_gate *gate,
 
 	if (queued) {
 		/* Like the stock path, report only those who wait behind a waiter. */
-		trace_contention_begin(lock, LCB_F_SPIN);
+		lt_trace_begin(lock, LCB_F_SPIN);
 		wait_for_turn(passage, gate, position);
 	}
 
@@ -144,7 +144,7 @@ static void pass_through_gate(struct passage *passage, struct ron_gate *gate,
 
 	this_cpu_inc(passage->named->counters->handovers);
 	if (queued)
-		trace_contention_end(lock, 0);
+		lt_trace_end(lock, 0);
 }
 
 /* Runs in place of the stock slow path, with its arguments. */

@@ -244,7 +244,7 @@ static void end_loan(struct task *task, bool keep)
 
 	tclock_settle(request, keep);
 	tclock_assume_debt(&debt);
-	trace_contention_end(request->lock, 0);
+	lt_trace_end(request->lock, 0);
 	binding_leave(&lender->queue->binding);
 	lt_wait_end(&lender->wait);
 	lt_config_put(named->config);
