@@ -68,11 +68,17 @@ impl State {
         // SAFETY: `stack` and `run` outlive their use. The handler comes back after the ud2 with
         // every register as it was.
         unsafe {
+            // Another signal's handler would run on that stack too.
+            let (mut others, mut mask) = mem::zeroed();
+            libc::sigfillset(&mut others);
+            TRAPS.iter().for_each(|&trap| _ = libc::sigdelset(&mut others, trap));
+            libc::pthread_sigmask(libc::SIG_BLOCK, &others, &mut mask);
             libc::sigaltstack(&old.clone(), &mut old);
             RUN.set((&raw mut run).cast());
             arch::asm!("ud2");
             RUN.set(ptr::null_mut());
             libc::sigaltstack(&old, ptr::null_mut());
+            libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
         }
     }
 }

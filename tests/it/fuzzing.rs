@@ -33,8 +33,11 @@ const SCRAPS: [&str; 16] = [
 ];
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\d[\d.]*|\w+|(?s:.)").unwrap());
 
+pub fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
 fn seeds(cases: u64) -> std::ops::Range<u64> {
-    let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let first = setting("FUZZ_SEED", 0);
     first..first + cases * setting("FUZZ_CASES", 1)
 }

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
-//! Translated code against the original, both on this CPU. `TRANSLATION_SEEDS` sets how many
-//! programs are tried.
+//! Translated code against the original, both on this CPU. `FUZZ_CASES` and `FUZZ_SEED` choose
+//! the programs, as in `fuzzing`.
 #![allow(unsafe_code)]
 
 mod programs;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{LazyLock, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
 
 use fastrand::Rng;
 use iced_x86::{Code, Decoder, DecoderOptions};
@@ -18,6 +20,7 @@ use locktune::bypass::translate::{Paths, translate};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
 use self::programs::{CODE, CODE_BYTES, DATA, DATA_BYTES, STACK, Writer, value};
+use crate::fuzzing::setting;
 
 /// MXCSR and xmm0-15, in the layout of `xsave`.
 const MXCSR: std::ops::Range<usize> = 24..28;
@@ -169,10 +172,10 @@ impl<'a> Trial<'a> {
 
 #[test]
 fn translated_code_does_what_the_original_does() {
-    let seeds = std::env::var("TRANSLATION_SEEDS").map_or(4000, |text| text.parse().unwrap());
+    let (first, seeds) = (setting("FUZZ_SEED", 0), 4000 * setting("FUZZ_CASES", 1));
     let memory = &mut MEMORY.lock().unwrap();
     let (mut exits, mut finished, mut forms) = (HashMap::<_, u64>::new(), 0, HashSet::new());
-    for seed in 0..seeds {
+    for seed in first..first + seeds {
         let mut trial = Trial::new(memory, seed);
         let causes =
             trial.compare(seed, |_| {}).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
@@ -217,4 +220,27 @@ fn a_wrong_translation_is_caught() {
             (0..4000).filter_map(|seed| Trial::new(memory, seed).compare(seed, tamper).err());
         assert!(errors.any(|error| error.contains(symptom)), "{symptom}");
     }
+}
+
+/// Other tests' children raise SIGCHLD, whose handler would write to the program's stack.
+#[test]
+fn a_signal_for_this_thread_leaves_the_program_alone() {
+    let [handled, done] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
+    signal_hook::flag::register(libc::SIGURG, handled.clone()).unwrap();
+    let memory = &mut MEMORY.lock().unwrap();
+    // SAFETY: it has no precondition.
+    let this = unsafe { libc::pthread_self() };
+    let error = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                // SAFETY: that thread outlives this one.
+                unsafe { libc::pthread_kill(this, libc::SIGURG) };
+                std::thread::sleep(Duration::from_micros(20));
+            }
+        });
+        let error = (0..200).find_map(|seed| Trial::new(memory, seed).compare(seed, |_| {}).err());
+        done.store(true, Relaxed);
+        error
+    });
+    assert_eq!((error, handled.load(Relaxed)), (None, true));
 }
