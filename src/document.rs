@@ -42,14 +42,20 @@ pub struct Version {
 }
 
 impl Version {
-    pub fn require(self, supported: u32) -> Result<()> {
+    pub fn require(self, supported: u32, text: &str) -> Result<()> {
         match self.schema_version {
             Some(found) if found == supported => Ok(()),
             Some(found) => bail!(
                 "schema_version is {found}, and this locktune reads {supported}; \
                  a later format needs a later locktune"
             ),
-            None => bail!("schema_version is missing; this locktune reads version {supported}"),
+            None => match text.to_ascii_lowercase().find("schema_version") {
+                Some(at) => bail!(
+                    "line {}: schema_version must be in lower case, outside any table, and {supported}",
+                    line_at(text, at)
+                ),
+                None => bail!("schema_version is missing; this locktune reads version {supported}"),
+            },
         }
     }
 }
@@ -87,7 +93,7 @@ pub fn parse_json_checking<T: DeserializeOwned>(
             if error.is_data() { "schema_version" } else { "not a JSON document" }
         )
     });
-    version?.require(supported)?;
+    version?.require(supported, text)?;
     let mut ignored = BTreeSet::new();
     let parsed = serde_ignored::deserialize(&mut Deserializer::from_str(text), |path| {
         if let serde_ignored::Path::Map { key, .. } = path

@@ -402,6 +402,10 @@ impl Profile {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
+        ensure!(
+            !text.lines().any(|line| line.starts_with("schema_version =")),
+            "it is a plan, where a profile from locktune probe is wanted"
+        );
         document::parse_json_checking(text, SCHEMA_VERSION, Self::keys)
     }
 

@@ -63,6 +63,9 @@ pub fn apply(args: &Apply) -> Result<()> {
     let unit = args.persist.then(Unit::prepare).transpose().context(apply::UNCHANGED)?;
     let outcome = apply::apply(&plan, args.dry_run, args.confirm_within)?;
     show_outcome(&outcome, args.dry_run)?;
+    if args.confirm_within.is_some() && outcome.confirm_within.is_none() {
+        print("So there is nothing to confirm.\n")?;
+    }
 
     match unit {
         None if persist::exists() => {

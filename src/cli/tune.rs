@@ -20,6 +20,8 @@ use crate::{doctor, summary};
 #[derive(Args)]
 #[command(group(ArgGroup::new("load").args(["command", "metric"]).multiple(true).required(true)))]
 #[command(group(ArgGroup::new("number").args(["score", "metric"]).multiple(true)))]
+#[command(override_usage = "locktune tune [OPTIONS] -- <COMMAND>...
+       locktune tune [OPTIONS] --metric <COMMAND> [-- <COMMAND>...]")]
 pub struct Tune {
     /// Write the plan here and the results to stdout [default: the plan to stdout and the results
     /// to stderr]

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Chooses the programs to bypass, and checks such a choice. `docs/plan.md` has the thresholds.
+//! Chooses the programs to bypass. `docs/plan.md` has the thresholds.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -25,24 +25,9 @@ pub struct Choices {
     pub summary: Option<String>,
 }
 
-fn check_path(exe: &str) -> Result<()> {
+pub fn check_path(exe: &str) -> Result<()> {
     ensure!(Path::new(exe).is_absolute(), "the exe {exe:?} is not an absolute path");
     ensure!(!exe.contains('\0'), "the exe {exe:?} has a NUL in it");
-    Ok(())
-}
-
-pub fn validate(entries: &[Bypass]) -> Result<()> {
-    let mut seen = BTreeSet::new();
-    for (Bypass { exe, .. }, number) in entries.iter().zip(1..) {
-        ensure!(!exe.is_empty(), "[[bypass]] number {number} has no exe");
-        check_path(exe)?;
-        ensure!(seen.insert(Path::new(exe)), "the exe {exe:?} is listed twice");
-    }
-    let count = entries.len();
-    ensure!(
-        count <= MAX_EXECUTABLES,
-        "{count} [[bypass]] tables exceed the limit of {MAX_EXECUTABLES}"
-    );
     Ok(())
 }
 

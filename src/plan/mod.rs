@@ -10,15 +10,15 @@ mod contest;
 mod kernel_locks;
 mod merge;
 pub mod parameters;
+mod parse;
 pub mod planner;
 mod ring;
 mod setting;
 mod user_locks;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ pub use self::setting::Elsewhere;
 use crate::abis::Processes;
 use crate::document;
 use crate::lock::{Kind, Policy, Scope};
-use crate::machine::cpu::{self, CpuId};
+use crate::machine::cpu::CpuId;
 use crate::profile::Origin;
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -197,32 +197,6 @@ impl Plan {
         document::read(path, MAX_FILE_MIB, Self::parse)
     }
 
-    pub fn parse(text: &str) -> Result<Self> {
-        let explain = |error| explain(text, &error);
-        toml::from_str::<document::Version>(text).map_err(explain)?.require(SCHEMA_VERSION)?;
-        let plan: Self = toml::from_str(text).map_err(explain)?;
-
-        if let Some(order) = &plan.order {
-            cpu::distinct(order).context("order")?;
-        }
-        let count = plan.locks.len();
-        ensure!(count <= MAX_LOCKS, "the plan lists {count} locks, and the limit is {MAX_LOCKS}");
-        let mut seen = BTreeSet::new();
-        for (lock, number) in plan.locks.iter().zip(1..) {
-            ensure!(!lock.name.is_empty(), "[[lock]] number {number} has no name");
-            ensure!(
-                seen.insert((lock.scope, &lock.name)),
-                "the lock {} is listed twice",
-                lock.name
-            );
-            let rivals = lock.candidates.iter().map(|candidate| &candidate.parameters);
-            (rivals.chain([&lock.parameters]).try_for_each(Parameters::check))
-                .with_context(|| lock.name.clone())?;
-        }
-        bypass::validate(&plan.bypass)?;
-        Ok(plan)
-    }
-
     pub fn tunes(&self, scope: Scope) -> bool {
         self.locks.iter().any(|lock| lock.scope == scope && lock.policy != Policy::Stock)
     }
@@ -233,62 +207,5 @@ impl Plan {
                       # `locktune apply --dry-run` checks it. A user lock can have any policy, and gets it from\n\
                       # `locktune run --plan`. To bypass a program's system calls, give it a [[bypass]] table.\n";
         Ok(format!("{header}{}", toml::to_string(self)?))
-    }
-}
-
-/// Puts the line in the message and, for an unknown word, the one that was probably meant.
-fn explain(text: &str, error: &toml::de::Error) -> anyhow::Error {
-    let message = error.message();
-    let line = document::line_at(text, error.span().map_or(0, |span| span.start));
-    anyhow!("line {line}: {message}{}", document::hint(message))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_version_alone_is_a_plan() {
-        assert_eq!(
-            Plan::parse("schema_version = 1").unwrap(),
-            Plan { schema_version: 1, ..Plan::default() }
-        );
-    }
-
-    #[test]
-    fn mistakes_are_named() {
-        for (rest, cause) in [
-            ("[[lock]]\nname = 'a'\npolcy = 'ron'", "did you mean `policy`?"),
-            ("[[lock]]\nname = 'a'\npolicy = 'RON'", "line 4: unknown variant `RON`"),
-            ("[[lock]]\nname = 'a'\npolicy = 'tclocks'", "did you mean `tclock`?"),
-            ("[[lock]]\npolicy = 'ron'", "number 1 has no name"),
-            ("[[lock]]\nname = 'a'\n[[lock]]\nname = 'a'", "listed twice"),
-            (
-                "[[lock]]\nname = 'a'\nparameters.batch = 0",
-                "a: batch is 0, and must be from 1 to 64",
-            ),
-            ("[[lock]]\nname = 'a'\nparameters.spin_ns = 2000001", "from 1 to 2000000"),
-            ("[[lock]]\nname = 'a'\nparameters.spin_us = 5", "did you mean `spin_ns`?"),
-            ("[[bypass]]\nexec = '/a'", "did you mean `exe`?"),
-            ("[[bypass]]\nexe = '/a'\n[[bypass]]", "[[bypass]] number 2 has no exe"),
-            ("[[bypass]]\nexe = 'nginx'", "\"nginx\" is not an absolute path"),
-            ("[[bypass]]\nexe = '~/nginx'", "not an absolute path"),
-            ("[[bypass]]\nexe = \"/a\\u0000\"", "has a NUL"),
-            ("bypass = [{ exe = '/a/b' }, { exe = '/a/.//b' }]", "listed twice"),
-            ("[abis]\nenable = true", "did you mean `enabled`?"),
-            ("[abis]\nprocesses = 'choosen'", "did you mean `chosen`?"),
-            ("order = [0, 1, 0]", "CPU 0 is listed twice"),
-            ("order = [0, 8192]", "limit of 8192"),
-        ] {
-            let error =
-                format!("{:#}", Plan::parse(&format!("schema_version = 1\n{rest}")).unwrap_err());
-            assert!(error.contains(cause), "{rest}: {error}");
-        }
-        assert!(
-            Plan::parse("schema_version = 2\nnew = 1")
-                .unwrap_err()
-                .to_string()
-                .contains("later locktune")
-        );
     }
 }

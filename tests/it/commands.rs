@@ -139,6 +139,7 @@ fn a_bad_profile_leaves_the_old_plan_alone() {
         ("{}", "schema_version is missing"),
         (r#"{"schema_version": 2}"#, "later locktune"),
         (ragged, "2 by 2"),
+        ("# A plan\nschema_version = 1", "it is a plan"),
     ] {
         locktune()
             .arg("plan")

@@ -69,7 +69,11 @@ fn see_also(roff: &mut Roff, pages: &str) {
 fn command_page(command: &clap::Command, more: &Roff) -> String {
     let mut page = Vec::new();
     Man::new(command.clone()).source(SOURCE).manual(MANUAL).render(&mut page).unwrap();
-    String::from_utf8(page).unwrap() + &more.to_roff()
+    // The generator leaves out the dashes that come before a command.
+    let page = (String::from_utf8(page).unwrap())
+        .replacen(r" [\fICOMMAND\fR] ", r" [\-\- \fICOMMAND\fR...]", 1)
+        .replacen(r" <\fICOMMAND\fR> ", r" \-\- \fICOMMAND\fR...", 1);
+    page + &more.to_roff()
 }
 
 fn command_pages() -> BTreeMap<String, String> {
@@ -179,7 +183,8 @@ fn the_man_pages_are_fresh() {
             schemars::schema_for!(Plan).as_value(),
             "the policies that locktune apply and run carry out",
             "It is TOML in UTF-8, and is meant to be edited. lock[].name below is the key name in \
-             a [[lock]] table. An unknown key is an error. locktune apply --dry-run checks a plan.",
+             a [[lock]] table. An unknown key is an error. locktune apply --dry-run checks what a \
+             plan asks of the kernel, and locktune run --plan FILE -- true its user locks.",
         ),
     ]);
     for (name, page) in &pages {
