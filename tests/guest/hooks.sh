@@ -32,3 +32,16 @@ apply plan.toml
 revert
 same "$(hooked)" ""
 ok "nothing is hooked without a plan"
+
+# To this module, the kernel is one whose compiler has inlined the function.
+cp -r /var/cache/locktune /run/misnamed
+LC_ALL=C sed -i 's/rwsem_down_write_slowpath\*/rwsem_down_write_lostpath*/' /run/misnamed/modules/*/locktune_locks.ko
+export LOCKTUNE_CACHE_DIR=/run/misnamed
+write_plan sleeping.toml '' rename_lock mm_struct.mmap_lock=cst
+refused "nothing was changed*cannot trace rwsem_down_write_lostpath:" apply sleeping.toml
+assert_stock
+needs rename_lock=ron native_queued_spin_lock_slowpath
+refused "cannot trace rwsem_down_write_lostpath:" apply sleeping.toml
+same "$(hooked) $(status '[.locks[].name, .warnings]')" 'native_queued_spin_lock_slowpath ["rename_lock",[]]'
+revert
+ok "a function that cannot be hooked is named, and the earlier plan stays"

@@ -55,6 +55,14 @@ apply() { locktune apply "$@" >/dev/null; }
 revert() { locktune revert >/dev/null; }
 status() { locktune status --json 2>/dev/null | jq -cr "$1"; }
 
+# killed_at SYSCALL:WHEN COMMAND...: false if the command ends well before it gets that far.
+killed_at() {
+	local status=0
+	{ strace -qq -o /dev/null -e "inject=${1%:*}:signal=KILL:when=${1#*:}" "${@:2}"; } &>/dev/null || status=$?
+	[[ $status == 0 || $status == 137 ]] || fail "${*:2} gave status $status"
+	((status))
+}
+
 # configure TEXT: in one write, past locktune's checks.
 configure() { dd bs=1M iflag=fullblock status=none of=$config <<<"$1"; }
 

@@ -57,13 +57,6 @@ apply stock.toml
 assert_stock
 ok "a plan with nothing to tune unloads the module"
 
-# killed_at SYSCALL:WHEN COMMAND...
-killed_at() {
-	local status=0
-	{ strace -qq -o /dev/null -e "inject=${1%:*}:signal=KILL:when=${1#*:}" "${@:2}"; } &>/dev/null || status=$?
-	same "$1 $status" "$1 137"
-}
-
 for step in flock:1 fsync:1 fsync:2 finit_module:1 write:2 write:3 fsync:4; do
 	killed_at $step locktune apply plan.toml
 	if [[ -e /sys/module/locktune_locks ]]; then
@@ -123,6 +116,10 @@ ok "simultaneous applies take turns"
 module=$(echo /var/cache/locktune/modules/*/locktune_locks.ko)
 chown 65534 "$module"
 refused "not trusted" apply plan.toml
+# Not even for its owner, whose other processes may have no such rights.
+capable=+sys_module,+sys_admin,+dac_override
+LOCKTUNE_CACHE_DIR=/var/cache/locktune refused "locks.ko, so it is not trusted" \
+	as_nobody --inh-caps=$capable --ambient-caps=$capable locktune apply plan.toml
 chown 0 "$module"
 echo 2 >/proc/sys/kernel/kptr_restrict
 write_plan named.toml '' rename_lock

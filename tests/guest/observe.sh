@@ -44,6 +44,8 @@ ok "it names the callers of sleeping locks through TCLocks and CST"
 locktune probe --latency-budget 2 -o profile.json -- churn fd 4 3 >summary 2>/dev/null
 same "$(jq -c '[(.latency.matrix_ns | length), (.order.cpus | sort), .machine.spinlock]' profile.json)" '[4,[0,1,2,3],"native"]'
 same "$(jq -r '.locks[0].name' profile.json)" files_struct.file_lock
+same "$(jq -c '[.workload, .latency, .syscall, .tlb | .origin] | unique' profile.json)" '["emulated"]'
+! grep '(measured' summary || fail "an emulated time is called measured"
 locktune plan profile.json -o plan.toml >/dev/null
 grep -q "too few cores" plan.toml
 same "$(locktune apply plan.toml)" "The plan tunes no kernel lock; nothing to change."

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: MIT
 # One boot in the life of the installed package, under the real systemd. What would be on the disk
 # passes from one guest to the next as an archive. tests/install/run makes the package.
-# usage: reboots.sh install|crash|recover|other_kernel
+# usage: reboots.sh install|crash|recover|switched_off|other_kernel
 set -euo pipefail
 package=$(echo "$PWD"/target/locktune_*_amd64.deb)
 # shellcheck source=tests/guest/lib.sh
@@ -26,9 +26,10 @@ save_disk() { tar -C / -cf "$fixtures/disk-$1.tar" var/lib/locktune etc/systemd/
 load_disk() { tar -C / -xf "$fixtures/disk-$1.tar"; }
 inside() { nsenter --target "$systemd" --mount --pid --root --wdns="$PWD" "$@"; }
 
+# start_systemd [WORD]: in a container, its arguments stand for the kernel's command line.
 start_systemd() {
 	container=other unshare --pid --fork --mount-proc /lib/systemd/systemd --unit=multi-user.target \
-		--default-standard-output=kmsg &>systemd.log &
+		--default-standard-output=kmsg "$@" &>systemd.log &
 	eventually test -S /run/systemd/private
 	systemd=$(<"/proc/$!/task/$!/children")
 	systemd=${systemd% }
@@ -69,11 +70,23 @@ recover)
 	inside locktune apply --persist plan.toml >/dev/null
 	same "$(status .warnings)" '[]'
 	ok "the boot after a crash skips the plan, until it is persisted again"
+	inside dpkg --no-triggers -i "$package" &>log || fail "$(<log)"
+	same "$(status '[.components, .persisted, .warnings]')" '[["tclock","cst","bypass"],true,[]]'
+	ok "an upgrade leaves the plan in force, and persisted"
 	inside dpkg --no-triggers -r locktune &>log || fail "$(<log)"
 	assert_stock
 	same "$(find /sys/module /var/{cache,lib} /usr/{bin,src} /etc/systemd -maxdepth 1 -name '*locktune*')" ''
 	same "$(find /{etc,lib}/systemd/system -name '*locktune*')" ''
 	ok "removing the package reverts, and leaves nothing"
+	;;
+switched_off)
+	load_disk clean
+	start_systemd locktune.off
+	assert_stock
+	ok "locktune.off keeps the plan from one boot"
+	inside systemctl disable --quiet locktune
+	status_holds '.warnings[0] | contains("is not enabled")'
+	ok "status tells of a unit that is not enabled, as a killed apply can leave it"
 	;;
 other_kernel)
 	load_disk clean
