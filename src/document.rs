@@ -23,12 +23,19 @@ pub fn read<T>(path: &Path, limit_mib: u64, parse: impl FnOnce(&str) -> Result<T
         let file = File::open(path)?;
         // A pipe has no size, so the limit is checked both before and after.
         let mut size = file.metadata()?.len();
-        let mut text = String::new();
+        let mut bytes = Vec::new();
         if size <= limit {
-            size = file.take(limit + 1).read_to_string(&mut text)? as u64;
+            size = file.take(limit + 1).read_to_end(&mut bytes)? as u64;
         }
         ensure!(size <= limit, "the file is larger than the limit of {limit_mib} MiB");
-        parse(text.trim_start_matches('\u{feff}'))
+        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(
+            !malformed,
+            "line {} is not {} text; save the file as UTF-8",
+            line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0)),
+            encoding.name()
+        );
+        parse(&text)
     };
     load().with_context(|| path.display().to_string())
 }
@@ -165,6 +172,20 @@ mod tests {
         assert!(link.is_symlink());
         assert_eq!(fs::read_to_string(&file).unwrap(), "new");
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn a_bom_gives_the_encoding_and_a_stray_byte_its_line() {
+        let file = NamedTempFile::new().unwrap();
+        let read = |bytes: &[u8]| {
+            fs::write(&file, bytes).unwrap();
+            read(file.path(), 1, |text| Ok(text.to_owned()))
+        };
+        for saved in [&b"\xc2\xb5s"[..], b"\xef\xbb\xbf\xc2\xb5s", b"\xff\xfe\xb5\0s\0"] {
+            assert_eq!(read(saved).unwrap(), "µs");
+        }
+        let error = read(b"title\r\n\xb5s").unwrap_err().root_cause().to_string();
+        assert_eq!(error, "line 2 is not UTF-8 text; save the file as UTF-8");
     }
 
     #[test]
