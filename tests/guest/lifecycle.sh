@@ -127,6 +127,7 @@ refused kptr_restrict apply named.toml
 LOCKTUNE_CACHE_DIR=/run/empty unshare -m bash -c 'mount -t tmpfs tmpfs /lib/modules && locktune apply plan.toml' 2>said &&
 	fail "applied without headers"
 grep -q "apt install linux-headers" said
+refused "no make to build" env PATH=/usr/local/bin LOCKTUNE_CACHE_DIR=/run/empty locktune apply plan.toml
 echo integrity >/sys/kernel/security/lockdown
 refused "only signed modules" apply plan.toml
 assert_stock
