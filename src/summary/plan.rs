@@ -6,17 +6,19 @@ use crate::lock::Policy;
 use crate::plan::{Candidate, LockPlan, Plan};
 use crate::text::{count, duration, or_dash, percent, printable, table};
 
+/// Up to the first colon or semicolon outside parentheses.
+fn first_clause(reason: &str) -> &str {
+    let mut ends = reason.match_indices([':', ';']).map(|(at, _)| &reason[..at]);
+    ends.find(|clause| clause.matches('(').count() == clause.matches(')').count()).unwrap_or(reason)
+}
+
 fn lock(lock: &LockPlan) -> String {
     let row = |candidate: &Candidate| {
         let Candidate { policy, gain, range: [low, high], .. } = *candidate;
         let verdict = match &candidate.rejected {
             _ if policy == lock.policy => "chosen",
             // The figures stand beside it.
-            Some(why) => why
-                .split([':', ';'])
-                .next()
-                .unwrap_or(why)
-                .trim_start_matches(&format!("{policy} ")),
+            Some(why) => first_clause(why).trim_start_matches(&format!("{policy} ")),
             None => "",
         };
         [
@@ -44,4 +46,17 @@ pub fn forecasts(plan: &Plan) -> String {
     let weighed: Vec<_> = plan.locks.iter().filter(|lock| !lock.candidates.is_empty()).collect();
     let tables: String = weighed.iter().take(ROWS_SHOWN).map(|each| lock(each)).collect();
     tables + &more(weighed.len()) + &printable(plan.summary.as_deref().unwrap_or_default()) + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verdict_is_not_cut_inside_parentheses() {
+        let cores = "too few cores (4 CPUs; RON needs 8)";
+        assert_eq!(first_clause(cores), cores);
+        assert_eq!(first_clause(&format!("{cores}; the latency matrix is unstable")), cores);
+        assert_eq!(first_clause("gains too little: 1.02x"), "gains too little");
+    }
 }
