@@ -35,7 +35,8 @@ pub fn read<T>(path: &Path, limit_mib: u64, parse: impl FnOnce(&str) -> Result<T
             line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0)),
             encoding.name()
         );
-        parse(&text)
+        // A tool that took the BOM for text may have saved another before it.
+        parse(text.trim_start_matches('\u{feff}'))
     };
     load().with_context(|| path.display().to_string())
 }
@@ -184,6 +185,7 @@ mod tests {
         for saved in [&b"\xc2\xb5s"[..], b"\xef\xbb\xbf\xc2\xb5s", b"\xff\xfe\xb5\0s\0"] {
             assert_eq!(read(saved).unwrap(), "µs");
         }
+        assert_eq!(read("\u{feff}\u{feff}µs".as_bytes()).unwrap(), "µs");
         let error = read(b"title\r\n\xb5s").unwrap_err().root_cause().to_string();
         assert_eq!(error, "line 2 is not UTF-8 text; save the file as UTF-8");
     }
