@@ -229,15 +229,15 @@ pub fn module_file(kernel: &Kernel, module: Module) -> [Check; 2] {
 
 fn headers(kernel: &Kernel, module: Module) -> Check {
     let release = &kernel.release;
-    let unbuilt = build::ready_module(release, module).is_none();
+    let unbuilt = || build::ready_module(release, module).is_none();
     Check::new("kernel headers", "build and apply")
         .fails_if(
-            unbuilt && kernel.headers.is_none(),
+            kernel.headers.is_none() && unbuilt(),
             format!("there are no headers for {release} to build the module with"),
             format!("apt install linux-headers-{release}, or run locktune build --kernel-dir DIR"),
         )
         .fails_if(
-            unbuilt && which::which("make").is_err(),
+            which::which("make").is_err() && unbuilt(),
             "there is no make to build the module with",
             "apt install build-essential",
         )
