@@ -38,7 +38,7 @@ impl Counters {
         let [avoided, sent] = ["avoided", "sent"].map(|group| by_reason(root, group));
         let (avoided_by_reason, sent_by_reason) = (avoided?, sent?);
         Ok(Some(Self {
-            processes: super::in_force(root)?,
+            processes: super::in_force(root)?.map(|config| config.processes),
             insertion: root.read(format!("{FOLDER}/insertion"))?,
             avoided: avoided_by_reason.values().sum(),
             sent: sent_by_reason.values().sum(),

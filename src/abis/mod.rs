@@ -29,6 +29,13 @@ pub enum Processes {
     Chosen,
 }
 
+/// Everything that a plan asks of ABIS while it is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Config {
+    pub processes: Processes,
+}
+
 /// The kernel's word for each mode.
 const MODES: [(Option<Processes>, &str); 3] =
     [(None, "never"), (Some(Processes::Chosen), "chosen"), (Some(Processes::All), "always")];
@@ -62,16 +69,18 @@ pub fn is_unfit(root: &Sysroot) -> bool {
 }
 
 /// `None` if ABIS is off or absent.
-pub fn in_force(root: &Sysroot) -> Result<Option<Processes>> {
+pub fn in_force(root: &Sysroot) -> Result<Option<Config>> {
     if !is_in_kernel(root) {
         return Ok(None);
     }
     let word = root.read(format!("{FOLDER}/enabled"))?;
     let mode = MODES.into_iter().find(|(_, known)| *known == word);
-    Ok(mode.with_context(|| format!("ABIS is in the unknown mode {word:?}"))?.0)
+    let (processes, _) = mode.with_context(|| format!("ABIS is in the unknown mode {word:?}"))?;
+    Ok(processes.map(|processes| Config { processes }))
 }
 
-pub fn set(root: &Sysroot, wanted: Option<Processes>) -> Result<()> {
+pub fn set(root: &Sysroot, wanted: Option<Config>) -> Result<()> {
+    let wanted = wanted.map(|config| config.processes);
     let word = MODES.into_iter().find(|(mode, _)| *mode == wanted).map_or("", |(_, word)| word);
     match fs::write(root.path(format!("{FOLDER}/enabled")), word) {
         Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => bail!(UNFIT),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::module::{self, Module};
 use super::{bypass, config, locks};
-use crate::abis::{self, Processes};
+use crate::abis;
 use crate::machine::Sysroot;
 
 /// A component, as a part of the running kernel. ABIS counts as loaded while it is on.
@@ -56,7 +56,7 @@ pub enum Setting {
     Locks(String),
     /// The executables.
     Bypass(Vec<PathBuf>),
-    Abis(Processes),
+    Abis(abis::Config),
 }
 
 /// For each of [`Part::ALL`].
@@ -87,7 +87,7 @@ impl Setting {
         match self {
             Self::Locks(text) => config::write(root, text),
             Self::Bypass(executables) => bypass::set(root, executables),
-            Self::Abis(processes) => abis::set(root, Some(*processes)),
+            Self::Abis(config) => abis::set(root, Some(*config)),
         }
     }
 }

@@ -10,17 +10,16 @@ use super::locks::Resolver;
 use super::module::Module;
 use super::resolve::Target;
 use super::{UNCHANGED, config, executables, request};
-use crate::abis::Processes;
-use crate::doctor;
 use crate::machine::Sysroot;
-use crate::plan::Plan;
+use crate::plan::{Abis, Plan};
+use crate::{abis, doctor};
 
 /// The default is a stock kernel.
 #[derive(Debug, Default, PartialEq)]
 pub struct Wanted {
     pub target: Option<Target>,
     pub executables: Vec<PathBuf>,
-    pub processes: Option<Processes>,
+    pub abis: Option<abis::Config>,
 }
 
 impl Wanted {
@@ -28,8 +27,8 @@ impl Wanted {
         let (root, kernel) = (Sysroot::live(), resolver.kernel);
         let requests = request::of_plan(plan, &kernel.release)?;
         let executables = executables::of_plan(plan)?;
-        let processes = plan.abis.as_ref().filter(|abis| abis.enabled).map(|abis| abis.processes);
-        if processes.is_some() {
+        let abis = plan.abis.as_ref().and_then(Abis::config);
+        if abis.is_some() {
             let checks = [doctor::abis(&root), doctor::module_privilege(kernel)];
             doctor::require(checks).context(UNCHANGED)?;
         }
@@ -38,7 +37,7 @@ impl Wanted {
         if !executables.is_empty() {
             doctor::require(doctor::running(&root, kernel, Module::Bypass)).context(UNCHANGED)?;
         }
-        Ok(Self { target, executables, processes })
+        Ok(Self { target, executables, abis })
     }
 
     pub fn is_stock(&self) -> bool {
@@ -49,7 +48,7 @@ impl Wanted {
         [
             self.target.as_ref().map(config::text).map(Setting::Locks),
             (!self.executables.is_empty()).then(|| Setting::Bypass(self.executables.clone())),
-            self.processes.map(Setting::Abis),
+            self.abis.map(Setting::Abis),
         ]
     }
 }

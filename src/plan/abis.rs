@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
 //! Weighs the shootdowns that ABIS may avoid against the faults that it makes dearer.
 
-use super::Abis;
-use crate::abis::HOW_TO_GET;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Trial;
+use crate::abis::{Config, HOW_TO_GET, Processes};
 use crate::profile::{Origin, Profile, Tlb};
 use crate::text::{count, duration, of_a_cpu};
 
@@ -16,6 +19,24 @@ const FAULT_NS: f64 = 250.0;
 const MARGIN: f64 = 2.0;
 /// ...and leave 2% of one CPU.
 const MIN_NET_NS_PER_S: f64 = 2e7;
+
+/// Skipping TLB shootdowns, which takes a kernel from `locktune build --abis`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Abis {
+    /// False if it is left out.
+    pub enabled: bool,
+    pub processes: Processes,
+    pub reason: Option<String>,
+    pub trial: Option<Trial>,
+}
+
+impl Abis {
+    /// What the kernel is told, or `None` if ABIS stays off.
+    pub fn config(&self) -> Option<Config> {
+        self.enabled.then_some(Config { processes: self.processes })
+    }
+}
 
 /// Whether ABIS pays, and the figures that say so.
 fn weigh(tlb: &Tlb, shootdowns: f64) -> (bool, String) {

@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::Bypass;
+use super::Trial;
 use crate::bypass::MAX_EXECUTABLES;
 use crate::probe::syscall::saving::{HOOK_NS, LEARNING_TIME, MIN_HIT_RATE, SHORT_PATH_NS};
 use crate::profile::{Executable, HotSyscalls, Origin, Profile, SyscallSite};
@@ -16,6 +18,16 @@ use crate::text::{count, duration, of_a_cpu, percent};
 const MIN_CALLS_PER_S: f64 = 1000.0;
 /// 2% of one CPU. Less would not repay running a program's code in the kernel.
 const MIN_SAVED_NS_PER_S: f64 = 2e7;
+
+/// A program whose short paths between system calls run in the kernel.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Bypass {
+    /// An absolute path.
+    pub exe: String,
+    pub reason: Option<String>,
+    pub trial: Option<Trial>,
+}
 
 #[derive(Default)]
 pub struct Choices {

@@ -22,9 +22,10 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::abis::Abis;
+pub use self::bypass::Bypass;
 use self::parameters::Parameters;
 pub use self::setting::Elsewhere;
-use crate::abis::Processes;
 use crate::document;
 use crate::lock::{Kind, Policy, Scope};
 use crate::machine::cpu::CpuId;
@@ -147,27 +148,6 @@ pub struct Evidence {
     pub modelled_arrival_ns: Option<f64>,
     /// The cost of one in ring order.
     pub modelled_ring_ns: Option<f64>,
-}
-
-/// A program whose short paths between system calls run in the kernel.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Bypass {
-    /// An absolute path.
-    pub exe: String,
-    pub reason: Option<String>,
-    pub trial: Option<Trial>,
-}
-
-/// Skipping TLB shootdowns, which takes a kernel from `locktune build --abis`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Abis {
-    /// False if it is left out.
-    pub enabled: bool,
-    pub processes: Processes,
-    pub reason: Option<String>,
-    pub trial: Option<Trial>,
 }
 
 /// What a plan says of one lock, in brief.

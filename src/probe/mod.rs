@@ -3,8 +3,10 @@
 //! profile, and the rest goes on.
 
 pub mod latency;
+mod machine;
 mod shootdown;
 pub mod syscall;
+mod timings;
 mod user_locks;
 pub mod workload;
 
@@ -13,20 +15,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use self::latency::pingpong::PingPong;
 use self::syscall::bursts::Bursts;
 use self::user_locks::Meter;
 use self::workload::{Target, Workload};
-use crate::apply::build;
 use crate::lock::Scope;
-use crate::machine::cpu::{self, CpuSet};
+use crate::machine::cpu::CpuSet;
 use crate::machine::interrupts::{Shootdowns, page_faults};
 use crate::machine::kallsyms::Symbols;
-use crate::machine::kernel::{self, Kernel};
+use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, affinity};
-use crate::order::Search;
-use crate::profile::{self, Gap, Latency, Lock, Order, Origin, Profile};
+use crate::profile::{self, Gap, Lock, Origin, Profile};
 use crate::progress::Progress;
 use crate::stats::rounded;
 use crate::trace::{self, Route, locks::LockTracer, tlb::TlbTracer};
@@ -65,24 +64,9 @@ struct Probe<'a> {
 pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Profile> {
     let (root, kernel) = (Sysroot::live(), Kernel::live());
     let topology = Topology::read(&root)?;
-    let options = build::options(&kernel);
-    let machine = profile::Machine {
-        kernel: kernel.release.clone(),
-        architecture: Some(std::env::consts::ARCH.into()),
-        cpu_model: kernel::cpu_model(&root),
-        description: topology.describe(),
-        online: cpu::format_list(topology.online()),
-        topology: topology.fingerprint(),
-        nodes: Some(topology.nodes().len() as u32).filter(|&count| count > 0),
-        virtual_machine: kernel.virtual_machine,
-        spinlock: kernel.spinlock,
-        only_ron: build::only_ron(&kernel.release, options.as_deref()),
-        no_bypass: build::no_bypass(&kernel.release, options.as_deref()),
-        abis: Some(crate::abis::is_in_kernel(&root)),
-    };
     let profile = Profile {
         schema_version: profile::SCHEMA_VERSION,
-        machine: Some(machine),
+        machine: Some(machine::describe(&root, &kernel, &topology)),
         ..Profile::default()
     };
     let allowed = &affinity::allowed()? & &topology.online();
@@ -211,66 +195,5 @@ impl Probe<'_> {
         }
         self.profile.workload = self.request.workload.as_ref().map(|_| watched);
         Ok(())
-    }
-
-    fn measure_latency(&mut self) {
-        self.progress.begin("measuring core latency", true);
-        let bench = PingPong::start(&self.allowed);
-        let Some(mut bench) = self.keep("latency", bench) else { return };
-        let cpus = bench.cpus();
-        let latency =
-            latency::measure(&cpus, &mut bench, self.request.latency_budget, &mut |share| {
-                self.progress.advance(share);
-            });
-        drop(bench);
-
-        let skipped_cpus: Vec<_> =
-            (&self.topology.online() - &cpus.into_iter().collect()).into_iter().collect();
-        let (origin, partial) = (Origin::of_clock(), !skipped_cpus.is_empty());
-        let latency = Latency { origin, partial, skipped_cpus, ..latency };
-        if let Some(matrix) = self.keep("order", latency.matrix()) {
-            self.progress.begin("ordering the cores", false);
-            let mut search = Search::builtin(&matrix);
-            // Without OR-Tools the built-in ring stands, and `solver` says so.
-            let _ = search.refine_with_ortools(None);
-            self.profile.order = Some(Order {
-                origin: Origin::Modelled,
-                cpus: search.ring(),
-                quality: search.quality(),
-            });
-        }
-        self.profile.latency = Some(latency);
-    }
-
-    fn measure_syscalls(&mut self) {
-        self.progress.begin("measuring system calls", false);
-        // The first CPU tends to take the most interrupts.
-        let cpu = self.allowed.last().context("no CPU is allowed");
-        let measured = cpu.and_then(|&cpu| syscall::measure(&self.root, cpu));
-        if let Some(measured) = self.keep("syscall", measured) {
-            if let Some(error) = measured.no_counters {
-                self.keep::<()>("syscall.ipc_decay from counters", Err(error));
-            }
-            let hot = self.profile.syscall.take().and_then(|traced| traced.hot);
-            self.profile.syscall = Some(profile::Syscall { hot, ..measured.syscall });
-        }
-        if let Some(found) = &mut self.profile.syscall {
-            let model = syscall::saving::Model::of(found);
-            found.hot.iter_mut().for_each(|hot| syscall::hot::rank(hot, model.as_ref()));
-        }
-    }
-
-    fn measure_shootdown_cost(&mut self) {
-        self.progress.begin("measuring a TLB shootdown", false);
-        let mut usable = self.topology.cpus.iter().filter(|cpu| self.allowed.contains(&cpu.id));
-        let sender = usable.next();
-        let receiver = sender.and_then(|sender| {
-            usable.clone().find(|cpu| cpu.core != sender.core).or(usable.next())
-        });
-        let cost = match sender.zip(receiver) {
-            Some((sender, receiver)) => shootdown::cost_ns(sender.id, receiver.id),
-            None => Err(anyhow!("it takes two allowed CPUs")),
-        };
-        self.profile.tlb.get_or_insert_default().cost_ns = self.keep("tlb.cost_ns", cost);
     }
 }

@@ -1,11 +1,16 @@
 // SPDX-License-Identifier: MIT
 //! ABIS's part of `status`.
 
-use crate::abis::Processes;
 use crate::abis::counters::{ByReason, Counters, ranked};
+use crate::abis::{Config, Processes};
 use crate::text::{percent, printable, table};
 
-pub fn whom(processes: Processes) -> &'static str {
+/// What follows "ABIS for" when a plan is applied.
+pub fn describe(config: Config) -> String {
+    whom(config.processes).into()
+}
+
+fn whom(processes: Processes) -> &'static str {
     match processes {
         Processes::All => "all processes",
         Processes::Chosen => "chosen processes",

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! What `apply` and `revert` did, or would do.
 
-use super::abis_status::whom;
+use super::abis_status::describe;
 use crate::apply::resolve::Target;
 use crate::apply::{Change, Outcome, Part};
 use crate::lock::Policy;
@@ -36,7 +36,7 @@ pub fn applied(outcome: &Outcome, dry_run: bool) -> String {
         (_, verb) => format!("{verb} Userspace Bypass for {names}\n"),
     };
     let switched = if dry_run { "Would switch" } else { "Switched" };
-    let abis = match (outcome.abis, outcome.wanted.processes.map(whom)) {
+    let abis = match (outcome.abis, outcome.wanted.abis.map(describe)) {
         (Change::None, _) => String::new(),
         (_, None) => format!("The plan has no ABIS. {switched} it off.\n"),
         (Change::Keep, Some(whom)) => format!("{} ABIS for {whom}\n", verb(Change::Keep)),

@@ -4,18 +4,23 @@
 //! A section that was not measured is null, and `unavailable` says why. Unknown fields are
 //! ignored unless they look misspelt, so adding one needs no new version.
 
-use std::collections::BTreeMap;
+mod latency;
+mod machine;
+mod syscall;
+
 use std::fmt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::latency::{Latency, Order};
+pub use self::machine::Machine;
+pub use self::syscall::{Executable, HotSyscalls, IpcPoint, Syscall, SyscallSite};
 use crate::lock::{Kind, Scope};
 use crate::machine::cpu::{self, CpuId};
-use crate::machine::kernel::{self, SpinlockMode};
-use crate::order::{Matrix, Quality};
+use crate::machine::kernel;
 use crate::{document, stats};
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -85,36 +90,6 @@ pub struct Gap {
     pub reason: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Machine {
-    /// Its release, as from `uname -r`.
-    pub kernel: String,
-    /// Such as `x86_64` or `aarch64`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub architecture: Option<String>,
-    pub cpu_model: Option<String>,
-    /// The topology in words.
-    pub description: String,
-    /// The online CPUs, such as `0-63`.
-    pub online: String,
-    /// A fingerprint of the topology.
-    pub topology: String,
-    /// NUMA nodes that have CPUs.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub nodes: Option<u32>,
-    pub virtual_machine: bool,
-    pub spinlock: SpinlockMode,
-    /// Why this kernel can have neither CST nor TCLocks, if a reason was found.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub only_ron: Option<String>,
-    /// Why this kernel cannot have Userspace Bypass, if a reason was found.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub no_bypass: Option<String>,
-    /// Whether this kernel has ABIS.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub abis: Option<bool>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
     /// Of the times that were taken while it ran, such as its locks' waits. If absent, measured.
@@ -127,164 +102,6 @@ pub struct Workload {
     pub busy_cpus: Option<f64>,
     /// How the command ended, if it failed.
     pub failure: Option<String>,
-}
-
-/// One-way latency of a cache line between CPUs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Latency {
-    #[serde(default)]
-    pub origin: Origin,
-    pub cpus: Vec<CpuId>,
-    /// Medians, indexed like `cpus`. The diagonal is 0; a failed measurement is null.
-    pub matrix_ns: Vec<Vec<Option<f64>>>,
-    /// Interquartile range of each pair's samples.
-    #[serde(default)]
-    pub spread_ns: Vec<Vec<Option<f64>>>,
-    /// Whether every pass agreed with the first.
-    pub stable: bool,
-    /// How often the matrix was measured.
-    #[serde(default)]
-    pub passes: usize,
-    /// The largest share of pairs that a pass found changed.
-    pub changed_share: Option<f64>,
-    /// Latency with all pairs running over latency alone, as a median over a sample of pairs.
-    pub interference: Option<f64>,
-    /// Online CPUs that could not be used. Any makes the profile partial.
-    #[serde(default)]
-    pub skipped_cpus: Vec<CpuId>,
-    #[serde(default)]
-    pub partial: bool,
-    pub elapsed_s: Option<f64>,
-}
-
-impl Latency {
-    /// Whether running the pairs together changed what they measured.
-    pub fn is_disturbed(&self) -> bool {
-        self.interference.is_some_and(|ratio| !(0.8..=1.25).contains(&ratio))
-    }
-
-    pub fn matrix(&self) -> Result<Matrix> {
-        let size = self.cpus.len();
-        ensure!(
-            self.matrix_ns.len() == size && self.matrix_ns.iter().all(|row| row.len() == size),
-            "latency.matrix_ns must be {size} by {size}, like latency.cpus"
-        );
-        Matrix::new(self.cpus.clone(), |i, j| self.matrix_ns[i][j]).context("latency")
-    }
-}
-
-/// The ring that makes handovers cheapest.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Order {
-    #[serde(default = "modelled")]
-    pub origin: Origin,
-    /// The ring. The last CPU hands over to the first.
-    pub cpus: Vec<CpuId>,
-    #[serde(flatten)]
-    pub quality: Quality,
-}
-
-fn modelled() -> Origin {
-    Origin::Modelled
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Syscall {
-    pub origin: Origin,
-    /// A system call that does nothing.
-    pub cost_ns: Option<f64>,
-    /// A 4 KiB `pwrite` to the page cache.
-    pub pwrite_cost_ns: Option<f64>,
-    pub ipc_decay: Vec<IpcPoint>,
-    /// Measured with hardware counters, or estimated with the clock.
-    pub ipc_origin: Origin,
-    /// The CPU's flaws, each with what the kernel does about it.
-    pub mitigations: BTreeMap<String, String>,
-    /// The core's speed, estimated with the clock. It turns the curve's cycles into time.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cycles_per_ns: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hot: Option<HotSyscalls>,
-}
-
-/// Where the workload makes system calls, from short bursts of tracing. Rates are those during the
-/// bursts, which slow a busy caller.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct HotSyscalls {
-    /// Of every figure but the savings, which are modelled.
-    pub origin: Origin,
-    /// Whether every process was watched. If not, the other processes' calls are unknown.
-    pub whole_machine: bool,
-    pub bursts: u64,
-    /// Their total length.
-    pub traced_s: f64,
-    /// What a path of no instructions reads as, in the median burst. It has been taken off.
-    pub empty_path_ns: f64,
-    /// Of everything watched, listed or not.
-    pub calls_per_s: f64,
-    /// Calls that the tracer could not record.
-    pub lost_events: u64,
-    /// The largest savings first, and then the busiest.
-    pub executables: Vec<Executable>,
-}
-
-/// All the processes that ran one file.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Executable {
-    /// Without symbolic links.
-    pub path: String,
-    /// Why a plan cannot name the file by `path`, if it cannot.
-    pub path_problem: Option<String>,
-    /// Those that made a call during a burst.
-    pub processes: u64,
-    pub threads: u64,
-    pub calls_per_s: f64,
-    /// The share of calls that bypass would never see, by cause, such as `seccomp`.
-    pub native: BTreeMap<String, f64>,
-    /// Modelled: the CPU time that bypassing would save each second. It can be negative.
-    pub saved_ns_per_s: Option<f64>,
-    /// The busiest first.
-    pub sites: Vec<SyscallSite>,
-}
-
-/// One `syscall` instruction making one system call. Shares are of its calls.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct SyscallSite {
-    /// The file and the offset after the instruction, such as `libc.so.6+0xf8350`.
-    pub name: String,
-    pub syscall: String,
-    /// Whether bypass can make this call.
-    pub chainable: bool,
-    pub calls_per_s: f64,
-    /// Followed by under 4 µs of user code and then a chainable call.
-    pub short_share: f64,
-    /// The mean of those paths.
-    pub path_ns: Option<f64>,
-    /// Slept, or had not returned when the burst ended.
-    pub slept_share: f64,
-    /// Chainable, did not sleep, had a short path, and came from a task that can be bypassed.
-    pub bypassable_share: f64,
-    /// Made by processes too young for their paths to have been learned.
-    pub young_share: f64,
-    /// Modelled, as for the executable, but before the hook's cost.
-    pub saved_ns_per_s: Option<f64>,
-}
-
-/// User-mode instructions per cycle from the previous point up to `instructions` after a call.
-/// Null where the difference was lost in noise.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct IpcPoint {
-    pub instructions: u64,
-    /// After a call that does nothing.
-    pub after_null: Option<f64>,
-    /// After a 4 KiB `pwrite`.
-    pub after_pwrite: Option<f64>,
-    /// The same code with no call before it.
-    pub undisturbed: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
