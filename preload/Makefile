@@ -7,7 +7,7 @@ LOCKS ?= ../kernel/locks
 # straddles two cache lines is up to a sixth slower.
 FLAGS := -std=gnu11 -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -I$(LOCKS) \
 	-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-plt -falign-functions=64 \
-	-Wl,-z,now,-z,defs,-z,noexecstack
+	-Wl,-z,now,-z,defs,-z,noexecstack,--version-script=exports.map
 
-$(OUT): $(wildcard *.[chS] $(LOCKS)/*.h) Makefile
+$(OUT): $(wildcard *.[chS] $(LOCKS)/*.h) exports.map Makefile
 	$(CC) $(FLAGS) $(CFLAGS) $(filter %.c %.S,$^) -o $@

@@ -3,16 +3,10 @@
 #ifndef CLASSES_H
 #define CLASSES_H
 
-#include "glibc.h"
-#include "segment.h"
+#include "shared.h"
 
 /* Set in a site that is a call to the lock's init function, rather than to its lock function. */
 #define INIT_SITE (1UL << 63)
-
-extern HIDDEN struct segment *segment;
-
-/* Returns why there is no segment, or NULL. */
-const char *segment_attach(const char *path);
 
 struct lock_class *class_of(const void *lock, enum kind kind, unsigned long site);
 enum policy class_choose_policy(struct lock_class *class, uint32_t generation);

@@ -2,6 +2,7 @@
 #include "contention.h"
 
 #include "delegate.h"
+#include "hazards.h"
 #include "measure.h"
 #include "signals.h"
 
@@ -30,12 +31,15 @@ static inline int wait_for(struct thread *self, void *lock, const struct lock_ty
 	wait.place = current_place();
 	wait.class = gate_class(lock, type->kind, site);
 	tally(&wait, COUNT_CONTENDED);
+	/* Under every policy, so that `probe` learns of it too. */
+	if (unlikely(!is_on_stack(&self->stack)))
+		note_hazard(RUNS_FIBERS);
 
 	enum policy policy = class_policy(wait.class);
 	unsigned long started = rough_ns();
 
 	if (policy != POLICY_STOCK) {
-		wait.gate = gate_bind(lock, wait.class, site);
+		wait.gate = may_queue(&wait, policy) ? gate_bind(lock, wait.class, site) : NULL;
 		if (!wait.gate)
 			tally(&wait, COUNT_BYPASSED);
 		else if (exclusive)

@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 
 #include "hazards.h"
+#include "scheduling.h"
 #include "signals.h"
 
 /*
@@ -23,6 +24,7 @@ static const struct {
 	[CAUSE_FAULT] = { 32, "its sections raise faults" },
 	[CAUSE_SIGNAL] = { 8, "its sections keep signals waiting" },
 	[CAUSE_OVERDUE] = { 256, "its sections run too long, or wait for their host" },
+	[CAUSE_CPU_NUMBER] = { 32, "its sections ask which CPU they run on" },
 };
 
 /*
@@ -53,16 +55,26 @@ static void await_verdict(void *loan)
 	thread->verdict = tclock_wait(thread->awaited_queue, room_seats, waiter);
 }
 
+/* Opens the window of the thread that runs @self, if both may take part in delegation now. */
+static bool begin_delegating(struct thread *self, struct lock_class *class)
+{
+	const char *hazard = delegation_hazard();
+
+	if (unlikely(!hazard && !stack_has_room(&self->stack)))
+		hazard = is_on_stack(&self->stack) ? "its threads have under 128 KiB of stack left" : RUNS_FIBERS;
+	if (unlikely(hazard)) {
+		class_fall_back(class, hazard);
+		return false;
+	}
+	return thread_prepare_to_delegate(self->carrier) && signals_protect() &&
+	       thread_open_window(self->carrier);
+}
+
 enum verdict delegate_lend(const struct wait *wait, struct tclock *queue)
 {
 	struct thread *self = wait->self, *thread = self->carrier;
-	const char *hazard = delegation_hazard();
 
-	if (unlikely(hazard)) {
-		class_fall_back(wait->class, hazard);
-		return VERDICT_BYPASS;
-	}
-	if (!thread_open_window(thread))
+	if (!begin_delegating(self, wait->class))
 		return VERDICT_BYPASS;
 
 	thread->awaited_queue = queue;
@@ -170,7 +182,8 @@ static void begin_hosting(struct thread *thread, const struct batch *batch)
 {
 	if (thread->hosting++)
 		return;
-	mask_admit_faults(thread, batch);
+	/* Without a handler a fault is fatal, whether its signal is blocked or not. */
+	mask_admit(thread, handled_signals & FAULT_SIGNALS, batch);
 	thread->faulted = false;
 	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_BLOCK);
 	lt_write_release(&thread->door, DOOR_OPEN);
@@ -186,6 +199,7 @@ static void end_hosting(struct thread *thread)
 		/* The signal is taken on the way back from any call. */
 		sys(getpid);
 	}
+	mask_restore(thread);
 	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
 }
 
@@ -229,15 +243,15 @@ bool delegate_host(struct thread *self, struct gate *gate, void *lock, const str
 		.thread = thread,
 		.class = class,
 	};
+
+	if ((!is_guest(self) && thread_is_real_time(self)) || !begin_delegating(self, class))
+		return false;
+
 	const char *hazard = hosting_hazard(thread);
+	struct tclock_loan *first = hazard ? NULL : tclock_next(&batch.tclock);
 
 	if (unlikely(hazard))
 		class_fall_back(class, hazard);
-	if (hazard || !thread_open_window(thread))
-		return false;
-
-	struct tclock_loan *first = tclock_next(&batch.tclock);
-
 	if (first) {
 		begin_hosting(thread, &batch);
 		tclock_combine(&batch.tclock, first);

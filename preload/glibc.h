@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The functions that this library stands in front of. */
+/* The functions that this library stands in front of, and what it reads in glibc's thread block. */
 #ifndef GLIBC_H
 #define GLIBC_H
 
@@ -9,16 +9,30 @@
 #define HIDDEN __attribute__((visibility("hidden")))
 #define CALL_SITE __builtin_return_address(0)
 
-/* Looked up on first use, which may be before any constructor has run. */
+struct glibc_function {
+	void *address;
+	const char *name;
+	const char *version; /* NULL for the default one */
+};
+
+/*
+ * The function that the program would have called without this library. glibc_init() looks them
+ * all up, because a lookup takes the loader's lock. One that is needed earlier is looked up then.
+ */
 #define GLIBC(name) GLIBC_VERSION(name, NULL)
 #define GLIBC_VERSION(name, version) \
 	({ \
-		static void *found; \
-		(__typeof__(&name))(likely(load(found)) ? load(found) \
-							: glibc_find(&found, #name, version)); \
+		static struct glibc_function entry GLIBC_ENTRY = { NULL, #name, version }; \
+		(__typeof__(&name))(likely(load(entry.address)) ? load(entry.address) \
+								: glibc_find(&entry)); \
 	})
+#define GLIBC_ENTRY __attribute__((section("glibc_functions"), aligned(sizeof(void *))))
 
-__attribute__((cold)) void *glibc_find(void **cache, const char *name, const char *version);
+__attribute__((cold)) void *glibc_find(struct glibc_function *function);
+void glibc_init(void);
+
+/* Set if one of the lock functions that were looked up belongs to a library other than glibc. */
+extern HIDDEN bool locks_are_foreign;
 
 /* Where glibc keeps a thread's id. Until it is set, every call goes straight to glibc. */
 extern HIDDEN long tid_offset;
@@ -31,5 +45,11 @@ static inline int current_tid(void)
 {
 	return read_thread_block(tid_offset);
 }
+
+/* Whether @symbol is in the object's table of dynamic strings, as an import or an export. */
+struct link_map;
+bool object_mentions(const struct link_map *object, const char *symbol);
+/* The program or library whose image holds @address, or NULL. */
+struct link_map *object_at(const void *address);
 
 #endif

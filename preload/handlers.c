@@ -1,16 +1,24 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Puts signals.c in front of the program's handlers, from the first delegation on, while the
- * program goes on seeing its own. Until then, and under other policies, nothing is changed.
+ * program goes on seeing its own. Until then, under other policies, and once delegation has been
+ * forbidden, nothing is changed and no system call is added.
  */
+#include <stdlib.h>
+
 #include "delegate.h"
 #include "hazards.h"
 #include "signals.h"
 
 struct kernel_action program_actions[NSIG];
+uint64_t handled_signals;
+
+/* Whether some handlers may be this library's. A forked child inherits those, and so this too. */
+static bool may_be_wrapped;
 
 static struct {
 	struct lt_word guard;
+	struct lt_word unguarded_changes; /* under way */
 	bool protected;
 } *state;
 
@@ -23,10 +31,9 @@ bool signals_init(void)
 static uint64_t take_guard(void)
 {
 	uint64_t mask = change_mask(SIG_BLOCK, ~0ULL);
-	const struct timespec moment = { .tv_nsec = 20000 };
 
 	while (lt_xchg(&state->guard, 1))
-		sys(nanosleep, &moment);
+		nap();
 	return mask;
 }
 
@@ -48,7 +55,6 @@ static bool read_action(int number, struct kernel_action *action)
 
 void handlers_install(int number)
 {
-	const unsigned long has_restorer = 0x04000000;
 	struct kernel_action action = program_actions[number];
 
 	action.handler = on_signal;
@@ -56,7 +62,7 @@ void handlers_install(int number)
 	if (number == SIGSYS)
 		action = (struct kernel_action){
 			.handler = on_sigsys,
-			.flags = SA_SIGINFO | SA_NODEFER | SA_RESTART | has_restorer,
+			.flags = SA_SIGINFO | SA_NODEFER | SA_RESTART | HAS_RESTORER,
 			.restorer = signal_restorer,
 		};
 	sys(rt_sigaction, number, &action, NULL, sizeof(action.mask));
@@ -66,10 +72,13 @@ static void wrap(int number)
 {
 	struct kernel_action action;
 
-	if (!read_action(number, &action) || is_ours(&action) ||
-	    (number != SIGSYS && !has_handler(&action)))
+	if (!read_action(number, &action) || is_ours(&action))
+		return;
+	handled_signals &= ~signal_bit(number);
+	if (number != SIGSYS && !has_handler(&action))
 		return;
 	program_actions[number] = action;
+	handled_signals |= signal_bit(number);
 	handlers_install(number);
 }
 
@@ -81,34 +90,87 @@ static void unwrap(int number)
 		sys(rt_sigaction, number, &program_actions[number], NULL, sizeof(action.mask));
 }
 
-void signals_protect(void)
+bool signals_protect(void)
 {
 	if (likely(__atomic_load_n(&state->protected, __ATOMIC_ACQUIRE)))
-		return;
+		return true;
+
+	struct lt_word *callers = optional_calls_begin();
+
+	if (!callers)
+		return false;
 
 	uint64_t mask = take_guard();
 
+	/* A thread that changes an action or forbids delegation either sees this, or is seen below. */
+	__atomic_store_n(&may_be_wrapped, true, __ATOMIC_SEQ_CST);
+
+	bool may_wrap = !lt_read(&state->unguarded_changes) && !delegation_hazard();
+
 	/* This includes the handler by which glibc spreads setuid() to all threads. */
-	for (int number = 1; number < NSIG; number++)
+	for (int number = 1; may_wrap && number < NSIG; number++)
 		wrap(number);
-	__atomic_store_n(&state->protected, true, __ATOMIC_RELEASE);
+	if (may_wrap)
+		__atomic_store_n(&state->protected, true, __ATOMIC_RELEASE);
 	drop_guard(mask);
+	optional_calls_end(callers);
+	return may_wrap;
 }
 
-struct change {
-	int number;
-	bool guarded, paused;
-	uint64_t mask;
-};
-
-/* glibc's function then sees, and replaces, the program's own action. */
-static struct change begin_change(int number)
+bool is_child_of_vfork(void)
 {
-	struct change change = { .number = number };
+	struct lt_word *callers = load(state->protected) ? optional_calls_begin() : NULL;
+	bool is_child = callers && sys(gettid) != current_tid();
 
+	if (callers)
+		optional_calls_end(callers);
+	return is_child;
+}
+
+bool signals_unprotect(void)
+{
+	if (is_child_of_vfork())
+		return false;
+
+	struct lt_word *callers = load(may_be_wrapped) ? optional_calls_begin() : NULL;
+
+	if (!callers)
+		return true;
+
+	uint64_t mask = take_guard();
+
+	for (int number = 1; number < NSIG; number++)
+		unwrap(number);
+	store(state->protected, false);
+	store(may_be_wrapped, false);
+	drop_guard(mask);
+	optional_calls_end(callers);
+	return true;
+}
+
+static void end_unguarded_change(void)
+{
+	/* A child that was forked in a signal handler finds the count at zero. */
+	if (lt_read(&state->unguarded_changes))
+		lt_fetch_sub(&state->unguarded_changes, 1);
+}
+
+struct action_change action_change_begin(int number)
+{
+	struct action_change change = { .number = number };
+
+	if (!tid_offset)
+		return change;
 	delegate_come_home(CAUSE_SYSCALL);
+	lt_fetch_add(&state->unguarded_changes, 1);
+	change.callers = load(may_be_wrapped) ? optional_calls_begin() : NULL;
+	change.counted = !change.callers;
+	if (change.counted)
+		return change;
+	end_unguarded_change();
+
 	/* A child of vfork() has handlers of its own, but its parent's memory. */
-	change.guarded = tid_offset && sys(gettid) == current_tid();
+	change.guarded = sys(gettid) == current_tid();
 	if (change.guarded) {
 		change.mask = take_guard();
 		change.paused = state->protected;
@@ -119,7 +181,7 @@ static struct change begin_change(int number)
 	return change;
 }
 
-static void end_change(struct change change)
+void action_change_end(struct action_change change)
 {
 	if (change.paused) {
 		wrap(change.number);
@@ -127,15 +189,19 @@ static void end_change(struct change change)
 	}
 	if (change.guarded)
 		drop_guard(change.mask);
+	if (change.callers)
+		optional_calls_end(change.callers);
+	if (change.counted)
+		end_unguarded_change();
 }
 
 #define CHANGES_ACTION(type, name, parameters, arguments) \
 	EXPORT type name parameters \
 	{ \
 		__auto_type function = GLIBC(name); \
-		struct change change = begin_change(number); \
+		struct action_change change = action_change_begin(number); \
 		type result = function arguments; \
-		end_change(change); \
+		action_change_end(change); \
 		return result; \
 	}
 
@@ -160,6 +226,20 @@ ALIAS(__sysv_signal, sysv_signal);
 EXPORT sighandler_t sigset(int number, sighandler_t handler)
 {
 	forbid_delegation("the program calls sigset()");
-	unwrap(number);
 	return GLIBC(sigset)(number, handler);
+}
+
+/* It puts two handlers aside while the command runs. They could not be wrapped meanwhile. */
+EXPORT int system(const char *command)
+{
+	bool is_counted = tid_offset;
+
+	if (is_counted)
+		lt_fetch_add(&state->unguarded_changes, 1);
+
+	int status = GLIBC(system)(command);
+
+	if (is_counted)
+		end_unguarded_change();
+	return status;
 }

@@ -2,12 +2,8 @@
 #include "hazards.h"
 
 #include <asm/hwcap2.h>
-#include <dlfcn.h>
 #include <link.h>
-#include <pthread.h>
-#include <string.h>
 #include <sys/auxv.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/rseq.h>
 
@@ -17,24 +13,37 @@
 #define SHADOW_STACK "the program runs with a shadow stack"
 
 static const char *forbidden;
+static bool has_ended; /* forbid_delegation() has done all its work */
+
+void publish_hazard(void)
+{
+	const char *reason = load(forbidden);
+
+	if (reason && has_met_contention())
+		note_once(&segment->hazard, reason);
+}
+
+void note_hazard(const char *reason)
+{
+	if (!load(forbidden) && __sync_bool_compare_and_swap(&forbidden, NULL, reason))
+		publish_hazard();
+}
 
 void forbid_delegation(const char *reason)
 {
-	__sync_bool_compare_and_swap(&forbidden, NULL, reason);
-	if (!tid_offset)
+	note_hazard(reason);
+	if (!tid_offset || __atomic_load_n(&has_ended, __ATOMIC_ACQUIRE))
 		return;
 	delegate_come_home(CAUSE_SYSCALL);
 	/* Never resumed: a thread may have passed the check of `forbidden` already. */
 	threads_pause_delegation();
+	if (signals_unprotect())
+		__atomic_store_n(&has_ended, true, __ATOMIC_RELEASE);
 }
 
 const char *delegation_hazard(void)
 {
-	const char *reason = load(forbidden);
-
-	if (likely(!reason))
-		signals_protect();
-	return reason;
+	return load(forbidden) ?: optional_calls_obstacle() ?: note_text(&segment->code_hazard);
 }
 
 const char *hosting_hazard(struct thread *thread)
@@ -50,73 +59,31 @@ const char *hosting_hazard(struct thread *thread)
 	return NULL;
 }
 
-static bool mentions(const struct link_map *object, const char *symbol)
-{
-	unsigned long strings = 0, size = 0;
-
-	for (const ElfW(Dyn) *entry = object->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
-		if (entry->d_tag == DT_STRTAB)
-			strings = entry->d_un.d_ptr;
-		else if (entry->d_tag == DT_STRSZ)
-			size = entry->d_un.d_val;
-	}
-	/* The loader relocates the address only where it can write. */
-	if (strings < object->l_addr)
-		strings += object->l_addr;
-	return memmem((void *)strings, size, symbol, strlen(symbol) + 1);
-}
-
 /* A guest would use its own thread's rseq area, which the kernel does not watch on the host. */
-static void check_for_rseq(const struct link_map *object)
+void hazards_check_object(const struct link_map *object)
 {
-	if ((mentions(object, "__rseq_offset") || mentions(object, "__rseq_abi")) &&
-	    !mentions(object, "_rtld_global_ro"))
+	if ((object_mentions(object, "__rseq_offset") || object_mentions(object, "__rseq_abi")) &&
+	    !object_mentions(object, "_rtld_global_ro"))
 		forbid_delegation("the program uses restartable sequences");
+	if (object_mentions(object, "jump_fcontext"))
+		forbid_delegation(RUNS_FIBERS);
+	/* A program that is built for gprof takes over the hook by which objects.c sees new libraries. */
+	if (object_mentions(object, "__monstartup") && !object_mentions(object, "_rtld_global_ro"))
+		forbid_delegation("the program is built for gprof");
 }
 
-/*
- * An object's start-up code calls this, if it exists, before its constructors. Wrapping dlopen()
- * instead would change the caller, and with it the search path.
- */
-EXPORT void __gmon_start__(void)
-{
-	struct dl_find_object found;
-
-	if (tid_offset && !_dl_find_object(CALL_SITE, &found))
-		check_for_rseq(found.dlfo_link_map);
-}
-
-void hazards_init(void)
+void hazards_init(const struct process_status *status)
 {
 	if (!(getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE))
-		forbid_delegation("the CPU or the kernel does not offer FSGSBASE");
+		note_hazard("the CPU or the kernel does not offer FSGSBASE");
 	if (has_shadow_stack())
-		forbid_delegation(SHADOW_STACK);
+		note_hazard(SHADOW_STACK);
 	if (!__rseq_size)
-		forbid_delegation("glibc has left restartable sequences to the program");
-	for (const struct link_map *object = _r_debug.r_map; object; object = object->l_next)
-		check_for_rseq(object);
-}
-
-/* glibc installs the cancellation handler and sends its signal in one call, unseen. */
-EXPORT int pthread_cancel(pthread_t thread)
-{
-	int type, error;
-
-	/* The caller may be cancelled at any instruction, but not in the middle of this. */
-	pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &type);
-	forbid_delegation("the program cancels threads");
-	error = GLIBC(pthread_cancel)(thread);
-	pthread_setcanceltype(type, NULL);
-	return error;
-}
-
-/* The rights are in a register that does not travel with a task. */
-EXPORT int pkey_alloc(unsigned int flags, unsigned int rights)
-{
-	int key = GLIBC(pkey_alloc)(flags, rights);
-
-	if (key >= 0)
-		forbid_delegation("the program uses memory protection keys");
-	return key;
+		note_hazard("glibc has left restartable sequences to the program");
+	if (!own_stack().high)
+		note_hazard("this glibc does not show where a thread's stack is");
+	if (status->is_traced)
+		note_hazard("the program runs under a debugger or a tracer");
+	if (is_filtered())
+		note_hazard(optional_calls_obstacle());
 }

@@ -4,35 +4,74 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "queues.h"
+#include "filter.h"
 #include "hazards.h"
+#include "objects.h"
+#include "plan_check.h"
+#include "queues.h"
+#include "sanitizers.h"
+#include "scheduling.h"
 #include "signals.h"
+#include "stacks.h"
 
-static const char *start(const char *path)
+/* Returns why the process keeps stock locks, or NULL. */
+static const char *start(const struct process_status *status, bool is_sanitized)
 {
-	const char *problem = segment_attach(path);
+	if (is_sanitized)
+		return "it is built with a sanitizer";
+	if (locks_are_foreign)
+		return "another library replaces its pthread locks";
+
 	long offset = glibc_tid_offset();
 
-	if (problem)
-		return problem;
 	if (!offset)
-		return "this C library is not a glibc that locktune knows";
-	if (!gates_init() || !threads_init() || !signals_init())
+		return "its C library is not a glibc that locktune knows";
+	if (!queues_init() || !gates_init() || !threads_init() || !signals_init() || !filter_init(status))
 		return "there is no memory for the queues";
-	queues_init();
-	hazards_init();
+	stacks_init();
+	scheduling_init();
+	objects_init();
+	hazards_init(status);
+	check_plan_names();
 	__sync_fetch_and_add(&segment->settings.attached, 1);
 	__atomic_store_n(&tid_offset, offset, __ATOMIC_RELEASE);
 	return NULL;
 }
 
+static void say_why_stock(const char *problem)
+{
+	dprintf(2, "locktune: %s keeps stock locks: %s\n", program_name(), problem);
+}
+
+/* Until the filter is known, this makes only the calls that the loader has just made. */
+static void attach_and_start(void)
+{
+	const char *path = secure_getenv(SEGMENT_VARIABLE), *problem;
+	bool is_sanitized = has_sanitizer();
+	struct process_status status;
+	int file;
+
+	glibc_init();
+	problem = path ? segment_map(path, &file) : SEGMENT_VARIABLE " is not set";
+	if (problem)
+		return say_why_stock(problem);
+
+	problem = filter_read_status(&status);
+	if (!problem) {
+		segment_hold(file);
+		problem = start(&status, is_sanitized);
+		if (problem)
+			say_why_stock(problem);
+	}
+	sys(close, file);
+	if (problem)
+		note_unseen(problem);
+}
+
 __attribute__((constructor)) static void init(void)
 {
-	const char *path = secure_getenv(SEGMENT_VARIABLE);
 	int saved_errno = errno;
-	const char *problem = path ? start(path) : SEGMENT_VARIABLE " is not set";
 
-	if (problem)
-		dprintf(2, "locktune: a program keeps stock locks: %s\n", problem);
+	attach_and_start();
 	errno = saved_errno;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The answer is forgotten at every call below and around every signal handler. glibc also blocks
- * signals by itself, and may call an allocator that locks while they are. So an answer holds only
+ * A host that has none of the fault signals blocked remembers that, and so saves two system calls
+ * in each batch. It forgets at every call below and around every signal handler. glibc also blocks
+ * signals by itself, and may call an allocator that locks while they are. So the answer holds only
  * for the stack depth at which it was given.
  */
 #undef _FORTIFY_SOURCE /* it renames the jumps */
@@ -10,45 +11,39 @@
 
 #include <setjmp.h>
 #include <string.h>
-#include <ucontext.h>
 
-#include "delegate.h"
-
-void mask_admit_faults(struct thread *thread, const void *frame)
+void mask_admit(struct thread *thread, uint64_t signals, const void *frame)
 {
-	const void **slot = &thread->admitted_frames[(uintptr_t)frame / 16 % ADMITTED_FRAMES];
+	const void **slot = &thread->unmasked_frames[(uintptr_t)frame / 16 % UNMASKED_FRAMES];
 
 	if (likely(*slot == frame))
 		return;
-	thread->were_blocked |= change_mask(SIG_UNBLOCK, FAULT_SIGNALS) & FAULT_SIGNALS;
-	*slot = frame;
+	thread->admitted = signals;
+	/* The kernel stores the old mask before it delivers a signal that was pending. */
+	sys(rt_sigprocmask, SIG_UNBLOCK, &signals, &thread->programs_mask, sizeof(signals));
+	if (!(thread->programs_mask & FAULT_SIGNALS))
+		*slot = frame;
 }
 
-uint64_t mask_forget(void)
+void mask_restore(struct thread *thread)
 {
-	struct thread *self = own_record;
+	if (unlikely(mask_wrongly_open(thread)))
+		change_mask(SIG_BLOCK, mask_wrongly_open(thread));
+	thread->programs_mask = 0;
+}
+
+void mask_forget(void)
+{
+	struct thread *self = tid_offset ? thread_if_known() : NULL;
 
 	/* A guest's thread can only be waiting, and a guest's system calls go home first. */
-	if (!self || !self->dispatch_enabled)
-		return 0;
-	memset(self->admitted_frames, 0, sizeof(self->admitted_frames));
-	return __atomic_exchange_n(&self->were_blocked, 0, __ATOMIC_RELAXED);
-}
-
-static void restore_programs_mask(void)
-{
-	uint64_t signals = mask_forget();
-
-	if (!signals)
-		return;
-	delegate_come_home(CAUSE_SYSCALL);
-	change_mask(SIG_BLOCK, signals);
+	if (self && self->dispatch_enabled)
+		memset(self->unmasked_frames, 0, sizeof(self->unmasked_frames));
 }
 
 #define CHANGES_MASK(name, parameters, arguments) \
 	EXPORT int name parameters \
 	{ \
-		restore_programs_mask(); \
 		int result = GLIBC(name) arguments; \
 		mask_forget(); \
 		return result; \
@@ -69,11 +64,7 @@ CHANGES_MASK(pthread_sigmask, (int how, const sigset_t *set, sigset_t *old), (ho
 CHANGES_MASK(sigprocmask, (int how, const sigset_t *set, sigset_t *old), (how, set, old))
 CHANGES_MASK(sigblock, (int mask), (mask))
 CHANGES_MASK(sigsetmask, (int mask), (mask))
-CHANGES_MASK(siggetmask, (void), ())
 CHANGES_MASK(sighold, (int number), (number))
-CHANGES_MASK(sigrelse, (int number), (number))
-CHANGES_MASK(setcontext, (const ucontext_t *to), (to))
-CHANGES_MASK(swapcontext, (ucontext_t *from, const ucontext_t *to), (from, to))
 JUMPS(longjmp)
 JUMPS(_longjmp)
 JUMPS(siglongjmp)

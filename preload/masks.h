@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A fault or a trapped system call kills a thread that blocks its signal, so a host must have
- * those unblocked. Asking the kernel can cost more than a batch saves, so the answer is kept.
+ * A fault or a trapped system call kills a thread that blocks its signal, so a host must have those
+ * unblocked. It blocks them again when its batch ends, and the program never sees the difference.
  */
 #ifndef MASKS_H
 #define MASKS_H
@@ -26,10 +26,17 @@ static inline uint64_t change_mask(int how, uint64_t signals)
 	(signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(SIGFPE) | signal_bit(SIGILL) | \
 	 signal_bit(SIGTRAP) | signal_bit(SIGSYS))
 
-/* Unblocks them, until mask_forget(). @frame is an address in the caller's stack frame. */
-void mask_admit_faults(struct thread *thread, const void *frame);
+/* Unblocks @signals for a batch. @frame is an address in the caller's stack frame. */
+void mask_admit(struct thread *thread, uint64_t signals, const void *frame);
+void mask_restore(struct thread *thread);
 
-/* The mask may change. Returns the signals that the program wrongly believes blocked. */
-uint64_t mask_forget(void);
+/* The signals that the program has blocked, and that are unblocked for the present batch. */
+static inline uint64_t mask_wrongly_open(struct thread *thread)
+{
+	return thread->programs_mask & thread->admitted;
+}
+
+/* Call it when the calling thread's mask may have changed. */
+void mask_forget(void);
 
 #endif

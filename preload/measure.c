@@ -3,6 +3,8 @@
 
 #include <time.h>
 
+#include "filter.h"
+
 /* Timing every hold would make a brief section several times as long, and as contended. */
 #define ALWAYS_TIMED 1024
 #define MAX_STRIDE 31
@@ -15,9 +17,11 @@
 
 static uint64_t clock_ns(void)
 {
+	/* The coarse clock counts in ticks. It still gives the right sums, on average. */
+	bool must_be_coarse = segment->settings.clock_needs_call && is_filtered();
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(must_be_coarse ? CLOCK_MONOTONIC_COARSE : CLOCK_MONOTONIC, &now);
 	return now.tv_sec * 1000000000ULL + now.tv_nsec;
 }
 
@@ -42,10 +46,15 @@ int measure_wait(struct wait *wait, bool exclusive)
 		raise_to(&class->max_depth, depth);
 	}
 
+	uint64_t under_way = clock_ns() / 1000 << 16 | 1;
+
+	count(class, wait->place, COUNT_UNFINISHED, under_way);
+
 	uint64_t started = clock_ns();
 	int error = wait->type->wait(wait->lock);
 	uint64_t waited = clock_ns() - started;
 
+	count(class, wait->place, COUNT_UNFINISHED, -under_way);
 	if (gate)
 		lt_fetch_sub(&gate->waiters, 1);
 	count_wait(class, wait->place, waited, 1);

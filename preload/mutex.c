@@ -93,7 +93,7 @@ EXPORT int pthread_mutex_init(pthread_mutex_t *mutex, const pthread_mutexattr_t 
 {
 	int error = GLIBC(pthread_mutex_init)(mutex, attributes);
 
-	if (!error && !(type_of(mutex) & ~TYPE_MASK))
+	if (!error && !load(locks_are_foreign) && !(type_of(mutex) & ~TYPE_MASK))
 		SITE(mutex) = (void *)((unsigned long)CALL_SITE | INIT_SITE);
 	return error;
 }
@@ -152,28 +152,4 @@ EXPORT int pthread_mutex_unlock(pthread_mutex_t *mutex)
 	disown(mutex);
 	release(mutex);
 	return 0;
-}
-
-/* glibc releases and retakes the word itself, and so wakes a queue's head like any waiter. */
-
-#define CONDITION_VERSION "GLIBC_2.3.2"
-
-EXPORT int pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex)
-{
-	before_condition_wait(mutex);
-	return GLIBC_VERSION(pthread_cond_wait, CONDITION_VERSION)(condition, mutex);
-}
-
-EXPORT int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
-				  const struct timespec *deadline)
-{
-	before_condition_wait(mutex);
-	return GLIBC_VERSION(pthread_cond_timedwait, CONDITION_VERSION)(condition, mutex, deadline);
-}
-
-EXPORT int pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
-				  clockid_t clock, const struct timespec *deadline)
-{
-	before_condition_wait(mutex);
-	return GLIBC(pthread_cond_clockwait)(condition, mutex, clock, deadline);
 }

@@ -1,18 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * This runs inside lock calls, perhaps the allocator's, so it can use neither malloc nor the
- * loader's lock. That rules out dladdr() and the demangler; dladdr() also misses static symbols.
+ * This runs inside lock calls, perhaps the allocator's, so it can use neither malloc, the
+ * loader's lock nor a system call. That rules out dladdr() and the demangler.
  */
 #include "names.h"
 
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <link.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
-#include "x86_64.h"
+#include "classes.h"
 
 #define OFFSET_BYTES sizeof("+0x123456789abcdef0")
 
@@ -20,16 +15,10 @@ struct text {
 	char *next, *end;
 };
 
-struct image {
-	const char *bytes;
-	size_t size;
-};
-
-/* Anything that a terminal or a plan might not carry becomes '?'. */
 static void append(struct text *text, const char *from, size_t length)
 {
 	for (; length && text->next < text->end; length--, from++)
-		*text->next++ = *from >= ' ' && *from <= '~' ? *from : '?';
+		*text->next++ = printable(*from);
 	*text->next = '\0';
 }
 
@@ -80,97 +69,56 @@ static void append_symbol(struct text *text, const char *symbol)
 		append(text, symbol, strcspn(symbol, ".@"));
 }
 
-static const void *within(struct image image, size_t offset, size_t size)
+/* Looks for the symbol that covers *@offset, and makes that relative to it. */
+static const char *find_symbol(const struct object *object, unsigned long *offset)
 {
-	return offset <= image.size && size <= image.size - offset ? image.bytes + offset : NULL;
-}
-
-/* Looks in both symbol tables for what covers *@offset, and makes that relative to it. */
-static const char *find_symbol(struct image image, unsigned long *offset)
-{
-	const Elf64_Ehdr *header = within(image, 0, sizeof(*header));
-	const Elf64_Shdr *sections =
-		header ? within(image, header->e_shoff, header->e_shnum * sizeof(*sections)) : NULL;
-
-	for (int i = 0; sections && i < header->e_shnum; i++) {
-		const Elf64_Shdr *table = &sections[i];
-
-		if ((table->sh_type != SHT_SYMTAB && table->sh_type != SHT_DYNSYM) ||
-		    table->sh_link >= header->e_shnum)
-			continue;
-
-		const Elf64_Shdr *strings = &sections[table->sh_link];
-		const Elf64_Sym *symbol = within(image, table->sh_offset, table->sh_size);
-		const char *names = within(image, strings->sh_offset, strings->sh_size);
-
-		if (!symbol || !names || !strings->sh_size || names[strings->sh_size - 1])
-			continue;
-		for (size_t left = table->sh_size / sizeof(*symbol); left; left--, symbol++) {
-			if (*offset - symbol->st_value < symbol->st_size &&
-			    symbol->st_shndx != SHN_UNDEF && symbol->st_name < strings->sh_size &&
-			    ELF64_ST_TYPE(symbol->st_info) != STT_TLS) {
-				*offset -= symbol->st_value;
-				return names + symbol->st_name;
-			}
+	for_each_symbol(object, table, symbol) {
+		if (*offset - symbol->st_value < symbol->st_size) {
+			*offset -= symbol->st_value;
+			return table->names + symbol->st_name;
 		}
 	}
 	return NULL;
 }
 
-static struct image map_file(const char *path)
+/* Leaves room for an offset. */
+static struct text begin_name(const struct link_map *map, const char *symbol, char name[NAME_BYTES])
 {
-	long file = sys(open, path, O_RDONLY | O_CLOEXEC), address = -1;
-	struct stat status;
+	struct text text = { name, name + NAME_BYTES - OFFSET_BYTES };
+	bool is_library = *map->l_name;
 
-	if (file < 0)
-		return (struct image){ 0 };
-	if (!sys(fstat, file, &status))
-		address = sys(mmap, 0, status.st_size, PROT_READ, MAP_PRIVATE, file);
-	sys(close, file);
-	if (address < 0)
-		return (struct image){ 0 };
-	return (struct image){ (char *)address, status.st_size };
+	if (is_library || !symbol)
+		append_file(&text, object_path(map));
+	if (is_library && symbol)
+		append(&text, ":", 1);
+	if (symbol)
+		append_symbol(&text, symbol);
+	return text;
 }
 
-static struct link_map *find_object(const void *address)
+void name_file(const struct link_map *map, char name[NAME_BYTES])
 {
-	struct dl_find_object found;
-
-	return _dl_find_object((void *)address, &found) ? NULL : found.dlfo_link_map;
+	begin_name(map, NULL, name);
 }
 
-bool is_in_image(const void *address)
+void name_symbol(const struct link_map *map, const char *symbol, char name[NAME_BYTES])
 {
-	return find_object(address);
+	begin_name(map, symbol, name);
 }
 
 static bool describe(const void *address, char name[NAME_BYTES], bool with_offset)
 {
-	struct link_map *object = find_object(address);
+	const struct link_map *map = object_at(address);
 
-	if (!object)
+	if (!map)
 		return false;
 
-	struct text text = { name, name + NAME_BYTES - OFFSET_BYTES };
-	bool is_library = *object->l_name;
-	struct image image = map_file(is_library ? object->l_name : "/proc/self/exe");
-	unsigned long offset = (unsigned long)address - object->l_addr;
-	const char *symbol = find_symbol(image, &offset);
+	unsigned long offset = (unsigned long)address - map->l_addr;
+	const char *symbol = find_symbol(object_of(map), &offset);
+	struct text text = begin_name(map, symbol, name);
 
-	if (is_library) {
-		append_file(&text, object->l_name);
-		append(&text, ":", symbol ? 1 : 0);
-	} else if (!symbol) {
-		char path[1024] = "";
-
-		sys(readlink, "/proc/self/exe", path, sizeof(path) - 1);
-		append_file(&text, path);
-	}
-	if (symbol)
-		append_symbol(&text, symbol);
 	if (with_offset)
 		append_offset(&text, offset);
-	sys(munmap, image.bytes, image.size);
 	return symbol || with_offset;
 }
 

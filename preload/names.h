@@ -3,17 +3,24 @@
 #ifndef NAMES_H
 #define NAMES_H
 
-#include <stdbool.h>
-
+#include "objects.h"
 #include "segment.h"
-
-/* Whether the address lies in the image of the program or of a library. */
-bool is_in_image(const void *address);
 
 /* `[library:]symbol`. Fails unless a symbol covers the address. */
 bool name_variable(const void *address, char name[NAME_BYTES]);
 
 /* `[library:]function+0x1c`, or without symbols `file+0x1a2b`. Fails outside any image. */
 bool name_location(const void *address, char name[NAME_BYTES]);
+
+/* The parts of those names that come before an offset. */
+void name_file(const struct link_map *map, char name[NAME_BYTES]);
+void name_symbol(const struct link_map *map, const char *symbol, char name[NAME_BYTES]);
+
+/* Visits the symbols that can give a lock its name. */
+#define for_each_symbol(object, table, symbol) \
+	for (const struct symbol_table *table = (object)->tables; table < (object)->tables + 2; table++) \
+		for (const Elf64_Sym *symbol = table->symbols; symbol < table->symbols + table->count; symbol++) \
+			if (symbol->st_shndx != SHN_UNDEF && symbol->st_name < table->name_bytes && \
+			    ELF64_ST_TYPE(symbol->st_info) != STT_TLS)
 
 #endif

@@ -5,11 +5,16 @@
 
 #include "cst.h"
 #include "delegate.h"
+#include "hazards.h"
 #include "ron_threads.h"
+#include "scheduling.h"
 
 /* About what sleeping and being woken costs, plus a turn for each CPU that may be ahead. */
 #define SPIN_NS 12000
 #define SPIN_NS_PER_CPU 500
+
+/* Address space for queues. A lock that finds it used up waits in glibc. */
+#define MAX_ARENA_BYTES (32UL << 20)
 
 #define RETIME_EVERY (4 * TIMED_EVERY)
 #define RETIME_SPIN_NS 2000
@@ -21,12 +26,17 @@ unsigned int ring_size;
 static unsigned int node_count;
 static unsigned long default_spin_ns;
 
-void queues_init(void)
+bool queues_init(void)
 {
 	ring_size = segment->settings.ring_size;
 	node_count = segment->settings.node_count;
 	default_spin_ns = SPIN_NS + SPIN_NS_PER_CPU * ring_size;
 	room_seats = at_most(RON_WORDS(2 * ring_size) * LT_WORD_BITS, ROOM_MAX_SEATS);
+
+	unsigned long gate_bytes = ron_ring_bytes(ring_size) + sizeof(struct tclock) +
+				   sizeof(struct cst_lock) + node_count * sizeof(struct cst_node);
+
+	return arena_init(at_most(gate_bytes << GATE_BITS, MAX_ARENA_BYTES));
 }
 
 static unsigned long spin_ns(const struct wait *wait)
@@ -37,6 +47,27 @@ static unsigned long spin_ns(const struct wait *wait)
 static bool is_strict(enum policy policy)
 {
 	return policy == POLICY_RON_TICKET || policy == POLICY_RON_PLOCK;
+}
+
+static bool needs_optional_calls(enum policy policy)
+{
+	return policy == POLICY_TCLOCK || is_strict(policy);
+}
+
+bool may_queue(const struct wait *wait, enum policy policy)
+{
+	if (likely(!needs_optional_calls(policy) && !load(uses_real_time)))
+		return true;
+
+	const char *obstacle = policy == POLICY_TCLOCK ? delegation_hazard() : optional_calls_obstacle();
+
+	if (unlikely(obstacle)) {
+		/* Telling a real-time thread from the others takes an optional call too. */
+		class_fall_back(wait->class, needs_optional_calls(policy) ? obstacle :
+					     "the program has real-time threads");
+		return false;
+	}
+	return is_guest(wait->self) || !thread_is_real_time(wait->self);
 }
 
 bool may_pass_queue(struct thread *self, struct gate *gate, enum policy policy)
@@ -79,6 +110,15 @@ bool spin_as_guest(const struct wait *wait)
 	return spin_for_lock(wait, spin_ns(wait));
 }
 
+/*
+ * A sleep with a time-out goes on by restart_syscall() after the program has been stopped, and a
+ * filter may forbid that. A spinlock's waiter rests by yielding, which is an optional call.
+ */
+static bool may_rest(const struct wait *wait)
+{
+	return wait->type->kind == KIND_SPINLOCK ? !optional_calls_obstacle() : !is_filtered();
+}
+
 static struct lt_waiter *prepare_waiter(const struct wait *wait)
 {
 	struct thread *thread = wait->self->carrier;
@@ -89,7 +129,7 @@ static struct lt_waiter *prepare_waiter(const struct wait *wait)
 	waiter->seat = waiter->position = seat_at(wait->place);
 	waiter->spin_ns = spin_ns(wait);
 	/* A guest's host may itself hold the lock, so a guest never waits long. */
-	waiter->rest_ns = is_guest(wait->self) ? 0 : REST_NS;
+	waiter->rest_ns = is_guest(wait->self) || !may_rest(wait) ? 0 : REST_NS;
 	waiter->may_sleep = wait->type->kind != KIND_SPINLOCK;
 	waiter->rested = false;
 	return waiter;
@@ -103,8 +143,11 @@ static bool rest_on_lock(const struct wait *wait)
 
 	if (!wait->type->wait_until)
 		return spin_for_lock(wait, REST_NS);
-	clock_gettime(CLOCK_MONOTONIC, &deadline);
-	deadline.tv_nsec += REST_NS;
+	if (!may_rest(wait))
+		return false;
+	/* The coarse clock is up to a tick behind, but never needs a system call. */
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &deadline);
+	deadline.tv_nsec += REST_NS + REST_NS / 2;
 	deadline.tv_sec += deadline.tv_nsec / second;
 	deadline.tv_nsec %= second;
 	return !wait->type->wait_until(wait->lock, &deadline);
@@ -137,7 +180,7 @@ static bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum ve
 		if (!locked && !is_guest(wait->self) && !signals_are_held(wait->self)) {
 			set_open(wait->gate, true);
 			locked = rest_on_lock(wait);
-			rested = true;
+			rested |= may_rest(wait);
 		}
 		set_open(wait->gate, false);
 		if (load(wait->gate->stalls))

@@ -30,7 +30,10 @@ static inline void tally(const struct wait *wait, enum counter counter)
 	count(wait->class, wait->place, counter, 1);
 }
 
-void queues_init(void);
+bool queues_init(void);
+
+/* Whether this waiter can join the policy's queue. If nobody can, the lock falls back to stock. */
+bool may_queue(const struct wait *wait, enum policy policy);
 
 /* Whether a newcomer may try the lock without queueing. */
 bool may_pass_queue(struct thread *self, struct gate *gate, enum policy policy);

@@ -102,7 +102,7 @@ EXPORT int pthread_rwlock_init(pthread_rwlock_t *rwlock, const pthread_rwlockatt
 {
 	int error = GLIBC(pthread_rwlock_init)(rwlock, attributes);
 
-	if (!error && !rwlock->__data.__shared)
+	if (!error && !load(locks_are_foreign) && !rwlock->__data.__shared)
 		SITE(rwlock) = (unsigned long)CALL_SITE | INIT_SITE;
 	return error;
 }
@@ -152,7 +152,7 @@ EXPORT int pthread_rwlock_rdlock(pthread_rwlock_t *rwlock)
 {
 	if (likely(tid_offset && take_idle(rwlock, 0, ONE_READER)))
 		return 0;
-	return is_readable(rwlock) ? stock_read(rwlock) : read_slowly(rwlock, CALL_SITE);
+	return !tid_offset || is_readable(rwlock) ? stock_read(rwlock) : read_slowly(rwlock, CALL_SITE);
 }
 
 static __attribute__((noinline)) int unlock_slowly(pthread_rwlock_t *rwlock)

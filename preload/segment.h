@@ -2,7 +2,7 @@
 /*
  * The file that locktune shares with a program and all its descendants.
  * src/preload/layout.rs mirrors it. locktune writes the settings, the places
- * and the rules; the program writes the classes, which start as zeros.
+ * and the rules; the program writes the classes and the files, which start as zeros.
  *
  * Each process holds a shared flock() on the file for as long as it maps it.
  */
@@ -15,13 +15,15 @@
 
 #define SEGMENT_VARIABLE "LOCKTUNE_SEGMENT" /* holds the file's path */
 #define SEGMENT_MAGIC 0x454e55544b434f4cULL /* "LOCKTUNE" */
-#define SEGMENT_VERSION 3
+#define SEGMENT_VERSION 4
 
 #define MAX_CPUS 8192
 #define MAX_NODES 64
 #define MAX_RULES 512
 #define MAX_CLASSES 512
 #define NAME_BYTES 192 /* with the closing NUL */
+#define MAX_FILES 512
+#define PATH_BYTES 484
 #define SHARDS 16
 #define COUNTERS 32 /* whole cache lines */
 #define WAIT_BUCKETS 36
@@ -39,6 +41,9 @@ enum policy {
 
 enum kind { KIND_MUTEX, KIND_SPINLOCK, KIND_RWLOCK };
 
+/* What the seccomp filter under which locktune ran does with the library's optional calls. */
+enum filter_verdict { FILTER_UNTRIED, FILTER_ALLOWS, FILTER_REFUSES };
+
 enum counter {
 	COUNT_CONTENDED, /* acquisitions that had to wait, under any policy */
 	COUNT_HANDOVERS, /* those that came through the policy's queue */
@@ -54,6 +59,8 @@ enum counter {
 	/* The rest are kept only while measuring. */
 	COUNT_DEPTH_SAMPLES = COUNT_BATCH_SIZES + BATCH_BUCKETS,
 	COUNT_DEPTH_SUM, /* waiters that a newcomer found, itself included */
+	/* The waits under way: their number in the low 16 bits, and above those the sum of their starts in µs. */
+	COUNT_UNFINISHED,
 	/* And these are scaled up from samples. */
 	COUNT_HOLDS, /* exclusive ones */
 	COUNT_HOLD_NS,
@@ -83,7 +90,15 @@ struct settings {
 	uint32_t policy; /* for locks that no rule names */
 	uint32_t rule_count;
 	uint32_t attached; /* raised by each program that loads the library */
-	char command[184];
+	uint32_t filters; /* how many seccomp filters locktune itself ran under */
+	/* locktune has read the program's code, which cannot install a filter without the library seeing. */
+	uint32_t filters_are_visible;
+	uint32_t clock_needs_call; /* this machine's precise clock cannot be read without a system call */
+	/* The program writes the next three. */
+	uint32_t filter_verdict;
+	uint32_t has_unlisted_files; /* a process that met contention has code that `files` lacks */
+	uint32_t name_warnings;
+	char command[160];
 };
 
 /* By CPU id. Both are dense: below ring_size and node_count. */
@@ -96,6 +111,7 @@ struct place {
 struct rule {
 	uint32_t policy;
 	struct lt_parameters parameters;
+	uint64_t build; /* as in the class from which the plan was made, or 0 */
 	char name[NAME_BYTES];
 };
 
@@ -108,7 +124,8 @@ struct lock_class {
 	/* The generation in which it fell back to stock. A later one tries again. */
 	uint32_t fallen_back;
 	struct lt_parameters parameters; /* cached with the choice */
-	uint32_t reserved[7];
+	uint32_t reserved[5];
+	uint64_t build; /* the start of the GNU build id of the file that the name is from, or 0 */
 	char name[NAME_BYTES];
 	char fallback_reason[NAME_BYTES];
 	uint64_t max_wait_ns;
@@ -119,15 +136,36 @@ struct lock_class {
 	uint64_t counters[SHARDS][COUNTERS]; /* a total is the sum over the shards */
 };
 
+/* A reason, as a clause. It is written once, and is complete when the state says so. */
+enum note_state { NOTE_EMPTY, NOTE_CLAIMED, NOTE_READY };
+
+struct note {
+	uint32_t state;
+	char text[252];
+};
+
+/* A program or library that some process has loaded. */
+struct listed_file {
+	uint64_t hash;
+	uint64_t inode; /* with the size, this tells whether the path still leads to the same file */
+	uint64_t size;
+	uint32_t is_in_use; /* by a process that has met contention */
+	char path[PATH_BYTES];
+};
+
 struct segment {
 	struct settings settings;
+	struct note code_hazard; /* what locktune found in the code that rules out delegation */
+	struct note hazard;	 /* what rules it out in a process that has met contention */
+	struct note unseen;	 /* why some process's waits are neither counted nor tuned */
 	struct place places[MAX_CPUS];
 	struct rule rules[MAX_RULES];
 	struct lock_class classes[MAX_CLASSES];
+	struct listed_file files[MAX_FILES];
 };
 
 _Static_assert(sizeof(struct settings) == 256, "settings");
 _Static_assert(sizeof(struct lock_class) == 4864, "shards must start on a cache line");
-_Static_assert(sizeof(struct segment) == 2629888, "raise SEGMENT_VERSION, and change layout.rs");
+_Static_assert(sizeof(struct segment) == 2896896, "raise SEGMENT_VERSION, and change layout.rs");
 
 #endif

@@ -3,7 +3,6 @@
 
 #include <sys/prctl.h>
 #include <ucontext.h>
-#include <unistd.h>
 
 #define CODE_USER_DISPATCH 2 /* SYS_USER_DISPATCH, which glibc's headers lack */
 #define MARKED_COPY (-1)
@@ -19,6 +18,18 @@ static void send(int tid, int number, siginfo_t *info)
 	long pid = sys(getpid);
 
 	sys(rt_tgsigqueueinfo, pid, tid, number, info);
+}
+
+/*
+ * Leaves a signal pending that has come at the wrong time. If only a batch had unblocked it, this
+ * thread may never take it, so it goes back to the whole process unless it was meant for the thread.
+ */
+static void send_again(struct thread *thread, int number, siginfo_t *info, bool was_blocked)
+{
+	if (was_blocked && info->si_code != SI_TKILL)
+		sys(rt_sigqueueinfo, thread->tid, number, info);
+	else
+		send(thread->tid, number, info);
 }
 
 /* A recall's value points to its cause in here, which nobody else's SIGSYS would. */
@@ -41,11 +52,27 @@ static enum cause recall_cause(const siginfo_t *info)
 	return info->si_code == SI_USER && !info->si_pid ? CAUSE_SIGNAL : CAUSES;
 }
 
-void signals_deliver_held(struct thread *self)
+static void set_winding_up(struct thread *self, bool value)
+{
+	__atomic_store_n(&self->is_winding_up, value, __ATOMIC_SEQ_CST);
+}
+
+/* Returns the signals that are pending, and that only have to be unblocked. */
+static uint64_t take_held_signals(struct thread *self)
 {
 	if (__atomic_exchange_n(&self->sigsys_is_held, false, __ATOMIC_RELAXED))
-		send(self->tid, SIGSYS, &self->held_sigsys);
-	change_mask(SIG_UNBLOCK, __atomic_exchange_n(&self->held_signals, 0, __ATOMIC_RELAXED));
+		send_again(self, SIGSYS, &self->saved->held_sigsys, self->saved->sigsys_was_blocked);
+	return __atomic_exchange_n(&self->held_signals, 0, __ATOMIC_RELAXED);
+}
+
+void signals_deliver_held(struct thread *self)
+{
+	/* Their handlers then run on the way back from the last call, and not before it. */
+	uint64_t mask = change_mask(SIG_BLOCK, ~0ULL);
+
+	set_winding_up(self, true);
+	change_mask(SIG_SETMASK, mask & ~take_held_signals(self));
+	set_winding_up(self, false);
 }
 
 static bool is_in_library(const char *code)
@@ -89,18 +116,18 @@ static bool is_fault(int number, const siginfo_t *info)
 static void keep_place(struct thread *thread, int number, siginfo_t *info)
 {
 	if (number < FIRST_QUEUED_SIGNAL ||
-	    thread->overtaken[number - FIRST_QUEUED_SIGNAL].si_signo)
+	    thread->saved->overtaken[number - FIRST_QUEUED_SIGNAL].si_signo)
 		return;
-	thread->overtaken[number - FIRST_QUEUED_SIGNAL] = *info;
+	thread->saved->overtaken[number - FIRST_QUEUED_SIGNAL] = *info;
 	info->si_errno = MARKED_COPY;
 }
 
 static void restore_order(struct thread *self, int number, siginfo_t *info)
 {
-	if (!self || number < FIRST_QUEUED_SIGNAL)
+	if (!self || !self->saved || number < FIRST_QUEUED_SIGNAL)
 		return;
 
-	siginfo_t *due = &self->overtaken[number - FIRST_QUEUED_SIGNAL], arrived = *info;
+	siginfo_t *due = &self->saved->overtaken[number - FIRST_QUEUED_SIGNAL], arrived = *info;
 
 	if (!due->si_signo)
 		return;
@@ -113,13 +140,16 @@ static void restore_order(struct thread *self, int number, siginfo_t *info)
 /* Leaves the signal pending for this thread, and blocked from the handler's return on. */
 static void hold_back(struct thread *thread, int number, siginfo_t *info, void *context)
 {
+	bool was_blocked = mask_wrongly_open(thread) & signal_bit(number);
+
 	change_mask(SIG_BLOCK, signal_bit(number));
 	*mask_of(context) |= signal_bit(number);
-	__atomic_fetch_or(&thread->held_signals, signal_bit(number), __ATOMIC_RELAXED);
+	if (!was_blocked)
+		__atomic_fetch_or(&thread->held_signals, signal_bit(number), __ATOMIC_RELAXED);
 	if (program_actions[number].flags & SA_RESETHAND)
 		handlers_install(number);
 	keep_place(thread, number, info);
-	send(thread->tid, number, info);
+	send_again(thread, number, info, was_blocked);
 }
 
 /*
@@ -130,39 +160,24 @@ static void fault_at_home(struct thread *thread, int number, siginfo_t *info)
 {
 	thread->faulted = true;
 	if (number == SIGTRAP)
-		thread->trap = *info;
+		thread->saved->trap = *info;
 	if (program_actions[number].flags & SA_RESETHAND)
 		handlers_install(number);
 	change_mask(SIG_BLOCK, signal_bit(SIGSYS));
 	signals_recall(thread, CAUSE_FAULT);
 }
 
-/*
- * Blocks again what the program had blocked before its thread was a host. If @number is among
- * those it should not have come here: it is sent again, for another thread or for later.
- */
-static bool was_blocked(int number, siginfo_t *info, void *context)
-{
-	uint64_t signals = mask_forget();
-
-	if (signals) {
-		*mask_of(context) |= signals;
-		change_mask(SIG_BLOCK, signals);
-	}
-	if (!(signals & signal_bit(number)))
-		return false;
-	if (info->si_code == SI_TKILL)
-		send(sys(gettid), number, info);
-	else if (!is_fault(number, info))
-		kill(getpid(), number);
-	return true;
-}
-
 static void call_handler(const struct kernel_action *action, int number, siginfo_t *info,
 			 void *context)
 {
+	struct thread *self = thread_if_known();
+
+	/* The program's handler may never return. */
+	if (self)
+		set_winding_up(self, false);
+	/* Both entering a handler and returning from it change the mask. */
+	mask_forget();
 	action->handler(number, info, context);
-	/* Returning changes the mask. */
 	mask_forget();
 }
 
@@ -181,8 +196,6 @@ void on_signal(int number, siginfo_t *info, void *context)
 	}
 	if (thread)
 		store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
-	if (was_blocked(number, info, context))
-		return;
 	restore_order(thread_if_known(), number, info);
 	call_handler(&program_actions[number], number, info, context);
 }
@@ -191,21 +204,25 @@ void on_signal(int number, siginfo_t *info, void *context)
 static void evict(struct thread *host, enum cause cause, void *context)
 {
 	struct thread *self = own_record;
-	siginfo_t trap = host->trap;
+	siginfo_t trap = host->saved->trap;
 
 	host->faulted = false;
-	host->trap.si_signo = 0;
+	host->saved->trap.si_signo = 0;
 
+	set_winding_up(self, true);
 	set_in_library(self, true);
 	delegate_go_home(self, cause);
-	set_in_library(self, false);
 
-	/* Returning restores these two from the frame, where they are the host's. */
-	signals_release(self);
+	/* Returning restores the mask and the alternate stack from the frame, where they are the host's. */
+	uint64_t mask = change_mask(SIG_BLOCK, ~0ULL);
+
+	set_in_library(self, false);
+	*mask_of(context) = mask & ~take_held_signals(self);
 	sys(sigaltstack, NULL, &((ucontext_t *)context)->uc_stack);
-	*mask_of(context) = change_mask(SIG_BLOCK, trap.si_signo ? signal_bit(SIGTRAP) : 0);
 	if (trap.si_signo)
 		send(self->tid, SIGTRAP, &trap);
+	/* Only rt_sigreturn() is left, which even seccomp's strict mode allows. */
+	set_winding_up(self, false);
 }
 
 /* A SIGSYS that is not this library's, such as seccomp's. */
@@ -213,8 +230,6 @@ static void pass_on_sigsys(siginfo_t *info, void *context)
 {
 	struct kernel_action *stored = &program_actions[SIGSYS], action = *stored;
 
-	if (was_blocked(SIGSYS, info, context) && !is_fault(SIGSYS, info))
-		return;
 	if ((void *)action.handler == SIG_IGN && !is_fault(SIGSYS, info))
 		return;
 	if (!has_handler(&action)) {
@@ -246,7 +261,8 @@ void on_sigsys(int number, siginfo_t *info, void *context)
 	if (trapped)
 		REGISTER(context, RIP) -= SYSCALL_INSTRUCTION_BYTES;
 	if (cause == CAUSES) {
-		thread->held_sigsys = *info;
+		thread->saved->held_sigsys = *info;
+		thread->saved->sigsys_was_blocked = mask_wrongly_open(thread) & signal_bit(SIGSYS);
 		store(thread->sigsys_is_held, true);
 	} else if (is_running_guest(thread, context)) {
 		evict(thread, cause, context);

@@ -14,8 +14,23 @@ extern HIDDEN const char library_start[] __asm__("__ehdr_start");
 extern HIDDEN const char library_end[] __asm__("_DYNAMIC");
 
 bool signals_init(void);
-/* Puts this library in front of every handler, unless it is there already. */
-void signals_protect(void);
+/* Puts this library in front of every handler, unless it is there already. Fails if it cannot now. */
+bool signals_protect(void);
+/* Undoes that, once delegation has ended for good. Fails in a child of vfork(). */
+bool signals_unprotect(void);
+/* This is known only while the handlers are protected. */
+bool is_child_of_vfork(void);
+
+struct action_change {
+	int number;
+	bool counted, guarded, paused;
+	uint64_t mask;
+	struct lt_word *callers;
+};
+
+/* Between these two, the kernel has the program's own action for the signal, to read or replace. */
+struct action_change action_change_begin(int number);
+void action_change_end(struct action_change change);
 
 /* Asks the host to send home whichever guest it is running. */
 void signals_recall(struct thread *host, enum cause cause);
@@ -31,6 +46,8 @@ static inline void signals_release(struct thread *self)
 
 /* Between handlers.c, which decides, and signals.c, which acts. */
 
+#define HAS_RESTORER 0x04000000 /* SA_RESTORER */
+
 struct kernel_action {
 	void (*handler)(int, siginfo_t *, void *);
 	unsigned long flags;
@@ -45,6 +62,8 @@ static inline bool has_handler(const struct kernel_action *action)
 
 /* What the program asked for, for each signal that one of the two handlers below has. */
 extern HIDDEN struct kernel_action program_actions[NSIG];
+/* The bits of those signals. */
+extern HIDDEN uint64_t handled_signals;
 
 void on_signal(int number, siginfo_t *info, void *context);
 void on_sigsys(int number, siginfo_t *info, void *context);

@@ -79,13 +79,15 @@ EXPORT int pthread_spin_lock(pthread_spinlock_t *spinlock)
 {
 	void *lock = (void *)spinlock;
 
-	if (unlikely(is_watched(lock) || !try_lock(lock)))
+	if (unlikely(!tid_offset || is_watched(lock) || !try_lock(lock)))
 		return lock_slowly(lock, CALL_SITE);
 	return 0;
 }
 
 static __attribute__((noinline)) int unlock_slowly(void *lock)
 {
+	if (!tid_offset)
+		return GLIBC(pthread_spin_unlock)(lock);
 	contended_unlock(lock, &spinlock_type);
 	return 0;
 }
@@ -94,7 +96,7 @@ EXPORT int pthread_spin_unlock(pthread_spinlock_t *spinlock)
 {
 	void *lock = (void *)spinlock;
 
-	if (unlikely(is_watched(lock)))
+	if (unlikely(!tid_offset || is_watched(lock)))
 		return unlock_slowly(lock);
 	release(lock);
 	return 0;

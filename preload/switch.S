@@ -1,12 +1,23 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The stack switch. A task is its callee-saved registers and floating-point controls, which
- * go on its stack, and its FS base, which gives it its TLS, errno, canary and pthread_self().
+ * The stack switch. A task is its callee-saved registers, its floating-point modes and flags and
+ * its GS base, which go on its stack, and its FS base, which gives it its TLS, errno, canary and
+ * pthread_self().
  */
 #include <sys/syscall.h>
 
 #define STACK 0 /* struct lt_context */
 #define IDENTITY 8
+
+/* What a saved task has on top of its stack, above which come the registers. */
+#define MXCSR 0
+#define X87_CONTROL 4
+#define X87_STATUS 6
+#define GS_BASE 8
+#define STATE_BYTES 16
+
+/* The block that fnstenv stores, in the red zone. A status word's low byte holds the flags. */
+#define ENVIRONMENT (-32)
 
 .macro function name
 	.globl \name
@@ -16,7 +27,19 @@
 \name:
 .endm
 
-/* Leaves MXCSR in %r8d and the x87 control word in %r9d. */
+/* Pushes the state, and leaves it in %r8d, %r9d, %r10d and %r11, in the same order. */
+.macro push_state
+	subq $STATE_BYTES, %rsp
+	stmxcsr MXCSR(%rsp)
+	fnstcw X87_CONTROL(%rsp)
+	fnstsw X87_STATUS(%rsp)
+	rdgsbase %r11
+	movq %r11, GS_BASE(%rsp)
+	movl MXCSR(%rsp), %r8d
+	movzwl X87_CONTROL(%rsp), %r9d
+	movzwl X87_STATUS(%rsp), %r10d
+.endm
+
 .macro save context
 	pushq %rbp
 	pushq %rbx
@@ -24,11 +47,7 @@
 	pushq %r13
 	pushq %r14
 	pushq %r15
-	subq $8, %rsp
-	stmxcsr (%rsp)
-	fnstcw 4(%rsp)
-	movl (%rsp), %r8d
-	movzwl 4(%rsp), %r9d
+	push_state
 	movq %rsp, STACK(\context)
 .endm
 
@@ -45,16 +64,20 @@ function lt_switch /* from, to */
 	movq IDENTITY(%rsi), %rax
 	wrfsbase %rax
 	movq STACK(%rsi), %rsp
-	/* Loading the controls is slow, and they seldom differ. */
-	cmpl (%rsp), %r8d
-	jne .Lrestore
-	cmpw 4(%rsp), %r9w
-	je .Lpop
-.Lrestore:
-	ldmxcsr (%rsp)
-	fldcw 4(%rsp)
+.Lresume:
+	/* Loading any part of the state is slow, and it seldom differs. */
+	cmpl MXCSR(%rsp), %r8d
+	jne .Lload_mxcsr
+.Lcompare_x87:
+	cmpw X87_CONTROL(%rsp), %r9w
+	jne .Lload_x87
+	cmpb X87_STATUS(%rsp), %r10b
+	jne .Lload_x87
+.Lcompare_gs:
+	cmpq GS_BASE(%rsp), %r11
+	jne .Lload_gs
 .Lpop:
-	addq $8, %rsp
+	addq $STATE_BYTES, %rsp
 	popq %r15
 	popq %r14
 	popq %r13
@@ -62,6 +85,23 @@ function lt_switch /* from, to */
 	popq %rbx
 	popq %rbp
 	ret
+
+.Lload_mxcsr:
+	ldmxcsr MXCSR(%rsp)
+	jmp .Lcompare_x87
+.Lload_x87:
+	/* Only the whole environment can set the flags. Storing it also masks any pending trap. */
+	fnstenv ENVIRONMENT(%rsp)
+	movzwl X87_CONTROL(%rsp), %eax
+	movw %ax, ENVIRONMENT(%rsp)
+	movzbl X87_STATUS(%rsp), %eax
+	movb %al, ENVIRONMENT+4(%rsp)
+	fldenv ENVIRONMENT(%rsp)
+	jmp .Lcompare_gs
+.Lload_gs:
+	movq GS_BASE(%rsp), %rax
+	wrgsbase %rax
+	jmp .Lpop
 	.cfi_endproc
 	.size lt_switch, . - lt_switch
 
@@ -72,8 +112,9 @@ function lt_suspend /* context, stack_top, wait, argument */
 	movq %rsi, %rsp
 	movq %rcx, %rdi
 	call *%rdx
+	push_state
 	movq STACK(%rbx), %rsp
-	jmp .Lrestore
+	jmp .Lresume
 	.cfi_endproc
 	.size lt_suspend, . - lt_suspend
 

@@ -5,21 +5,27 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define GUARD_BYTES 4096
+#include "hazards.h"
+#include "objects.h"
+#include "shared.h"
+
+#define MAX_THREADS 16384
 /* With four looks per newcomer, dead records cannot long outnumber live ones. */
 #define RECORDS_EXAMINED 4
 
 __thread struct thread *own_record;
+bool locks_are_left_to_glibc;
 
 static struct registry {
 	struct lt_word pauses;
-	struct thread *first LT_OWN_LINE;
-	struct thread *examined;
+	unsigned int count LT_OWN_LINE;
+	unsigned int examined;
+	struct thread threads[MAX_THREADS];
 } *registry;
 
 #define for_each_thread(thread) \
-	for (struct thread *thread = __atomic_load_n(&registry->first, __ATOMIC_ACQUIRE); thread; \
-	     thread = thread->next)
+	for (struct thread *thread = registry->threads; \
+	     thread < registry->threads + load(registry->count); thread++)
 
 bool threads_init(void)
 {
@@ -27,61 +33,89 @@ bool threads_init(void)
 	return registry;
 }
 
-/* A TLS destructor would not do: allocators take locks after the last one has run. */
-static struct thread *inherit_record(int tid)
+bool has_met_contention(void)
 {
-	long pid = sys(getpid);
+	return registry && __atomic_load_n(&registry->count, __ATOMIC_SEQ_CST);
+}
 
-	for (int look = 0; look < RECORDS_EXAMINED; look++) {
-		struct thread *last = load(registry->examined);
-		struct thread *thread = last && last->next ? last->next : load(registry->first);
+/* A TLS destructor would not do: allocators take locks after the last one has run. */
+static struct thread *inherit_record(void)
+{
+	unsigned int count = load(registry->count);
 
-		if (!thread)
-			break;
-		store(registry->examined, thread);
+	for (int look = 0; count && look < RECORDS_EXAMINED; look++) {
+		struct thread *thread = &registry->threads[__sync_fetch_and_add(&registry->examined, 1) % count];
 
-		int owner = load(thread->tid);
-
-		if (sys(tgkill, pid, owner, 0) == -ESRCH &&
-		    __sync_bool_compare_and_swap(&thread->tid, owner, tid))
+		/* A record has an id once its first thread holds its mutex. */
+		if (__atomic_load_n(&thread->tid, __ATOMIC_ACQUIRE) &&
+		    pthread_mutex_trylock(&thread->life) == EOWNERDEAD) {
+			pthread_mutex_consistent(&thread->life);
 			return thread;
+		}
 	}
 	return NULL;
 }
 
-static struct thread *new_record(int tid)
+static struct thread *new_record(void)
 {
-	char *memory = lt_zalloc(GUARD_BYTES + EPHEMERAL_STACK_BYTES + sizeof(struct thread));
+	pthread_mutexattr_t robust;
+	unsigned int index;
 
-	if (!memory)
-		return NULL;
-	sys(mprotect, memory, GUARD_BYTES, PROT_NONE);
+	do {
+		index = load(registry->count);
+		if (index == MAX_THREADS)
+			return NULL;
+	} while (!__sync_bool_compare_and_swap(&registry->count, index, index + 1));
+	if (!index) {
+		objects_publish();
+		publish_hazard();
+	}
 
-	struct thread *thread = (void *)(memory + GUARD_BYTES + EPHEMERAL_STACK_BYTES);
+	struct thread *thread = &registry->threads[index];
 
-	thread->tid = tid;
-	do
-		thread->next = load(registry->first);
-	while (!__sync_bool_compare_and_swap(&registry->first, thread->next, thread));
+	pthread_mutexattr_init(&robust);
+	pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+	GLIBC(pthread_mutex_init)(&thread->life, &robust);
+	pthread_mutex_trylock(&thread->life);
 	return thread;
 }
 
 struct thread *thread_register(void)
 {
-	int tid = current_tid();
-	struct thread *self = inherit_record(tid) ?: new_record(tid);
+	struct thread *self = inherit_record() ?: new_record();
 
-	if (!self)
+	if (!self) {
+		note_unseen("it has more threads than the library has room for");
 		return NULL;
+	}
 	self->task.context.identity = __builtin_thread_pointer();
 	self->carrier = self;
-	self->in_library = self->dispatch_enabled = false;
-	self->were_blocked = 0;
+	self->stack = own_stack();
+	self->in_library = self->dispatch_enabled = self->is_winding_up = false;
 	self->pace = (struct pace){ 0 };
-	memset(self->overtaken, 0, sizeof(self->overtaken));
-	memset(self->admitted_frames, 0, sizeof(self->admitted_frames));
+	self->known_policy = (struct known_policy){ 0 };
+	memset(self->unmasked_frames, 0, sizeof(self->unmasked_frames));
+	if (self->saved)
+		memset(self->saved, 0, sizeof(*self->saved));
+	__atomic_store_n(&self->tid, current_tid(), __ATOMIC_RELEASE);
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	return own_record = self;
+}
+
+bool thread_prepare_to_delegate(struct thread *thread)
+{
+	struct lt_word *callers = likely(thread->saved) ? NULL : optional_calls_begin();
+
+	if (callers) {
+		char *memory = map_memory(PAGE_BYTES + EPHEMERAL_STACK_BYTES + sizeof(*thread->saved));
+
+		if (memory) {
+			sys(mprotect, memory, PAGE_BYTES, PROT_NONE);
+			thread->saved = (void *)(memory + PAGE_BYTES + EPHEMERAL_STACK_BYTES);
+		}
+		optional_calls_end(callers);
+	}
+	return thread->saved;
 }
 
 struct thread *thread_in_window(void)
@@ -119,16 +153,21 @@ bool thread_must_hurry(struct thread *thread)
 	return thread->window && (signals_are_held(thread) || lt_read(&registry->pauses));
 }
 
+/* Each of the three is set before the one before it is cleared, so they are read in that order. */
+static bool is_busy_delegating(struct thread *thread)
+{
+	return __atomic_load_n(&thread->window, __ATOMIC_ACQUIRE) || signals_are_held(thread) ||
+	       __atomic_load_n(&thread->is_winding_up, __ATOMIC_ACQUIRE);
+}
+
 void threads_pause_delegation(void)
 {
-	/* A real sleep, so that a real-time caller lets the others run. */
-	const struct timespec moment = { .tv_nsec = 20000 };
-
 	lt_fetch_add(&registry->pauses, 1);
 	for_each_thread(thread) {
-		while (__atomic_load_n(&thread->window, __ATOMIC_ACQUIRE)) {
+		/* The caller can be in a handler that interrupted its own winding up. */
+		while (thread != thread_if_known() && is_busy_delegating(thread)) {
 			lt_wake(&thread->loan.waiter);
-			sys(nanosleep, &moment);
+			nap();
 		}
 	}
 }

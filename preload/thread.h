@@ -8,14 +8,16 @@
 #ifndef THREAD_H
 #define THREAD_H
 
+#include <pthread.h>
 #include <signal.h>
 
 #include "glibc.h"
 #include "pace.h"
+#include "stacks.h"
 #include "tclock.h"
 
 #define EPHEMERAL_STACK_BYTES (64 * 1024) /* signal frames land here, 12 KiB each with AMX */
-#define ADMITTED_FRAMES 7
+#define UNMASKED_FRAMES 7
 #define FIRST_QUEUED_SIGNAL 34 /* SIGRTMIN, which is a call */
 
 /* A thread's part in measure.c. */
@@ -27,6 +29,21 @@ struct meter {
 	unsigned int left_weight;
 	struct lock_class *left; /* NULL unless a gap is being timed */
 	uint64_t left_ns;
+};
+
+/* What scheduling.c last learnt of a thread. */
+struct known_policy {
+	unsigned long asked_ns;
+	unsigned int changes;
+	bool is_real_time;
+};
+
+/* The signals that signals.c has put by for a thread. They lie on top of its ephemeral stack. */
+struct saved_signals {
+	siginfo_t held_sigsys;
+	bool sigsys_was_blocked;
+	siginfo_t overtaken[NSIG - FIRST_QUEUED_SIGNAL];
+	siginfo_t trap; /* a guest's, on its way home */
 };
 
 struct thread {
@@ -41,6 +58,7 @@ struct thread {
 	unsigned char unlocks;	 /* of watched locks; wraps */
 	unsigned char brief_waits; /* wraps */
 	struct pace pace;
+	struct stack_range stack;
 
 	/* The thread's again. */
 	const struct lock_type *awaited LT_OWN_LINE;
@@ -54,21 +72,26 @@ struct thread {
 	bool dispatch_enabled;
 	bool sigsys_is_held;
 	bool faulted;
+	bool is_winding_up; /* its window has closed, but it has system calls left to make for that */
 	uint64_t held_signals;
-	uint64_t were_blocked; /* for these two, see masks.c */
-	const void *admitted_frames[ADMITTED_FRAMES];
+	uint64_t admitted, programs_mask; /* for these three, see masks.c */
+	const void *unmasked_frames[UNMASKED_FRAMES];
 	struct lt_word door; /* see delegate.c */
-	siginfo_t held_sigsys;
-	siginfo_t overtaken[NSIG - FIRST_QUEUED_SIGNAL]; /* see signals.c */
+	struct saved_signals *saved; /* NULL until the thread first lends or hosts */
+	struct known_policy known_policy;
 	struct meter meter;
-	siginfo_t trap; /* a guest's, on its way home */
-	struct thread *next;
+	pthread_mutex_t life; /* robust, and held by the thread, so the kernel marks it at its death */
 };
 
 extern HIDDEN __thread struct thread *own_record;
+extern HIDDEN bool locks_are_left_to_glibc;
 
 bool threads_init(void);
 struct thread *thread_register(void);
+/* Whether any thread of this process has had to wait for a lock. */
+bool has_met_contention(void);
+/* Maps what the thread needs to lend or host, unless it has that. */
+bool thread_prepare_to_delegate(struct thread *thread);
 
 /* The running task's record, if it has one. One inherited through fork() does not count. */
 static inline struct thread *thread_if_known(void)
@@ -78,9 +101,11 @@ static inline struct thread *thread_if_known(void)
 	return self && self->tid == current_tid() ? self : NULL;
 }
 
-/* NULL if there is no memory for one. */
+/* NULL if the thread's locks must be left to glibc. */
 static inline struct thread *thread_current(void)
 {
+	if (unlikely(load(locks_are_left_to_glibc)))
+		return NULL;
 	return thread_if_known() ?: thread_register();
 }
 
@@ -94,10 +119,9 @@ static inline struct thread *thread_of_task(struct tclock_task *task)
 	return (struct thread *)((char *)task - offsetof(struct thread, task));
 }
 
-/* The record sits on top of its ephemeral stack. */
 static inline void *thread_ephemeral_stack(struct thread *thread)
 {
-	return thread;
+	return thread->saved;
 }
 
 static inline bool is_guest(struct thread *self)
@@ -127,7 +151,7 @@ void thread_close_window(struct thread *thread);
 /* Whether it should not sleep in its window, because a signal or a pause is waiting. */
 bool thread_must_hurry(struct thread *thread);
 
-/* Returns once every task is home and every window closed. The caller must be home. */
+/* Returns once every task is home and no thread has calls left to make. The caller must be home. */
 void threads_pause_delegation(void);
 void threads_resume_delegation(void);
 

@@ -1,12 +1,33 @@
 /* SPDX-License-Identifier: MIT */
-/* Waiting and allocating, for the lock headers. Nothing here touches TLS or calls libc. */
+/* Waiting, for the lock headers. Nothing here writes to TLS or calls libc. */
 #include <linux/futex.h>
-#include <sys/mman.h>
 #include <time.h>
 
+#include "filter.h"
 #include "gate.h"
 
 #define SPIN_BEFORE_YIELD_NS 2000
+#define NAP_NS 20000
+#define TIMER_SLACK_NS 50000
+
+long nap(void)
+{
+	const struct timespec moment = { .tv_nsec = NAP_NS };
+	const int unchanging = 0;
+
+	sys(futex, &unchanging, FUTEX_WAIT_PRIVATE, 0, &moment);
+	return NAP_NS + TIMER_SLACK_NS;
+}
+
+static void yield_if_allowed(void)
+{
+	struct lt_word *callers = optional_calls_obstacle() ? NULL : optional_calls_begin();
+
+	if (callers) {
+		sys(sched_yield);
+		optional_calls_end(callers);
+	}
+}
 
 unsigned long lt_spin_while(struct lt_word *word, unsigned long value, unsigned long ns)
 {
@@ -23,7 +44,7 @@ unsigned long lt_yield_while(struct lt_word *word, unsigned long value, unsigned
 
 	while ((found = lt_spin_while(word, value, SPIN_BEFORE_YIELD_NS)) == value &&
 	       ns_since(started) < (long)ns)
-		sys(sched_yield);
+		yield_if_allowed();
 	return found;
 }
 
@@ -47,19 +68,4 @@ void lt_wake(struct lt_waiter *waiter)
 bool lt_lock_is_free(struct lt_waiter *waiter)
 {
 	return thread_of(waiter)->awaited->is_free(waiter->lock);
-}
-
-void *lt_zalloc(unsigned long bytes)
-{
-	long address = sys(mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-
-	return address < 0 ? NULL : (void *)address;
-}
-
-void *zalloc_per_process(unsigned long bytes)
-{
-	void *memory = lt_zalloc(bytes);
-
-	/* Unlike an atfork handler, this comes before the program's own, and covers _Fork(). */
-	return memory && !sys(madvise, memory, bytes, MADV_WIPEONFORK) ? memory : NULL;
 }

@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 
+#include "memory.h"
 #include "x86_64.h"
 
 #define LT_WORD_BITS 64
@@ -53,7 +54,7 @@ static inline long ns_since(unsigned long start)
 	return rough_ns() - start;
 }
 
-/* Like lt_zalloc(), but a forked child finds it zeroed again. */
-void *zalloc_per_process(unsigned long bytes);
+/* Sleeps for a moment, so that even a real-time caller lets others run. Returns about how long. */
+long nap(void);
 
 #endif

@@ -3,6 +3,11 @@
 #ifndef X86_64_H
 #define X86_64_H
 
+/* Above every system call that the library watches. */
+#define SYSCALL_NUMBERS 512
+
+#ifndef __ASSEMBLER__
+
 #include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -82,4 +87,5 @@ __attribute__((noreturn)) void return_from_signal(void *ucontext);
 /* What a handler returns to. */
 void signal_restorer(void);
 
+#endif /* __ASSEMBLER__ */
 #endif

@@ -186,6 +186,8 @@ impl Status {
         for program in &programs {
             status.components.extend(program.policies_in_use().map(Component::Policy));
             status.locks.extend(program.locks.iter().cloned().map(LockStatus::User));
+            let warnings = program.warnings.iter().cloned().chain(program.check_coverage(root));
+            status.warnings.extend(warnings.map(|why| format!("program {}: {why}", program.pid)));
         }
         status.warnings.extend(problems);
         Ok(Self { programs, ..status })

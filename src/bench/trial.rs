@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use super::process::{self, Worker};
 use super::worker::{Job, Outcome};
 use crate::lock::Policy;
+use crate::preload::code::Review;
 use crate::preload::layout::{self, Counter};
 use crate::preload::places::Places;
 use crate::preload::rules::Rules;
@@ -54,7 +55,10 @@ pub fn run(contender: &Contender, mut job: Job, places: &Places) -> Result<Trial
         Contender::Library { path, .. } => Some(path.clone()),
         Contender::Policy(policy) => {
             let rules = &Rules::all(*policy);
-            let setup = Setup { command: "locktune bench", places, rules, measuring: false };
+            // The worker is our own, and its sections only write to memory.
+            let review = Some(&Review::default());
+            let setup =
+                Setup { command: "locktune bench", places, rules, measuring: false, review };
             Some(preload.insert(Preload::prepare(&setup)?).library.clone())
         }
     };

@@ -14,6 +14,7 @@ use crate::lock::{Policy, Scope};
 use crate::machine::Sysroot;
 use crate::machine::topology::Topology;
 use crate::plan::Plan;
+use crate::preload::code::Review;
 use crate::preload::places::Places;
 use crate::preload::rules::Rules;
 use crate::preload::segment::Setup;
@@ -113,12 +114,16 @@ pub fn run(args: &Run) -> Result<()> {
     if let Some(obstacle) = &obstacle {
         warn(&format!("{obstacle}; it runs with stock locks"));
     }
-    let command = &preload::describe(&args.command);
-    let setup = (obstacle.is_none_or(|obstacle| obstacle.spares_children())).then_some(Setup {
-        command,
-        places,
-        rules,
-        measuring: false,
+    let review = rules.need_review().then(|| match obstacle {
+        // Only its children can have the library.
+        Some(_) => Review::default(),
+        None => Review::of_command(&args.command[0]),
     });
+    if let Some(refusal) = review.as_ref().and_then(|review| rules.refusal(review)) {
+        warn(&refusal);
+    }
+    let command = &preload::describe(&args.command);
+    let setup = Setup { command, places, rules, measuring: false, review: review.as_ref() };
+    let setup = obstacle.is_none_or(|obstacle| obstacle.spares_children()).then_some(setup);
     match preload::exec(&args.command, setup.as_ref())? {}
 }

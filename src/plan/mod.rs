@@ -117,13 +117,16 @@ pub struct Trial {
     pub rounds: usize,
 }
 
-/// The figures behind a choice. They are for the reader; `apply` uses only `kind`.
+/// The figures behind a choice. They are for the reader; `apply` uses only `kind`, and `run` only
+/// `build_id`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Evidence {
     pub kind: Option<Kind>,
     /// What the lock protects, from the catalogue.
     pub guards: Option<String>,
+    /// Of the file that a user lock's name is from. `run` warns if that has been rebuilt.
+    pub build_id: Option<String>,
     /// Measured.
     pub contended: Option<u64>,
     /// Measured.

@@ -8,7 +8,7 @@ use super::setting::{Elsewhere, Setting};
 use super::{LockPlan, Plan, SCHEMA_VERSION, abis, bypass, kernel_locks, merge, user_locks};
 use crate::apply::config::MAX_LOCKS;
 use crate::lock::{Policy, Scope};
-use crate::profile::Profile;
+use crate::profile::{Lock, Profile, USER_LOCKS};
 
 pub fn plan(profile: &Profile) -> Result<Plan> {
     let mut plan = of_locks(&Setting::here(profile)?);
@@ -38,7 +38,8 @@ fn of_locks(setting: &Setting) -> Plan {
     let (kernel_wait, user_wait) = (total_wait(Scope::Kernel), total_wait(Scope::User));
 
     let (mut locks, mut tuned) = (Vec::new(), 0);
-    for lock in &merge::distinct(measured) {
+    let distinct = merge::distinct(measured);
+    for lock in &distinct {
         let share_of = |all_wait: f64| lock.wait_ns as f64 / all_wait.max(1.0);
         if lock.scope == Scope::User {
             locks.push(user_locks::choose(setting, lock, share_of(user_wait)));
@@ -51,7 +52,7 @@ fn of_locks(setting: &Setting) -> Plan {
     }
     Plan {
         schema_version: SCHEMA_VERSION,
-        summary: Some(summarise(setting, &locks)),
+        summary: Some(summarise(setting, &distinct, &locks)),
         order: setting.ring.order.clone(),
         machine: setting.identity(),
         locks,
@@ -59,7 +60,28 @@ fn of_locks(setting: &Setting) -> Plan {
     }
 }
 
-fn summarise(setting: &Setting, locks: &[LockPlan]) -> String {
+/// Sentences on what the profile cannot vouch for.
+fn blind_spots(profile: &Profile) -> Vec<String> {
+    let mut sentences = Vec::new();
+    if let Some(how) = profile.workload.as_ref().and_then(|workload| workload.failure.as_ref()) {
+        sentences.push(format!("The command failed ({how}), so this may not be its real work."));
+    }
+    if profile.locks.is_some() && profile.locks_of(Scope::Kernel).is_none() {
+        sentences.push("The kernel's locks were not traced.".into());
+    }
+    let is_measured = profile.locks_of(Scope::User).is_some();
+    if let Some(why) = profile.gap(USER_LOCKS) {
+        let which = if is_measured { "Some of the program's" } else { "The program's" };
+        sentences.push(format!("{which} own locks were not seen: {why}."));
+    }
+    if is_measured {
+        sentences.push("Only pthread locks were seen in the program, and not other kinds.".into());
+    }
+    sentences
+}
+
+/// `locks` has the choice for each of `measured`.
+fn summarise(setting: &Setting, measured: &[Lock], locks: &[LockPlan]) -> String {
     let Setting { profile, ring, .. } = setting;
     if let Some(objection) = setting.foreign_architecture() {
         return format!("Every lock stays stock: {objection}.");
@@ -84,15 +106,21 @@ fn summarise(setting: &Setting, locks: &[LockPlan]) -> String {
     if sentences.is_empty() {
         sentences.push(String::from(match (&profile.locks, locks) {
             (None, _) => "Every lock stays stock: none was traced; probe a workload as root.",
-            (_, []) => "Every lock stays stock: none was contended.",
+            (_, []) => "Every lock stays stock: none that was seen was contended.",
             _ => "Every lock stays stock.",
         }));
     } else {
         sentences.push("The gains are modelled: confirm them with locktune tune.".into());
     }
-    if profile.locks.is_some() && profile.locks_of(Scope::Kernel).is_none() {
-        sentences.push("The kernel's locks were not traced.".into());
+    let is_left = |(lock, choice): &(&Lock, &LockPlan)| {
+        choice.policy == Policy::Stock && setting.is_heavily_contended(lock)
+    };
+    if let Some((worst, _)) = measured.iter().zip(locks).find(is_left) {
+        let burden = setting.burden(worst);
+        sentences
+            .push(format!("{} is {burden} and gets no policy; its reason says why.", worst.name));
     }
+    sentences.extend(blind_spots(profile));
     let outcome = sentences.join(" ");
     match &ring.objections[..] {
         [] => outcome,
@@ -236,7 +264,7 @@ mod tests {
             (|p| p.latency = latency(2, 25.0, 110.0), Stock, "too few cores for batches"),
             (|p| machine(p).spinlock = SpinlockMode::Paravirtual, Stock, "paravirtual"),
             (|p| p.latency.as_mut().unwrap().stable = false, Stock, "unstable"),
-            (|p| lock(p).contended = 12, Stock, "too little contention"),
+            (|p| lock(p).contended = 12, Stock, "heavily contended (140 s of waiting, 14.0 tasks"),
         ];
         check(audited, cases);
     }
@@ -287,6 +315,11 @@ mod tests {
         let mut profile = favourable();
         let locks = profile.locks.as_mut().unwrap();
         locks.push(Lock { scope: Scope::User, mean_hold_ns: Some(800.0), ..locks[0].clone() });
+        let unchecked = plan(&profile).unwrap().locks.remove(1);
+        let objection = unchecked.candidates[3].rejected.as_ref().unwrap();
+        assert!(unchecked.policy != Policy::Tclock && objection.contains("not checked"));
+
+        profile.delegation = Some(profile::Delegation::default());
         let both = plan(&profile).unwrap();
         let share = |lock: &LockPlan| (lock.policy, lock.evidence.as_ref().unwrap().wait_share);
         assert_eq!(

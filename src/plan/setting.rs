@@ -12,7 +12,12 @@ use crate::profile::{self, Lock, Profile};
 use crate::stats::{precise, rounded};
 use crate::text::duration;
 
+/// The model cannot be fitted to fewer waits.
 const MIN_EVENTS: u64 = 1000;
+/// A lock that keeps this many tasks waiting on average is heavily contended.
+const HEAVY_WAITING: f64 = 0.5;
+/// No handover takes nearly this long, so such a wait is for the holder's own work or sleep.
+const LONG_WAIT_NS: f64 = 100_000.0;
 
 /// Another machine.
 pub struct Elsewhere {
@@ -78,15 +83,47 @@ impl<'a> Setting<'a> {
         Some(format!("the policies are x86-64 only, and this machine is {found}"))
     }
 
-    /// The objection to a lock that keeps under `min_waiting` tasks waiting on average.
+    /// How many tasks the lock kept waiting, on average over the run.
+    fn tasks_waiting(&self, lock: &Lock) -> Option<f64> {
+        self.profile.duration_s().map(|seconds| lock.wait_ns as f64 / 1e9 / seconds)
+    }
+
+    pub fn is_heavily_contended(&self, lock: &Lock) -> bool {
+        self.tasks_waiting(lock).is_some_and(|tasks| tasks >= HEAVY_WAITING)
+    }
+
+    /// How much waiting the lock caused, as the start of a reason why no policy helps.
+    pub fn burden(&self, lock: &Lock) -> String {
+        let degree =
+            if self.is_heavily_contended(lock) { "heavily contended" } else { "contended" };
+        let tasks = self.tasks_waiting(lock).map(|tasks| format!(", {tasks:.1} tasks on average"));
+        format!(
+            "{degree} ({} of waiting{})",
+            duration(lock.wait_ns as f64),
+            tasks.unwrap_or_default()
+        )
+    }
+
+    /// The objection to a lock that keeps under `min_waiting` tasks waiting on average, or that was
+    /// waited for too seldom for the model.
     pub fn too_quiet(&self, lock: &Lock, min_waiting: f64) -> Option<String> {
         let Lock { contended, wait_ns, .. } = *lock;
+        let is_idle = self.tasks_waiting(lock).is_some_and(|tasks| tasks < min_waiting);
+        let is_seldom = contended < MIN_EVENTS;
         // A lock that is quiet here can be the limit of a larger machine.
-        let seconds = self.profile.duration_s().filter(|_| self.moved.is_none());
-        let is_idle = seconds.is_some_and(|seconds| wait_ns as f64 / 1e9 / seconds < min_waiting);
-        let wait = duration(wait_ns as f64);
-        (contended < MIN_EVENTS || is_idle)
-            .then(|| format!("too little contention ({wait} of waiting; contended: {contended})"))
+        if is_idle && (is_seldom || self.moved.is_none()) {
+            let wait = duration(wait_ns as f64);
+            return Some(format!(
+                "too little contention ({wait} of waiting; contended: {contended})"
+            ));
+        }
+        let mean_ns = wait_ns as f64 / contended.max(1) as f64;
+        let why = match mean_ns >= LONG_WAIT_NS {
+            true => "which is time that its holders keep it, and a policy only speeds up handovers",
+            false => "which is too few to forecast from (fix: probe a longer run)",
+        };
+        let (burden, mean) = (self.burden(lock), duration(mean_ns));
+        is_seldom.then(|| format!("{burden}, but in only {contended} waits of {mean} each, {why}"))
     }
 
     /// Or the figure that it lacks.
@@ -112,6 +149,7 @@ impl<'a> Setting<'a> {
     pub fn evidence(&self, lock: &Lock, wait_share: f64, model: Option<&Model>) -> Evidence {
         Evidence {
             kind: Some(lock.kind),
+            build_id: lock.build_id.clone(),
             contended: Some(lock.contended),
             wait_ns: Some(lock.wait_ns),
             wait_share: Some(rounded(wait_share)),

@@ -25,7 +25,9 @@ fn model(setting: &Setting, lock: &Lock) -> Result<Model, String> {
     match lock.mean_hold_ns.ok_or("its hold time was not measured")? {
         ..=MAX_HOLD_NS => Ok(setting.model(lock)?),
         ns => Err(format!(
-            "it is held for {} on average, so its sections probably block",
+            "{}, but it is held for {} on average, so its sections probably block, and a policy only \
+             speeds up handovers",
+            setting.burden(lock),
             duration(ns)
         )),
     }
@@ -34,7 +36,12 @@ fn model(setting: &Setting, lock: &Lock) -> Result<Model, String> {
 pub fn choose(setting: &Setting, lock: &Lock, wait_share: f64) -> LockPlan {
     // CST comes first because it never hands the lock to a waiter that has lost its CPU.
     let policies = [Policy::Cst, Policy::Ron, Policy::Tclock];
-    let entries = policies.map(|policy| Entry { policy, objections: Vec::new() });
+    let unsafe_to_delegate = setting.profile.delegation_obstacle();
+    let entries = policies.map(|policy| {
+        let obstacle = unsafe_to_delegate.filter(|_| policy == Policy::Tclock);
+        let objection = obstacle.map(|why| format!("tclock is not known to be safe: {why}"));
+        Entry { policy, objections: Vec::from_iter(objection) }
+    });
     let model = model(setting, lock);
     let contest = Contest::hold(entries.into(), model.as_ref().ok(), &setting.ring.fabric);
     let reason = match (&model, contest.winner()) {
@@ -56,7 +63,7 @@ mod tests {
     use super::*;
     use crate::lock::{Kind, Scope, UNNAMED};
     use crate::machine::cpu::CpuId;
-    use crate::profile::{Latency, Profile, QueueDepth, Traffic, Workload};
+    use crate::profile::{Delegation, Latency, Profile, QueueDepth, Traffic, Workload};
 
     /// Two threads that take turns, and mostly wait for the section's data to move.
     fn hot() -> Lock {
@@ -89,6 +96,7 @@ mod tests {
                 stable: true,
                 ..Latency::default()
             }),
+            delegation: Some(Delegation::default()),
             ..Profile::default()
         };
         choose(&Setting::here(&profile).unwrap(), lock, 0.5)
@@ -101,7 +109,8 @@ mod tests {
         for (cpus, lock, reason) in [
             (1, hot(), "one CPU"),
             (2, Lock { mean_hold_ns: Some(2e6), ..hot() }, "probably block"),
-            (2, Lock { contended: 12, ..hot() }, "too little contention"),
+            (2, Lock { contended: 12, ..hot() }, "heavily contended (5.00 s of waiting, 0.5 tasks"),
+            (2, Lock { contended: 12, ..hot() }, "time that its holders keep it"),
             (2, Lock { wait_ns: 9_000_000, ..hot() }, "too little contention"),
             (2, Lock { mean_hold_ns: None, ..hot() }, "hold time was not measured"),
             (2, Lock { queue_depth: None, ..hot() }, "depth was not measured"),

@@ -8,6 +8,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, ProgramHeader};
@@ -18,6 +19,8 @@ use super::library;
 /// The kernel's limits on a `#!` line and on a chain of them.
 const SCRIPT_LINE_BYTES: u64 = 256;
 const MAX_SCRIPTS: usize = 5;
+/// The x86-64 ABI fixes this path.
+const DYNAMIC_LINKER: &str = "/lib64/ld-linux-x86-64.so.2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -58,19 +61,44 @@ impl fmt::Display for Obstacle {
     }
 }
 
-/// `None` also for a program that cannot be found or read: running it will tell.
-pub fn obstacle(program: &OsStr) -> Option<Obstacle> {
+/// The file that the kernel loads for a command: the program, or a script's interpreter.
+fn resolve(program: &OsStr) -> Option<PathBuf> {
     let mut path = which::which(program).ok()?;
     for _ in 0..MAX_SCRIPTS {
         let Some(next) = script_interpreter(&path) else { break };
         path = next;
     }
+    Some(path)
+}
+
+/// That file, and the libraries that the dynamic linker would load with it.
+pub fn files(program: &OsStr) -> Vec<PathBuf> {
+    let Some(path) = resolve(program).and_then(|path| path.canonicalize().ok()) else {
+        return Vec::new();
+    };
+    // This runs none of the program's code. Each line is `name => path (address)` or `path (address)`.
+    let listing = Command::new(DYNAMIC_LINKER).arg("--list").arg(&path).output();
+    let listing = listing.map(|output| output.stdout).unwrap_or_default();
+    let library = |line: &str| {
+        let (entry, _) = line.trim_start().rsplit_once(" (")?;
+        let path = entry.split_once(" => ").map_or(entry, |(_, path)| path);
+        path.contains('/').then(|| PathBuf::from(path))
+    };
+    [path]
+        .into_iter()
+        .chain(String::from_utf8_lossy(&listing).lines().filter_map(library))
+        .collect()
+}
+
+/// `None` also for a program that cannot be found or read: running it will tell.
+pub fn obstacle(program: &OsStr) -> Option<Obstacle> {
+    let path = resolve(program)?;
     let cause = privilege(&path).or_else(|| linkage(&path))?;
     Some(Obstacle { path, cause })
 }
 
 /// Opening a FIFO would block.
-fn open_regular(path: &Path) -> Option<File> {
+pub fn open_regular(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok())?
 }
 

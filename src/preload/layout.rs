@@ -9,12 +9,15 @@ use crate::plan::parameters::Parameters;
 
 pub const VARIABLE: &str = "LOCKTUNE_SEGMENT";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"LOCKTUNE");
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 pub const MAX_NODES: usize = 64;
 pub const MAX_RULES: usize = 512;
 pub const MAX_CLASSES: usize = 512;
 pub const NAME_BYTES: usize = 192;
+pub const MAX_FILES: usize = 512;
+pub const PATH_BYTES: usize = 484;
+pub const NOTE_READY: u32 = 2;
 pub const SHARDS: usize = 16;
 pub const WAIT_BUCKETS: usize = 36;
 pub const BATCH_BUCKETS: usize = 7;
@@ -43,6 +46,7 @@ pub enum Counter {
     BatchSizes,
     DepthSamples = Self::BatchSizes as isize + BATCH_BUCKETS as isize,
     DepthSum,
+    Unfinished,
     Holds,
     HoldNs,
     ReleaseNs,
@@ -71,7 +75,13 @@ pub struct Settings {
     pub policy: u32,
     pub rule_count: u32,
     pub attached: u32,
-    pub command: [u8; 184],
+    pub filters: u32,
+    pub filters_are_visible: u32,
+    pub clock_needs_call: u32,
+    pub filter_verdict: u32,
+    pub has_unlisted_files: u32,
+    pub name_warnings: u32,
+    pub command: [u8; 160],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -111,6 +121,7 @@ impl From<RawParameters> for Parameters {
 pub struct Rule {
     pub policy: u32,
     pub parameters: RawParameters,
+    pub build: u64,
     pub name: [u8; NAME_BYTES],
 }
 
@@ -123,7 +134,8 @@ pub struct LockClass {
     pub choice: u32,
     pub fallen_back: u32,
     pub parameters: RawParameters,
-    pub reserved: [u32; 7],
+    pub reserved: [u32; 5],
+    pub build: u64,
     pub name: [u8; NAME_BYTES],
     pub fallback_reason: [u8; NAME_BYTES],
     pub max_wait_ns: u64,
@@ -136,11 +148,32 @@ pub struct LockClass {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
+pub struct Note {
+    pub state: u32,
+    pub text: [u8; 252],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct File {
+    pub hash: u64,
+    pub inode: u64,
+    pub size: u64,
+    pub is_in_use: u32,
+    pub path: [u8; PATH_BYTES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub struct Layout {
     pub settings: Settings,
+    pub code_hazard: Note,
+    pub hazard: Note,
+    pub unseen: Note,
     pub places: [Place; MAX_CPUS],
     pub rules: [Rule; MAX_RULES],
     pub classes: [LockClass; MAX_CLASSES],
+    pub files: [File; MAX_FILES],
 }
 
 pub fn policy_number(policy: Policy) -> u32 {
@@ -177,15 +210,19 @@ mod tests {
             ($($constant:ident)+) => { $(fact(stringify!($constant).into(), $constant);)+ };
         }
         same!("settings" = Settings: magic version bytes pid measuring started stderr_device
-            stderr_inode ring_size node_count generation policy rule_count attached command);
+            stderr_inode ring_size node_count generation policy rule_count attached filters
+            filters_are_visible clock_needs_call filter_verdict has_unlisted_files name_warnings
+            command);
+        same!("note" = Note: state text);
+        same!("listed_file" = File: hash inode size is_in_use path);
         same!("place" = Place: position node);
         same!("lt_parameters" = RawParameters: batch spin_ns prefetch_lines);
-        same!("rule" = Rule: policy parameters name);
+        same!("rule" = Rule: policy parameters build name);
         same!("lock_class" = LockClass: hash ready kind choice fallen_back parameters reserved
-            name fallback_reason max_wait_ns max_hold_ns max_depth strikes waits counters);
-        same!("segment" = Layout: settings places rules classes);
+            build name fallback_reason max_wait_ns max_hold_ns max_depth strikes waits counters);
+        same!("segment" = Layout: settings code_hazard hazard unseen places rules classes files);
         same!(MAX_CPUS MAX_NODES MAX_RULES MAX_CLASSES NAME_BYTES SHARDS WAIT_BUCKETS COUNTERS);
-        same!(BATCH_BUCKETS);
+        same!(BATCH_BUCKETS MAX_FILES PATH_BYTES);
 
         let shout = |word: String| word.to_uppercase().replace('-', "_");
         fact("POLICIES".into(), POLICIES.len());
@@ -211,6 +248,7 @@ mod tests {
             ("HOLD_NS", Counter::HoldNs),
             ("DEPTH_SAMPLES", Counter::DepthSamples),
             ("DEPTH_SUM", Counter::DepthSum),
+            ("UNFINISHED", Counter::Unfinished),
             ("RELEASE_NS", Counter::ReleaseNs),
             ("MOVED_HOLDS", Counter::MovedHolds),
             ("MOVED_HOLD_NS", Counter::MovedHoldNs),
@@ -223,6 +261,7 @@ mod tests {
         }
         facts.extend([
             ("SEGMENT_MAGIC".into(), MAGIC),
+            ("NOTE_READY".into(), NOTE_READY.into()),
             ("SEGMENT_VERSION".into(), VERSION.into()),
             (format!("__builtin_strcmp(SEGMENT_VARIABLE, {VARIABLE:?})"), 0),
         ]);

@@ -17,7 +17,7 @@ use crate::{cache, doctor, trust};
 
 pub const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblocktune.so"));
 pub const VARIABLE: &str = "LD_PRELOAD";
-const PREFIX: &str = "liblocktune-";
+pub const PREFIX: &str = "liblocktune-";
 const SEPARATORS: &[u8] = b" :";
 
 /// The library's path: in the cache or, if that will not do, in a temporary folder.

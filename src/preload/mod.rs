@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
 //! Starts programs with the library in `preload/`, and talks to it through their [`segment`]s.
 
+pub mod code;
+pub mod coverage;
 pub mod executable;
 pub mod layout;
 pub mod library;
+mod maps;
 pub mod places;
 pub mod registry;
 pub mod rules;

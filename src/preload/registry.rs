@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use rustix::process::geteuid;
 
+use super::maps::Maps;
 use super::segment::{PREFIX, SUFFIX, Segment};
 use crate::machine::{Sysroot, processes};
 use crate::text::printable;
@@ -82,10 +83,9 @@ impl Registry {
         if processes::running(root, pid).is_none() {
             return self.live.iter().find(|segment| segment.settings.pid == pid);
         }
-        let maps = root.read(format!("proc/{pid}/maps")).unwrap_or_default();
-        let is_mapped = |segment: &&Segment| {
-            maps.lines().any(|line| line.ends_with(&*segment.path.to_string_lossy()))
-        };
+        let maps = Maps::read(root, pid).ok();
+        let is_mapped =
+            |segment: &&Segment| maps.as_ref().is_some_and(|maps| maps.has(&segment.path));
         self.live.iter().find(is_mapped).or_else(|| {
             processes::lineage(root, pid).find_map(|pid| {
                 // A file can claim any pid.

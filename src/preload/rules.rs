@@ -6,16 +6,26 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::code::Review;
 use super::layout::{MAX_RULES, NAME_BYTES};
 use crate::lock::{Policy, Scope, UNNAMED};
-use crate::plan::Plan;
 use crate::plan::parameters::Parameters;
+use crate::plan::{LockPlan, Plan};
+
+/// What the locks of one name get.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub policy: Policy,
+    pub parameters: Parameters,
+    /// The start of the build id of the file that the name was taken from, or 0 if it is unknown.
+    pub build: u64,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
     /// For locks that no rule names.
     pub default: Policy,
-    named: BTreeMap<String, (Policy, Parameters)>,
+    named: BTreeMap<String, Rule>,
 }
 
 /// Fails unless a rule can have this name.
@@ -42,33 +52,59 @@ impl Rules {
         for lock in plan.locks.iter().filter(|lock| lock.scope == Scope::User) {
             // `plan` also lists what it cannot select, as stock.
             if lock.policy != Policy::Stock || check_name(&lock.name).is_ok() {
-                rules.set_with(&lock.name, lock.policy, lock.parameters)?;
+                let id = lock.evidence.as_ref().and_then(|evidence| evidence.build_id.as_ref());
+                let build = id.and_then(|id| u64::from_str_radix(id, 16).ok()).unwrap_or(0);
+                let LockPlan { policy, parameters, .. } = *lock;
+                rules.set_with(&lock.name, Rule { policy, parameters, build })?;
             }
         }
         Ok(rules)
     }
 
     pub fn set(&mut self, name: &str, policy: Policy) -> Result<()> {
-        self.set_with(name, policy, Parameters::default())
+        self.set_with(name, Rule { policy, ..Rule::default() })
     }
 
-    pub fn set_with(&mut self, name: &str, policy: Policy, parameters: Parameters) -> Result<()> {
+    pub fn set_with(&mut self, name: &str, rule: Rule) -> Result<()> {
         check_name(name)?;
         ensure!(
             self.named.len() < MAX_RULES || self.named.contains_key(name),
             "a program can have rules for {MAX_RULES} locks at most"
         );
-        self.named.insert(name.to_owned(), (policy, parameters));
+        self.named.insert(name.to_owned(), rule);
         Ok(())
     }
 
-    pub fn named(&self) -> impl ExactSizeIterator<Item = (&str, Policy, Parameters)> {
-        self.named.iter().map(|(name, &(policy, parameters))| (&**name, policy, parameters))
+    pub fn named(&self) -> impl ExactSizeIterator<Item = (&str, Rule)> {
+        self.named.iter().map(|(name, &rule)| (&**name, rule))
+    }
+
+    /// Whether some lock gets one of `policies`.
+    pub fn uses(&self, policies: &[Policy]) -> bool {
+        let mut used = self.named.values().map(|rule| rule.policy).chain([self.default]);
+        used.any(|policy| policies.contains(&policy))
+    }
+
+    /// Whether the program's code must be read first. These policies make system calls that
+    /// glibc's locks do not, and TCLocks also moves sections between threads.
+    pub fn need_review(&self) -> bool {
+        self.uses(&[Policy::Tclock, Policy::RonTicket, Policy::RonPlock])
+    }
+
+    /// What to tell the user if the review rules out one of these policies.
+    pub fn refusal(&self, review: &Review) -> Option<String> {
+        let refused = match review.hides_filter {
+            true => self.need_review().then_some("tclock, ron-ticket or ron-plock"),
+            false => self.uses(&[Policy::Tclock]).then_some("tclock"),
+        };
+        Some(format!("{}, so locks under {} stay stock", review.hazard.as_ref()?, refused?))
     }
 
     /// Chooses as the library does.
     pub fn policy_of(&self, lock: &str) -> Policy {
-        names_for(lock).find_map(|name| self.named.get(name)).map_or(self.default, |rule| rule.0)
+        names_for(lock)
+            .find_map(|name| self.named.get(name))
+            .map_or(self.default, |rule| rule.policy)
     }
 }
 

@@ -4,9 +4,11 @@
 //! Its owner can write anything to it and shorten it at any time, so it is never mapped here, and
 //! no number in it is trusted.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::mem::offset_of;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -16,13 +18,13 @@ use bytemuck::{Pod, Zeroable};
 use rustix::fs::{FlockOperation, fcntl_lock, flock};
 use rustix::io::Errno;
 
-use super::layout::{self, Counter, Layout, LockClass, Place, Rule, Settings};
+use super::code::Review;
+use super::layout::{self, Counter, Layout, LockClass, Note, Place, Settings};
 use super::places::Places;
-use super::rules::Rules;
+use super::rules::{Rule, Rules};
 use crate::lock::{Kind, UNNAMED};
 use crate::machine::cpu::MAX_CPUS;
 use crate::machine::{Sysroot, processes};
-use crate::plan::parameters::Parameters;
 use crate::text;
 
 /// A segment is called `locktune-PID-RANDOM.segment`.
@@ -36,6 +38,8 @@ pub struct Setup<'a> {
     pub places: &'a Places,
     pub rules: &'a Rules,
     pub measuring: bool,
+    /// Without it, the policies that need one fall back to stock.
+    pub review: Option<&'a Review>,
 }
 
 #[derive(Debug)]
@@ -61,6 +65,10 @@ pub struct Class {
     pub max_hold_ns: u64,
     pub max_depth: u64,
     pub waits: Vec<u64>,
+    /// The start of the build id of the file that the name is from, or 0.
+    build: u64,
+    /// Packed as `preload/segment.h` says.
+    unfinished: u64,
     totals: [u64; layout::COUNTERS],
 }
 
@@ -71,6 +79,20 @@ impl Class {
 
     pub fn total(&self, counter: Counter) -> u64 {
         self.totals[counter as usize]
+    }
+
+    /// As profiles and plans give it.
+    pub fn build_id(&self) -> Option<String> {
+        (self.build != 0).then(|| format!("{:016x}", self.build))
+    }
+
+    /// While measuring: how many waits are under way, and how long they have lasted in all.
+    pub fn unfinished(&self, monotonic_clock: Duration) -> (u64, Duration) {
+        let count = self.unfinished & 0xffff;
+        // The sum of the starts has lost its top bits, and so must the sum of the ends.
+        let ends = (monotonic_clock.as_micros() as u64).wrapping_mul(count) << 16;
+        let micros = ends.wrapping_sub(self.unfinished - count) as i64 >> 16;
+        (count, Duration::from_micros(micros.max(0) as u64))
     }
 
     pub fn batch_sizes(&self) -> [u64; layout::BATCH_BUCKETS] {
@@ -96,6 +118,9 @@ impl Class {
             max_hold_ns: raw.max_hold_ns,
             max_depth: raw.max_depth,
             waits: raw.waits.to_vec(),
+            build: raw.build,
+            unfinished: (raw.counters.iter().map(|shard| shard[Counter::Unfinished as usize]))
+                .fold(0, u64::wrapping_add),
             totals: std::array::from_fn(sum),
         })
     }
@@ -107,6 +132,29 @@ pub struct Snapshot {
     pub settings: Settings,
     pub rules: Rules,
     pub classes: Vec<Class>,
+    /// What the library has found that rules out delegation.
+    pub hazard: Option<String>,
+    /// Why the library leaves some process's locks alone.
+    pub unseen: Option<String>,
+}
+
+/// A program or library, as it was when a process loaded it.
+pub struct ListedFile {
+    pub path: PathBuf,
+    pub inode: u64,
+    pub size: u64,
+}
+
+/// How many seccomp filters this process runs under. Linux before 5.9 gives only the mode.
+fn own_filters(root: &Sysroot) -> u32 {
+    let number = |field| processes::status_field(root, "self", field)?.parse::<u32>().ok();
+    number("Seccomp_filters").or(number("Seccomp").map(|mode| mode.min(1))).unwrap_or(0)
+}
+
+/// Only the time stamp counter is sure to be read without entering the kernel.
+fn clock_needs_call(root: &Sysroot) -> bool {
+    let source = root.read("sys/devices/system/clocksource/clocksource0/current_clocksource");
+    !source.is_ok_and(|name| name == "tsc")
 }
 
 fn read_at<T: Pod>(file: &File, offset: usize, count: usize) -> Result<Vec<T>> {
@@ -129,7 +177,7 @@ fn read_settings(file: &File) -> Result<Settings> {
 impl Segment {
     /// A segment for this process and whatever it runs.
     pub fn create(folder: &Path, setup: &Setup) -> Result<Self> {
-        let pid = std::process::id();
+        let (pid, root) = (std::process::id(), &Sysroot::live());
         let stderr = rustix::fs::fstat(io::stderr()).ok();
         let settings = Settings {
             magic: layout::MAGIC,
@@ -137,13 +185,14 @@ impl Segment {
             bytes: size_of::<Layout>() as u32,
             pid,
             measuring: setup.measuring.into(),
-            started: processes::start_time(&Sysroot::live(), "self")
-                .context("cannot read /proc/self/stat")?,
+            started: processes::start_time(root, "self").context("cannot read /proc/self/stat")?,
             stderr_device: stderr.map_or(0, |found| found.st_dev),
             stderr_inode: stderr.map_or(0, |found| found.st_ino),
             ring_size: setup.places.ring_size,
             node_count: setup.places.node_count,
             generation: 1,
+            filters: own_filters(root),
+            clock_needs_call: clock_needs_call(root).into(),
             command: layout::to_field(setup.command),
             ..Settings::zeroed()
         };
@@ -163,6 +212,7 @@ impl Segment {
             segment.write_at(offset_of!(Layout, places), &setup.places.by_cpu)?;
             segment.write_at(0, &[settings])?;
             segment.write_rules(setup.rules)?;
+            setup.review.map_or(Ok(()), |review| segment.write_review(review))?;
             Ok(segment)
         };
         create().with_context(|| {
@@ -217,21 +267,61 @@ impl Segment {
         };
         let mut rules = Rules::all(policy(settings.policy)?);
         let count = layout::MAX_RULES.min(settings.rule_count as usize);
-        for rule in read_at::<Rule>(&self.file, offset_of!(Layout, rules), count)? {
+        for rule in read_at::<layout::Rule>(&self.file, offset_of!(Layout, rules), count)? {
             let name = text::from_field(&rule.name);
-            rules.set_with(&name, policy(rule.policy)?, rule.parameters.into())?;
+            let (parameters, build) = (rule.parameters.into(), rule.build);
+            rules.set_with(&name, Rule { policy: policy(rule.policy)?, parameters, build })?;
         }
         let raw = read_at(&self.file, offset_of!(Layout, classes), layout::MAX_CLASSES)?;
         let classes = (raw.iter().enumerate())
             .filter_map(|(index, raw)| Class::decode(index, raw, settings.generation));
-        Ok(Snapshot { settings, rules, classes: classes.collect() })
+        Ok(Snapshot {
+            settings,
+            rules,
+            classes: classes.collect(),
+            hazard: self.read_note(offset_of!(Layout, hazard))?,
+            unseen: self.read_note(offset_of!(Layout, unseen))?,
+        })
+    }
+
+    fn read_note(&self, offset: usize) -> Result<Option<String>> {
+        let note = read_at::<Note>(&self.file, offset, 1)?[0];
+        Ok((note.state == layout::NOTE_READY).then(|| text::from_field(&note.text)))
+    }
+
+    /// The files of every process that has met contention.
+    pub fn files_in_use(&self) -> Result<Vec<ListedFile>> {
+        let all =
+            read_at::<layout::File>(&self.file, offset_of!(Layout, files), layout::MAX_FILES)?;
+        let decode = |file: &layout::File| {
+            let path = file.path.split(|&byte| byte == 0).next().unwrap_or_default();
+            ListedFile { path: OsStr::from_bytes(path).into(), inode: file.inode, size: file.size }
+        };
+        Ok(all.iter().filter(|file| file.is_in_use != 0).map(decode).collect())
+    }
+
+    /// Tells the library what the program's code allows. A hazard stays once it has been found.
+    pub fn write_review(&self, review: &Review) -> Result<()> {
+        let at = offset_of!(Layout, code_hazard);
+        let is_first = self.read_note(at)?.is_none();
+        if let Some(hazard) = review.hazard.as_ref().filter(|_| is_first) {
+            let note = Note { state: 0, text: layout::to_field(&text::printable(hazard)) };
+            self.write_at(at, &[note])?;
+            self.write_at(at, &[layout::NOTE_READY])?;
+        }
+        if is_first || review.hides_filter {
+            let are_visible = u32::from(!review.hides_filter);
+            self.write_at(offset_of!(Settings, filters_are_visible), &[are_visible])?;
+        }
+        Ok(())
     }
 
     /// Only these fields are written, since the program writes their neighbours.
     fn write_rules(&self, rules: &Rules) -> io::Result<()> {
-        let encode = |(name, policy, parameters): (_, _, Parameters)| Rule {
-            parameters: parameters.into(),
-            policy: layout::policy_number(policy),
+        let encode = |(name, rule): (_, Rule)| layout::Rule {
+            parameters: rule.parameters.into(),
+            policy: layout::policy_number(rule.policy),
+            build: rule.build,
             name: layout::to_field(name),
         };
         let named: Vec<_> = rules.named().map(encode).collect();

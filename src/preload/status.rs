@@ -3,13 +3,16 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::coverage::Coverage;
 use super::layout::{self, Counter};
 use super::registry::{self, Registry};
 use super::rules::names_for;
 use super::segment::{Class, Segment, Snapshot};
+use super::switch::unmatched;
 use crate::lock::{Kind, Policy, Scope};
 use crate::machine::{Sysroot, processes};
 use crate::text::{self, printable};
@@ -28,6 +31,11 @@ pub struct Program {
     pub measuring: bool,
     /// How many times the library was loaded into it. Until then every lock is stock.
     pub attached: u32,
+    /// Why its locks may be stock or unseen, although a policy was asked for.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    segment_path: PathBuf,
     /// Most contended first.
     #[serde(skip)]
     pub locks: Vec<UserLock>,
@@ -64,8 +72,13 @@ pub struct UserLock {
     pub batch_sizes: [u64; layout::BATCH_BUCKETS],
 }
 
+fn unseen_warning(why: &str) -> String {
+    printable(&format!("some locks are stock and unseen: {why}"))
+}
+
 impl Program {
-    fn of(segment: &Segment, Snapshot { settings, rules, classes }: Snapshot) -> Self {
+    fn of(segment: &Segment, snapshot: Snapshot) -> Self {
+        let Snapshot { settings, rules, classes, unseen, .. } = snapshot;
         let (pid, measuring) = (settings.pid, settings.measuring != 0);
         let is_tuned = settings.attached > 0 && !measuring;
         let lock = |class: &Class| {
@@ -98,7 +111,13 @@ impl Program {
             .map(|(name, ..)| lock(&Class::uncontended(name)));
         let mut locks: Vec<_> = classes.iter().map(lock).chain(quiet).collect();
         locks.sort_by_key(|lock| Reverse(lock.contended));
+        // Until some lock is contended, it is no news that these are not.
+        let tuned =
+            rules.named().filter(|(_, rule)| rule.policy != Policy::Stock && !classes.is_empty());
+        let unmatched = tuned.filter_map(|(name, _)| unmatched(name, &classes));
         Self {
+            warnings: unmatched.chain(unseen.as_deref().map(unseen_warning)).collect(),
+            segment_path: segment.path.clone(),
             pid,
             uid: segment.owner,
             command: printable(&text::from_field(&settings.command)),
@@ -108,6 +127,13 @@ impl Program {
             attached: settings.attached,
             locks,
         }
+    }
+
+    /// A warning if one of its processes has threads but not the library. This reads all of `/proc`.
+    pub fn check_coverage(&self, root: &Sysroot) -> Option<String> {
+        let mut coverage = Coverage::default();
+        coverage.look(root, self.pid, &self.segment_path, self.uid);
+        coverage.unseen().as_deref().map(unseen_warning)
     }
 
     /// Those that some lock has, or would get when contended.

@@ -3,10 +3,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::code::Review;
 use super::places::Places;
 use super::registry::{self, Registry};
 use super::rules::{Rules, names_for};
-use super::segment::Segment;
+use super::segment::{Class, Segment};
 use crate::lock::Policy;
 use crate::machine::{Sysroot, processes};
 use crate::text;
@@ -49,6 +50,18 @@ pub fn switch(root: &Sysroot, pid: u32, change: &Change) -> Result<Switched> {
     {
         warnings.push("the program keeps the core order that it started with".into());
     }
+    let asked = match change {
+        Change::All(rules, _) => rules.clone(),
+        Change::One { lock, policy } => {
+            let mut rules = Rules::default();
+            rules.set(lock, *policy).map(|()| rules)?
+        }
+    };
+    if asked.need_review() {
+        let review = Review::of_running(root, &segment, pid)?;
+        segment.write_review(&review)?;
+        warnings.extend(asked.refusal(&review).as_deref().map(text::printable));
+    }
     let before = segment.change_rules(|now| match change {
         Change::All(rules, _) => Ok(rules.clone()),
         Change::One { lock, policy } => {
@@ -57,16 +70,27 @@ pub fn switch(root: &Sysroot, pid: u32, change: &Change) -> Result<Switched> {
         }
     })?;
 
-    let seen = || before.classes.iter().flat_map(|class| names_for(&class.name));
     if before.settings.attached == 0 {
         warnings.push("the program has not loaded the library, so its locks are stock".into());
-    } else if let Change::One { lock, .. } = change
-        && !seen().any(|name| name == lock)
-    {
-        let hint = text::closest(lock, seen()).map(|meant| format!("; did you mean {meant}?"));
-        let hint = text::printable(&hint.unwrap_or_default());
-        warnings.push(format!("no lock called {lock} has been contended yet{hint}"));
+    } else {
+        let is_asked_for = |policy| policy != Policy::Stock || matches!(change, Change::One { .. });
+        let names = asked.named().filter(|(_, rule)| is_asked_for(rule.policy));
+        warnings.extend(names.filter_map(|(name, _)| unmatched(name, &before.classes)));
+    }
+    if let Some(hazard) = before.hazard.filter(|_| asked.uses(&[Policy::Tclock])) {
+        warnings.push(text::printable(&format!("{hazard}, so locks under tclock stay stock")));
     }
     let command = text::printable(&text::from_field(&before.settings.command));
     Ok(Switched { pid: before.settings.pid, command, warnings })
+}
+
+/// A warning, if a rule of this name selects none of the locks that have been contended.
+pub fn unmatched(name: &str, classes: &[Class]) -> Option<String> {
+    let seen = || classes.iter().flat_map(|class| names_for(&class.name));
+    if seen().any(|other| other == name) {
+        return None;
+    }
+    let hint = text::closest(name, seen()).map(|meant| format!("; did you mean {meant}?"));
+    let hint = hint.unwrap_or_default();
+    Some(text::printable(&format!("no lock called {name} has been contended yet{hint}")))
 }

@@ -2,6 +2,7 @@
 //! Measures the machine and a workload. A part that cannot be measured becomes a gap in the
 //! profile, and the rest goes on.
 
+mod clock;
 pub mod latency;
 mod machine;
 mod shootdown;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use self::syscall::bursts::Bursts;
-use self::user_locks::Meter;
+use self::user_locks::{Follower, Meter};
 use self::workload::{Target, Workload};
 use crate::lock::Scope;
 use crate::machine::cpu::CpuSet;
@@ -25,15 +26,13 @@ use crate::machine::kallsyms::Symbols;
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, affinity};
-use crate::profile::{self, Gap, Lock, Origin, Profile};
+use crate::profile::{self, Gap, Lock, OTHER_USER_LOCKS, Origin, Profile, USER_LOCKS};
 use crate::progress::Progress;
 use crate::stats::rounded;
 use crate::trace::{self, Route, locks::LockTracer, tlb::TlbTracer};
 
 /// How long the shootdown rate is watched when there is no workload.
 const IDLE_WATCH: Duration = Duration::from_secs(1);
-/// What a gap in the user locks is called. One in the kernel's is `locks`.
-const USER_LOCKS: &str = "user locks";
 const HOT_SYSCALLS: &str = "syscall.hot";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -125,6 +124,19 @@ impl Probe<'_> {
         self.profile.lock_scopes.push(scope);
     }
 
+    fn add_user_locks(&mut self, reading: Result<user_locks::Reading>) {
+        let Some(reading) = self.keep(USER_LOCKS, reading) else { return };
+        self.add_locks(Scope::User, reading.locks);
+        self.profile.delegation = Some(reading.delegation);
+        let partly =
+            reading.unseen.map(|why| (USER_LOCKS, format!("{why}; the rest was measured")));
+        let others = (OTHER_USER_LOCKS, user_locks::other_kinds(self.profile.hot_syscalls()));
+        let gaps = partly.into_iter().chain([others]);
+        self.profile
+            .unavailable
+            .extend(gaps.map(|(what, reason)| Gap { what: what.into(), reason }));
+    }
+
     fn watch_workload(&mut self) -> Result<()> {
         let wants_tlb = self.request.parts.contains(&Part::Tlb);
         let idle = Workload { target: Target::Machine, duration: Some(IDLE_WATCH) };
@@ -152,14 +164,17 @@ impl Probe<'_> {
         let counts = || (Shootdowns::read(&root), page_faults(&root));
         let before = counts();
         let preload = meter.as_ref().map(|meter| &meter.preload);
-        let (watched, (after, hot, sites, senders, user_locks)) =
-            workload.watch(preload, &mut |share| self.progress.advance(share), || {
+        let mut follower = Follower::new();
+        let follow = |pid| meter.iter().for_each(|meter| follower.follow(&root, meter, pid));
+        let progress = &mut |share| self.progress.advance(share);
+        let (watched, (after, segment, sites, hot, senders)) =
+            workload.watch(preload, progress, follow, || {
                 (
                     counts(),
+                    meter.as_ref().map(Meter::snapshot),
+                    locks.map(|tracer| tracer.finish(clock::monotonic())),
                     bursts.map(Bursts::finish),
-                    locks.map(LockTracer::finish),
                     senders.map(TlbTracer::finish),
-                    meter.as_ref().map(Meter::read),
                 )
             })?;
 
@@ -169,14 +184,11 @@ impl Probe<'_> {
             self.add_locks(Scope::Kernel, trace::naming::Namer::new(symbols).locks(&totals.sites));
             self.profile.lost_lock_events = Some(totals.lost);
         }
-        if let Some(found) = user_locks.and_then(|found| self.keep(USER_LOCKS, found)) {
-            self.add_locks(Scope::User, found);
-            if let Some(obstacle) = meter.and_then(|meter| meter.obstacle) {
-                self.keep::<()>(USER_LOCKS, Err(anyhow!("{obstacle}; its children were measured")));
-            }
-        }
         if let Some(hot) = hot.and_then(|hot| self.keep(HOT_SYSCALLS, hot)) {
             self.profile.syscall.get_or_insert_default().hot = Some(hot);
+        }
+        if let Some((meter, snapshot)) = meter.as_ref().zip(segment) {
+            self.add_user_locks(snapshot.and_then(|snapshot| meter.interpret(snapshot, follower)));
         }
         if wants_tlb {
             let per_s = |count: u64| rounded(count as f64 / watched.duration_s);

@@ -61,11 +61,13 @@ impl Workload {
     }
 
     /// Waits until the workload ends, its time is up or the user interrupts, and then calls
-    /// `at_end`, before a command that is still running is stopped.
+    /// `at_end`, before a command that is still running is stopped. Until then, `follow` is called
+    /// again and again with a command's pid.
     pub fn watch<T>(
         &self,
         preload: Option<&Preload>,
         progress: &mut dyn FnMut(f64),
+        mut follow: impl FnMut(u32),
         at_end: impl FnOnce() -> T,
     ) -> Result<(profile::Workload, T)> {
         // The first Ctrl-C ends the watch and keeps the results; any later one ends locktune.
@@ -89,6 +91,7 @@ impl Workload {
                 break;
             }
             progress(self.limit().map_or(0.0, |limit| started.elapsed().div_duration_f64(limit)));
+            child.iter().for_each(|child| follow(child.id()));
             thread::sleep(POLL);
         }
         stop.store(true, Relaxed);

@@ -47,10 +47,25 @@ pub struct Profile {
     /// Whose locks were watched. If it is absent, `locks` holds the kernel's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lock_scopes: Vec<Scope>,
+    /// Whether the command's own locks may be given TCLocks. If it is absent, they may not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delegation: Option<Delegation>,
     /// Contention events that the tracer could not record.
     pub lost_lock_events: Option<u64>,
     #[serde(default)]
     pub unavailable: Vec<Gap>,
+}
+
+/// What a gap in the command's pthread locks is called. One in the kernel's is `locks`.
+pub const USER_LOCKS: &str = "user locks";
+/// The gap that every profile of a command has: the kinds of lock that the preload library misses.
+pub const OTHER_USER_LOCKS: &str = "other user locks";
+
+/// The result of watching a command, and of reading its code, for what delegation would change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Delegation {
+    /// What makes it unsafe, or keeps that from being known. Null if nothing does.
+    pub obstacle: Option<String>,
 }
 
 /// Where a section's figures come from.
@@ -137,9 +152,12 @@ pub struct Lock {
     pub name: String,
     pub scope: Scope,
     pub kind: Kind,
+    /// The first 16 digits of the GNU build id of the file that a user lock's name is from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build_id: Option<String>,
     /// Acquisitions that had to queue.
     pub contended: u64,
-    /// Their total wait.
+    /// Their total wait. One that had not ended counts up to the end of the watch.
     pub wait_ns: u64,
     /// The writers' part of it. Only the kernel's rwsems have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -240,6 +258,19 @@ impl Profile {
             self.locks.as_ref()?.iter().filter(|lock| lock.scope == scope).collect();
         let implied = self.lock_scopes.is_empty() && scope == Scope::Kernel;
         (implied || self.lock_scopes.contains(&scope) || !found.is_empty()).then_some(found)
+    }
+
+    /// Why `what` was not measured, or not wholly.
+    pub fn gap(&self, what: &str) -> Option<&str> {
+        self.unavailable.iter().find(|gap| gap.what == what).map(|gap| &*gap.reason)
+    }
+
+    /// Why TCLocks must not be chosen for the command's own locks.
+    pub fn delegation_obstacle(&self) -> Option<&str> {
+        match &self.delegation {
+            Some(checked) => checked.obstacle.as_deref(),
+            None => Some("the program was not checked for that (fix: probe it again)"),
+        }
     }
 
     /// How many CPUs the workload could use.

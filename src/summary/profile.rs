@@ -167,7 +167,8 @@ fn kernel_locks(locks: &[&Lock], origin: Origin, lost: Option<u64>) -> String {
         or_dash(lost, |lost| lost.to_string())
     );
     if locks.is_empty() {
-        return title + "  No lock was contended.\n";
+        return title
+            + "  No task was seen to queue for a lock. Waits that end while spinning can be missed.\n";
     }
     let rows = locks.iter().take(ROWS_SHOWN).map(|lock| {
         let [name, kind, waits, total, mean, depth] = contention_cells(lock);
@@ -185,7 +186,8 @@ fn kernel_locks(locks: &[&Lock], origin: Origin, lost: Option<u64>) -> String {
 fn user_locks(locks: &[&Lock], origin: Origin) -> String {
     let title = format!("User lock contention ({origin})\n");
     if locks.is_empty() {
-        return title + "  No pthread lock was contended.\n";
+        return title
+            + "  No wait for a pthread lock was seen. That does not cover other kinds of lock.\n";
     }
     let rows = locks.iter().take(ROWS_SHOWN).map(|lock| {
         let [name, kind, waits, total, mean, depth] = contention_cells(lock);

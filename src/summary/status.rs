@@ -94,7 +94,11 @@ fn program(program: &Program) -> String {
     let mut text = format!("Program {} ({:.60}): {state}\n", program.pid, program.command);
     if program.locks.is_empty() {
         return text
-            + if program.attached > 0 { "  No lock has been contended yet.\n" } else { "" };
+            + if program.attached > 0 {
+                "  No pthread lock has been contended yet. Locks of other kinds are not seen.\n"
+            } else {
+                ""
+            };
     }
     let rows = program.locks.iter().map(|lock| {
         [

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytemuck::bytes_of;
@@ -10,8 +11,10 @@ use libbpf_rs::{MapCore, MapFlags};
 
 use self::skeleton::types;
 use super::loader::{Attached, FIRST, Probe};
+use super::naming::kind_of;
 use super::{Filter, Route, decode};
 use crate::apply::module::Module;
+use crate::lock::Kind;
 use crate::machine::Sysroot;
 use crate::machine::cpu::{self, CpuId, CpuSet};
 use crate::machine::kallsyms::Symbols;
@@ -20,7 +23,8 @@ use crate::machine::kallsyms::Symbols;
 mod skeleton {
     include!(concat!(env!("OUT_DIR"), "/locks.skel.rs"));
 
-    // SAFETY: both consist of u64 fields alone.
+    // SAFETY: all consist of u64 fields alone.
+    unsafe impl plain::Plain for types::wait {}
     unsafe impl plain::Plain for types::site {}
     unsafe impl plain::Plain for types::cpu_state {}
 }
@@ -33,6 +37,8 @@ const PROBE: Probe = Probe {
 };
 
 pub const WAIT_BUCKETS: usize = 32;
+/// A shorter wait that is under way may only seem so, because the probe was being detached.
+const MIN_UNFINISHED_NS: u64 = 100_000_000;
 
 /// One lock as one caller takes it, in the probe's raw terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -162,10 +168,34 @@ impl LockTracer {
         Ok(Totals { sites, lost })
     }
 
-    /// Stops counting and reads.
-    pub fn finish(mut self) -> Result<Totals> {
+    /// The long sleeps that are under way, each as if it ended now.
+    fn unfinished(&self, now: Duration) -> Result<Vec<(Site, Waits)>> {
+        let (map, mut found) = (self.probe.map("waits"), Vec::new());
+        for slot in 0..map.max_entries() {
+            let bytes = map.lookup(&slot.to_ne_bytes(), MapFlags::ANY)?.unwrap_or_default();
+            let types::wait { owner, since_ns, depth, key, .. } = decode(&bytes)?;
+            let wait_ns = (now.as_nanos() as u64).saturating_sub(since_ns);
+            // A spinlock's entry can be left over from an end that an interrupt hid.
+            let sleeps = !matches!(kind_of(key.flags), Kind::Spinlock | Kind::Rwlock);
+            if owner == 0 || since_ns == 0 || !sleeps || wait_ns < MIN_UNFINISHED_NS {
+                continue;
+            }
+            let mut waits = Waits { count: 1, wait_ns, max_wait_ns: wait_ns, ..Waits::default() };
+            (waits.depth_sum, waits.max_depth) = (depth, depth);
+            waits.histogram[(wait_ns.ilog2() as usize).min(WAIT_BUCKETS - 1)] = 1;
+            found.push((Site { lock: key.lock, caller: key.caller, flags: key.flags }, waits));
+        }
+        Ok(found)
+    }
+
+    /// Stops counting and reads. `now` is the time on `CLOCK_MONOTONIC`.
+    pub fn finish(mut self, now: Duration) -> Result<Totals> {
         self.probe.detach();
-        self.read()
+        let mut totals = self.read()?;
+        for (site, waits) in self.unfinished(now)? {
+            totals.sites.entry(site).or_default().add(&waits);
+        }
+        Ok(totals)
     }
 }
 

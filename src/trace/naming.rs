@@ -15,7 +15,7 @@ const CALL_SITES_KEPT: usize = 5;
 const LCB_F_WRITE: u64 = 1 << 2;
 
 /// From the kernel's `LCB_F_*` flags.
-fn kind_of(flags: u64) -> Kind {
+pub(super) fn kind_of(flags: u64) -> Kind {
     let [spin, read, write, realtime, percpu, mutex] =
         [0, 1, 2, 3, 4, 5].map(|bit| flags >> bit & 1 == 1);
     match () {
@@ -102,6 +102,7 @@ impl Namer {
                 name,
                 scope: Scope::Kernel,
                 kind,
+                build_id: None,
                 contended: total.count,
                 wait_ns: total.wait_ns,
                 write_wait_ns: (kind == Kind::Rwsem).then_some(write_wait_ns),

@@ -28,6 +28,10 @@ impl Candidate {
         matches!(self, Self::Lock(lock) if lock.scope == Scope::User)
     }
 
+    pub fn delegates_in_program(&self) -> bool {
+        self.is_in_program() && matches!(self, Self::Lock(lock) if lock.policy == Policy::Tclock)
+    }
+
     /// Equal for candidates that exclude each other.
     pub fn target(&self) -> (Option<Scope>, &str) {
         match self {

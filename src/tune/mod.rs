@@ -26,9 +26,12 @@ use self::report::Report;
 use self::rig::Rig;
 use self::server::Server;
 use crate::apply::UNCHANGED;
-use crate::plan::Plan;
-use crate::profile::Origin;
+use crate::machine::processes::Process;
+use crate::plan::{Plan, planner};
+use crate::profile::{Origin, Profile, USER_LOCKS};
 use crate::progress::Progress;
+
+const FIRST_TRIAL_FAILED: &str = "the first trial, with nothing tuned, failed";
 
 /// What a trial runs.
 #[derive(Clone, Debug)]
@@ -59,47 +62,109 @@ pub struct Request {
     pub budget: Duration,
 }
 
+/// Where the candidates come from, and what is known of the program beforehand.
+struct Source {
+    plan: Plan,
+    /// Why its sections must not be delegated.
+    delegation_obstacle: Option<String>,
+    /// What cannot be seen or tried, as sentences.
+    blind_spots: Vec<String>,
+}
+
 fn source(
     request: &Request,
     runner: &Runner,
-    server: Option<&Server>,
+    server: &Result<Server>,
     progress: &mut dyn Progress,
-) -> Result<Plan> {
-    if let Some(plan) = &request.plan {
-        return Ok(plan.clone());
+) -> Result<Source> {
+    let load = &request.load;
+    let mut probe = |survey: fn(&Runner, &Load) -> Result<Profile>| {
+        progress.begin("probing the load", false);
+        let surveyed = survey(runner, load);
+        ensure!(!runner.is_interrupted(), "interrupted; {UNCHANGED}");
+        ensure!(
+            !runner.must_stop(),
+            "the time budget ran out before the first trial; raise --budget"
+        );
+        surveyed
+    };
+    let (mut plan, profile) = match &request.plan {
+        Some(plan) => {
+            let delegates = candidates::of_plan(plan).iter().any(Candidate::delegates_in_program);
+            (
+                plan.clone(),
+                (delegates && !load.is_live()).then(|| probe(survey::locks)).transpose()?,
+            )
+        }
+        None => {
+            let mut profile = probe(survey::whole)?;
+            // The sentences below say more exactly what can be seen of a server's own locks.
+            profile.unavailable.retain(|gap| !load.is_live() || gap.what != USER_LOCKS);
+            (planner::plan(&profile)?, Some(profile))
+        }
+    };
+    let mut blind_spots = Vec::new();
+    if request.plan.is_none() && load.is_live() {
+        match server {
+            Ok(server) => drop(plan.locks.splice(..0, server.contended_locks()?)),
+            Err(why) => blind_spots
+                .push(format!("The program's own locks can be neither seen nor tried: {why:#}.")),
+        }
+        blind_spots.push(
+            "Core latency was not measured, to spare the live load; for RON on kernel locks, pass \
+             a --plan from locktune probe."
+                .into(),
+        );
     }
-    progress.begin("probing the load", false);
-    let surveyed = survey::survey(runner, &request.load);
-    ensure!(!runner.is_interrupted(), "interrupted; {UNCHANGED}");
-    ensure!(!runner.must_stop(), "the time budget ran out before the first trial; raise --budget");
-    let mut plan = surveyed?;
-    plan.locks.splice(..0, server.map(Server::contended_locks).transpose()?.unwrap_or_default());
-    Ok(plan)
+    let delegation_obstacle = match (server, profile) {
+        (Ok(server), _) => server.delegation_obstacle()?,
+        (_, Some(profile)) if !load.is_live() => {
+            let unseen = profile.gap(USER_LOCKS).filter(|_| profile.delegation.is_none());
+            unseen.or(profile.delegation_obstacle()).map(String::from)
+        }
+        _ => None,
+    };
+    Ok(Source { plan, delegation_obstacle, blind_spots })
 }
 
 fn hold_race(rig: &mut Rig, terms: Terms) -> Result<Race> {
     rig.begin()?;
     // Unscored: it fills the caches, and shows a mistake before anything is tuned.
     if let Outcome::Failed(why) = rig.trial(&[]) {
-        bail!("the first trial, with nothing tuned, failed: {why}");
+        bail!("{FIRST_TRIAL_FAILED}: {why}");
     }
     let candidates = rig.candidates.clone();
     let targets: Vec<_> = candidates.iter().map(Candidate::target).collect();
     Race::run(rig, &targets, terms, &mut fastrand::Rng::new())
 }
 
+/// Nothing that was measured without the server says anything about it.
+fn check_alive(server: Option<Process>, when: &str) -> Result<()> {
+    match server.filter(|server| !server.is_running()) {
+        Some(Process { pid, .. }) => bail!("process {pid} ended {when}; no plan was written"),
+        None => Ok(()),
+    }
+}
+
 /// However it ends, the machine and the server are left as they were found.
 pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let runner = Runner::new(request.budget)?;
     let server = request.load.pid.context("no program was given: add --pid").and_then(Server::find);
-    let source = source(request, &runner, server.as_ref().ok(), progress)?;
+    let watched = request.load.pid.map(Process::of).transpose()?;
+    let source = source(request, &runner, &server, progress);
+    check_alive(watched, "while it was probed")?;
+    let Source { plan: source, delegation_obstacle, blind_spots } = source?;
 
-    let mut rig = Rig::new(request, &runner, &source, server, progress)?;
+    let mut rig = Rig::new(request, &runner, &source, server, watched, progress)?;
     let mut skipped = Vec::new();
     for candidate in candidates::of_plan(&source) {
-        let admitted = match rig.candidates.len() < request.max_candidates {
-            true => rig.admit(&candidate).map_err(|why| format!("{why:#}")),
-            false => Err(format!("--max-candidates is {}", request.max_candidates)),
+        let obstacle = delegation_obstacle.as_ref().filter(|_| candidate.delegates_in_program());
+        let admitted = match obstacle {
+            Some(why) => Err(format!("delegation is not known to be safe: {why}")),
+            None if rig.candidates.len() == request.max_candidates => {
+                Err(format!("--max-candidates is {}", request.max_candidates))
+            }
+            None => rig.admit(&candidate).map_err(|why| format!("{why:#}")),
         };
         skipped.extend(
             admitted.err().map(|why| (candidate, why.replace(&format!("{UNCHANGED}: "), ""))),
@@ -108,6 +173,7 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
 
     let race = (!rig.candidates.is_empty()).then(|| hold_race(&mut rig, request.terms)).transpose();
     rig.end().context("putting things back after the trials")?;
+    check_alive(watched, &rig.last_trial)?;
     Ok(Report {
         origin: Origin::of_clock(),
         measure: request.scoring.describe(),
@@ -117,5 +183,6 @@ pub fn run(request: &Request, progress: &mut dyn Progress) -> Result<Report> {
         elapsed: runner.elapsed(),
         interrupted: runner.is_interrupted(),
         source,
+        blind_spots,
     })
 }

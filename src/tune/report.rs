@@ -15,6 +15,8 @@ pub struct Report {
     pub measure: &'static str,
     /// Where the candidates came from.
     pub source: Plan,
+    /// What could not be seen or tried, as sentences.
+    pub blind_spots: Vec<String>,
     pub candidates: Vec<Candidate>,
     /// Each with the reason.
     pub skipped: Vec<(Candidate, String)>,
@@ -40,11 +42,19 @@ impl Report {
     }
 
     pub fn conclusion(&self) -> String {
+        [&[self.result()], &self.blind_spots[..]].concat().join(" ")
+    }
+
+    fn result(&self) -> String {
         let Some(race) = &self.race else {
             let why = match (self.source.locks.first(), &self.source.summary) {
                 _ if !self.skipped.is_empty() => "No candidate can be tried here.".into(),
-                (Some(LockPlan { name, reason: Some(reason), .. }), _) => {
-                    format!("The first lock, {name}, stays stock: {reason}.")
+                (Some(LockPlan { name, reason: Some(reason), .. }), summary) => {
+                    let summary = summary.iter().map(|summary| format!(" {summary}"));
+                    format!(
+                        "The first lock, {name}, stays stock: {reason}.{}",
+                        String::from_iter(summary)
+                    )
                 }
                 (_, Some(summary)) => summary.clone(),
                 _ => "The plan tunes nothing.".into(),

@@ -14,8 +14,10 @@ use crate::apply::experiment::{self, Experiment};
 use crate::apply::{Resolver, Wanted, resolve};
 use crate::machine::Sysroot;
 use crate::machine::kernel::Kernel;
+use crate::machine::processes::Process;
 use crate::machine::topology::Topology;
 use crate::plan::Plan;
+use crate::preload::code::Review;
 use crate::preload::places::Places;
 use crate::preload::rules::Rules;
 use crate::preload::segment::{Setup, Snapshot};
@@ -38,13 +40,20 @@ pub struct Rig<'a> {
     places: Places,
     /// The server, or why there is none.
     server: Result<Server>,
+    /// The process that `--pid` names, whether or not it has the library.
+    watched: Option<Process>,
+    /// Of the code of a command that is run for each trial, once a candidate needs that.
+    review: Option<Review>,
     pub candidates: Vec<Candidate>,
+    /// When the latest trial ran, as the end of a sentence.
+    pub last_trial: String,
     experiment: Option<Experiment>,
     longest_stock: Duration,
 }
 
 fn check_held(found: &Snapshot) -> Result<()> {
-    ensure!(found.settings.attached > 0, "the program never loaded the preload library");
+    let why = found.unseen.as_deref().unwrap_or("it did not load the preload library");
+    ensure!(found.settings.attached > 0, "the program kept stock locks: {why}");
     match found.classes.iter().find_map(|class| class.fallback_reason.as_ref()) {
         Some(reason) => bail!("it fell back to stock: {reason}"),
         None => Ok(()),
@@ -57,6 +66,7 @@ impl<'a> Rig<'a> {
         runner: &'a Runner,
         source: &'a Plan,
         server: Result<Server>,
+        watched: Option<Process>,
         progress: &'a mut dyn Progress,
     ) -> Result<Self> {
         let topology = Topology::read(&Sysroot::live())?;
@@ -68,7 +78,10 @@ impl<'a> Rig<'a> {
             kernel: Kernel::live(),
             places: Places::new(&resolve::ring(source, &topology)?, &topology),
             server,
+            watched,
+            review: None,
             candidates: Vec::new(),
+            last_trial: "before the first trial".into(),
             experiment: None,
             longest_stock: Duration::ZERO,
         })
@@ -83,16 +96,25 @@ impl<'a> Rig<'a> {
     pub fn admit(&mut self, candidate: &Candidate) -> Result<()> {
         let (plan, load) =
             (candidates::plan_of(self.source, [candidate.clone()]), &self.request.load);
-        Rules::of_plan(&plan)?;
+        let rules = Rules::of_plan(&plan)?;
         if !candidate.is_in_program() {
             experiment::rehearse(&self.kernel, &self.wanted(&plan)?)?;
         } else if load.is_live() {
-            self.server.as_ref().map_err(|why| anyhow::anyhow!("{why:#}"))?;
+            let server = self.server.as_ref().map_err(|why| anyhow::anyhow!("{why:#}"))?;
+            rules.refusal(&server.review).map_or(Ok(()), |refusal| bail!(refusal))?;
         } else if let Some(obstacle) = executable::obstacle(&load.command[0]) {
             ensure!(obstacle.spares_children(), "{obstacle}");
+            self.review = Some(Review::default());
+        } else if rules.need_review() {
+            let review = self.review.get_or_insert_with(|| Review::of_command(&load.command[0]));
+            rules.refusal(review).map_or(Ok(()), |refusal| bail!(refusal))?;
         }
         self.candidates.push(candidate.clone());
         Ok(())
+    }
+
+    fn must_stop(&self) -> bool {
+        self.runner.must_stop() || self.watched.is_some_and(|server| !server.is_running())
     }
 
     /// The server, if its locks are on trial.
@@ -125,7 +147,13 @@ impl<'a> Rig<'a> {
             return server.set(rules).map(|()| None).context("cannot switch the server");
         }
         let command = &preload::describe(&self.request.load.command);
-        let setup = Setup { command, places: &self.places, rules: &rules, measuring: false };
+        let setup = Setup {
+            command,
+            places: &self.places,
+            rules: &rules,
+            measuring: false,
+            review: self.review.as_ref(),
+        };
         (rules != Rules::default()).then(|| Preload::prepare(&setup)).transpose()
     }
 
@@ -150,9 +178,14 @@ impl<'a> Rig<'a> {
 impl Track for Rig<'_> {
     fn trial(&mut self, chosen: &[usize]) -> Outcome {
         self.progress.advance(self.spent());
-        if self.runner.must_stop() {
+        if self.must_stop() {
             return Outcome::Stopped;
         }
+        let names: Vec<_> = chosen.iter().map(|&i| self.candidates[i].to_string()).collect();
+        self.last_trial = match chosen {
+            [] => "during a trial with nothing tuned".into(),
+            _ => format!("during a trial of {}", names.join(" and ")),
+        };
         let plan =
             candidates::plan_of(self.source, chosen.iter().map(|&i| self.candidates[i].clone()));
         let limit = match chosen {
@@ -164,7 +197,7 @@ impl Track for Rig<'_> {
         if chosen.is_empty() {
             self.longest_stock = self.longest_stock.max(started.elapsed());
         }
-        outcome.unwrap_or_else(|why| match self.runner.must_stop() {
+        outcome.unwrap_or_else(|why| match self.must_stop() {
             true => Outcome::Stopped,
             false => Outcome::Failed(format!("{why:#}")),
         })

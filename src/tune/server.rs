@@ -4,15 +4,17 @@
 use std::cmp::Reverse;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::keeper::{Keeper, Notice};
 use crate::lock::{Policy, Scope};
 use crate::machine::Sysroot;
-use crate::plan::{Candidate, LockPlan};
+use crate::plan::{Candidate, Evidence, LockPlan};
+use crate::preload::code::{GENERATES_CODE, Review};
+use crate::preload::coverage::Coverage;
 use crate::preload::layout::Counter;
 use crate::preload::rules::{self, Rules};
-use crate::preload::segment::{Segment, Snapshot};
+use crate::preload::segment::{Class, Segment, Snapshot};
 use crate::preload::switch;
 
 /// As `plan` asks of a lock.
@@ -21,12 +23,26 @@ const MIN_CONTENDED: u64 = 1000;
 pub struct Server {
     segment: PathBuf,
     before: Rules,
+    pub review: Review,
 }
 
 impl Server {
     pub fn find(pid: u32) -> Result<Self> {
-        let segment = switch::segment_of(&Sysroot::live(), pid)?;
-        Ok(Self { before: segment.read()?.rules, segment: segment.path.clone() })
+        let root = &Sysroot::live();
+        let segment = switch::segment_of(root, pid)?;
+        let (mut coverage, found) = (Coverage::default(), segment.read()?);
+        coverage.look(root, pid, &segment.path, segment.owner);
+        if let Some(why) = coverage.unseen().or(found.unseen).filter(|_| found.classes.is_empty()) {
+            bail!(why);
+        }
+        let mut review = Review::of_running(root, &segment, pid)?;
+        review.gap = review.gap.or(coverage.generates_code.then(|| GENERATES_CODE.into()));
+        Ok(Self { before: found.rules, segment: segment.path.clone(), review })
+    }
+
+    /// Why its sections must not be delegated.
+    pub fn delegation_obstacle(&self) -> Result<Option<String>> {
+        Ok(self.read()?.hazard.or(self.review.doubt()))
     }
 
     pub fn read(&self) -> Result<Snapshot> {
@@ -42,13 +58,14 @@ impl Server {
         });
         classes.sort_by_key(|class| Reverse(class.total(Counter::Contended)));
         let candidate = |policy| Candidate { policy, ..Candidate::default() };
-        let lock = |name| LockPlan {
+        let lock = |class: Class| LockPlan {
             scope: Scope::User,
-            name,
+            evidence: Some(Evidence { build_id: class.build_id(), ..Evidence::default() }),
+            name: class.name,
             candidates: [Policy::Cst, Policy::Tclock, Policy::Ron].map(candidate).into(),
             ..LockPlan::default()
         };
-        Ok(classes.into_iter().map(|class| lock(class.name)).collect())
+        Ok(classes.into_iter().map(lock).collect())
     }
 
     pub fn entrust(&self, keeper: &Keeper) -> Result<()> {
@@ -56,7 +73,11 @@ impl Server {
     }
 
     pub fn set(&self, rules: Rules) -> Result<()> {
-        Segment::open(&self.segment, true)?.change_rules(|_| Ok(rules)).map(drop)
+        let segment = Segment::open(&self.segment, true)?;
+        if rules.need_review() {
+            segment.write_review(&self.review)?;
+        }
+        segment.change_rules(|_| Ok(rules)).map(drop)
     }
 
     pub fn restore(&self, keeper: &Keeper) -> Result<()> {

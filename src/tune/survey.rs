@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MIT
-//! Probes the load and plans from that, for a `tune` that was given no plan.
+//! Probes the load before the trials.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use super::Load;
 use super::job::Runner;
-use crate::plan::{Plan, planner};
+use super::{FIRST_TRIAL_FAILED, Load};
 use crate::probe::latency;
 use crate::profile::Profile;
 use crate::{daemon, preload};
@@ -16,13 +15,28 @@ const LIVE_WATCH: Duration = Duration::from_secs(5);
 /// The most of the budget that goes to the matrix, and to watching a live load.
 const SHARE: u32 = 20;
 
+/// Everything that a plan needs.
+pub fn whole(runner: &Runner, load: &Load) -> Result<Profile> {
+    // Measuring latency keeps every CPU spinning, which a server that is in use cannot afford.
+    probe(
+        runner,
+        load,
+        if load.is_live() { "syscall,tlb,locks" } else { "latency,syscall,tlb,locks" },
+    )
+}
+
+/// Only the locks, which also shows whether the command's sections can be delegated.
+pub fn locks(runner: &Runner, load: &Load) -> Result<Profile> {
+    probe(runner, load, "locks")
+}
+
 /// The probe is a process of its own, since it has its own ways with signals.
-pub fn survey(runner: &Runner, load: &Load) -> Result<Plan> {
+fn probe(runner: &Runner, load: &Load, parts: &str) -> Result<Profile> {
     let file = tempfile::NamedTempFile::new()?;
     let within = |most: Duration| (runner.budget / SHARE).clamp(Duration::from_millis(100), most);
     let seconds = |time: Duration| time.as_secs_f64().to_string();
     let mut probe = daemon::command("probe");
-    probe.arg("--output").arg(file.path());
+    probe.arg("--output").arg(file.path()).args(["--only", parts]);
     probe.args(["--latency-budget", &seconds(within(latency::DEFAULT_BUDGET))]);
     if load.is_live() {
         probe.args(["--duration", &seconds(within(LIVE_WATCH))]);
@@ -35,8 +49,13 @@ pub fn survey(runner: &Runner, load: &Load) -> Result<Plan> {
     // The second is for its tracers to load.
     let watch = within(LIVE_WATCH) + Duration::from_secs(1);
     while load.is_live() && !load.command.is_empty() && started.elapsed() < watch {
-        runner.start(preload::command(&load.command, None)?)?.finish(Duration::MAX)?;
+        let job = runner.start(preload::command(&load.command, None)?)?;
+        job.finish(Duration::MAX).context(FIRST_TRIAL_FAILED)?;
     }
     probe.finish(Duration::MAX).context("probing the load")?;
-    planner::plan(&Profile::load(file.path())?)
+    let profile = Profile::load(file.path())?;
+    if let Some(how) = profile.workload.as_ref().and_then(|workload| workload.failure.as_ref()) {
+        bail!("{FIRST_TRIAL_FAILED}: it ended with {how}");
+    }
+    Ok(profile)
 }

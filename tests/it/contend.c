@@ -4,12 +4,18 @@
  *
  * contend        hot_lock, until stdin closes
  * contend sleep  slow_lock, 20 times each, sleeping for 1 ms while they hold it
+ * contend hog    slow_lock, which the first thread holds until it is killed
+ *
+ * With RAW_CALL it has a system call instruction of its own, and with GENERATED code that no file
+ * holds. It runs neither.
  */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define THREADS 3
@@ -59,10 +65,19 @@ static void *doze(void *unused)
 	return unused;
 }
 
+#ifdef RAW_CALL
+__asm__(".text; raw_sigaction: mov $13, %eax; syscall; ret");
+#endif
+
 int main(int argc, char **argv)
 {
 	pthread_t threads[THREADS];
 
+#ifdef GENERATED
+	mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+#endif
+	if (argc > 1 && !strcmp(argv[1], "hog"))
+		pthread_mutex_lock(&slow_lock);
 	for (int i = 0; i < THREADS; i++)
 		if (pthread_create(&threads[i], NULL, argc > 1 ? doze : hammer, argv))
 			return 2;

@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: MIT
 //! Real probes of this machine, and of workloads that the tests start.
 
-use std::path::PathBuf;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use assert_cmd::assert::OutputAssertExt;
 use locktune::lock::{Kind, Policy, Scope};
 use locktune::machine::{Sysroot, affinity, kernel::Kernel, processes};
-use locktune::profile::{Lock, Profile};
+use locktune::plan::planner;
+use locktune::profile::{Lock, OTHER_USER_LOCKS, Profile, USER_LOCKS};
 
-use crate::sandbox::{CONTEND, STATIC_CONTEND, Sandbox};
+use crate::sandbox::{CONTEND, RAW_CONTEND, STATIC_CONTEND, Sandbox};
 use crate::{BINARY, compile, in_checkout, json, locktune, machine, skip};
 
 static CHURN: LazyLock<PathBuf> =
@@ -161,7 +165,7 @@ fn without_privilege_the_rest_is_measured() {
     assert!((1..=3).contains(&lock.queue_depth.unwrap().max), "{lock:?}");
     assert_eq!(sandbox.segments(), 0);
 
-    let plan = locktune::plan::planner::plan(&found).unwrap();
+    let plan = planner::plan(&found).unwrap();
     assert_eq!((plan.locks[0].scope, plan.locks[0].policy), (Scope::User, Policy::Stock));
     sandbox.write("plan.toml", plan.to_toml().unwrap());
     sandbox.locktune("run --plan plan.toml -- true").assert().success().stderr("");
@@ -177,6 +181,74 @@ fn user_locks_that_cannot_be_measured_are_a_gap() {
         let found = profile(sandbox.locktune("probe --only locks --duration 0.01").args(target));
         let gap = found.unavailable.iter().find(|gap| gap.what == "user locks").unwrap();
         assert!(gap.reason.contains(cause) && found.locks_of(Scope::User).is_none(), "{gap:?}");
+    }
+}
+
+/// Probes a shell command's locks for a moment. `$0` is the program.
+fn probe_script(sandbox: &Sandbox, script: &str, program: &Path) -> Profile {
+    profile(sandbox.locktune("probe --only locks --duration 1 -- sh -c").arg(script).arg(program))
+}
+
+fn plan_summary(found: &Profile) -> String {
+    planner::plan(found).unwrap().summary.unwrap()
+}
+
+#[test]
+fn a_process_without_the_library_is_not_called_clean() {
+    let sandbox = Sandbox::new();
+    sandbox.command("install").arg("-m755").arg(&*CONTEND).arg("contend").assert().success();
+    std::fs::set_permissions(sandbox.path(""), Permissions::from_mode(0o755)).unwrap();
+    let mut wrappers = vec![("env -u LD_PRELOAD", "LD_PRELOAD is cleared")];
+    if rustix::process::geteuid().is_root() {
+        wrappers.push(("setpriv --reuid=65534", "contend runs as user 65534"));
+        let own_folder = r#"unshare --mount sh -c 'mount -t tmpfs none run && exec "$@"' -"#;
+        wrappers.push((own_folder, "contend has mounts of its own"));
+    }
+    for (wrapper, cause) in wrappers {
+        let found = probe_script(&sandbox, &format!("exec {wrapper} $0 hog"), "./contend".as_ref());
+        assert!(found.locks_of(Scope::User).is_none(), "{wrapper}");
+        assert!(found.gap(USER_LOCKS).unwrap().contains(cause), "{:?}", found.unavailable);
+        assert!(plan_summary(&found).contains("own locks were not seen"), "{wrapper}");
+    }
+
+    let partly = probe_script(&sandbox, "$0 sleep; env -u LD_PRELOAD $0 hog", &CONTEND);
+    assert!(find(&partly, "slow_lock").is_some());
+    assert!(partly.gap(USER_LOCKS).unwrap().ends_with("the rest was measured"));
+
+    let quiet = probe_script(&sandbox, "sleep 0.2; $0", "true".as_ref());
+    assert!(quiet.gap(USER_LOCKS).is_none(), "{:?}", quiet.unavailable);
+    assert!(quiet.gap(OTHER_USER_LOCKS).unwrap().contains("malloc"));
+    assert!(plan_summary(&quiet).contains("Only pthread locks were seen"));
+}
+
+#[test]
+fn waits_that_outlast_the_probe_are_heavy_contention() {
+    let found = probe_script(&Sandbox::new(), "exec $0 hog", &CONTEND);
+    let (lock, seconds) = (find(&found, "slow_lock").unwrap(), found.duration_s().unwrap());
+    let threads_waiting = lock.wait_ns as f64 / 1e9 / seconds;
+    assert!(lock.contended == 3 && (0.5..3.5).contains(&threads_waiting), "{lock:?}");
+
+    let plan = planner::plan(&found).unwrap();
+    let reason = plan.locks[0].reason.as_ref().unwrap();
+    assert!(reason.starts_with("heavily contended") && reason.contains("only 3 waits"), "{reason}");
+    assert!(plan.summary.unwrap().contains("slow_lock is heavily contended"));
+}
+
+#[test]
+fn delegation_is_cleared_only_for_code_that_was_read_and_is_harmless() {
+    let sandbox = Sandbox::new();
+    let generating = compile(&in_checkout("tests/it/contend.c"), "jit-contend", &["-DGENERATED"]);
+    for (script, program, obstacle) in [
+        ("$0 sleep", &*CONTEND, None),
+        ("$0 sleep", &RAW_CONTEND, Some("raw-contend calls rt_sigaction without going")),
+        ("$0 hog", &generating, Some("generates code")),
+        ("cp $0 copy; ./copy sleep; rm copy", &CONTEND, Some("the code of copy was not read")),
+        ("GLIBC_TUNABLES=glibc.pthread.rseq=0 $0 sleep", &CONTEND, Some("restartable sequences")),
+    ] {
+        let found = probe_script(&sandbox, script, program);
+        let said = found.delegation_obstacle();
+        let is_right = said.zip(obstacle).is_some_and(|(said, wanted)| said.contains(wanted));
+        assert!(is_right || said == obstacle, "{script}: {said:?}");
     }
 }
 

@@ -7,11 +7,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 
 use assert_cmd::assert::OutputAssertExt;
+use locktune::lock::Policy;
+use locktune::plan::Plan;
 use predicates::prelude::*;
 use predicates::str::{contains, is_match};
 use serde_json::{Value, json};
 
-use crate::sandbox::{CONTEND, STATIC_CONTEND, Sandbox};
+use crate::sandbox::{CONTEND, RAW_CONTEND, STATIC_CONTEND, Sandbox};
 use crate::{BINARY, json, machine, skip};
 
 fn lock<'a>(status: &'a Value, name: &str) -> &'a Value {
@@ -165,6 +167,65 @@ fn a_contended_lock_follows_its_plan_and_each_switch() {
 
     assert!(program.wait().unwrap().success());
     assert_eq!((&sandbox.status()["programs"], sandbox.segments()), (&json!([]), 0));
+}
+
+#[test]
+fn a_plan_that_no_longer_fits_the_program_is_warned_of() {
+    let sandbox = Sandbox::new();
+    let run = |script: &str| {
+        let mut command = sandbox.locktune("run --plan plan.toml -- sh -c");
+        command.arg(script).arg(&*CONTEND).assert().success()
+    };
+    let names = ["old_lock", "main+0x1", "contend+0x7ffffff", "libc.so:absent", "libgone.so:lock"];
+    for name in names {
+        sandbox.plan("plan.toml", &[("hot_lock", "ron"), (name, "cst"), ("unused", "stock")]);
+        let warning = format!("the plan tunes {name}, but contend has no");
+        run("$0 sleep").stderr(contains(warning).and(contains("hot_lock").not()));
+    }
+
+    // A stripped program's locks are named by offset, which says nothing after a rebuild.
+    sandbox.command("strip").arg(&*RAW_CONTEND).args(["-o", "server"]).assert().success();
+    sandbox.locktune("probe --only locks -o profile.json -- ./server sleep").assert().success();
+    sandbox.locktune("plan profile.json -o plan.toml").assert().success();
+    let plan = fs::read_to_string(sandbox.path("plan.toml")).unwrap();
+    let mut plan = Plan::parse(&plan).unwrap();
+    plan.locks.retain(|lock| lock.name.starts_with("server+0x"));
+    plan.locks[0].policy = Policy::Ron;
+    sandbox.write("plan.toml", plan.to_toml().unwrap());
+    run("./server sleep").stderr("");
+    sandbox.command("strip").arg(&*CONTEND).args(["-o", "server"]).assert().success();
+    run("./server sleep").stderr(contains("server has been rebuilt since"));
+}
+
+#[test]
+fn status_says_what_is_not_tuned() {
+    let sandbox = Sandbox::new();
+    let warns_of =
+        |text: &'static str| move |status: &Value| status["warnings"].to_string().contains(text);
+    sandbox.plan("plan.toml", &[("hot_lok", "ron")]);
+    let mut program = sandbox.start("run --plan plan.toml --", &*CONTEND);
+    sandbox.status_when(warns_of("no lock called hot_lok has been contended yet; did you mean"));
+    assert!(program.wait().unwrap().success());
+
+    let mut program = sandbox.start("run --policy ron -- env -u LD_PRELOAD", &*CONTEND);
+    sandbox.status_when(warns_of("stock and unseen: contend did not load the library"));
+    assert!(program.wait().unwrap().success());
+}
+
+#[test]
+fn code_that_gets_round_the_library_is_not_delegated_even_on_request() {
+    let sandbox = Sandbox::new();
+    let refusal = "raw-contend calls rt_sigaction without going through glibc";
+    let mut run = sandbox.locktune("run --policy tclock --");
+    run.arg(&*RAW_CONTEND).arg("sleep").assert().success().stderr(contains(refusal));
+
+    let mut program = sandbox.start("run --", &*RAW_CONTEND);
+    sandbox.status_when(is_attached);
+    let switch = format!("switch {} --policy tclock", program.id());
+    sandbox.locktune(&switch).assert().success().stderr(contains(refusal));
+    let status = sandbox.status_when(|now| lock(now, "hot_lock")["fallback_reason"] == refusal);
+    assert_eq!(lock(&status, "hot_lock")["combined"], 0);
+    assert!(program.wait().unwrap().success());
 }
 
 #[test]

@@ -17,6 +17,9 @@ pub static CONTEND: LazyLock<PathBuf> =
 pub static STATIC_CONTEND: LazyLock<PathBuf> =
     LazyLock::new(|| compile(&in_checkout("tests/it/contend.c"), "static-contend", &["-static"]));
 
+pub static RAW_CONTEND: LazyLock<PathBuf> =
+    LazyLock::new(|| compile(&in_checkout("tests/it/contend.c"), "raw-contend", &["-DRAW_CALL"]));
+
 pub struct Sandbox(TempDir);
 
 impl Sandbox {

@@ -2,7 +2,7 @@
 //! `tune`, on commands whose score follows from the policy that they find in force.
 
 use std::fs;
-use std::process::Child;
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use locktune::lock::Policy;
@@ -12,7 +12,7 @@ use predicates::str::{contains, is_match};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::sandbox::{CONTEND, Sandbox};
+use crate::sandbox::{CONTEND, RAW_CONTEND, Sandbox};
 use crate::{BINARY, machine};
 
 const RIVALS: &str = "schema_version = 1\n[[lock]]\nscope = 'user'\nname = 'hot_lock'\n\
@@ -184,4 +184,52 @@ fn without_a_plan_a_real_lock_is_found_and_tried() {
         .success()
         .stderr(is_match(r"for hot_lock +[1-9]\d* +\d\.\d\dx").unwrap())
         .stderr(contains("--max-candidates is 2"));
+}
+
+#[test]
+fn a_command_that_fails_is_an_error_without_a_plan_too() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    let mut tune = sandbox.locktune("tune -o won.toml --budget 20 -- false");
+    tune.env("LOCKTUNE_PYTHON", "false").assert().code(1).stderr(contains("exit status: 1"));
+    assert!(!sandbox.path("won.toml").exists());
+}
+
+#[test]
+fn delegation_is_not_tried_where_it_is_not_known_to_be_safe() {
+    let sandbox = sandbox("*) echo 100;;");
+    let refusal = "Not tried: tclock for hot_lock: delegation is not known to be safe: raw-contend";
+    sandbox.write("both.sh", format!("{} sleep; sh load.sh", RAW_CONTEND.display()));
+    tune(&sandbox, r"--score \d+ -- sh both.sh").success().stdout(contains(refusal));
+
+    let mut server = server(&sandbox, &*RAW_CONTEND);
+    let mut command = sandbox.locktune("tune --plan plan.toml -o won.toml --metric");
+    command.args(["echo 1", "--trial-time", "0.01", "--settle-time", "0.01", "--pid"]);
+    command.arg(server.id().to_string()).assert().success().stdout(contains(refusal));
+    assert!(server.wait().unwrap().success());
+}
+
+#[test]
+fn the_death_of_the_server_ends_the_trials_and_names_the_candidate() {
+    let sandbox = sandbox(r#"*cst*) kill $(cat pid); sleep 0.1; echo 200;; *) echo 100;;"#);
+    let mut server = server(&sandbox, "cat");
+    sandbox.write("pid", server.id().to_string());
+    let words = format!(r"--settle-time 0.01 --score \d+ --pid {} -- sh load.sh", server.id());
+    tune(&sandbox, &words).code(1).stderr(contains("ended during a trial of cst for hot_lock"));
+    assert!(!sandbox.path("won.toml").exists() && !server.wait().unwrap().success());
+}
+
+#[test]
+fn an_unprepared_server_is_spared_the_latency_probe_and_called_unseen() {
+    let _turn = machine();
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.command("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let words = format!("tune -o won.toml --budget 10 --pid {} --metric", server.id());
+    sandbox.locktune(&words).arg("echo 1").assert().success().stdout(
+        contains("own locks can be neither seen nor tried")
+            .and(contains("not started by locktune run")),
+    );
+    // A ring would have come from the latency matrix.
+    assert_eq!(Plan::load(&sandbox.path("won.toml")).unwrap().order, None);
+    assert!(server.wait().unwrap().success());
 }

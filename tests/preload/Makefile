@@ -7,17 +7,21 @@ HEADERS := $(wildcard */*.h ../../preload/*.h ../../kernel/locks/*.h) Makefile
 objects = $(patsubst %,$(OUT)/objects/%.o,$(wildcard $(1)))
 SUPPORT := $(call objects,$(filter-out %/cases.c,$(wildcard support/*.c)))
 CASES := $(SUPPORT) $(call objects,support/cases.c)
-PROGRAMS := $(addprefix $(OUT)/,cxx torture posix hazards startup names order)
+PROGRAMS := $(addprefix $(OUT)/,cxx torture posix hazards startup names order filters raw_filter under_filter)
+SANITIZED := $(addprefix $(OUT)/counter-,thread address)
 
-all: $(PROGRAMS) $(OUT)/stripped $(OUT)/librseq_user.so
+all: $(PROGRAMS) $(OUT)/stripped $(OUT)/librseq_user.so $(SANITIZED) $(OUT)/counter-interposed
 
 $(OUT)/torture: $(call objects,torture/*.c) $(SUPPORT)
-$(OUT)/posix: $(call objects,posix/*.c) $(CASES)
+$(OUT)/posix: $(call objects,posix/*.c) $(CASES) $(OUT)/libunversioned.so
 $(OUT)/hazards: $(call objects,hazards/*.c) $(CASES)
 $(OUT)/startup: $(call objects,startup.c) $(CASES)
 $(OUT)/order: $(call objects,order.c) $(CASES)
 $(OUT)/cxx: $(call objects,cxx.cc) $(CASES)
 $(OUT)/names: $(call objects,names.c) $(CASES) $(OUT)/libnamed.so
+$(OUT)/filters: $(call objects,sandboxed/filters.c sandboxed/load.c) $(CASES)
+$(OUT)/raw_filter: $(call objects,sandboxed/raw_filter.c sandboxed/load.c) $(CASES)
+$(OUT)/under_filter: $(call objects,sandboxed/under_filter.c support/filters.c support/support.c)
 $(OUT)/cxx: LIBRARIES := -lstdc++
 $(OUT)/hazards: LIBRARIES := -lm
 
@@ -27,8 +31,17 @@ $(PROGRAMS):
 $(OUT)/stripped: $(OUT)/names
 	strip $< -o $@
 
+$(SANITIZED): $(OUT)/counter-%: foreign/counter.c $(HEADERS)
+	$(CC) $(FLAGS) -fsanitize=$* $< -o $@
+
+$(OUT)/counter-interposed: foreign/counter.c $(OUT)/libinterposer.so
+	$(CC) $(FLAGS) -Wl,-rpath,'$$ORIGIN' $^ -o $@
+
+# Without glibc to link against, its symbols get no versions.
+$(OUT)/libunversioned.so: LINK_FLAGS := -nostdlib
+
 $(OUT)/lib%.so: $(OUT)/objects/libraries/%.c.o
-	$(CC) -shared -Wl,-soname,$(@F) $< -o $@
+	$(CC) -shared $(LINK_FLAGS) -Wl,-soname,$(@F) $< -o $@
 
 $(OUT)/objects/%.o: % $(HEADERS)
 	@mkdir -p $(@D)

@@ -2,29 +2,21 @@
 /* Where delegation cannot be safe or useful, it stops and gives a reason. */
 #include "support.h"
 
+#include <asm/prctl.h>
 #include <dlfcn.h>
 #include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 static pthread_mutex_t troubled = PTHREAD_MUTEX_INITIALIZER, innocent = PTHREAD_MUTEX_INITIALIZER;
 static const struct scene plain = { .lock = &troubled };
 
-static void check_fallen_back(const char *reason)
-{
-	for (int i = 0; i < 10; i++)
-		CHECK(!delegates_once(&plain));
-	if (!policy_delegates())
-		return;
-	CHECK(fallback_reason());
-	if (!strstr(fallback_reason(), reason))
-		FAIL("the reason does not mention %s: %s", reason, fallback_reason());
-}
-
 /* A switch gives a lock another chance, but cannot make these safe. */
 static void check_off_for_good(const char *reason)
 {
-	check_fallen_back(reason);
+	check_fallen_back(&troubled, reason);
 	retry_fallen_locks();
-	check_fallen_back(reason);
+	check_fallen_back(&troubled, reason);
 	CHECK(!delegates_once(&(struct scene){ .lock = &innocent }));
 }
 
@@ -38,7 +30,7 @@ CASE(often_sent_home)
 {
 	UNTIL(!policy_delegates() || fallback_reason())
 		delegates_once(&(struct scene){ .lock = &troubled, .section = make_system_call });
-	check_fallen_back("system call");
+	check_fallen_back(&troubled, "system call");
 	UNTIL(delegates_once(&(struct scene){ .lock = &innocent }) == policy_delegates());
 }
 
@@ -127,4 +119,37 @@ CASE(rseq_user_loaded_at_start)
 		start_again_with_rseq_user();
 	OK(unsetenv("LD_PRELOAD")); /* locktune switch would not find the library */
 	check_off_for_good("restartable sequences");
+}
+
+/* The library hears of each call before the kernel does, so it need not succeed here. */
+#define ENDS_DELEGATION(name, reason, call) \
+	CASE(name)                          \
+	{                                   \
+		play(&plain);               \
+		call;                       \
+		check_off_for_good(reason); \
+	}
+
+static void ask_for_priority_inheritance(void)
+{
+	pthread_mutexattr_t attributes;
+
+	OK(pthread_mutexattr_init(&attributes));
+	OK(pthread_mutexattr_setprotocol(&attributes, PTHREAD_PRIO_INHERIT));
+}
+
+ENDS_DELEGATION(own_dispatch, "user dispatch", prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF, 0, 0, 0))
+ENDS_DELEGATION(speculation_control, "side channels", prctl(PR_SET_SPECULATION_CTRL, -1, 0, 0, 0))
+ENDS_DELEGATION(tiles, "AMX", syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, 18))
+ENDS_DELEGATION(event_counters, "counts events", syscall(SYS_perf_event_open, NULL, 0, -1, -1, 0))
+ENDS_DELEGATION(memory_policy, "memory policies", syscall(SYS_set_mempolicy, 0, NULL, 0))
+ENDS_DELEGATION(own_page_faults, "page faults", syscall(SYS_userfaultfd, -1))
+ENDS_DELEGATION(own_rseq_area, "restartable sequences", syscall(SYS_rseq, NULL, 0, 0, 0))
+ENDS_DELEGATION(priority_inheritance, "priority inheritance", ask_for_priority_inheritance())
+
+/* Every later thread inherits it, so no section can tell the difference. */
+CASE(memory_policy_of_the_whole_process)
+{
+	syscall(SYS_set_mempolicy, 0, NULL, 0);
+	play(&plain);
 }

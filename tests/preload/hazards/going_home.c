@@ -60,6 +60,13 @@ CASE(system_call_with_every_signal_blocked)
 	system_call();
 }
 
+CASE(system_call_after_blocking_through_syscall)
+{
+	system_call();
+	OK(syscall(SYS_rt_sigprocmask, SIG_BLOCK, &(long){ -1 }, NULL, 8));
+	system_call();
+}
+
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 /* A trapped call would be fatal if the kernel itself were told to ignore the signal. */

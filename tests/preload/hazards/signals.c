@@ -55,6 +55,21 @@ static void signal_during_section(const pthread_t *thread)
 	CHECK(handled >= BURST);
 }
 
+/* The kernel's own struct sigaction starts with the handler and the flags. */
+CASE(handler_set_through_syscall)
+{
+	struct { void *handler; long flags, rest[2]; } action;
+
+	target = &holder;
+	OK(sigaction(SIGUSR1, &(struct sigaction){ .sa_sigaction = on_signal, .sa_flags = SA_SIGINFO }, NULL));
+	play(&(struct scene){ .lock = &mutex });
+	OK(syscall(SYS_rt_sigaction, SIGUSR1, NULL, &action, 8));
+	CHECK(action.handler == on_signal);
+	OK(syscall(SYS_rt_sigaction, SIGRTMIN, &action, NULL, 8));
+	play(&(struct scene){ .lock = &mutex, .section = be_signalled, .meddle = send_burst });
+	SLEEP_UNTIL(handled == sent);
+}
+
 CASE(signal_to_the_lender)
 {
 	signal_during_section(&waiter);
@@ -100,7 +115,10 @@ CASE(own_sigsys_handler)
 	EQUAL(handled, 0);
 	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ LENGTH(filter), filter }));
-	play(&(struct scene){ .lock = &mutex, .section = make_trapped_call });
+	check_fallen_back(&mutex, "seccomp filter");
+	waiter = pthread_self();
+	OK(pthread_mutex_lock(&mutex));
+	CHECK(make_trapped_call());
 	EQUAL(handled, 1);
 }
 

@@ -83,3 +83,107 @@ CASE(deep_stack)
 {
 	play(&(struct scene){ .lock = &mutex, .section = use_much_stack });
 }
+
+static void divide_by_zero(void)
+{
+	volatile long double zero = 0, result = 1 / zero;
+
+	(void)result;
+}
+
+static void raise_waiter_flag(void)
+{
+	OK(feclearexcept(FE_ALL_EXCEPT));
+	divide_by_zero();
+}
+
+static void clear_holder_flags(void)
+{
+	OK(feclearexcept(FE_ALL_EXCEPT));
+}
+
+static void check_holder_flags(void)
+{
+	OK(fetestexcept(FE_DIVBYZERO | FE_INVALID));
+}
+
+/* Arithmetic on long double sets the x87's flags, and not SSE's. */
+static bool check_and_raise_flags(void)
+{
+	volatile long double zero = 0, result;
+
+	EQUAL(fetestexcept(FE_DIVBYZERO | FE_INVALID), FE_DIVBYZERO);
+	result = zero / zero;
+	(void)result;
+	OK(pthread_mutex_unlock(&mutex));
+	EQUAL(fetestexcept(FE_DIVBYZERO | FE_INVALID), FE_DIVBYZERO | FE_INVALID);
+	return true;
+}
+
+CASE(x87_flags)
+{
+	play(&(struct scene){ .lock = &mutex, .prepare = raise_waiter_flag, .queued = clear_holder_flags,
+			      .section = check_and_raise_flags, .released = check_holder_flags });
+}
+
+static long gs_base(void)
+{
+	long base;
+
+	__asm__ volatile("rdgsbase %0" : "=r"(base));
+	return base;
+}
+
+static void set_gs_base(long base)
+{
+	__asm__ volatile("wrgsbase %0" : : "r"(base));
+}
+
+static void set_waiter_gs(void)
+{
+	set_gs_base(1);
+}
+
+static void check_holder_gs(void)
+{
+	EQUAL(gs_base(), 2);
+}
+
+static bool check_and_change_gs(void)
+{
+	EQUAL(gs_base(), 1);
+	set_gs_base(3);
+	OK(pthread_mutex_unlock(&mutex));
+	EQUAL(gs_base(), 3);
+	return true;
+}
+
+CASE(gs_register)
+{
+	set_gs_base(2);
+	play(&(struct scene){
+		.lock = &mutex, .prepare = set_waiter_gs, .section = check_and_change_gs, .released = check_holder_gs });
+}
+
+static int waiter_cpu;
+
+static void note_cpu(void)
+{
+	waiter_cpu = sched_getcpu();
+}
+
+/* The waiter and the holder are pinned to different CPUs. */
+static bool ask_for_cpu(void)
+{
+	unsigned int cpu;
+
+	EQUAL(sched_getcpu(), waiter_cpu);
+	OK(getcpu(&cpu, NULL));
+	EQUAL(cpu, waiter_cpu);
+	return !pthread_mutex_unlock(&mutex);
+}
+
+CASE(cpu_number)
+{
+	play(&(struct scene){ .lock = &mutex, .prepare = note_cpu, .section = ask_for_cpu });
+}

@@ -2,6 +2,8 @@
 /* The library stands between a program and its signals, and the program must not notice. */
 #include "support.h"
 
+#include <sys/syscall.h>
+
 static const int numbers[] = { SIGUSR1, SIGSYS, SIGSEGV, SIGURG };
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int handled;
@@ -114,6 +116,47 @@ static void check_masks(int number)
 CASE(signal_masks)
 {
 	before_and_after_contention(check_masks);
+}
+
+static void take_pending(void *set)
+{
+	siginfo_t info;
+
+	CHECK(sigtimedwait(set, &info, &(struct timespec){}) > 0);
+	EQUAL(info.si_value.sival_int, 42);
+}
+
+static void check_inherited(void *number)
+{
+	long mask;
+
+	OK(syscall(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &mask, sizeof(mask)));
+	CHECK(mask >> ((long)number - 1) & 1);
+}
+
+/* Nothing asks for the mask between the hosting and the new thread. */
+static void check_mask_after_hosting(int number)
+{
+	sigset_t blocked, old;
+
+	signal(number, count);
+	sigemptyset(&blocked);
+	sigaddset(&blocked, number);
+	OK(pthread_sigmask(SIG_BLOCK, &blocked, &old));
+	play(&(struct scene){ .lock = &mutex });
+	run_threads(1, check_inherited, (void *)(long)number);
+
+	/* All threads block it, so it must wait for whichever one asks. */
+	OK(sigqueue(getpid(), number, (union sigval){ .sival_int = 42 }));
+	play(&(struct scene){ .lock = &mutex });
+	run_threads(1, take_pending, &blocked);
+	EQUAL(handled, 0);
+	OK(pthread_sigmask(SIG_SETMASK, &old, NULL));
+}
+
+CASE(masks_are_inherited_and_pending_signals_stay)
+{
+	before_and_after_contention(check_mask_after_hosting);
 }
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"

@@ -125,3 +125,14 @@ void check_tuned(pthread_mutex_t *mutex)
 	play(&plain);
 	UNTIL(!policy_queues() || total(COUNT_HANDOVERS) > before) play(&plain);
 }
+
+void check_fallen_back(pthread_mutex_t *mutex, const char *reason)
+{
+	for (int i = 0; i < 10; i++)
+		CHECK(!delegates_once(&(struct scene){ .lock = mutex }));
+	if (!policy_delegates())
+		return;
+	CHECK(fallback_reason());
+	if (!strstr(fallback_reason(), reason))
+		FAIL("the reason does not mention %s: %s", reason, fallback_reason());
+}

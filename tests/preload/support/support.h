@@ -68,6 +68,12 @@ const void *runner(void);
 bool away(void);
 bool on_own_stack(const void *address);
 
+/* filters.c: seccomp filters for all threads, which kill the process. Each list ends with -1. */
+struct sock_fprog *filter_allowing(const int *calls);
+struct sock_fprog *filter_forbidding(const int *calls);
+/* Through glibc's syscall(), as libseccomp does. */
+void install_filter(struct sock_fprog *filter);
+
 /* locks.c: the kinds of lock behind one interface. `lock` excludes everyone. */
 union any_lock {
 	pthread_mutex_t mutex;
@@ -120,6 +126,8 @@ void switch_policy(const char *name, const char *lock_or_null);
 /* Why some lock is now stock against its policy, or NULL. */
 const char *fallback_reason(void);
 void retry_fallen_locks(void);
+/* Checks that @mutex is no longer delegated, and that the reason mentions @reason. */
+void check_fallen_back(pthread_mutex_t *mutex, const char *reason);
 #ifndef __cplusplus
 uint64_t total(enum counter counter);
 #endif

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
- * Threads that can tell which kernel thread runs them. Delegation moves the stack and the FS base,
- * and gettid() would send the section home first. The GS base stays put, so it holds a marker.
+ * Threads that can tell which kernel thread runs them. Delegation moves all the state that a program
+ * can use, and gettid() would send the section home first. So the marker is in the DS and ES
+ * selectors, which 64-bit code ignores, the kernel keeps for each thread, and signals leave alone.
  */
 #include "support.h"
 
-#include <asm/prctl.h>
-#include <sys/syscall.h>
+/* Four of the kernel's descriptors can be loaded from user mode, each with four privilege levels. */
+static const unsigned short descriptors[] = { 0x20, 0x28, 0x30, 0x78 };
+#define SELECTORS (4 * LENGTH(descriptors))
 
 static __thread const void *marker;
 static __thread char *stack;
@@ -23,12 +25,21 @@ __attribute__((constructor)) static void note_allowed_cpus(void)
 	OK(sched_getaffinity(0, sizeof(allowed), &allowed));
 }
 
+static unsigned int selector(unsigned int number)
+{
+	return descriptors[number / 4] + number % 4;
+}
+
 void mark_thread(void)
 {
+	static atomic_uint threads;
+	/* The numbers come round again, but for the first thread's, which outlives the others. */
+	unsigned int count = threads++, number = count ? 1 + (count - 1) % (SELECTORS * SELECTORS - 1) : 0;
 	pthread_attr_t attributes;
 
-	marker = &marker;
-	OK(syscall(SYS_arch_prctl, ARCH_SET_GS, &marker));
+	__asm__ volatile("mov %0, %%ds; mov %1, %%es"
+			 : : "r"(selector(number / SELECTORS)), "r"(selector(number % SELECTORS)));
+	marker = runner();
 	OK(pthread_getattr_np(pthread_self(), &attributes));
 	OK(pthread_attr_getstack(&attributes, (void **)&stack, &stack_size));
 	OK(pthread_attr_destroy(&attributes));
@@ -36,10 +47,10 @@ void mark_thread(void)
 
 const void *runner(void)
 {
-	const void *found;
+	uintptr_t high, low;
 
-	__asm__ volatile("mov %%gs:0, %0" : "=r"(found) : : "memory");
-	return found;
+	__asm__ volatile("mov %%ds, %0; mov %%es, %1" : "=r"(high), "=r"(low) : : "memory");
+	return (const void *)(high << 16 | low);
 }
 
 bool away(void)

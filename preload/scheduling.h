@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Real-time threads stay out of every queue. The kernel wakes glibc's waiters by priority, and a
+ * queue does not. A real-time host would also run other threads' sections at its own priority, and
+ * keep their threads from calling them back.
+ */
+#ifndef SCHEDULING_H
+#define SCHEDULING_H
+
+#include "thread.h"
+
+/* Set once the process is seen to ask for a real-time policy, or to start with one. */
+extern HIDDEN bool uses_real_time;
+
+void scheduling_init(void);
+/* Call it after any thread's policy was set to @policy. */
+void scheduling_changed(int policy);
+/*
+ * @thread is the caller's own. This needs optional calls, and without them says yes. A change
+ * from outside the process is noticed within a millisecond.
+ */
+bool thread_is_real_time(struct thread *thread);
+
+#endif

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/* The library's side of the segment, and its other way of saying things: stderr. */
+#ifndef SHARED_H
+#define SHARED_H
+
+#include "glibc.h"
+#include "segment.h"
+
+extern HIDDEN struct segment *segment;
+
+/* Returns why there is no segment, or NULL. In that case the caller must close *@file. */
+const char *segment_map(const char *path, int *file);
+/* Keeps locktune from removing the segment while this process maps it. */
+void segment_hold(int file);
+
+/* Does nothing if the note already has a text. */
+void note_once(struct note *note, const char *text);
+
+static inline const char *note_text(struct note *note)
+{
+	return __atomic_load_n(&note->state, __ATOMIC_ACQUIRE) == NOTE_READY ? note->text : NULL;
+}
+
+/* Tells locktune why some of this process's waits are neither counted nor tuned. */
+void note_unseen(const char *reason);
+
+/* Writes a line to stderr, unless that could do harm. It takes up to three strings. */
+#define SAY(...) say((const char *[3]){ __VA_ARGS__ })
+void say(const char *words[3]);
+
+/* Anything that a terminal or a plan might not carry becomes '?'. */
+static inline char printable(char letter)
+{
+	return letter >= ' ' && letter <= '~' ? letter : '?';
+}
+
+/* The last part of the name by which the program was started, made printable. */
+const char *program_name(void);
+
+#endif

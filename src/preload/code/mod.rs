@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+//! Reads a program's code for what the preload library cannot notice while the program runs.
+//!
+//! The library learns of a seccomp filter or a signal handler when the program calls glibc for it.
+//! A program can also use the `syscall` instruction itself, or read its thread's state straight from
+//! the processor.
+
+mod instructions;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use object::elf::{FileHeader64, SHF_EXECINSTR};
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{Endianness, ReadCache};
+
+use self::instructions::Hazard;
+use super::maps::Maps;
+use super::segment::{ListedFile, Segment};
+use super::{executable, library};
+use crate::machine::Sysroot;
+
+/// A program that looks one of these up by name has them among its constant strings.
+const TELLING_NAMES: [(&[u8], Hazard); 2] =
+    [(b"__vdso_getcpu\0", Hazard::CpuNumber), (b"__rseq_offset\0", Hazard::RestartableSequences)];
+
+/// What was found in some files. The default says that all were read, and are harmless.
+#[derive(Clone, Debug, Default)]
+pub struct Review {
+    /// What makes delegation unsafe.
+    pub hazard: Option<String>,
+    /// Whether the program could install a seccomp filter that the library would not see.
+    pub hides_filter: bool,
+    /// Why some of the code could not be read.
+    pub gap: Option<String>,
+    /// By device and inode.
+    seen: BTreeSet<(u64, u64)>,
+}
+
+/// The library knows what glibc does, and what it does itself.
+fn is_known(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    ["libc.so.", "ld-linux-", library::PREFIX].iter().any(|known| name.starts_with(known))
+}
+
+fn hazards_in(file: File) -> Result<Vec<Hazard>> {
+    let data = &ReadCache::new(file);
+    let header = FileHeader64::<Endianness>::parse(data)?;
+    let endian = header.endian()?;
+    let sections = header.sections(endian, data)?;
+    ensure!(!sections.is_empty(), "it has no section headers");
+    let mut found = Vec::new();
+    for section in sections.iter() {
+        if section.sh_flags(endian).contains(SHF_EXECINSTR) {
+            found.extend(instructions::hazards(section.data(endian, data)?));
+        } else if sections.section_name(endian, section)? == b".rodata" {
+            let bytes = section.data(endian, data)?;
+            let has = |name: &[u8]| bytes.windows(name.len()).any(|window| window == name);
+            found.extend(TELLING_NAMES.iter().filter(|(name, _)| has(name)).map(|it| it.1));
+        }
+    }
+    Ok(found)
+}
+
+impl Review {
+    /// The program and the libraries that it is linked with. What it starts or loads later is unknown.
+    pub fn of_command(program: &OsStr) -> Self {
+        let mut review = Self::default();
+        executable::files(program).iter().for_each(|path| review.read(path, |_| true));
+        review
+    }
+
+    /// The code of every process that has met contention in this segment.
+    pub fn of_contenders(segment: &Segment) -> Result<Self> {
+        let mut review = Self::default();
+        if segment.read()?.settings.has_unlisted_files != 0 {
+            review.gap = Some("some of the program's files could not be identified".into());
+        }
+        for ListedFile { path, inode, size } in segment.files_in_use()? {
+            review.read(&path, |found| (found.ino(), found.size()) == (inode, size));
+        }
+        Ok(review)
+    }
+
+    /// The same, and the code of process `pid`, which may not have met any yet.
+    pub fn of_running(root: &Sysroot, segment: &Segment, pid: u32) -> Result<Self> {
+        let mut review = Self::of_contenders(segment)?;
+        // A daemon is also known by the pid of its parent, which has ended.
+        let Ok(maps) = Maps::read(root, pid) else { return Ok(review) };
+        review.gap = review.gap.or(maps.generates_code().then(|| GENERATES_CODE.into()));
+        let its_root = root.path(format!("proc/{pid}/root"));
+        for path in maps.code_files() {
+            let path = PathBuf::from_iter([&its_root, path.strip_prefix("/").unwrap_or(path)]);
+            review.read(&path, |_| true);
+        }
+        Ok(review)
+    }
+
+    /// Why delegation must not be chosen automatically.
+    pub fn doubt(&self) -> Option<String> {
+        self.hazard.clone().or(self.gap.clone())
+    }
+
+    fn read(&mut self, path: &Path, is_the_one: impl Fn(&std::fs::Metadata) -> bool) {
+        if is_known(path) {
+            return;
+        }
+        let name = path.file_name().unwrap_or_default().display();
+        let mut find = || {
+            let file = executable::open_regular(path).context("it cannot be opened")?;
+            let found = file.metadata()?;
+            ensure!(is_the_one(&found), "another file now has its path");
+            match self.seen.insert((found.dev(), found.ino())) {
+                true => hazards_in(file),
+                false => Ok(Vec::new()),
+            }
+        };
+        match find() {
+            Ok(hazards) => {
+                let hiding = hazards.iter().find(|hazard| hazard.hides_filter());
+                let is_news = self.hazard.is_none() || (hiding.is_some() && !self.hides_filter);
+                if let Some(hazard) = hiding.or(hazards.first()).filter(|_| is_news) {
+                    self.hazard = Some(format!("{name} {}", hazard.describe()));
+                }
+                self.hides_filter |= hiding.is_some();
+            }
+            Err(error) => {
+                self.gap.get_or_insert(format!("the code of {name} was not read: {error:#}"));
+            }
+        }
+    }
+}
+
+/// The gap that a just-in-time compiler leaves.
+pub const GENERATES_CODE: &str =
+    "the program generates code while it runs, which cannot be checked";
