@@ -20,6 +20,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use rustix::fs::FileType;
+use rustix::io::Errno;
 use serde::Serialize;
 
 pub use self::args::public_commands;
@@ -87,10 +89,22 @@ fn run(command: Command) -> Result<()> {
     }
 }
 
-/// Returns false if the reader has all it wanted, as with `| head`.
+/// Whether a write to stdout failed only because the pipe, socket or terminal has no other end.
+fn reader_has_gone(error: &io::Error) -> bool {
+    match Errno::from_io_error(error) {
+        Some(Errno::PIPE | Errno::CONNRESET) => true,
+        // From a file, the same error means that the output was lost.
+        Some(Errno::IO) => rustix::fs::fstat(io::stdout())
+            .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice),
+        _ => false,
+    }
+}
+
+/// Returns false if nobody reads any more, as after `| head` or when the terminal has gone.
 fn try_print(text: &str) -> Result<bool> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if reader_has_gone(&error) => Ok(false),
         result => result.map(|()| true).context("cannot write to stdout"),
     }
 }

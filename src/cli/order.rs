@@ -11,13 +11,14 @@ use serde::Serialize;
 use super::args::{Format, seconds};
 use super::{show, warn};
 use crate::machine::cpu::CpuId;
-use crate::order::{Matrix, Quality, Search, matrix_file, ortools};
+use crate::order::matrix_file::{self, Reading};
+use crate::order::{Matrix, Quality, Search, ortools};
 use crate::profile::{self, Profile};
 use crate::{document, summary};
 
 #[derive(Args)]
 pub struct Order {
-    /// Latencies in nanoseconds, full or triangular, with or without CPU ids; or a profile
+    /// Latencies in nanoseconds, as a matrix or a list of pairs; or a profile
     matrix: PathBuf,
     /// What searches for the ring
     #[arg(long, default_value = "auto", ignore_case = true)]
@@ -39,16 +40,26 @@ enum SolverChoice {
     Builtin,
 }
 
-/// A saved matrix, and its profile if that is what the file holds.
+/// A saved matrix, and its profile if that is what the file holds. It warns of whatever was not
+/// taken just as it stands.
 pub fn read_matrix(path: &Path) -> Result<(Matrix, Option<Profile>)> {
-    document::read(path, profile::MAX_FILE_MIB, |text| {
+    let (matrix, profile) = document::read(path, profile::MAX_FILE_MIB, |text| {
         if !text.trim_start().starts_with('{') {
-            return Ok((matrix_file::parse(text)?, None));
+            let Reading { matrix, notes } = matrix_file::read(text)?;
+            notes.iter().for_each(|note| warn(&format!("{}: {note}", path.display())));
+            return Ok((matrix, None));
         }
         let profile = Profile::parse(text)?;
         let latency = profile.latency.as_ref().context("the profile has no latency matrix")?;
         Ok((latency.matrix()?, Some(profile)))
-    })
+    })?;
+    if matrix.failed_pairs() > 0 {
+        warn(&format!(
+            "failed measurements (zero or missing) count as the slowest pair: {} of them",
+            matrix.failed_pairs()
+        ));
+    }
+    Ok((matrix, profile))
 }
 
 pub fn order(args: &Order) -> Result<()> {
@@ -60,13 +71,6 @@ pub fn order(args: &Order) -> Result<()> {
     }
 
     let (matrix, _) = read_matrix(&args.matrix)?;
-    if matrix.failed_pairs() > 0 {
-        warn(&format!(
-            "failed measurements (zero or missing) count as the slowest pair: {} of them",
-            matrix.failed_pairs()
-        ));
-    }
-
     let mut search = Search::builtin(&matrix);
     if args.solver != SolverChoice::Builtin
         && let Err(error) = search.refine_with_ortools(args.solver_time)

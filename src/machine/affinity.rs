@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
-//! Which CPUs the calling thread may run on. The masks are sized for [`MAX_CPUS`]; those of libc
-//! and rustix stop at 1,024.
+//! Which CPUs a thread may run on, and for how long it has run. The masks are sized for
+//! [`MAX_CPUS`]; those of libc and rustix stop at 1,024.
 #![allow(unsafe_code)]
 
 use std::io;
+use std::os::unix::thread::JoinHandleExt;
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -22,19 +25,84 @@ pub fn allowed() -> Result<CpuSet> {
     Ok(ids.map(|id| CpuId(id as u32)).collect())
 }
 
-/// Moves the calling thread to `cpu` for good, and checks that it arrived: sandboxes exist that
-/// accept the request and ignore it.
-pub fn pin(cpu: CpuId) -> Result<()> {
+fn mask_of(cpus: &CpuSet) -> Result<Mask> {
     let mut mask: Mask = [0; MAX_CPUS / WORD_BITS];
-    let id = cpu.0 as usize;
-    *mask.get_mut(id / WORD_BITS).with_context(|| format!("there is no CPU {cpu}"))? =
-        1 << (id % WORD_BITS);
+    for cpu in cpus {
+        let id = cpu.0 as usize;
+        *mask.get_mut(id / WORD_BITS).with_context(|| format!("there is no CPU {cpu}"))? |=
+            1 << (id % WORD_BITS);
+    }
+    Ok(mask)
+}
+
+fn allow(cpus: &CpuSet) -> Result<()> {
+    let mask = mask_of(cpus)?;
     // SAFETY: the kernel reads at most the given size, which is that of `mask`.
     if unsafe { libc::sched_setaffinity(0, size_of::<Mask>(), mask.as_ptr().cast()) } != 0 {
-        return Err(io::Error::last_os_error()).context(format!("cannot pin to CPU {cpu}"));
+        return Err(io::Error::last_os_error()).context("cannot set a thread's CPUs");
     }
-    ensure!(current() == cpu, "pinning to CPU {cpu} was ignored");
     Ok(())
+}
+
+/// Moves the calling thread to `cpu`, and checks that it arrived: sandboxes exist that accept the
+/// request and ignore it. This blocks for as long as `cpu` is taken, so only
+/// [`pinned`](super::pinned) calls it.
+pub(super) fn pin(cpu: CpuId) -> Result<()> {
+    allow(&[cpu].into())?;
+    ensure!(current() == cpu, "pinning a thread was ignored");
+    Ok(())
+}
+
+/// Moves a thread that has not ended to the caller's CPU, which is evidently available, and then
+/// lets it run wherever the caller may. Widening its set alone would leave it waiting where it is.
+pub(super) fn unpin(thread: &JoinHandle<()>) {
+    for mask in [Ok([current()].into()), allowed()].iter().flatten().flat_map(mask_of) {
+        // SAFETY: the handle keeps the thread's id valid, and the size is that of `mask`.
+        unsafe {
+            libc::pthread_setaffinity_np(
+                thread.as_pthread_t(),
+                size_of::<Mask>(),
+                mask.as_ptr().cast(),
+            )
+        };
+    }
+}
+
+/// Keeps the calling thread, and the threads and programs that it starts, on some CPUs until it is
+/// dropped.
+pub struct Confinement {
+    before: CpuSet,
+}
+
+impl Confinement {
+    pub fn to(cpus: &CpuSet) -> Result<Self> {
+        let before = allowed()?;
+        allow(cpus).map(|()| Self { before })
+    }
+}
+
+impl Drop for Confinement {
+    fn drop(&mut self) {
+        let _ = allow(&self.before);
+    }
+}
+
+fn read_clock(clock: libc::clockid_t) -> Option<Duration> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes only to `time`.
+    let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+pub(super) fn cpu_time_of(thread: &JoinHandle<()>) -> Option<Duration> {
+    let mut clock = 0;
+    // SAFETY: the handle keeps the thread's id valid, and the call writes only to `clock`.
+    let has_clock = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t(), &mut clock) } == 0;
+    has_clock.then(|| read_clock(clock))?
+}
+
+pub(super) fn process_cpu_time() -> Duration {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or_default()
 }
 
 pub fn current() -> CpuId {
@@ -46,24 +114,4 @@ pub fn current() -> CpuId {
 pub fn prefer_local_memory() {
     // SAFETY: MPOL_LOCAL takes no node mask, so the kernel reads no memory.
     unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_LOCAL, 0usize, 0usize) };
-}
-
-/// Runs `work` on a new thread that is pinned to `cpu`.
-pub fn run_on<T: Send>(cpu: CpuId, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| scope.spawn(|| pin(cpu).and_then(|()| work())).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pinned_thread_has_one_cpu_and_its_parent_keeps_all() {
-        let before = allowed().unwrap();
-        let last = *before.last().unwrap();
-        assert_eq!(run_on(last, allowed).unwrap(), CpuSet::from([last]));
-        assert_eq!(allowed().unwrap(), before);
-        assert!(run_on(CpuId(8191), allowed).is_err());
-    }
 }

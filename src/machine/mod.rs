@@ -7,7 +7,10 @@ pub mod cpu;
 pub mod interrupts;
 pub mod kallsyms;
 pub mod kernel;
+pub mod pacer;
+pub mod pinned;
 pub mod processes;
+pub mod quota;
 pub mod topology;
 
 use std::fs;

@@ -120,6 +120,22 @@ impl Topology {
     }
 }
 
+/// The CPUs that were set aside for work that must not be disturbed: by `isolcpus`, by `nohz_full`,
+/// or as an isolated cpuset partition.
+pub fn isolated_cpus(root: &Sysroot) -> Result<CpuSet> {
+    // Some kernels print a null pointer where no CPU is `nohz_full`.
+    let parse = |text: &str| cpu::parse_list(&text.replace("(null)", ""));
+    let mut isolated = CpuSet::new();
+    for file in [
+        &format!("{CPUS}/isolated"),
+        &format!("{CPUS}/nohz_full"),
+        "sys/fs/cgroup/cpuset.cpus.isolated",
+    ] {
+        isolated.extend(read_set(root, file, parse)?.unwrap_or_default());
+    }
+    Ok(isolated)
+}
+
 /// Numbers sets of CPUs in the order in which they are first seen.
 #[derive(Default)]
 struct Groups(BTreeMap<CpuSet, u32>);
@@ -175,6 +191,19 @@ fn nodes_by_cpu(root: &Sysroot) -> Result<BTreeMap<CpuId, u32>> {
 mod tests {
     use super::*;
     use crate::machine::fake;
+
+    #[test]
+    fn each_way_to_isolate_a_cpu_is_seen() {
+        let isolated = |nohz_full| {
+            let (_dir, root) = fake(&[
+                ("sys/devices/system/cpu/isolated", "2-3\n"),
+                ("sys/devices/system/cpu/nohz_full", nohz_full),
+                ("sys/fs/cgroup/cpuset.cpus.isolated", "9\n"),
+            ]);
+            cpu::format_list(isolated_cpus(&root).unwrap())
+        };
+        assert_eq!(["3-5\n", "      (null)\n", "\n"].map(isolated), ["2-5,9", "2-3,9", "2-3,9"]);
+    }
 
     #[test]
     fn gaps_large_ids_and_missing_groups() {

@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::merge::{merge_fields, sum};
+use super::merge::{Merge, merge_fields, sum};
 use crate::apply::counters::{BATCH_SIZES, Cost};
 use crate::causes::Causes;
 use crate::lock::{Kind, Policy, Scope};
@@ -49,6 +49,21 @@ pub struct Lock {
     /// `None` unless it was given a policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<Queue>,
+    #[serde(skip)]
+    pub counting: Counting,
+}
+
+/// What decided which of a lock's acquisitions count as waits. A policy's queue makes acquisitions
+/// wait that would have got the stock lock at once, and `probe` slows each of a program's locks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Counting {
+    /// The lock's policy alone.
+    #[default]
+    ByPolicy,
+    /// `probe` was timing the program's holds too.
+    Probed,
+    /// It is a sum over several policies.
+    Mixed,
 }
 
 /// The acquisitions that had to wait.
@@ -157,6 +172,15 @@ impl Queue {
 }
 
 impl Lock {
+    /// Adds the counts of a later period, or of the same lock in another process.
+    pub(super) fn add(&mut self, later: &Self) {
+        if (self.policy, self.counting) != (later.policy, later.counting) {
+            self.counting = Counting::Mixed;
+        }
+        self.merge(later);
+        (self.policy, self.fallback_reason) = (later.policy, later.fallback_reason.clone());
+    }
+
     pub fn wait_ns(&self) -> u64 {
         self.waits.as_ref().map_or(0, |waits| waits.total_ns)
     }
@@ -181,6 +205,7 @@ impl From<&profile::Lock> for Lock {
                 histogram: buckets.collect(),
                 sites: lock.call_sites.iter().map(site).collect(),
             }),
+            counting: if lock.scope == Scope::User { Counting::Probed } else { Counting::ByPolicy },
             ..Self::default()
         }
     }

@@ -18,11 +18,13 @@ pub mod period;
 pub mod recording;
 mod sampler;
 pub mod timeline;
+mod total;
 mod user_locks;
 
 pub use self::backdrop::Backdrop;
 pub use self::lock::{Lock, LockId};
 pub use self::period::{Period, Source, Tuning};
+pub use self::total::Total;
 
 /// A figure, or why there is none.
 pub type Available<T> = Result<T, String>;

@@ -3,7 +3,7 @@
 //! `stat --format json`.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -19,8 +19,6 @@ use crate::plan::{Choice, catalogue};
 use crate::preload::rules::names_for;
 use crate::profile::{Profile, TlbSender};
 
-/// A sum of periods keeps only the busiest, or it would grow with every process that came and went.
-const MAX_LOCKS: usize = 10_000;
 pub(super) const MAX_SENDERS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -145,42 +143,6 @@ impl Period {
         self.locks.sort_by_key(|lock| Reverse(lock.wait_ns()));
     }
 
-    /// Adds a later period, but for its marks, pairs and bypassed processes.
-    pub fn extend(&mut self, later: &Self) {
-        if self.seconds == 0.0 {
-            self.unavailable.clone_from(&later.unavailable);
-        }
-        self.unavailable.retain(|&source, _| !later.has(source));
-        (self.end_s, self.seconds) = (later.end_s, self.seconds + later.seconds);
-        self.tuning = later.tuning.clone();
-        self.lost_lock_events.merge(&later.lost_lock_events);
-        self.handovers.merge(&later.handovers);
-        self.bypass.merge(&later.bypass);
-        self.shootdowns.merge(&later.shootdowns);
-        self.abis.merge(&later.abis);
-        self.add_locks(&later.locks);
-        if let Some(later) = &later.senders {
-            add_senders(self.senders.get_or_insert_default(), later);
-        }
-    }
-
-    fn add_locks(&mut self, later: &[Lock]) {
-        let known: HashMap<_, _> = self.locks.iter().map(|lock| &lock.id).zip(0..).collect();
-        let places: Vec<Option<usize>> =
-            later.iter().map(|lock| known.get(&lock.id).copied()).collect();
-        for (lock, place) in later.iter().zip(places) {
-            match place.map(|place| &mut self.locks[place]) {
-                Some(sum) => {
-                    sum.merge(lock);
-                    (sum.policy, sum.fallback_reason) = (lock.policy, lock.fallback_reason.clone());
-                }
-                None => self.locks.push(lock.clone()),
-            }
-        }
-        self.rank_locks();
-        self.locks.truncate(MAX_LOCKS);
-    }
-
     /// What `probe` saw of a workload, if it watched one.
     pub fn of_profile(profile: &Profile) -> Option<Self> {
         let seconds = profile.duration_s()?;
@@ -203,51 +165,5 @@ impl Period {
         }
         period.rank_locks();
         Some(period)
-    }
-}
-
-fn add_senders(senders: &mut Vec<TlbSender>, later: &[TlbSender]) {
-    for sender in later.iter().take(MAX_SENDERS) {
-        let is_same = |known: &&mut TlbSender| {
-            (known.pid, &known.process, &known.cause)
-                == (sender.pid, &sender.process, &sender.cause)
-        };
-        match senders.iter_mut().find(is_same) {
-            Some(known) => known.requests.merge(&sender.requests),
-            None => senders.push(sender.clone()),
-        }
-    }
-    senders.sort_by_key(|sender| Reverse(sender.requests));
-    senders.truncate(MAX_SENDERS);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::monitor::examples::{bare, busy};
-    use crate::monitor::figures;
-
-    #[test]
-    fn a_steady_load_has_the_same_figures_over_any_span() {
-        let (one, mut sum) = (busy(1), Period::default());
-        (1..=4).for_each(|second| sum.extend(&busy(second)));
-        assert_eq!((sum.seconds, sum.end_s, sum.locks.len()), (4.0, 4.0, one.locks.len()));
-        for figure in figures::OVERALL {
-            assert!((figure.of)(&one).is_some(), "{}", figure.name);
-            assert_eq!((figure.of)(&sum), (figure.of)(&one), "{}", figure.name);
-        }
-        for (figure, (a, b)) in figures::OF_A_LOCK.iter().zip(one.locks.iter().zip(&sum.locks)) {
-            assert_eq!((figure.of)(a, &one), (figure.of)(b, &sum), "{}", figure.name);
-        }
-    }
-
-    #[test]
-    fn a_source_is_missing_from_a_sum_only_if_it_always_was() {
-        let mut sum = Period::default();
-        sum.extend(&bare(1));
-        assert_eq!(sum.unavailable, bare(1).unavailable);
-        sum.extend(&busy(2));
-        sum.extend(&bare(3));
-        assert!(sum.unavailable.is_empty() && sum.bypass.is_some());
     }
 }

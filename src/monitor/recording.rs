@@ -63,7 +63,7 @@ impl Recorder {
     }
 
     pub fn write(&mut self, period: &Period) -> Result<()> {
-        if self.tuning != period.tuning {
+        if !Rc::ptr_eq(&self.tuning, &period.tuning) && self.tuning != period.tuning {
             self.tuning = period.tuning.clone();
             self.append(&Line::<(), _>::Tuning(&*period.tuning))?;
         }
@@ -121,6 +121,7 @@ impl Recording {
                 (place.offset, place.line) = (place.offset + first.len() as u64, place.line + 1);
             }
             let text = str::from_utf8(&first).context("it is not UTF-8 text")?;
+            document::check_json(&first)?;
             let header: Header<_> =
                 document::parse_json(text.trim_start_matches('\u{feff}'), SCHEMA_VERSION)
                     .context("it does not start with the header that --record writes")?;
@@ -140,7 +141,9 @@ impl Recording {
             let at = || format!("{}: line {}", self.path.display(), self.place.line);
             let line = read_line(&mut self.reader).with_context(at)?;
             self.place.offset += line.len() as u64;
-            match serde_json::from_slice::<Line<Period, Tuning>>(&line) {
+            let parsed = document::check_json(&line)
+                .and_then(|()| Ok(serde_json::from_slice::<Line<Period, Tuning>>(&line)?));
+            match parsed {
                 Ok(Line::Sample(period)) if PERIOD_S.contains(&period.seconds) => {
                     self.place.index += 1;
                     return Ok(Some(Period { tuning: self.place.tuning.clone(), ..period }));

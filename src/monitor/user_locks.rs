@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::lock::{self, Lock, LockId, Queue, Waits};
+use super::lock::{self, Counting, Lock, LockId, Queue, Waits};
 use crate::apply::counters::Cost;
 use crate::lock::{Policy, Scope};
 use crate::preload::status::{Program, UserLock};
@@ -36,6 +36,7 @@ fn growth(earlier: &UserLock, now: &UserLock) -> Lock {
             ..Waits::default()
         }),
         queue: (now.planned_policy != Policy::Stock || queue.handovers > 0).then_some(queue),
+        counting: Counting::ByPolicy,
     }
 }
 

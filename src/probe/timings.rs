@@ -1,27 +1,143 @@
 // SPDX-License-Identifier: MIT
 //! The parts of a probe that time the machine itself, after the workload has been watched.
+//!
+//! They pin threads to CPUs and keep them busy. So they keep off isolated CPUs, give up a CPU that
+//! a real-time task has, and stay within the cgroup's CPU quota.
 
-use anyhow::{Context, anyhow};
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::latency::pingpong::PingPong;
 use super::{Probe, latency, shootdown, syscall};
+use crate::machine::affinity::Confinement;
+use crate::machine::cpu::{self, CpuId, CpuSet};
+use crate::machine::pacer::Pacer;
+use crate::machine::pinned::{self, PinnedThread};
+use crate::machine::quota::Quota;
+use crate::machine::topology::{self, Topology};
 use crate::order::Search;
+use crate::order::matrix::pairs;
 use crate::profile::{self, Latency, Order, Origin};
 
+/// How often a timing moves to other CPUs after losing one, counting its first try.
+const MAX_ATTEMPTS: usize = 3;
+const ISOLATED: &str = "isolated and nohz_full CPUs are left alone without --isolated-cpus";
+
+/// A thread on each CPU that a timing may use.
+struct Crew {
+    threads: Vec<PinnedThread>,
+    /// The allowed CPUs that have none, by the reason.
+    skipped: BTreeMap<String, CpuSet>,
+    pacer: Pacer,
+    /// New threads and helper programs start where their parent may run.
+    _off_isolated_cpus: Confinement,
+}
+
+impl Crew {
+    fn why_skipped(&self) -> Vec<String> {
+        let line = |(why, cpus): (&String, &CpuSet)| {
+            let noun = if cpus.len() == 1 { "CPU" } else { "CPUs" };
+            format!("{noun} {}: {why}", cpu::format_list(cpus.iter().copied()))
+        };
+        self.skipped.iter().map(line).collect()
+    }
+
+    fn skip(&mut self, cpu: CpuId, why: impl ToString) {
+        self.skipped.entry(why.to_string()).or_default().insert(cpu);
+    }
+
+    /// Repeats `timing` without the CPUs on which it was starved.
+    fn time<T>(mut self, timing: impl Fn(&[PinnedThread], Pacer) -> Result<T>) -> Result<T> {
+        let mut attempts = 1;
+        loop {
+            let error = match timing(&self.threads, self.pacer.clone()) {
+                Ok(result) => return Ok(result),
+                Err(error) => error,
+            };
+            let starved: Vec<_> =
+                self.threads.extract_if(.., |thread| thread.is_starved()).collect();
+            starved.iter().for_each(|thread| self.skip(thread.cpu(), pinned::starvation()));
+            if starved.is_empty() || attempts == MAX_ATTEMPTS {
+                bail!("{}", [vec![format!("{error:#}")], self.why_skipped()].concat().join("; "));
+            }
+            attempts += 1;
+        }
+    }
+}
+
+/// Two threads, on different cores if there are any.
+fn sender_and_receiver<'a>(
+    threads: &'a [PinnedThread],
+    topology: &Topology,
+) -> Option<(&'a PinnedThread, &'a PinnedThread)> {
+    let core = |thread: &PinnedThread| {
+        topology.cpus.iter().find(|cpu| cpu.id == thread.cpu()).map(|cpu| cpu.core)
+    };
+    let (sender, others) = threads.split_first()?;
+    Some((sender, others.iter().find(|other| core(other) != core(sender)).or(others.first())?))
+}
+
 impl Probe<'_> {
+    fn crew(&self) -> Result<Crew> {
+        let isolated = topology::isolated_cpus(&self.root)?;
+        let usable = &self.allowed - &isolated;
+        ensure!(!usable.is_empty(), "no other CPU is allowed, and {ISOLATED}");
+        let mut crew = Crew {
+            threads: Vec::new(),
+            skipped: BTreeMap::new(),
+            pacer: Pacer::new(Quota::read(&self.root, self.topology.cpus.len())),
+            _off_isolated_cpus: Confinement::to(&usable)?,
+        };
+        (&isolated & &self.topology.online()).into_iter().for_each(|cpu| crew.skip(cpu, ISOLATED));
+        for (&cpu, started) in usable.iter().zip(PinnedThread::start_on(&usable)) {
+            match started {
+                Ok(thread) => crew.threads.push(thread),
+                Err(error) => crew.skip(cpu, format!("{error:#}")),
+            }
+        }
+        ensure!(!crew.threads.is_empty(), "{}", crew.why_skipped().join("; "));
+        Ok(crew)
+    }
+
+    fn time_pairs(&mut self, crew: &mut Crew) -> Result<Latency> {
+        let budget = self.request.latency_budget;
+        let cpus: Vec<_> = crew.threads.iter().map(PinnedThread::cpu).collect();
+        latency::check_affordable(cpus.len(), crew.pacer.cpus(), budget)?;
+        let mut bench = PingPong::new(std::mem::take(&mut crew.threads), crew.pacer.clone());
+        let latency =
+            latency::measure(&cpus, &mut bench, budget, &mut |share| self.progress.advance(share));
+
+        let lost = bench.lost_cpus();
+        lost.iter().for_each(|&cpu| crew.skip(cpu, pinned::starvation()));
+        let latency = latency.without(&lost);
+        ensure!(!latency.cpus.is_empty(), "{}", crew.why_skipped().join("; "));
+        for why in crew.why_skipped() {
+            self.keep::<()>("latency.skipped_cpus", Err(anyhow!(why)));
+        }
+        let failed = pairs(latency.cpus.len()).filter(|&(i, j)| latency.matrix_ns[i][j].is_none());
+        if let count @ 1.. = failed.count() {
+            let why = match bench.throttling() {
+                _ if latency::is_overdue(&bench, budget) => {
+                    "time ran out; raise --latency-budget".to_owned()
+                }
+                Some(error) => error.to_string(),
+                None => "their threads were moved, or kept waiting for their CPUs".to_owned(),
+            };
+            self.keep::<()>("latency.matrix_ns", Err(anyhow!("{count} of the pairs: {why}")));
+        }
+        Ok(latency)
+    }
+
     pub(super) fn measure_latency(&mut self) {
         self.progress.begin("measuring core latency", true);
-        let bench = PingPong::start(&self.allowed);
-        let Some(mut bench) = self.keep("latency", bench) else { return };
-        let cpus = bench.cpus();
-        let latency =
-            latency::measure(&cpus, &mut bench, self.request.latency_budget, &mut |share| {
-                self.progress.advance(share);
-            });
-        drop(bench);
+        let crew = self.crew();
+        let Some(mut crew) = self.keep("latency", crew) else { return };
+        let latency = self.time_pairs(&mut crew);
+        let Some(latency) = self.keep("latency", latency) else { return };
 
-        let skipped_cpus: Vec<_> =
-            (&self.topology.online() - &cpus.into_iter().collect()).into_iter().collect();
+        let measured = latency.cpus.iter().copied().collect();
+        let skipped_cpus = Vec::from_iter(&self.topology.online() - &measured);
         let (origin, partial) = (Origin::of_clock(), !skipped_cpus.is_empty());
         let latency = Latency { origin, partial, skipped_cpus, ..latency };
         if let Some(matrix) = self.keep("order", latency.matrix()) {
@@ -40,9 +156,11 @@ impl Probe<'_> {
 
     pub(super) fn measure_syscalls(&mut self) {
         self.progress.begin("measuring system calls", false);
-        // The first CPU tends to take the most interrupts.
-        let cpu = self.allowed.last().context("no CPU is allowed");
-        let measured = cpu.and_then(|&cpu| syscall::measure(&self.root, cpu));
+        let timing = |threads: &[PinnedThread], pacer| {
+            // The first CPU tends to take the most interrupts.
+            syscall::measure(&self.root, threads.last().context("no CPU is usable")?, pacer)
+        };
+        let measured = self.crew().and_then(|crew| crew.time(timing));
         if let Some(measured) = self.keep("syscall", measured) {
             if let Some(error) = measured.no_counters {
                 self.keep::<()>("syscall.ipc_decay from counters", Err(error));
@@ -58,15 +176,12 @@ impl Probe<'_> {
 
     pub(super) fn measure_shootdown_cost(&mut self) {
         self.progress.begin("measuring a TLB shootdown", false);
-        let mut usable = self.topology.cpus.iter().filter(|cpu| self.allowed.contains(&cpu.id));
-        let sender = usable.next();
-        let receiver = sender.and_then(|sender| {
-            usable.clone().find(|cpu| cpu.core != sender.core).or(usable.next())
-        });
-        let cost = match sender.zip(receiver) {
-            Some((sender, receiver)) => shootdown::cost_ns(sender.id, receiver.id),
-            None => Err(anyhow!("it takes two allowed CPUs")),
+        let timing = |threads: &[PinnedThread], pacer| {
+            let (sender, receiver) =
+                sender_and_receiver(threads, &self.topology).context("it takes two usable CPUs")?;
+            shootdown::cost_ns(sender, receiver, pacer)
         };
+        let cost = self.crew().and_then(|crew| crew.time(timing));
         self.profile.tlb.get_or_insert_default().cost_ns = self.keep("tlb.cost_ns", cost);
     }
 }

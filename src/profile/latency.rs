@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Origin;
-use crate::machine::cpu::CpuId;
+use crate::machine::cpu::{CpuId, CpuSet};
 use crate::order::{Matrix, Quality};
 
 /// One-way latency of a cache line between CPUs.
@@ -29,7 +29,7 @@ pub struct Latency {
     pub changed_share: Option<f64>,
     /// Latency with all pairs running over latency alone, as a median over a sample of pairs.
     pub interference: Option<f64>,
-    /// Online CPUs that could not be used. Any makes the profile partial.
+    /// Online CPUs that were isolated, taken by a real-time task or not allowed. Any makes the profile partial.
     #[serde(default)]
     pub skipped_cpus: Vec<CpuId>,
     #[serde(default)]
@@ -41,6 +41,24 @@ impl Latency {
     /// Whether running the pairs together changed what they measured.
     pub fn is_disturbed(&self) -> bool {
         self.interference.is_some_and(|ratio| !(0.8..=1.25).contains(&ratio))
+    }
+
+    /// The same, without the rows and columns of the `lost` CPUs.
+    pub fn without(mut self, lost: &CpuSet) -> Self {
+        fn keep_only<T>(items: &mut Vec<T>, are_kept: &[bool]) {
+            let mut are_kept = are_kept.iter();
+            items.retain(|_| are_kept.next() == Some(&true));
+        }
+        let are_kept: Vec<_> = self.cpus.iter().map(|cpu| !lost.contains(cpu)).collect();
+        keep_only(&mut self.cpus, &are_kept);
+        for table in [&mut self.matrix_ns, &mut self.spread_ns] {
+            keep_only(table, &are_kept);
+            table.iter_mut().for_each(|row| keep_only(row, &are_kept));
+        }
+        if self.cpus.len() < 2 {
+            (self.stable, self.changed_share, self.interference) = (true, None, None);
+        }
+        self
     }
 
     pub fn matrix(&self) -> Result<Matrix> {

@@ -45,9 +45,7 @@ pub fn differences(before: &Subject, after: &Subject) -> Markup {
     let mut rows = Vec::new();
     for section in before.total.iter().zip(&after.total).flat_map(|(old, new)| compare(old, new)) {
         rows.push(vec![section.title]);
-        let cells =
-            |Row { figure, before, after, change }| vec![figure.into(), before, after, change];
-        rows.extend(section.rows.into_iter().map(cells));
+        rows.extend(section.rows.into_iter().map(Row::cells));
     }
     let both_plans = before.plan.as_ref().zip(after.plan.as_ref());
     html! { @if !rows.is_empty() || both_plans.is_some() { section {
@@ -57,6 +55,16 @@ pub fn differences(before: &Subject, after: &Subject) -> Markup {
             @if !rows.is_empty() { " These are two separate runs, so their loads may differ too; locktune tune interleaves them." }
         }
         @if let Some((old, new)) = both_plans { (plans(old, new)) }
+        @if !rows.is_empty() {
+            p.note {
+                "Judge by the tasks waiting, which is the total wait for each second that passed. "
+                "Policies differ in which acquisitions count as waits, and so do probe and a "
+                "recording, so between those the figures per wait have no change."
+            }
+            @if before.backdrop.pid.is_some() != after.backdrop.pid.is_some() {
+                p { strong { "Only one side was limited to a process by --pid, so the two may cover different processes." } }
+            }
+        }
         @if !rows.is_empty() { .tall { (table(&["", ">Before", ">After", ">Change"], rows)) } }
     } } }
 }

@@ -2,13 +2,14 @@
 //! A profile, a plan or a recording, in the terms that the page draws.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
 use crate::machine::cpu::CpuId;
 use crate::monitor::recording::{self, Recording};
 use crate::monitor::timeline::Timeline;
-use crate::monitor::{Backdrop, Period};
+use crate::monitor::{Backdrop, Period, Total};
 use crate::plan::{Choice, Plan};
 use crate::profile::{self, Origin, Profile};
 use crate::text::{clock, duration, or_dash};
@@ -115,10 +116,10 @@ impl Subject {
 
     fn of_recording(mut recording: Recording) -> Result<Self> {
         let mut subject = Self::on(recording.backdrop.clone());
-        let (mut total, mut timeline) = (Period::default(), Timeline::default());
+        let (mut total, mut timeline) = (Total::default(), Timeline::default());
         recording.read_all(|period| {
             // After a revert, the last plan is still what the recording was about.
-            if period.tuning != total.tuning {
+            if !Rc::ptr_eq(&period.tuning, &total.so_far().tuning) {
                 if !period.tuning.ring.is_empty() {
                     subject.ring.clone_from(&period.tuning.ring);
                 }
@@ -126,10 +127,11 @@ impl Subject {
                     subject.choices.clone_from(&period.tuning.choices);
                 }
             }
-            total.extend(&period);
+            total.add(&period);
             timeline.push(&period);
             Ok(())
         })?;
+        let total = total.finish();
         let (length, start) = (clock(total.seconds), subject.backdrop.time_at(0.0));
         subject.facts.push((
             "Recording",

@@ -1,17 +1,40 @@
 // SPDX-License-Identifier: MIT
 //! Serves `/metrics`. A scrape gets the last sample's totals, and never causes a sample.
+//!
+//! One thread serves every client, and no client can hold it up. A connection carries one request,
+//! whose body is never read. It has a time limit, and the oldest connection makes way when there
+//! are too many.
 
+use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use tiny_http::{Header, Method, Request, Response, Server};
+use anyhow::{Context, Result};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{ACCEPT, CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
 
 use super::{Dialect, Registry};
 
 const DEFAULT_PORT: u16 = 9469;
-/// A client that does not read holds up only one of these.
-const THREADS: usize = 4;
+const MAX_CONNECTIONS: usize = 256;
+const MAX_HEADER_BYTES: usize = 32 << 10;
+/// The time that a client has to send its request line and headers.
+const REQUEST_LIMIT: Duration = Duration::from_secs(5);
+/// The time that a client has for the whole exchange, including reading the answer.
+const CONNECTION_LIMIT: Duration = Duration::from_secs(30);
+/// The pause after a failure to accept a connection, so that a lasting failure does not spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 
 /// A port alone is on loopback.
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -24,55 +47,135 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
         .ok_or("expected a port, or an address such as 0.0.0.0:9469 or [::1]:9469")
 }
 
-pub struct Listener {
-    server: Arc<Server>,
-    latest: Arc<Mutex<Registry>>,
+/// One sample's totals. Each dialect's text is made once, and all the clients share it.
+struct Snapshot {
+    registry: Registry,
+    prometheus: OnceLock<Bytes>,
+    open_metrics: OnceLock<Bytes>,
 }
 
-fn answer(request: Request, latest: &Mutex<Registry>) {
-    let is_open = |header: &Header| {
-        header.field.equiv("Accept")
-            && header.value.as_str().contains("application/openmetrics-text")
+impl Snapshot {
+    fn of(registry: &Registry) -> Arc<Self> {
+        let registry = registry.clone();
+        Arc::new(Self { registry, prometheus: OnceLock::new(), open_metrics: OnceLock::new() })
+    }
+
+    /// The media type and the text.
+    fn render(&self, dialect: Dialect) -> (&'static str, Bytes) {
+        let (media_type, text) = match dialect {
+            Dialect::Prometheus => ("text/plain; version=0.0.4; charset=utf-8", &self.prometheus),
+            Dialect::OpenMetrics => {
+                ("application/openmetrics-text; version=1.0.0; charset=utf-8", &self.open_metrics)
+            }
+        };
+        (media_type, text.get_or_init(|| self.registry.text(dialect).into()).clone())
+    }
+}
+
+type Latest = Arc<Mutex<Arc<Snapshot>>>;
+
+fn answer(request: &Request<Incoming>, latest: &Latest) -> Response<Full<Bytes>> {
+    let is_scrape = matches!(*request.method(), Method::GET | Method::HEAD)
+        && request.uri().path() == "/metrics";
+    let (status, (media_type, text)) = if is_scrape {
+        let mut accepted = request.headers().get_all(ACCEPT).iter().flat_map(|of| of.to_str());
+        let dialect = match accepted.any(|types| types.contains("application/openmetrics-text")) {
+            true => Dialect::OpenMetrics,
+            false => Dialect::Prometheus,
+        };
+        let snapshot = latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        (StatusCode::OK, snapshot.render(dialect))
+    } else {
+        (StatusCode::NOT_FOUND, ("text/plain", "There is only GET /metrics.\n".into()))
     };
-    let (dialect, media_type) = match request.headers().iter().any(is_open) {
-        true => {
-            (Dialect::OpenMetrics, "application/openmetrics-text; version=1.0.0; charset=utf-8")
+    let response = Response::builder().status(status).header(CONTENT_TYPE, media_type);
+    response.body(text.into()).expect("the header is ASCII")
+}
+
+async fn serve(stream: TcpStream, latest: Latest) {
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &latest))));
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_LIMIT)
+        .max_buf_size(MAX_HEADER_BYTES)
+        .keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .serve_connection(TokioIo::new(stream), service);
+    // A client that is too slow, speaks no HTTP or has gone away needs no answer.
+    let _ = tokio::time::timeout(CONNECTION_LIMIT, connection).await;
+}
+
+/// Returns once the connection's descriptor is free again.
+async fn close_oldest(open: &mut VecDeque<JoinHandle<()>>) {
+    if let Some(oldest) = open.pop_front() {
+        oldest.abort();
+        let _ = oldest.await;
+    }
+}
+
+/// Never returns: no failure to accept one connection is a reason to give up the port.
+async fn accept(socket: TcpListener, latest: Latest, max_connections: usize) {
+    let mut open = VecDeque::<JoinHandle<()>>::new();
+    loop {
+        let accepted = socket.accept().await;
+        open.retain(|connection| !connection.is_finished());
+        match accepted {
+            Ok((stream, _)) => {
+                if open.len() >= max_connections {
+                    close_oldest(&mut open).await;
+                }
+                open.push_back(tokio::spawn(serve(stream, latest.clone())));
+                // A request that has arrived is answered before newer connections can displace it.
+                tokio::task::yield_now().await;
+            }
+            Err(error) => {
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                    close_oldest(&mut open).await;
+                }
+            }
         }
-        false => (Dialect::Prometheus, "text/plain; version=0.0.4; charset=utf-8"),
-    };
-    let response = match (request.method(), request.url().split('?').next()) {
-        (Method::Get | Method::Head, Some("/metrics")) => {
-            let text = latest.lock().unwrap_or_else(PoisonError::into_inner).text(dialect);
-            let header = Header::from_bytes("Content-Type", media_type).expect("it is ASCII");
-            Response::from_data(text).with_header(header)
-        }
-        _ => Response::from_string("There is only GET /metrics.\n").with_status_code(404),
-    };
-    // A client that has gone away needs no answer.
-    let _ = request.respond(response);
+    }
+}
+
+/// Clients get at most half of the free descriptors, because taking a sample needs some too.
+fn connection_limit() -> usize {
+    let allowed = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    let in_use = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    (allowed.saturating_sub(in_use) / 2).clamp(1, MAX_CONNECTIONS)
+}
+
+/// The server runs until the process ends.
+pub struct Listener {
+    address: SocketAddr,
+    latest: Latest,
 }
 
 impl Listener {
     pub fn start(address: SocketAddr, registry: &Registry) -> Result<Self> {
-        let server =
-            Server::http(address).map_err(|why| anyhow!("cannot listen on {address}: {why}"))?;
-        let listener =
-            Self { server: Arc::new(server), latest: Arc::new(Mutex::new(registry.clone())) };
-        for _ in 0..THREADS {
-            let (server, latest) = (listener.server.clone(), listener.latest.clone());
-            std::thread::spawn(move || {
-                server.incoming_requests().for_each(|request| answer(request, &latest))
-            });
-        }
-        Ok(listener)
+        let start = || -> std::io::Result<Self> {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let socket = runtime.block_on(TcpListener::bind(address))?;
+            let latest = Arc::new(Mutex::new(Snapshot::of(registry)));
+            let listener = Self { address: socket.local_addr()?, latest: latest.clone() };
+            let server = accept(socket, latest, connection_limit());
+            std::thread::Builder::new()
+                .name("metrics".into())
+                .spawn(move || runtime.block_on(server))?;
+            Ok(listener)
+        };
+        start().with_context(|| format!("cannot listen on {address}"))
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}/metrics", self.server.server_addr())
+        format!("http://{}/metrics", self.address)
     }
 
     pub fn publish(&self, registry: &Registry) {
-        self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone_from(registry);
+        let snapshot = Snapshot::of(registry);
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = snapshot;
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use crate::monitor::Period;
+use crate::monitor::{Period, Total};
 
 pub const MARK: &str = "baseline";
 const PERIODS: usize = 5;
@@ -14,7 +14,7 @@ pub struct Baseline {
     /// The latest periods in which nothing was changed.
     steady: VecDeque<Rc<Period>>,
     pub before: Option<Period>,
-    pub after: Option<Period>,
+    pub after: Option<Total>,
 }
 
 impl Baseline {
@@ -28,7 +28,7 @@ impl Baseline {
         }
         self.steady.push_back(period.clone());
         if self.before.is_some() {
-            self.after.get_or_insert_default().extend(period);
+            self.after.get_or_insert_default().add(period);
         }
     }
 
@@ -42,9 +42,9 @@ impl Baseline {
         if self.steady.is_empty() {
             return false;
         }
-        let before = self.before.insert(Period::default());
-        self.steady.iter().for_each(|period| before.extend(period));
-        self.after = None;
+        let mut before = Total::default();
+        self.steady.iter().for_each(|period| before.add(period));
+        (self.before, self.after) = (Some(before.finish()), None);
         true
     }
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! `locktune top`. This file has the loop and the terminal; [`screen`] has all that is remembered,
+//! `locktune top`. This file has the loop; [`screen`] has all that is remembered,
 //! and [`views`] draws it without any I/O.
 
 mod baseline;
@@ -11,24 +11,24 @@ mod input;
 mod list;
 mod screen;
 mod table;
+mod terminal;
 #[cfg(test)]
 mod tests;
 mod theme;
 mod views;
 
 use std::io::{self, IsTerminal};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, DisableMouseCapture, EnableMouseCapture};
-use ratatui::crossterm::execute;
+use ratatui::crossterm::event;
 
 use self::feed::Feed;
 pub use self::feed::{Replay, Watch};
 pub use self::screen::SPEEDS;
 use self::screen::{Request, Screen};
+use self::terminal::{Lease, Terminal};
 use self::theme::Theme;
 use crate::daemon;
 
@@ -42,39 +42,27 @@ pub fn check_terminal() -> Result<()> {
     Ok(())
 }
 
-/// Gives the terminal back when dropped. After a panic ratatui's hook has done its part already,
-/// so that the message stays visible.
-struct Lease;
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let _ = execute!(io::stdout(), DisableMouseCapture);
-        if !std::thread::panicking() {
-            let _ = ratatui::try_restore();
-        }
-    }
-}
-
+/// The end of the terminal ends `top` as `q` does.
 pub fn run(mut feed: impl Feed) -> Result<()> {
     let stop = daemon::catch_signals()?;
     let mut screen = feed.open(Theme::from_environment())?;
-    let lease = Lease;
-    let shown = ratatui::try_init().map_err(Into::into).and_then(|mut terminal| {
-        execute!(io::stdout(), EnableMouseCapture)?;
-        show(&mut terminal, &mut screen, &mut feed, &stop)
-    });
+    let lease = Lease::new();
+    let must_end = || stop.load(Relaxed) || lease.has_hung_up();
+    let shown = (lease.open().map_err(Into::into))
+        .and_then(|mut terminal| show(&mut terminal, &mut screen, &mut feed, must_end));
+    let shown = if lease.has_hung_up() { Ok(()) } else { shown };
     drop(lease);
     shown.and(feed.close())
 }
 
 fn show(
-    terminal: &mut DefaultTerminal,
+    terminal: &mut Terminal,
     screen: &mut Screen,
     feed: &mut impl Feed,
-    stop: &AtomicBool,
+    must_end: impl Fn() -> bool,
 ) -> Result<()> {
     let mut is_stale = true;
-    while !stop.load(Relaxed) {
+    while !must_end() {
         if feed.advance(screen)? | is_stale {
             terminal.draw(|frame| chrome::draw(frame, screen))?;
         }

@@ -55,7 +55,8 @@ impl<F: Fn(&Moment) -> Option<f64>> Bench for Model<F> {
     }
 }
 
-fn probe(size: u32, ns: impl Fn(&Moment) -> Option<f64>) -> Latency {
+/// The result, and the progress that was last shown.
+fn probe_until_done(size: u32, ns: impl Fn(&Moment) -> Option<f64>) -> (Latency, f64) {
     let cpus: Vec<_> = (0..size).map(CpuId).collect();
     let mut model = Model { ns, clock: Duration::ZERO, noise: fastrand::Rng::with_seed(1) };
     let mut shown = 0.0;
@@ -63,6 +64,11 @@ fn probe(size: u32, ns: impl Fn(&Moment) -> Option<f64>) -> Latency {
         assert!((shown..=1.0).contains(&share), "progress went from {shown} to {share}");
         shown = share;
     });
+    (found, shown)
+}
+
+fn probe(size: u32, ns: impl Fn(&Moment) -> Option<f64>) -> Latency {
+    let (found, shown) = probe_until_done(size, ns);
     assert!(size < 2 || shown > 0.5);
     found
 }
@@ -116,6 +122,31 @@ fn a_failed_pair_is_retried_alone_and_otherwise_left_null() {
     });
     assert_eq!((found.matrix_ns[1][3], found.matrix_ns[2][4].is_some()), (None, true));
     assert_eq!(found.matrix().unwrap().failed_pairs(), 1);
+}
+
+#[test]
+fn a_machine_that_crawls_is_given_up_a_minute_after_the_budget() {
+    // Each round takes about a second, and there would be 510 of them.
+    let found = probe_until_done(256, |_| Some(300_000.0)).0;
+    assert!((68.0..70.0).contains(&found.elapsed_s.unwrap()), "{:?}", found.elapsed_s);
+    assert!(!found.stable && found.matrix().unwrap().failed_pairs() > 0);
+}
+
+#[test]
+fn a_lost_cpu_leaves_a_whole_matrix_of_the_others() {
+    let found = probe(4, |at| (at.pair.0 != 2 && at.pair.1 != 2).then_some(50.0));
+    let rest = found.clone().without(&[CpuId(2)].into());
+    assert_eq!(rest.cpus, [0, 1, 3].map(CpuId));
+    assert_eq!((rest.matrix().unwrap().failed_pairs(), rest.stable), (0, true));
+    assert_eq!(rest.matrix_ns[2][1], found.matrix_ns[3][1]);
+}
+
+#[test]
+fn a_quota_that_cannot_pay_for_the_pairs_is_refused_at_once() {
+    let is_affordable =
+        |(size, cpus)| latency::check_affordable(size, cpus, DEFAULT_BUDGET).is_ok();
+    let machines = [(256, Some(0.1)), (256, Some(2.0)), (16, Some(0.1)), (8192, None)];
+    assert_eq!(machines.map(is_affordable), [false, true, true, true]);
 }
 
 #[test]

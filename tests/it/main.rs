@@ -17,6 +17,7 @@ mod reporting;
 mod running;
 mod sandbox;
 mod segments;
+mod staying_up;
 mod streaming;
 mod terminal;
 mod translation;

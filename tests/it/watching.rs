@@ -2,9 +2,6 @@
 //! `top` in a terminal. It watches only processes that the test has started.
 
 use std::fs;
-use std::io::Read;
-use std::thread::sleep;
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -106,31 +103,4 @@ fn a_full_disk_stops_the_recording_and_not_the_screen() {
     assert!(read.get_output().stdout.iter().filter(|&&byte| byte == b'\n').count() >= lines - 1);
     sandbox.locktune(&format!("stat --pid {} --record r", std::process::id())).assert().code(1);
     assert_eq!(fs::metadata(sandbox.path("r")).unwrap().len(), 4096);
-}
-
-#[test]
-fn top_ends_when_its_terminal_does() {
-    use rustix::pty::{self, OpenptFlags};
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let mut window = fs::File::from(pty::openpt(flags).unwrap());
-    pty::unlockpt(&window).unwrap();
-    let terminal = || pty::ioctl_tiocgptpeer(&window, flags).unwrap();
-    let mut top = (Sandbox::new().command(crate::BINARY))
-        .args(["top", "--interval", "0.1", "--pid", &std::process::id().to_string()])
-        .stdin(terminal())
-        .stdout(terminal())
-        .stderr(terminal())
-        .spawn()
-        .unwrap();
-    window.read_exact(&mut [0]).unwrap();
-    sleep(Duration::from_millis(300));
-    drop(window);
-
-    let ended = (0..600).any(|_| {
-        sleep(Duration::from_millis(50));
-        top.try_wait().unwrap().is_some()
-    });
-    top.kill().unwrap();
-    top.wait().unwrap();
-    assert!(ended);
 }

@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: MIT
-//! Finds the table in a text and splits it into cells.
+//! Splits a block's lines into cells.
 
 use anyhow::{Result, bail, ensure};
 
+use super::blocks::{Block, Layout};
 use crate::machine::cpu::{CpuId, MAX_CPUS};
+
+/// What stands between a latency and its error, as in `576±6`.
+pub const ERROR_MARKS: [&str; 3] = ["±", "+-", "+/-"];
+/// More than a second between two CPUs means that the numbers are something else.
+const MAX_LATENCY_NS: f64 = 1e9;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
@@ -15,11 +21,14 @@ pub enum Cell {
 }
 
 impl Cell {
-    fn parse(text: &str) -> Self {
-        // core-to-core-latency prints `576±6`.
-        let value = text.split('±').next().unwrap_or_default().trim();
+    pub fn parse(text: &str) -> Self {
+        if let Some(number) = text.parse().ok().filter(|number: &f64| !number.is_nan()) {
+            return Self::Number(number);
+        }
+        let end = ERROR_MARKS.iter().filter_map(|mark| text.find(mark)).min();
+        let value = text[..end.unwrap_or(text.len())].trim();
         let word = value.to_ascii_lowercase();
-        if matches!(&*word, "" | "-" | "nan" | "na" | "n/a" | "#n/a" | "null") {
+        if matches!(&*word, "" | "-" | "x" | "nan" | "-nan" | "na" | "n/a" | "#n/a" | "null") {
             return Self::Missing;
         }
         let id = ["cpu", "core"]
@@ -39,6 +48,18 @@ impl Cell {
             _ => None,
         }
     }
+
+    /// Zero if it is missing. The error is for a cell at this line and column.
+    pub fn as_latency(&self, line: usize, column: usize) -> Result<f64> {
+        let found = match self {
+            Self::Missing => return Ok(0.0),
+            Self::Number(ns) if (0.0..=MAX_LATENCY_NS).contains(ns) => return Ok(*ns),
+            Self::Number(ns) => format!("{ns:?}"),
+            Self::Label(id) => format!("CPU{id}"),
+            Self::Text(text) => format!("{text:.40}"),
+        };
+        bail!("line {line}, value {}: '{found}' is not a latency in nanoseconds", column + 1)
+    }
 }
 
 pub struct Row {
@@ -46,78 +67,82 @@ pub struct Row {
     pub cells: Vec<Cell>,
 }
 
-pub fn read(text: &str) -> Result<Vec<Row>> {
-    split_cells(&table_lines(text)?)
-}
-
-/// The numbered lines of the one table in `text`, without titles, notes and blank lines.
-fn table_lines(text: &str) -> Result<Vec<(usize, &str)>> {
-    let mut table = Vec::new();
-    let (mut started, mut note_below) = (false, None);
-    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
-        if line.trim_matches(' ').is_empty() || line.starts_with("# ") {
-            continue;
-        }
-        let words = line.split([',', ';', '\t', ' ', '"']).filter(|word| !word.is_empty());
-        let are_prose: Vec<_> = words.take(64).map(is_prose).collect();
-        let (all, prose) = (are_prose.len(), are_prose.iter().filter(|&&prose| prose).count());
-        // Within the table, a row that starts like one is kept, so that its typos are reported.
-        if prose > 0 && 2 * prose >= all && (are_prose[0] || !started) {
-            note_below = note_below.or(started.then_some(number));
-            continue;
-        }
-        if let Some(note) = note_below.filter(|_| all > 0) {
-            bail!("line {note}: text in the middle of the matrix");
-        }
-        started |= all > 0;
-        table.push((number, line));
-        ensure!(table.len() <= MAX_CPUS + 1, "the matrix is beyond the limit of {MAX_CPUS} CPUs");
+impl Row {
+    pub fn cell(&self, column: usize) -> &Cell {
+        self.cells.get(column).unwrap_or(&Cell::Missing)
     }
-    ensure!(started, "no latency matrix was found: expected rows of numbers");
-    Ok(table)
 }
 
-fn is_prose(word: &str) -> bool {
-    let is_heading = word.eq_ignore_ascii_case("cpu") || word.eq_ignore_ascii_case("core");
-    !is_heading
-        && !word.starts_with(|c: char| c.is_ascii_digit())
-        && matches!(Cell::parse(word), Cell::Text(_))
+/// The number of cells up to the last that is filled.
+pub fn extent(cells: &[Cell]) -> usize {
+    cells.iter().rposition(|cell| *cell != Cell::Missing).map_or(0, |last| last + 1)
 }
 
-fn split_cells(lines: &[(usize, &str)]) -> Result<Vec<Row>> {
-    let uses = |c: u8| lines.iter().any(|(_, line)| line.as_bytes().contains(&c));
-    let delimiter = [b';', b'\t', b','].into_iter().find(|&c| uses(c));
+/// The three numbers in `0 to 1: 83.0 ns`.
+pub fn round_trip(line: &str) -> Option<[&str; 3]> {
+    let (from, rest) = line.trim().strip_suffix(" ns")?.split_once(" to ")?;
+    let (to, ns) = rest.split_once(": ")?;
+    [from, to].iter().all(|id| id.parse::<u32>().is_ok()).then_some([from, to, ns])
+}
 
-    let mut rows = Vec::new();
-    let (mut comma_number, mut comma_is_decimal) = (None, false);
-    for &(line, text) in lines {
-        let record = match delimiter {
-            None => text.split_whitespace().collect(),
-            Some(delimiter) => csv::ReaderBuilder::new()
-                .has_headers(false)
-                .delimiter(delimiter)
-                .from_reader(text.as_bytes())
-                .into_records()
-                .next()
-                .transpose()?
-                .unwrap_or_default(),
-        };
-        ensure!(record.len() <= MAX_CPUS + 1, "line {line}: beyond the limit of {MAX_CPUS} CPUs");
+/// Splits one of the block's lines, or its title. It stops one field past the limit on CPUs.
+pub fn fields(block: &Block, line: &str) -> Result<csv::StringRecord> {
+    const MAX_FIELDS: usize = MAX_CPUS + 2;
+    if let Some(numbers) = round_trip(line) {
+        return Ok(numbers.iter().collect());
+    }
+    Ok(match block.delimiter {
+        None if block.layout == Layout::WithErrors => {
+            let join = |line: String, mark: &&str| {
+                line.replace(&format!(" {mark}"), mark).replace(&format!("{mark} "), mark)
+            };
+            let line = ERROR_MARKS.iter().fold(line.to_owned(), join);
+            line.split_whitespace().take(MAX_FIELDS).collect()
+        }
+        None => line.split_whitespace().take(MAX_FIELDS).collect(),
+        // Setting up a CSV reader takes far longer than splitting a short line.
+        Some(delimiter) if !line.contains('"') => line.split(delimiter).take(MAX_FIELDS).collect(),
+        Some(delimiter) => csv::ReaderBuilder::new()
+            .has_headers(false)
+            .delimiter(delimiter as u8)
+            .from_reader(line.as_bytes())
+            .into_records()
+            .next()
+            .transpose()?
+            .unwrap_or_default(),
+    })
+}
+
+fn parse_row(line: usize, fields: &csv::StringRecord) -> Result<Row> {
+    ensure!(fields.len() <= MAX_CPUS + 1, "line {line}: beyond the limit of {MAX_CPUS} CPUs");
+    Ok(Row { line, cells: fields.iter().map(Cell::parse).collect() })
+}
+
+/// The first `count` rows that are not empty.
+pub fn first_rows(block: &Block, count: usize) -> Result<Vec<Row>> {
+    let rows = block.lines().map(|(line, text)| parse_row(line, &fields(block, &text)?));
+    rows.filter(|row| !row.as_ref().is_ok_and(|row| extent(&row.cells) == 0)).take(count).collect()
+}
+
+/// Gives `visit` each row in turn.
+pub fn each_row(block: &Block, mut visit: impl FnMut(Row) -> Result<()>) -> Result<()> {
+    // Semicolons are what spreadsheets use where the comma is the decimal mark.
+    let (mut comma_number, mut comma_is_decimal) = (None, block.delimiter == Some(';'));
+    for (line, text) in block.lines() {
+        let fields = fields(block, &text)?;
         for (field, (whole, fraction)) in
-            record.iter().filter_map(|f| Some((f, f.split_once(',')?)))
+            fields.iter().filter_map(|f| Some((f, f.split_once(',')?)))
         {
             comma_is_decimal |= fraction.trim().len() != 3 || whole.trim() == "0";
-            comma_number.get_or_insert((line, field.to_owned()));
+            comma_number.get_or_insert_with(|| (line, format!("{field:.40}")));
         }
-        rows.push(Row { line, cells: record.iter().map(Cell::parse).collect() });
+        visit(parse_row(line, &fields)?)?;
     }
-    // Semicolons are what spreadsheets use where the comma is the decimal mark.
-    comma_is_decimal |= delimiter == Some(b';');
     match comma_number {
-        Some((line, number)) if !comma_is_decimal || uses(b'.') => bail!(
+        Some((line, number)) if !comma_is_decimal || block.has_decimal_points => bail!(
             "line {line}: the comma in '{number}' could mark decimals or thousands; \
              save the numbers without thousands separators and with a decimal point"
         ),
-        _ => Ok(rows),
+        _ => Ok(()),
     }
 }

@@ -10,6 +10,8 @@ pub mod sampling;
 
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
+
 use self::sampling::Estimate;
 use crate::machine::cpu::CpuId;
 use crate::order::matrix::pairs;
@@ -17,6 +19,11 @@ use crate::profile::Latency;
 use crate::stats::{median, rounded};
 
 pub const DEFAULT_BUDGET: Duration = Duration::from_secs(8);
+
+/// Every pair gets a few samples even when the budget is spent, but only for this much longer.
+const MAX_OVERRUN: Duration = Duration::from_secs(60);
+/// About the least CPU time that one pair takes, over both threads and two passes.
+const PAIR_CPU_TIME: Duration = Duration::from_micros(1500);
 
 /// Virtual CPUs move every second or so. A quick schedule is repeated, with rests, for this long.
 const STABILITY_WINDOW: Duration = Duration::from_secs(3);
@@ -39,6 +46,25 @@ pub trait Bench {
     fn measure(&mut self, pairs: &[Pair], slice: Duration) -> Vec<Option<Estimate>>;
     fn rest(&mut self, time: Duration);
     fn elapsed(&self) -> Duration;
+}
+
+/// Fails at once if a quota that leaves `quota_cpus` could not pay for all the pairs in time.
+pub fn check_affordable(size: usize, quota_cpus: Option<f64>, budget: Duration) -> Result<()> {
+    let Some(quota_cpus) = quota_cpus else { return Ok(()) };
+    let pairs = size * size.saturating_sub(1) / 2;
+    let needed = PAIR_CPU_TIME.mul_f64(pairs as f64 / quota_cpus);
+    ensure!(
+        needed <= budget + MAX_OVERRUN,
+        "under the cgroup's CPU quota, {pairs} pairs would take about {0} s; run probe outside \
+         the cgroup, or with --latency-budget {0}",
+        needed.as_secs()
+    );
+    Ok(())
+}
+
+/// Whether the measurement has run so far over its budget that the remaining pairs are left out.
+pub fn is_overdue(bench: &impl Bench, budget: Duration) -> bool {
+    bench.elapsed() >= budget + MAX_OVERRUN
 }
 
 /// Every pair once, by the circle method of round-robin tournaments.
@@ -92,7 +118,7 @@ pub fn measure(
         bench.rest((window * number / MAX_PASSES).saturating_sub(bench.elapsed()));
         let started = bench.elapsed();
         let deadline = if number == 0 { for_rounds / 2 } else { for_rounds };
-        passes.push(run_pass(size, bench, deadline, &mut |share, elapsed| {
+        passes.push(run_pass(size, bench, deadline, budget, &mut |share, elapsed| {
             // Both the two passes and the window must be through.
             let of_passes = (f64::from(number) + share) / 2.0;
             progress(of_passes.min(elapsed.div_duration_f64(window)).min(1.0));
@@ -100,7 +126,7 @@ pub fn measure(
         last_pass = bench.elapsed() - started;
     }
     retry_alone(size, &mut passes, bench, budget);
-    let interference = interference(size, bench);
+    let interference = interference(size, bench, budget);
 
     let changed_share =
         passes.iter().skip(1).filter_map(|pass| pass.changed_share(&passes[0])).reduce(f64::max);
@@ -132,11 +158,15 @@ fn run_pass(
     size: usize,
     bench: &mut impl Bench,
     deadline: Duration,
+    budget: Duration,
     progress: &mut dyn FnMut(f64, Duration),
 ) -> Pass {
     let mut pass = Pass(vec![None; size * (size - 1) / 2]);
     let count = rounds(size).len();
     for (done, round) in rounds(size).enumerate() {
+        if is_overdue(bench, budget) {
+            break;
+        }
         // Time that a round leaves unused, or overdraws, is shared by the rest.
         let slice = deadline.saturating_sub(bench.elapsed()) / (count - done) as u32;
         for (&pair, estimate) in round.iter().zip(bench.measure(&round, slice.min(LONGEST_SLICE))) {
@@ -160,11 +190,14 @@ fn retry_alone(size: usize, passes: &mut [Pass], bench: &mut impl Bench, deadlin
 }
 
 /// Measures some pairs in company and then at once alone, so that drift cancels.
-fn interference(size: usize, bench: &mut impl Bench) -> Option<f64> {
+fn interference(size: usize, bench: &mut impl Bench, budget: Duration) -> Option<f64> {
     let stride = size.div_ceil(PAIRS_CHECKED_ALONE).max(1);
     let mut ratios = Vec::new();
     for (i, round) in rounds(size).enumerate().step_by(stride).filter(|(_, round)| round.len() > 1)
     {
+        if is_overdue(bench, budget) {
+            break;
+        }
         let chosen = i % round.len();
         let together = bench.measure(&round, LONGEST_SLICE / 2)[chosen];
         let alone = bench.measure(&round[chosen..=chosen], LONGEST_SLICE / 2)[0];

@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: MIT
 //! The real [`Bench`]: a thread pinned to each CPU, bouncing cache lines by compare-and-swap.
 
+use std::sync::Arc;
 use std::sync::atomic::{
     AtomicBool, AtomicU32,
     Ordering::{AcqRel, Relaxed},
 };
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
-
-use anyhow::Result;
 
 use super::sampling::{self, Estimate, LINES, ROUND_TRIPS};
 use super::{Bench, Pair};
 use crate::machine::affinity;
 use crate::machine::cpu::{CpuId, CpuSet};
+use crate::machine::pacer::Pacer;
+use crate::machine::pinned::{self, Job, PinnedThread};
 
 /// A sample that stalls this long has a partner that is starved, offline or on the same CPU.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -105,109 +105,124 @@ impl Court {
     }
 }
 
-enum Job {
-    Lead { court: Arc<Court>, slice: Duration, slot: usize },
-    Follow(Arc<Court>),
+#[derive(Clone, Copy)]
+enum Role {
+    /// Takes samples for about this long at most.
+    Lead(Duration),
+    Follow,
 }
 
-/// A leader's slot and result; `None` from a follower.
-type Report = Option<(usize, Option<Estimate>)>;
-
-struct Worker {
-    cpu: CpuId,
-    arena: Arc<[Line]>,
-    jobs: mpsc::Sender<Job>,
-    thread: JoinHandle<()>,
-}
-
-impl Worker {
-    fn spawn(cpu: CpuId, reports: mpsc::Sender<Report>) -> Result<Self> {
-        let (jobs, inbox) = mpsc::channel();
-        let (ready, started) = mpsc::channel();
-        let thread = thread::Builder::new().name(format!("latency-{cpu}")).spawn(move || {
-            let arena = affinity::pin(cpu).map(|()| {
-                affinity::prefer_local_memory();
-                (0..ARENA_LINES).map(|_| Line::default()).collect::<Arc<[Line]>>()
-            });
-            let _ = ready.send(arena);
-            for job in inbox {
-                let _ = reports.send(run_job(cpu, job));
-            }
-        })?;
-        Ok(Self { cpu, arena: started.recv()??, jobs, thread })
-    }
-}
-
-fn run_job(cpu: CpuId, job: Job) -> Report {
-    let (Job::Lead { court, .. } | Job::Follow(court)) = &job;
+/// One thread's part in a measurement. Only the leader has a result.
+fn play(court: &Court, cpu: CpuId, role: Role) -> Option<Estimate> {
     // Hotplug or a changed cpuset can move a pinned thread.
     let check_place = || court.spoiled.fetch_or(affinity::current() != cpu, Relaxed);
     check_place();
-    let report = match job {
-        Job::Lead { slice, slot, .. } => Some((slot, court.lead(slice))),
-        Job::Follow(_) => {
+    let estimate = match role {
+        Role::Lead(slice) => court.lead(slice),
+        Role::Follow => {
             court.follow();
             None
         }
     };
     check_place();
-    report
+    estimate
+}
+
+struct Worker {
+    thread: PinnedThread,
+    arena: Arc<[Line]>,
+}
+
+impl Worker {
+    fn play(&self, court: &Arc<Court>, role: Role) -> Job<'_, Option<Estimate>> {
+        let (court, cpu) = (court.clone(), self.thread.cpu());
+        self.thread.submit(move || play(&court, cpu, role))
+    }
+}
+
+/// Measures disjoint pairs at once. A pair with a lost worker has no estimate.
+fn measure_together(
+    workers: &mut [Option<Worker>],
+    pairs: &[Pair],
+    slice: Duration,
+) -> Vec<Option<Estimate>> {
+    let (mut courts, mut jobs) = (Vec::new(), Vec::new());
+    for (slot, &(a, b)) in pairs.iter().enumerate() {
+        let (Some(leader), Some(follower)) = (&workers[a], &workers[b]) else { continue };
+        let court = Arc::new(Court {
+            arenas: [leader.arena.clone(), follower.arena.clone()],
+            first_line: fastrand::usize(..ARENA_LINES),
+            spoiled: AtomicBool::new(false),
+        });
+        (0..LINES).for_each(|number| court.line(number).store(PONG, Relaxed));
+        jobs.extend([leader.play(&court, Role::Lead(slice)), follower.play(&court, Role::Follow)]);
+        courts.push((slot, court));
+    }
+
+    let mut estimates = vec![None; pairs.len()];
+    for ((slot, court), outcomes) in courts.iter().zip(pinned::wait_for(jobs).chunks(2)) {
+        if let [Ok(estimate), Ok(_)] = outcomes {
+            estimates[*slot] = estimate.filter(|_| !court.spoiled.load(Relaxed));
+        }
+    }
+    // This waits for a starved thread's job to end, so that it cannot touch a later pair's lines.
+    for worker in workers {
+        worker.take_if(|worker| worker.thread.is_starved());
+    }
+    estimates
 }
 
 pub struct PingPong {
-    workers: Vec<Worker>,
-    reports: mpsc::Receiver<Report>,
-    random: fastrand::Rng,
+    cpus: Vec<CpuId>,
+    /// Indexed like `cpus`, and `None` once a CPU has starved its thread.
+    workers: Vec<Option<Worker>>,
+    pacer: Pacer,
+    throttling: Option<anyhow::Error>,
     started: Instant,
 }
 
 impl PingPong {
-    /// Starts a thread on each CPU that will have one. Fails if none will.
-    pub fn start(cpus: &CpuSet) -> Result<Self> {
-        let (sender, reports) = mpsc::channel();
-        let (mut workers, mut refusal) = (Vec::new(), None);
-        for &cpu in cpus {
-            match Worker::spawn(cpu, sender.clone()) {
-                Ok(worker) => workers.push(worker),
-                Err(error) => refusal = Some(error),
-            }
-        }
-        match refusal {
-            Some(error) if workers.is_empty() => Err(error),
-            _ => {
-                Ok(Self { workers, reports, random: fastrand::Rng::new(), started: Instant::now() })
-            }
-        }
+    pub fn new(threads: Vec<PinnedThread>, pacer: Pacer) -> Self {
+        let allocate = || {
+            affinity::prefer_local_memory();
+            (0..ARENA_LINES).map(|_| Line::default()).collect::<Arc<[Line]>>()
+        };
+        let arenas = pinned::wait_for(threads.iter().map(|of| of.submit(allocate)).collect());
+        let cpus = threads.iter().map(PinnedThread::cpu).collect();
+        let workers = (threads.into_iter().zip(arenas))
+            .map(|(thread, arena)| Some(Worker { thread, arena: arena.ok()? }))
+            .collect();
+        Self { cpus, workers, pacer, throttling: None, started: Instant::now() }
     }
 
-    pub fn cpus(&self) -> Vec<CpuId> {
-        self.workers.iter().map(|worker| worker.cpu).collect()
+    /// The CPUs that were given up because their threads could not run.
+    pub fn lost_cpus(&self) -> CpuSet {
+        let all = self.cpus.iter().zip(&self.workers);
+        all.filter(|(_, worker)| worker.is_none()).map(|(&cpu, _)| cpu).collect()
+    }
+
+    /// The error, if the CPU quota has spoilt any measurement for good.
+    pub fn throttling(&self) -> Option<&anyhow::Error> {
+        self.throttling.as_ref()
     }
 }
 
 impl Bench for PingPong {
+    /// Under a CPU quota, the pairs take turns in groups that it can pay for.
     fn measure(&mut self, pairs: &[Pair], slice: Duration) -> Vec<Option<Estimate>> {
-        let mut courts = Vec::new();
-        let mut sent = 0;
-        for (slot, &(a, b)) in pairs.iter().enumerate() {
-            let (leader, follower) = (&self.workers[a], &self.workers[b]);
-            let court = Arc::new(Court {
-                arenas: [leader.arena.clone(), follower.arena.clone()],
-                first_line: self.random.usize(..ARENA_LINES),
-                spoiled: AtomicBool::new(false),
-            });
-            (0..LINES).for_each(|number| court.line(number).store(PONG, Relaxed));
-            sent += usize::from(
-                leader.jobs.send(Job::Lead { court: court.clone(), slice, slot }).is_ok(),
-            );
-            sent += usize::from(follower.jobs.send(Job::Follow(court.clone())).is_ok());
-            courts.push(court);
-        }
-
-        let mut estimates = vec![None; pairs.len()];
-        let reports: Vec<_> = self.reports.iter().take(sent).flatten().collect();
-        for (slot, estimate) in reports {
-            estimates[slot] = estimate.filter(|_| !courts[slot].spoiled.load(Relaxed));
+        let mut estimates = Vec::new();
+        for group in pairs.chunks((self.pacer.max_threads() / 2).max(1)) {
+            let busy_cpus = 2 * group.len() as u32;
+            // The round's time has to hold every group, and the rests between them.
+            let share = self.pacer.cpus().map_or(1.0, |cpus| cpus / (2 * pairs.len()) as f64);
+            let slice = slice.mul_f64(share.min(1.0)).min(self.pacer.step_limit() / busy_cpus);
+            match self.pacer.run(|| measure_together(&mut self.workers, group, slice)) {
+                Ok(found) => estimates.extend(found),
+                Err(error) => {
+                    estimates.extend(group.iter().map(|_| None));
+                    self.throttling = Some(error);
+                }
+            }
         }
         estimates
     }
@@ -218,15 +233,6 @@ impl Bench for PingPong {
 
     fn elapsed(&self) -> Duration {
         self.started.elapsed()
-    }
-}
-
-impl Drop for PingPong {
-    fn drop(&mut self) {
-        for Worker { jobs, thread, .. } in self.workers.drain(..) {
-            drop(jobs);
-            let _ = thread.join();
-        }
     }
 }
 
@@ -254,7 +260,8 @@ mod tests {
         let is_spoiled = |claimed| {
             let court = Arc::new(court());
             court.line(0).store(STOP, Relaxed);
-            affinity::run_on(cpu, || Ok(run_job(claimed, Job::Follow(court.clone())))).unwrap();
+            let shared = court.clone();
+            pinned::run_on(cpu, move || Ok(play(&shared, claimed, Role::Follow))).unwrap();
             court.spoiled.load(Relaxed)
         };
         assert_eq!([cpu, CpuId(cpu.0 + 1)].map(is_spoiled), [false, true]);

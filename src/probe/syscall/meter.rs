@@ -10,6 +10,7 @@ use perf_event::{Builder, Counter};
 use super::{blocks, pfm};
 use crate::machine::Sysroot;
 use crate::machine::cpu::{self, CpuId};
+use crate::machine::pacer::Pacer;
 
 /// A cost. `instructions` is `None` where they are not counted.
 #[derive(Clone, Copy)]
@@ -28,15 +29,16 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn calibrate() -> Self {
+    pub fn calibrate(pacer: &mut Pacer) -> Result<Self> {
         const HUNDREDS: u64 = 2000;
-        let speed = |_| {
+        let speed = || {
             let started = Instant::now();
             blocks::spend_cycles(HUNDREDS);
             (100 * HUNDREDS) as f64 / started.elapsed().as_nanos().max(1) as f64
         };
         // Interruptions only ever make it look slower.
-        Self { cycles_per_ns: (0..200).map(speed).fold(0.0, f64::max) }
+        let fastest = (0..200).try_fold(0.0, |best, _| pacer.run(speed).map(|one| one.max(best)));
+        Ok(Self { cycles_per_ns: fastest? })
     }
 }
 

@@ -21,7 +21,9 @@ use anyhow::{Context, Result};
 use self::blocks::{STEP, Workspace};
 use self::meter::{Clock, Counters, Meter, Reading};
 use crate::machine::cpu::CpuId;
-use crate::machine::{Sysroot, affinity, kernel};
+use crate::machine::pacer::Pacer;
+use crate::machine::pinned::{self, PinnedThread};
+use crate::machine::{Sysroot, kernel};
 use crate::profile::{IpcPoint, Origin, Syscall};
 use crate::stats::{median, rounded};
 
@@ -39,65 +41,71 @@ pub struct Measured {
     pub no_counters: Option<anyhow::Error>,
 }
 
-pub fn measure(root: &Sysroot, cpu: CpuId) -> Result<Measured> {
-    affinity::run_on(cpu, || {
-        let file = tempfile::tempfile().context("cannot create a file to write to")?;
-        let page = [0u8; 4096];
-        file.write_all_at(&page, 0).context("cannot write to a temporary file")?;
-        let pwrite = || drop(black_box(file.write_at(&page, 0)));
-        let null = || _ = black_box(rustix::process::getppid());
+pub fn measure(root: &Sysroot, thread: &PinnedThread, mut pacer: Pacer) -> Result<Measured> {
+    let (root, cpu) = (root.clone(), thread.cpu());
+    thread.run(move || measure_here(&root, cpu, &mut pacer))?
+}
 
-        let clock = Clock::calibrate();
-        let cycles_per_ns = Some(rounded(clock.cycles_per_ns));
-        let (mut meter, no_counters): (Box<dyn Meter>, _) = match Counters::hardware(root, cpu) {
-            Ok(counters) => (Box::new(counters), None),
-            Err(error) => (Box::new(clock), Some(error)),
-        };
-        let after_null = decay(&mut *meter, &null)?;
-        let after_pwrite = decay(&mut *meter, &pwrite)?;
-        let undisturbed = decay(&mut *meter, &blocks::drain_pipeline)?;
-        let point = |(i, &instructions)| IpcPoint {
-            instructions,
-            after_null: after_null[i],
-            after_pwrite: after_pwrite[i],
-            undisturbed: undisturbed[i],
-        };
-        let syscall = Syscall {
-            origin: Origin::of_clock(),
-            cost_ns: cost_ns(&null),
-            pwrite_cost_ns: cost_ns(&pwrite),
-            ipc_decay: CHECKPOINTS[1..].iter().enumerate().map(point).collect(),
-            ipc_origin: if no_counters.is_some() { Origin::Estimated } else { Origin::Measured },
-            mitigations: kernel::mitigations(root),
-            cycles_per_ns,
-            hot: None,
-        };
-        Ok(Measured { syscall, no_counters })
-    })
+/// The calling thread is pinned to `cpu`.
+fn measure_here(root: &Sysroot, cpu: CpuId, pacer: &mut Pacer) -> Result<Measured> {
+    let file = tempfile::tempfile().context("cannot create a file to write to")?;
+    let page = [0u8; 4096];
+    file.write_all_at(&page, 0).context("cannot write to a temporary file")?;
+    let pwrite = || drop(black_box(file.write_at(&page, 0)));
+    let null = || _ = black_box(rustix::process::getppid());
+
+    let clock = Clock::calibrate(pacer)?;
+    let cycles_per_ns = Some(rounded(clock.cycles_per_ns));
+    let (mut meter, no_counters): (Box<dyn Meter>, _) = match Counters::hardware(root, cpu) {
+        Ok(counters) => (Box::new(counters), None),
+        Err(error) => (Box::new(clock), Some(error)),
+    };
+    let after_null = decay(&mut *meter, pacer, &null)?;
+    let after_pwrite = decay(&mut *meter, pacer, &pwrite)?;
+    let undisturbed = decay(&mut *meter, pacer, &blocks::drain_pipeline)?;
+    let point = |(i, &instructions)| IpcPoint {
+        instructions,
+        after_null: after_null[i],
+        after_pwrite: after_pwrite[i],
+        undisturbed: undisturbed[i],
+    };
+    let syscall = Syscall {
+        origin: Origin::of_clock(),
+        cost_ns: cost_ns(pacer, &null)?,
+        pwrite_cost_ns: cost_ns(pacer, &pwrite)?,
+        ipc_decay: CHECKPOINTS[1..].iter().enumerate().map(point).collect(),
+        ipc_origin: if no_counters.is_some() { Origin::Estimated } else { Origin::Measured },
+        mitigations: kernel::mitigations(root),
+        cycles_per_ns,
+        hot: None,
+    };
+    Ok(Measured { syscall, no_counters })
 }
 
 /// Whether the curve can be measured on `cpu` rather than estimated.
 pub fn check_counters(root: &Sysroot, cpu: CpuId) -> Result<()> {
-    affinity::run_on(cpu, || Counters::hardware(root, cpu).map(drop))
+    let root = root.clone();
+    pinned::run_on(cpu, move || Counters::hardware(&root, cpu).map(drop))
 }
 
-fn cost_ns(call: &dyn Fn()) -> Option<f64> {
+fn cost_ns(pacer: &mut Pacer, call: &dyn Fn()) -> Result<Option<f64>> {
     const CALLS: u32 = 200;
-    let batch = |_| {
+    let batch = || {
         let started = Instant::now();
         (0..CALLS).for_each(|_| call());
         started.elapsed().as_nanos() as f64 / f64::from(CALLS)
     };
-    median(&(0..101).map(batch).collect::<Vec<_>>()).map(rounded)
+    let batches = (0..101).map(|_| pacer.run(batch)).collect::<Result<Vec<_>>>()?;
+    Ok(median(&batches).map(rounded))
 }
 
 /// Instructions per cycle between each checkpoint after `call` and the next.
-fn decay(meter: &mut dyn Meter, call: &dyn Fn()) -> Result<Vec<Option<f64>>> {
+fn decay(meter: &mut dyn Meter, pacer: &mut Pacer, call: &dyn Fn()) -> Result<Vec<Option<f64>>> {
     let workspace = Workspace::new();
     let mut sweeps: Vec<Vec<Reading>> = Vec::new();
     let started = Instant::now();
     while sweeps.len() < MIN_SWEEPS || started.elapsed() < CURVE_TIME {
-        let sweep = CHECKPOINTS.iter().map(|instructions| {
+        let mut reading = |instructions: &u64| {
             let once = || {
                 call();
                 workspace.run(instructions / STEP);
@@ -105,8 +113,8 @@ fn decay(meter: &mut dyn Meter, call: &dyn Fn()) -> Result<Vec<Option<f64>>> {
             };
             once();
             meter.measure(&mut || (0..CALLS_PER_BATCH).for_each(|_| once()))
-        });
-        sweeps.push(sweep.collect::<Result<_>>()?);
+        };
+        sweeps.push(pacer.run(|| CHECKPOINTS.iter().map(&mut reading).collect::<Result<_>>())??);
     }
     Ok((1..CHECKPOINTS.len()).map(|point| window_ipc(&sweeps, point)).collect())
 }
@@ -151,7 +159,7 @@ mod tests {
     #[test]
     fn the_counter_path_runs_on_software_events() {
         let mut counters = Counters::open([c"perf::PERF_COUNT_SW_TASK_CLOCK"; 2], None).unwrap();
-        let curve = decay(&mut counters, &|| ()).unwrap();
+        let curve = decay(&mut counters, &mut Pacer::new(None), &|| ()).unwrap();
         assert!((curve.last().unwrap().unwrap() - 1.0).abs() < 0.1, "{curve:?}");
     }
 }

@@ -36,7 +36,7 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, now: &Period) {
     marks(frame, bottom, screen, now);
 
     let (before, after) = match (&screen.baseline.before, &screen.baseline.after) {
-        (Some(before), Some(after)) => (before, after),
+        (Some(before), Some(after)) => (before, after.so_far()),
         (Some(_), None) => {
             return absent(
                 frame,
@@ -59,9 +59,10 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, now: &Period) {
     let mut rows = Vec::new();
     for section in compare(before, after) {
         rows.push(vec![section.title]);
-        rows.extend(section.rows.into_iter().map(|Row { figure, before, after, change }| {
-            vec![format!("  {figure}"), before, after, change]
-        }));
+        for mut cells in section.rows.into_iter().map(Row::cells) {
+            cells[0].insert_str(0, "  ");
+            rows.push(cells);
+        }
     }
     let columns = [("", 24), (">BEFORE", 8), (">AFTER", 8), (">CHANGE", 6)];
     Table::of(inside, &columns).draw_scrolled(frame, rows.into_iter(), &mut screen.scroll);

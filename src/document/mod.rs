@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! Reading and writing the files that users keep.
 
+mod shape;
+
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
@@ -8,37 +10,55 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use encoding_rs::DecoderResult;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Deserializer;
 use tempfile::NamedTempFile;
 
+use self::shape::Shape;
+pub use self::shape::check_json;
 use crate::text;
 
+const PIECE_BYTES: u64 = 64 << 10;
+const MAX_MESSAGE_CHARS: usize = 600;
 const MAX_KEYS_CHECKED: usize = 256;
 
 /// Reads a text file of at most `limit_mib` MiB and parses it, naming the file in any error.
 pub fn read<T>(path: &Path, limit_mib: u64, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-    let load = || {
-        let limit = limit_mib << 20;
-        let file = File::open(path)?;
-        // A pipe has no size, so the limit is checked both before and after.
-        let mut size = file.metadata()?.len();
-        let mut bytes = Vec::new();
-        if size <= limit {
-            size = file.take(limit + 1).read_to_end(&mut bytes)? as u64;
-        }
-        ensure!(size <= limit, "the file is larger than the limit of {limit_mib} MiB");
-        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(
-            !malformed,
-            "line {} is not {} text; save the file as UTF-8",
-            line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0)),
-            encoding.name()
-        );
-        // A tool that took the BOM for text may have saved another before it.
-        parse(text.trim_start_matches('\u{feff}'))
-    };
+    // A tool that took the BOM for text may have saved another before it.
+    let load = || parse(read_text(File::open(path)?, limit_mib)?.trim_start_matches('\u{feff}'));
     load().with_context(|| path.display().to_string())
+}
+
+/// Reading stops at the first piece that is not text or is past a limit.
+fn read_text(file: File, limit_mib: u64) -> Result<String> {
+    let (mut decoder, mut shape) = (encoding_rs::UTF_8.new_decoder(), Shape::default());
+    let (mut text, mut piece, mut bytes_read) = (String::new(), Vec::new(), 0);
+    // A pipe's size is 0.
+    let size = file.metadata()?.len();
+    loop {
+        ensure!(
+            size.max(bytes_read) <= limit_mib << 20,
+            "the file is larger than the limit of {limit_mib} MiB"
+        );
+        piece.clear();
+        bytes_read += (&file).take(PIECE_BYTES).read_to_end(&mut piece)? as u64;
+        let room = decoder.max_utf8_buffer_length_without_replacement(piece.len());
+        let mut decoded = String::with_capacity(room.expect("a piece is small"));
+        let (outcome, _) =
+            decoder.decode_to_string_without_replacement(&piece, &mut decoded, piece.is_empty());
+        text += &decoded;
+        ensure!(
+            outcome == DecoderResult::InputEmpty,
+            "line {} is not {} text; save the file as UTF-8",
+            line_at(&text, text.len()),
+            decoder.encoding().name()
+        );
+        shape.check(&decoded)?;
+        if piece.is_empty() {
+            return Ok(text);
+        }
+    }
 }
 
 /// The one field that every format has. It is read first, so that a document from a later
@@ -84,6 +104,15 @@ pub fn hint(message: &str) -> String {
     unknown.and_then(|word| suggestion(word, quoted)).unwrap_or_default()
 }
 
+/// A parser's message, which quotes what it found, without its middle if that is long.
+pub fn abridged(message: &str) -> String {
+    let mut starts = message.char_indices().map(|(at, _)| at);
+    match (starts.nth(MAX_MESSAGE_CHARS / 2), starts.nth_back(MAX_MESSAGE_CHARS / 2)) {
+        (Some(head), Some(tail)) => format!("{}…{}", &message[..head], &message[tail..]),
+        _ => message.into(),
+    }
+}
+
 /// Parses a JSON document of the `supported` version. Unknown keys are ignored.
 pub fn parse_json<T: DeserializeOwned>(text: &str, supported: u32) -> Result<T> {
     parse_json_checking(text, supported, Vec::new)
@@ -97,8 +126,9 @@ pub fn parse_json_checking<T: DeserializeOwned>(
 ) -> Result<T> {
     let version = serde_json::from_str::<Version>(text).map_err(|error| {
         anyhow!(
-            "{}: {error}",
-            if error.is_data() { "schema_version" } else { "not a JSON document" }
+            "{}: {}",
+            if error.is_data() { "schema_version" } else { "not a JSON document" },
+            abridged(&error.to_string())
         )
     });
     version?.require(supported, text)?;
@@ -117,7 +147,10 @@ pub fn parse_json_checking<T: DeserializeOwned>(
             bail!("line {line}: unknown key `{key}`{hint}");
         }
     }
-    parsed.map_err(|error| anyhow!("{error}{}", hint(&error.to_string())))
+    parsed.map_err(|error| {
+        let message = error.to_string();
+        anyhow!("{}{}", abridged(&message), hint(&message))
+    })
 }
 
 /// Replaces a file so that a crash leaves either the old contents or the new.
@@ -188,6 +221,22 @@ mod tests {
         assert_eq!(read("\u{feff}\u{feff}µs".as_bytes()).unwrap(), "µs");
         let error = read(b"title\r\n\xb5s").unwrap_err().root_cause().to_string();
         assert_eq!(error, "line 2 is not UTF-8 text; save the file as UTF-8");
+    }
+
+    #[test]
+    fn a_character_may_straddle_two_pieces() {
+        let (file, text) = (NamedTempFile::new().unwrap(), format!("a{}", "µ".repeat(50_000)));
+        fs::write(&file, &text).unwrap();
+        assert!(read(file.path(), 1, |read| Ok(read == text)).unwrap());
+        fs::write(&file, &text.as_bytes()[..text.len() - 1]).unwrap();
+        assert!(read(file.path(), 1, |_| Ok(())).is_err());
+    }
+
+    #[test]
+    fn a_long_value_is_not_quoted_whole() {
+        let text = format!(r#"{{"schema_version": "{}"}}"#, "µ".repeat(10_000));
+        let message = parse_json::<u32>(&text, 1).unwrap_err().to_string();
+        assert!(message.chars().count() < 700 && message.contains("expected u32 at line 1"));
     }
 
     #[test]
