@@ -21,6 +21,11 @@
 #else /* __ASSEMBLY__ */
 
 #include <linux/ftrace.h>
+#include <linux/sched.h>
+
+#ifndef PF_USER_WORKER
+#define PF_USER_WORKER 0
+#endif
 
 #ifndef ftrace_regs_set_instruction_pointer
 #define ftrace_regs_set_instruction_pointer ftrace_instruction_pointer_set

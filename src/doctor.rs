@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use crate::abis;
 use crate::apply::module::Module;
 use crate::apply::{build, dkms, signing};
 use crate::machine::interrupts::Shootdowns;
@@ -17,6 +16,7 @@ use crate::machine::{Sysroot, affinity, cpu};
 use crate::order::ortools;
 use crate::probe::syscall;
 use crate::trace::{Filter, Route, bcc, locks::LockTracer};
+use crate::{abis, clearance};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
@@ -157,6 +157,7 @@ pub fn loading(kernel: &Kernel) -> [Check; 4] {
 pub fn abis(root: &Sysroot) -> Check {
     Check::new("ABIS", "avoiding TLB shootdowns")
         .fails_if(!abis::is_in_kernel(root), abis::ABSENT, abis::HOW_TO_GET)
+        .fails_if(abis::is_outdated(root), abis::OUTDATED, abis::HOW_TO_GET)
         .fails_if(abis::is_unfit(root), abis::UNFIT, "none on this machine; remove [abis]")
 }
 
@@ -175,6 +176,15 @@ pub fn cst_and_tclocks(kernel: &Kernel) -> Check {
         obstacle.is_some(),
         obstacle.unwrap_or_default(),
         "boot a kernel such as Debian's 6.12; spinlocks can have RON without it",
+    )
+}
+
+fn kernel_delegation(kernel: &Kernel) -> Check {
+    let refusal = clearance::refusal(kernel);
+    Check::new("kernel delegation", "tclock in the kernel").fails_if(
+        refusal.is_some(),
+        refusal.unwrap_or_default(),
+        "use RON for spinlocks and CST for mutexes and rwsems, or boot an audited kernel",
     )
 }
 
@@ -306,8 +316,8 @@ pub fn examine(root: &Sysroot, kernel: &Kernel) -> Result<Vec<Check>> {
     }
     checks.push(addresses(kernel));
     checks.extend(loading(kernel));
-    checks.extend([queued_spinlocks(kernel), cst_and_tclocks(kernel), bypass(root, kernel)]);
-    checks.push(abis(root));
+    checks.extend([queued_spinlocks(kernel), cst_and_tclocks(kernel), kernel_delegation(kernel)]);
+    checks.extend([bypass(root, kernel), abis(root)]);
     checks.extend(module_file(kernel, Module::Locks));
     let hwcap2_fsgsbase = 1 << 1;
     checks.push(delegation(&kernel.release, rustix::param::linux_hwcap().1 & hwcap2_fsgsbase != 0));

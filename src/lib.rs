@@ -12,6 +12,7 @@ pub mod bench;
 pub mod bypass;
 pub mod cache;
 pub mod causes;
+pub mod clearance;
 pub mod cli;
 pub mod daemon;
 pub mod doctor;

@@ -49,6 +49,7 @@ static const char * const share_names[LT_SHARES] = {
 	[LT_SHARE_MM] = "mm",
 	[LT_SHARE_NAMESPACES] = "namespaces",
 	[LT_SHARE_CGROUP] = "cgroup",
+	[LT_SHARE_ALLOCATOR] = "allocator",
 };
 
 /* Every pair of policy and kind that there is. */

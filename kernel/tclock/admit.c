@@ -6,10 +6,13 @@
 #include <linux/cred.h>
 #include <linux/sched/signal.h>
 
+#include "compat.h"
 #include "internal.h"
 
 /* Flags that change what the allocator may do, or whom a task speaks for. */
 #define IDENTITY_FLAGS (PF_KTHREAD | PF_MEMALLOC_NOFS | PF_MEMALLOC_NOIO | PF_MEMALLOC_PIN)
+/* Flags that change how far an allocation goes into reserves, reclaim and the OOM killer. */
+#define ALLOCATOR_FLAGS (PF_EXITING | PF_DUMPCORE | PF_LOCAL_THROTTLE | PF_USER_WORKER)
 
 /* The graph tracer keeps return addresses with the thread, where a host would miss them. */
 static bool has_graph_frames(void)
@@ -57,6 +60,10 @@ noinline void tclock_identify(struct identity *identity, unsigned int shares)
 #ifdef CONFIG_CGROUPS
 		[LT_SHARE_CGROUP] = rcu_access_pointer(current->cgroups),
 #endif
+#ifdef CONFIG_NUMA
+		/* Each thread has its own copy, so only those without a policy are alike. */
+		[LT_SHARE_ALLOCATOR] = current->mempolicy,
+#endif
 	};
 	unsigned int share;
 
@@ -71,6 +78,12 @@ noinline void tclock_identify(struct identity *identity, unsigned int shares)
 	/* During a transition it decides which version of a function is called. */
 	identity->patch_state = current->patch_state;
 #endif
+	if (shares & BIT(LT_SHARE_ALLOCATOR)) {
+		identity->flags |= current->flags & ALLOCATOR_FLAGS;
+#ifdef CONFIG_MEMCG
+		identity->active_memcg = current->active_memcg;
+#endif
+	}
 	for (share = 0; share < LT_SHARES; share++) {
 		if (shares & BIT(share))
 			identity->shared[share] = all[share];

@@ -282,6 +282,12 @@ int tclock_make_queues(struct lt_config *config)
 	/* Under SEV-ES, a #VC exception on a stack that is not the thread's is a panic. */
 	if (cc_platform_has(CC_ATTR_GUEST_STATE_ENCRYPT))
 		return -ENODEV;
+	/*
+	 * tclock_call_on_stack() makes an indirect call without the type hash
+	 * that kCFI checks and FineIBT demands. FineIBT implies this option.
+	 */
+	if (IS_ENABLED(CONFIG_CFI_CLANG))
+		return -ENOEXEC;
 
 	queues = vzalloc(sizeof(*queues));
 	config->tclock = queues;

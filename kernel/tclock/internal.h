@@ -26,6 +26,7 @@ struct identity {
 	unsigned int flags;
 	long patch_state;
 	const void *user_ns;
+	const void *active_memcg;
 	const void *shared[LT_SHARES];
 };
 

@@ -108,6 +108,7 @@ build_workloads() {
 	build_workload guest/churn churn.c -static
 	build_workload guest/table table -static
 	build_workload guest/shootdowns shootdowns.c -static
+	build_workload guest/page_tables page_tables.c -static
 	build_workload guest/starve starve.c -static
 	build_workload guest/stale_tlb stale_tlb.c -static
 	# Position-independent, so that ASLR moves their code.

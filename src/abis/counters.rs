@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::{FOLDER, Processes};
+use super::{FOLDER, Processes, insertion};
 use crate::machine::Sysroot;
 
 pub type ByReason = BTreeMap<String, u64>;
@@ -17,7 +17,7 @@ pub type ByReason = BTreeMap<String, u64>;
 pub struct Counters {
     /// `None` while ABIS is off.
     pub processes: Option<Processes>,
-    /// `on`, or the kernel's word for why translations are not inserted.
+    /// See [`insertion::state`].
     pub insertion: String,
     pub avoided: u64,
     pub sent: u64,
@@ -39,7 +39,7 @@ impl Counters {
         let (avoided_by_reason, sent_by_reason) = (avoided?, sent?);
         Ok(Some(Self {
             processes: super::in_force(root)?.map(|config| config.processes),
-            insertion: root.read(format!("{FOLDER}/insertion"))?,
+            insertion: insertion::state(root)?,
             avoided: avoided_by_reason.values().sum(),
             sent: sent_by_reason.values().sum(),
             avoided_by_reason,
@@ -77,6 +77,7 @@ pub(crate) mod tests {
         let (_folder, root) = fake(&[
             ("sys/kernel/mm/abis/enabled", "always\n"),
             ("sys/kernel/mm/abis/insertion", "pti\n"),
+            ("sys/kernel/mm/abis/insertion_enabled", "0\n"),
             ("sys/kernel/mm/abis/avoided/idle", &count(9000)),
             ("sys/kernel/mm/abis/avoided/uncached", &count(20_000)),
             ("sys/kernel/mm/abis/avoided/private", "0\n"),

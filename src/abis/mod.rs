@@ -1,44 +1,26 @@
 // SPDX-License-Identifier: MIT
 //! ABIS, which is part of the kernel or absent: its switches, its counters and its packages.
 
+mod config;
 pub mod counters;
+pub mod insertion;
 pub mod package;
 
 use std::fs;
 use std::io::ErrorKind;
 
-use anyhow::{Context, Result, bail, ensure};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use anyhow::{Result, bail, ensure};
 
+pub use self::config::{Config, Processes, in_force, set};
 use crate::machine::{Sysroot, processes};
 
 const FOLDER: &str = "sys/kernel/mm/abis";
+const INSERTION_SWITCH: &str = "sys/kernel/mm/abis/insertion_enabled";
 pub const ABSENT: &str = "this kernel has no ABIS, which cannot be a module";
 pub const HOW_TO_GET: &str = "run locktune build --abis, install its packages and boot that kernel";
 pub const UNFIT: &str = "a CPU failed ABIS's self-test, so it might cache a page unseen";
-
-/// Which processes have ABIS.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Processes {
-    /// Except those that `switch --abis off` names.
-    #[default]
-    All,
-    /// Only those that `switch --abis on` names.
-    Chosen,
-}
-
-/// Everything that a plan asks of ABIS while it is on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Config {
-    pub processes: Processes,
-}
-
-/// The kernel's word for each mode.
-const MODES: [(Option<Processes>, &str); 3] =
-    [(None, "never"), (Some(Processes::Chosen), "chosen"), (Some(Processes::All), "always")];
+pub const OUTDATED: &str = "this kernel's ABIS is outdated: it cannot switch direct insertion off, \
+                            and may skip an mprotect that a program uses as a barrier";
 
 /// One process's exception to the plan. Its later children inherit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -63,29 +45,32 @@ pub fn is_in_kernel(root: &Sysroot) -> bool {
     root.exists(FOLDER)
 }
 
-/// Whether a self-test has failed. They run when ABIS is first switched on.
+/// Whether the kernel has the first patches, in which direct insertion comes on with ABIS.
+pub fn is_outdated(root: &Sysroot) -> bool {
+    is_in_kernel(root) && !root.exists(INSERTION_SWITCH)
+}
+
+/// Whether a CPU has failed the self-test that all of ABIS depends on. Each CPU runs it when ABIS
+/// is first switched on, and when it comes online.
 pub fn is_unfit(root: &Sysroot) -> bool {
-    root.read(format!("{FOLDER}/insertion")).is_ok_and(|word| word == "unsupported")
+    insertion::state(root).is_ok_and(|state| state == "unsupported")
 }
 
-/// `None` if ABIS is off or absent.
-pub fn in_force(root: &Sysroot) -> Result<Option<Config>> {
-    if !is_in_kernel(root) {
-        return Ok(None);
+/// What `status` must warn of.
+pub fn warnings(root: &Sysroot) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if is_outdated(root) && matches!(in_force(root), Ok(Some(_))) {
+        warnings.push(format!("{OUTDATED}; run locktune revert, then {HOW_TO_GET}"));
     }
-    let word = root.read(format!("{FOLDER}/enabled"))?;
-    let mode = MODES.into_iter().find(|(_, known)| *known == word);
-    let (processes, _) = mode.with_context(|| format!("ABIS is in the unknown mode {word:?}"))?;
-    Ok(processes.map(|processes| Config { processes }))
-}
-
-pub fn set(root: &Sysroot, wanted: Option<Config>) -> Result<()> {
-    let wanted = wanted.map(|config| config.processes);
-    let word = MODES.into_iter().find(|(mode, _)| *mode == wanted).map_or("", |(_, word)| word);
-    match fs::write(root.path(format!("{FOLDER}/enabled")), word) {
-        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => bail!(UNFIT),
-        result => result.context("cannot switch ABIS"),
+    match insertion::state(root).as_deref() {
+        Ok("unsupported") => warnings.push(format!("every flush is sent: {UNFIT}")),
+        Ok("unsafe") => warnings.push(
+            "direct insertion is off on every CPU until the next boot: one failed its self-test"
+                .into(),
+        ),
+        _ => {}
     }
+    warnings
 }
 
 /// Gives a process and its descendants a choice, and returns how many took it.
@@ -103,4 +88,36 @@ pub fn choose(root: &Sysroot, pid: u32, choice: Choice) -> Result<usize> {
     }
     ensure!(changed > 0, "process {pid} has no memory of its own");
     Ok(changed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::fake;
+
+    #[test]
+    fn status_is_told_what_each_kernel_really_does() {
+        for (has_switch, mode, word, state, warning) in [
+            (true, "always", "off", "off", None),
+            (true, "always", "not_kept", "not_kept", None),
+            (true, "always", "unsafe", "unsafe", Some("off on every CPU")),
+            (true, "never", "unsupported", "unsupported", Some("every flush is sent")),
+            (false, "never", "untested", "untested", None),
+            (false, "always", "on", "on", Some("outdated")),
+            (false, "always", "unsafe", "partly", Some("outdated")),
+        ] {
+            let (_folder, root) = fake(&[
+                ("sys/kernel/mm/abis/enabled", mode),
+                ("sys/kernel/mm/abis/insertion", word),
+                (if has_switch { INSERTION_SWITCH } else { "unrelated" }, "0"),
+            ]);
+            assert_eq!(insertion::state(&root).unwrap(), state);
+            match (&warnings(&root)[..], warning) {
+                ([], None) => {}
+                ([found], Some(wanted)) if found.contains(wanted) => {}
+                (found, _) => panic!("{mode} and {word} gave {found:?}"),
+            }
+            assert_eq!(crate::doctor::abis(&root).ok, has_switch && word != "unsupported");
+        }
+    }
 }

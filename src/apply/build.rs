@@ -41,7 +41,7 @@ pub fn ready_module(release: &str, module: Module) -> Option<PathBuf> {
     signed.or_else(|| dkms::module(release, module)).or(cached)
 }
 
-fn is_set(options: &str, option: &str) -> bool {
+pub fn is_set(options: &str, option: &str) -> bool {
     let line = format!("CONFIG_{option}=y");
     options.lines().any(|found| found == line)
 }

@@ -85,6 +85,7 @@ pub fn write(root: &Sysroot, text: &str) -> Result<()> {
                 ": the kernel uses paravirtual spinlocks, or supports neither CST nor TCLocks"
             }
             Some(libc::ENODEV) => ": TCLocks cannot switch stacks in an SEV-ES or SEV-SNP guest",
+            Some(libc::ENOEXEC) => ": TCLocks cannot switch stacks under kCFI or FineIBT",
             Some(libc::E2BIG) => ": it names too many locks or functions",
             _ => "",
         };

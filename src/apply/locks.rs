@@ -11,13 +11,13 @@ use super::config;
 use super::counters::Counters;
 use super::request::Request;
 use super::resolve::{self, Target};
-use crate::doctor;
 use crate::lock::{Kind, Policy};
 use crate::machine::Sysroot;
 use crate::machine::kallsyms::Symbols;
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::plan::Plan;
+use crate::{clearance, doctor};
 
 /// Puts plans in the terms of the running kernel. It reads the symbols once, if at all.
 pub struct Resolver<'a> {
@@ -37,6 +37,10 @@ impl<'a> Resolver<'a> {
         }
         if locks.iter().any(|lock| lock.policy != Policy::Ron) {
             doctor::require([doctor::cst_and_tclocks(self.kernel)])?;
+        }
+        let delegated = locks.iter().find(|lock| lock.delegation.is_some());
+        if let Some((lock, reason)) = delegated.zip(clearance::refusal(self.kernel)) {
+            return Err(lock.refuse_delegation(&reason).context(lock.name.to_owned()));
         }
         resolve::target(plan, locks, &Topology::read(&Sysroot::live())?, || self.symbols())
     }

@@ -22,8 +22,8 @@ pub struct Request<'a> {
     pub delegation: Option<&'a Delegation>,
 }
 
-/// The kernel locks that a plan tunes. Fails if it asks for anything that cannot be had on the
-/// kernel `release`.
+/// The kernel locks that a plan tunes. Fails if it asks for anything that cannot be had in the
+/// series of the kernel `release`. [`super::Resolver`] makes the checks that need the kernel itself.
 pub fn of_plan<'a>(plan: &'a Plan, release: &str) -> Result<Vec<Request<'a>>> {
     let tuned = |lock: &&LockPlan| lock.scope == Scope::Kernel && lock.policy != Policy::Stock;
     let count = plan.locks.iter().filter(tuned).count();

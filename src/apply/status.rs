@@ -167,9 +167,7 @@ impl Status {
         status.tlb = abis::counters::Counters::read(root)?;
         let has_abis = status.tlb.as_ref().is_some_and(abis::counters::Counters::is_on);
         status.components.extend(has_abis.then_some(Component::Abis));
-        if has_abis && abis::is_unfit(root) {
-            status.warnings.push(format!("every flush is sent again: {}", abis::UNFIT));
-        }
+        status.warnings.extend(abis::warnings(root));
         if let Some(entry) = &entry {
             let loaded = [status.has_lock_module(), bypass.is_some(), has_abis];
             status.warnings.extend(journal_warnings(entry, loaded));

@@ -95,6 +95,10 @@ pub enum Capability {
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub release: String,
+    /// As from `uname -v`.
+    pub version: String,
+    /// The names of the live patches that are loaded.
+    pub live_patches: Vec<String>,
     pub virtual_machine: bool,
     pub spinlock: SpinlockMode,
     pub has_btf: bool,
@@ -123,6 +127,8 @@ impl Kernel {
             .filter(|&level| level != "none")
             .map(str::to_owned);
         Self {
+            version: text("proc/sys/kernel/version"),
+            live_patches: root.list("sys/kernel/livepatch"),
             virtual_machine: hypervisor != Hypervisor::None,
             spinlock: hypervisor.spinlock_mode(&text("proc/cmdline")),
             has_btf: root.exists("sys/kernel/btf/vmlinux"),
@@ -152,6 +158,12 @@ impl Kernel {
 pub fn series(release: &str) -> &str {
     let mut breaks = release.match_indices(|c: char| !c.is_ascii_digit());
     breaks.nth(1).map_or(release, |(end, _)| &release[..end])
+}
+
+/// The version of Debian's source package that a kernel was built from, if its `uname -v` says so:
+/// `6.1.195-1` for `#1 SMP PREEMPT_DYNAMIC Debian 6.1.195-1 (2026-12-16)`.
+pub fn debian_source(version: &str) -> Option<&str> {
+    version.split(' ').skip_while(|&word| word != "Debian").nth(1)
 }
 
 /// The CPU flaws that this machine has, each with what the kernel does about it.

@@ -6,14 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use super::Trial;
 use crate::abis::{Config, HOW_TO_GET, Processes};
+use crate::machine::cpu;
 use crate::profile::{Origin, Profile, Tlb};
-use crate::text::{count, duration, of_a_cpu};
+use crate::text::{count, duration, of_a_cpu, percent};
 
 /// A quieter machine is not worth a line in the plan.
 const MIN_SHOOTDOWNS_PER_S: f64 = 1000.0;
-/// Assumed. The paper's workloads avoid from 39% to 98%.
+/// Without direct insertion, ABIS spares only pages that have gone unused, and these are the causes
+/// that seek such pages out. What a program frees, copies or syncs it has just used.
+const AVOIDABLE_CAUSES: [&str; 2] = ["reclaim", "migration"];
+/// Of the shootdowns with those causes. Assumed: emulated guests avoid over 90% on idle pages, and
+/// a page that is in use is never spared.
 const AVOIDED_SHARE: f64 = 0.5;
-/// Assumed, from the paper's 550 cycles for an insertion.
+/// Assumed. It is the paper's 550 cycles for an insertion, taken as a bound on tracking alone.
 const FAULT_NS: f64 = 250.0;
 /// Both of those are guesses, so the saving must be this many times the cost...
 const MARGIN: f64 = 2.0;
@@ -27,6 +32,9 @@ pub struct Abis {
     /// False if it is left out.
     pub enabled: bool,
     pub processes: Processes,
+    /// Also use direct TLB insertion, which has not run on real hardware. False if it is left out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub insertion: bool,
     pub reason: Option<String>,
     pub trial: Option<Trial>,
 }
@@ -34,23 +42,48 @@ pub struct Abis {
 impl Abis {
     /// What the kernel is told, or `None` if ABIS stays off.
     pub fn config(&self) -> Option<Config> {
-        self.enabled.then_some(Config { processes: self.processes })
+        self.enabled.then_some(Config { processes: self.processes, insertion: self.insertion })
     }
 }
 
-/// Whether ABIS pays, and the figures that say so.
-fn weigh(tlb: &Tlb, shootdowns: f64) -> (bool, String) {
+/// The share of the `shootdowns` in a second that have one of the [`AVOIDABLE_CAUSES`].
+fn avoidable_share(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> Option<f64> {
+    let (mut avoidable, mut all) = (0.0, 0.0);
+    for sender in tlb.senders.as_ref()? {
+        all += sender.requests as f64;
+        if AVOIDABLE_CAUSES.contains(&&*sender.cause) {
+            avoidable += sender.requests as f64;
+        }
+    }
+    // The shootdowns are the whole machine's, but only the workload's requests were traced. Each
+    // of those reaches at most every other CPU.
+    let most = || {
+        let others =
+            cpu::parse_list(&profile.machine.as_ref()?.online).ok()?.len().checked_sub(1)?;
+        let seconds = profile.workload.as_ref()?.duration_s;
+        Some(avoidable * others as f64 / seconds / shootdowns)
+    };
+    (all > 0.0).then(|| (avoidable / all).min(most().unwrap_or(1.0)))
+}
+
+/// Whether ABIS pays without direct insertion, and the figures that say so.
+fn weigh(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> (bool, String) {
     let Some((cost_ns, faults)) = tlb.cost_ns.zip(tlb.faults_per_s) else {
         let missing = if tlb.cost_ns.is_none() { "cost of a shootdown" } else { "fault rate" };
         return (false, format!("the {missing} was not measured"));
     };
-    let (saved, spent) = (AVOIDED_SHARE * shootdowns * cost_ns, faults * FAULT_NS);
+    let Some(share) = avoidable_share(profile, tlb, shootdowns) else {
+        return (false, "the causes of the shootdowns were not traced".into());
+    };
+    let (saved, spent) = (AVOIDED_SHARE * share * shootdowns * cost_ns, faults * FAULT_NS);
     let pays = saved >= MARGIN * spent && saved - spent >= MIN_NET_NS_PER_S;
     let figures = format!(
-        "{}{} shootdowns/s at {} each against {} faults/s: it saves {} and costs {} (modelled{})",
+        "{}{} shootdowns/s at {} each, {} of them from reclaim or migration, against {} faults/s: \
+         without direct insertion it saves {} and costs {} (modelled{})",
         if pays { "" } else { "too little to gain from " },
         count(shootdowns.round()),
         duration(cost_ns),
+        percent(share),
         count(faults.round()),
         of_a_cpu(saved),
         of_a_cpu(spent),
@@ -63,7 +96,7 @@ fn weigh(tlb: &Tlb, shootdowns: f64) -> (bool, String) {
 pub fn choose(profile: &Profile, has_more: bool) -> Option<(Abis, String)> {
     let tlb = profile.tlb.as_ref()?;
     let shootdowns = tlb.shootdowns_per_s.filter(|&rate| rate >= MIN_SHOOTDOWNS_PER_S)?;
-    let (pays, reason) = weigh(tlb, shootdowns);
+    let (pays, reason) = weigh(profile, tlb, shootdowns);
     let is_absent = profile.machine.as_ref().is_some_and(|machine| machine.abis == Some(false));
     // `apply` is all or nothing, and a missing kernel must not cost the rest its plan.
     let enabled = pays && !(is_absent && has_more);
@@ -77,13 +110,75 @@ pub fn choose(profile: &Profile, has_more: bool) -> Option<(Abis, String)> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::plan::Plan;
+    use crate::profile::{TlbSender, Workload};
+
+    pub fn senders(causes: &[(&str, u64)]) -> Option<Vec<TlbSender>> {
+        let sender = |&(cause, requests): &(&str, u64)| TlbSender {
+            pid: 1,
+            process: "server".into(),
+            cause: cause.into(),
+            requests,
+        };
+        Some(causes.iter().map(sender).collect())
+    }
 
     fn profile(shootdowns: f64, faults_per_s: Option<f64>) -> Profile {
         let (cost_ns, shootdowns_per_s) = (Some(2000.0), Some(shootdowns));
-        let tlb = Tlb { cost_ns, shootdowns_per_s, faults_per_s, ..Tlb::default() };
+        let senders = senders(&[("reclaim", 1000)]);
+        let tlb = Tlb { cost_ns, shootdowns_per_s, faults_per_s, senders, ..Tlb::default() };
         Profile { tlb: Some(tlb), ..Profile::default() }
+    }
+
+    #[test]
+    fn only_shootdowns_of_unused_pages_count() {
+        let in_use = ["munmap", "madvise", "mprotect", "write-back", "page fault or interrupt"];
+        for (senders, enabled, said) in [
+            (senders(&in_use.map(|cause| (cause, 9))), false, "0.0% of them"),
+            (senders(&[("munmap", 6), ("migration", 3), ("reclaim", 1)]), true, "saves 12%"),
+            (senders(&[]), false, "not traced"),
+            (None, false, "not traced"),
+        ] {
+            let mut profile = profile(300e3, Some(100e3));
+            profile.tlb.as_mut().unwrap().senders = senders;
+            let (abis, _) = choose(&profile, true).unwrap();
+            assert!(abis.reason.as_ref().unwrap().contains(said), "{abis:?}");
+            assert_eq!((abis.enabled, abis.insertion), (enabled, false), "{said}");
+        }
+    }
+
+    #[test]
+    fn a_quiet_workload_is_not_credited_with_the_machines_shootdowns() {
+        let machine = json!({
+            "kernel": "6.12", "description": "", "online": "0-30", "topology": "",
+            "virtual_machine": false, "spinlock": "native"
+        });
+        let profile = Profile {
+            machine: serde_json::from_value(machine).unwrap(),
+            workload: Some(Workload { duration_s: 10.0, ..Workload::default() }),
+            ..profile(300e3, Some(0.0))
+        };
+        let (abis, _) = choose(&profile, true).unwrap();
+        assert!(
+            !abis.enabled && abis.reason.as_ref().unwrap().contains("1.0% of them"),
+            "{abis:?}"
+        );
+    }
+
+    #[test]
+    fn insertion_takes_its_own_key() {
+        let inserts = |keys: &str| {
+            let plan = Plan::parse(&format!("schema_version = 1\n[abis]\n{keys}")).unwrap();
+            let saved = Plan::parse(&plan.to_toml().unwrap()).unwrap();
+            saved.abis.unwrap().config().map(|config| config.insertion)
+        };
+        assert_eq!(inserts("enabled = true"), Some(false));
+        assert_eq!(inserts("enabled = true\ninsertion = true"), Some(true));
+        assert_eq!(inserts("insertion = true"), None);
     }
 
     #[test]

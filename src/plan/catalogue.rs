@@ -31,7 +31,7 @@ pub struct Entry {
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Delegation {
-    /// The kernel series whose source was read.
+    /// The series in which the reading holds, for the kernels that [`audited_kernels`] lists.
     series: Vec<String>,
     /// What two tasks must have in common, besides their user, to run each other's sections.
     #[serde(default)]
@@ -50,6 +50,8 @@ pub enum Identity {
     Mm,
     Namespaces,
     Cgroup,
+    /// What the page allocator and reclaim read of a thread, such as its memory policy.
+    Allocator,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -113,16 +115,25 @@ fn split_module(name: &str) -> (Option<&str>, &str) {
 
 #[derive(Deserialize)]
 struct Catalogue {
+    #[serde(default)]
+    debian_kernels: Vec<String>,
     lock: Vec<Entry>,
 }
 
-static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
-    let parse = |text| toml::from_str::<Catalogue>(text).expect("the catalogues are tested").lock;
-    FILES.into_iter().flat_map(parse).collect()
-});
+static CATALOGUES: LazyLock<[Catalogue; 2]> =
+    LazyLock::new(|| FILES.map(|text| toml::from_str(text).expect("the catalogues are tested")));
+
+fn entries() -> impl Iterator<Item = &'static Entry> {
+    CATALOGUES.iter().flat_map(|catalogue| &catalogue.lock)
+}
+
+/// The versions of Debian's kernel source that the readings were made from.
+pub fn audited_kernels() -> &'static [String] {
+    &CATALOGUES[0].debian_kernels
+}
 
 pub fn find(name: &str) -> Option<&'static Entry> {
-    ENTRIES.iter().find(|entry| entry.is_called(name))
+    entries().find(|entry| entry.is_called(name))
 }
 
 /// The same for every name of one lock.
@@ -171,12 +182,12 @@ pub(crate) mod tests {
     #[test]
     fn it_has_every_task_lock_and_no_misspelt_kind() {
         assert!(TASK_LOCKS.iter().all(|name| find(name).is_some()));
-        assert!(ENTRIES.iter().all(|entry| entry.kind != Kind::Unknown));
+        assert!(entries().all(|entry| entry.kind != Kind::Unknown));
     }
 
     #[test]
     fn every_name_leads_to_its_own_entry() {
-        for entry in &*ENTRIES {
+        for entry in entries() {
             assert!(!entry.names.is_empty());
             for name in &entry.names {
                 assert_eq!(find(&entry.qualified(name)), Some(entry), "{name}");
@@ -186,7 +197,7 @@ pub(crate) mod tests {
 
     #[test]
     fn every_delegation_has_a_series_functions_and_a_reading() {
-        for entry in &*ENTRIES {
+        for entry in entries() {
             let (Some(audit), name) = (entry.audit(), entry.name()) else { continue };
             assert!(entry.no_delegation.is_none(), "{name} is both allowed and refused");
             assert!(matches!(entry.kind, Kind::Spinlock | Kind::Mutex | Kind::Rwsem), "{name}");
@@ -212,6 +223,12 @@ pub(crate) mod tests {
         for name in ["files_struct.file_lock", "rename_lock", "pcpu_alloc_mutex", "uts_sem"] {
             assert_eq!(delegation(find(name), "6.12.48+deb13-amd64").unwrap().module, None);
         }
+    }
+
+    #[test]
+    fn a_section_that_allocates_shares_all_that_the_allocator_reads() {
+        let shares = &find("pcpu_alloc_mutex").unwrap().audit().unwrap().shares;
+        assert!(shares.contains(&Identity::Allocator) && shares.contains(&Identity::Cgroup));
     }
 
     #[test]

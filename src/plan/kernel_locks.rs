@@ -10,6 +10,7 @@ use super::setting::Setting;
 use super::{Evidence, LockPlan};
 use crate::apply::config::MAX_LOCKS;
 use crate::apply::{build, request};
+use crate::clearance;
 use crate::lock::{Kind, Policy, UNNAMED};
 use crate::model::Model;
 use crate::profile::Lock;
@@ -193,7 +194,8 @@ impl Case<'_> {
         let entry = catalogue::find(&self.lock.name);
         let delegation =
             release.map(|release| catalogue::delegation(entry, release)).transpose()?;
-        if let Some(obstacle) = self.only_ron() {
+        let refusal = || self.setting.machine.and_then(clearance::refusal_in_profile);
+        if let Some(obstacle) = self.only_ron().or_else(refusal) {
             return Err(obstacle);
         }
         let case = format!("{} can have their sections run in batches on one core", self.queue());

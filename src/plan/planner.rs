@@ -183,6 +183,7 @@ mod tests {
             schema_version: 1,
             machine: Some(profile::Machine {
                 kernel: "6.12".into(),
+                kernel_version: Some(crate::clearance::tests::AUDITED.into()),
                 cpu_model: None,
                 description: "32 CPUs".into(),
                 online: "0-31".into(),
@@ -192,6 +193,7 @@ mod tests {
                 spinlock: SpinlockMode::Native,
                 architecture: None,
                 only_ron: None,
+                no_delegation: None,
                 no_bypass: None,
                 abis: None,
             }),
@@ -257,6 +259,9 @@ mod tests {
             (|p| lock(p).call_sites[0].function = "m:alloc_fd".into(), Ron, "only 0.0%"),
             (|p| lock(p).name = "unlisted".into(), Ron, "not delegated: its sections have not"),
             (|p| machine(p).kernel = "6.8.0-60".into(), Ron, "Linux 6.1 and 6.12, not 6.8"),
+            (|p| machine(p).kernel_version = Some("#1 SMP".into()), Ron, "not built by Debian"),
+            (|p| machine(p).kernel_version = None, Ron, "so probe again"),
+            (|p| machine(p).no_delegation = Some("kCFI".into()), Ron, "not delegated: kCFI"),
             (|p| machine(p).only_ron = Some("no ORC".into()), Ron, "not delegated: no ORC"),
             (|p| machine(p).architecture = Some("aarch64".into()), Stock, "x86-64 only"),
             (|p| p.machine = None, Ron, "version was not recorded"),
@@ -351,8 +356,9 @@ mod tests {
     fn a_kernel_without_abis_does_not_cost_the_locks_their_plan() {
         let mut profile = favourable();
         let [cost_ns, shootdowns_per_s, faults_per_s] = [2000.0, 3e5, 1e5].map(Some);
-        profile.tlb =
-            Some(profile::Tlb { cost_ns, shootdowns_per_s, faults_per_s, ..Default::default() });
+        let senders = abis::tests::senders(&[("reclaim", 1_000_000)]);
+        let tlb = profile::Tlb { cost_ns, shootdowns_per_s, faults_per_s, ..Default::default() };
+        profile.tlb = Some(profile::Tlb { senders, ..tlb });
         for (has_abis, has_locks, enabled, said) in [
             (true, true, true, "confirm it under load."),
             (false, true, false, "then plan again."),

@@ -10,6 +10,9 @@ use crate::machine::kernel::SpinlockMode;
 pub struct Machine {
     /// Its release, as from `uname -r`.
     pub kernel: String,
+    /// Its version, as from `uname -v`, which names the source that Debian built it from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_version: Option<String>,
     /// Such as `x86_64` or `aarch64`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub architecture: Option<String>,
@@ -28,10 +31,13 @@ pub struct Machine {
     /// Why this kernel can have neither CST nor TCLocks, if a reason was found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_ron: Option<String>,
+    /// Why this kernel cannot have TCLocks even if its source was audited, if a reason was found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub no_delegation: Option<String>,
     /// Why this kernel cannot have Userspace Bypass, if a reason was found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub no_bypass: Option<String>,
-    /// Whether this kernel has ABIS.
+    /// Whether this kernel has ABIS, from patches that are not outdated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abis: Option<bool>,
 }

@@ -24,7 +24,8 @@ fn settings(plan: &Plan) -> BTreeMap<String, String> {
     let bypassed = plan.bypass.iter().map(|program| (program.exe.clone(), "bypassed".into()));
     let abis = plan.abis.iter().filter(|abis| abis.enabled);
     let abis = abis.map(|abis| {
-        ("ABIS".into(), format!("on for {:?} processes", abis.processes).to_lowercase())
+        let insertion = if abis.insertion { ", with direct insertion" } else { "" };
+        ("ABIS".into(), format!("on for {:?} processes{insertion}", abis.processes).to_lowercase())
     });
     let ring = plan.order.iter().map(|order| ("The ring".into(), cpu::format_ring(order)));
     locks.chain(bypassed).chain(abis).chain(ring).collect()

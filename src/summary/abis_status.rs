@@ -2,12 +2,13 @@
 //! ABIS's part of `status`.
 
 use crate::abis::counters::{ByReason, Counters, ranked};
-use crate::abis::{Config, Processes};
+use crate::abis::{Config, Processes, insertion};
 use crate::text::{percent, printable, table};
 
 /// What follows "ABIS for" when a plan is applied.
 pub fn describe(config: Config) -> String {
-    whom(config.processes).into()
+    let insertion = if config.insertion { ", with direct insertion" } else { "" };
+    format!("{}{insertion}", whom(config.processes))
 }
 
 fn whom(processes: Processes) -> &'static str {
@@ -19,13 +20,6 @@ fn whom(processes: Processes) -> &'static str {
 
 /// `None` while it is off.
 pub fn abis(counters: &Counters) -> Option<String> {
-    let insertion = match &*counters.insertion {
-        "on" => "on",
-        "pti" => "off, because of PTI",
-        "not_kept" => "off: the TLB did not keep the self-test's entry, as without PCID",
-        "unsafe" => "off: a CPU failed its self-test",
-        other => other,
-    };
     let all = counters.avoided.saturating_add(counters.sent);
     let groups = [("avoided", &counters.avoided_by_reason), ("sent", &counters.sent_by_reason)];
     let rows = groups.into_iter().flat_map(|(outcome, reasons)| {
@@ -39,7 +33,7 @@ pub fn abis(counters: &Counters) -> Option<String> {
         whom(counters.processes?),
         counters.avoided,
         counters.sent,
-        printable(insertion),
+        printable(&insertion::describe(&counters.insertion)),
         if all > 0 { &reasons } else { "" }
     ))
 }

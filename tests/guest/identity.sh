@@ -22,9 +22,9 @@ ok "the catalogue's \`shares\` reaches the module"
 
 in_force=$(<$config)
 mutex_line='lock table_mutex tclock mutex'
-for respect in credentials files mm namespaces cgroup; do
+for respect in credentials files mm namespaces cgroup mempolicy; do
 	table race --stranger $respect --until other_$respect 8*plain:rwsem
-	configure "${in_force/$mutex_line/$mutex_line$'\n'shares $respect}"
+	configure "${in_force/$mutex_line/$mutex_line$'\n'shares ${respect/mempolicy/allocator}}"
 	table race --stranger $respect --until delegation --never other_$respect 8*plain:mutex
 done
 revert

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The workloads that ABIS's paper takes from vm-scalability, at a size for an emulator, and one more.
+ * The workloads that ABIS's paper takes from vm-scalability, at a size for an emulator, and two more.
  * Each does a fixed amount of work while the process runs on every CPU. It prints the TLB shootdowns
  * that the machine received meanwhile.
  *
@@ -25,6 +25,7 @@
 #define MIB (1L << 20)
 #define MIGRATIONS 40
 #define SYNCS 8
+#define BARRIERS 200
 
 static long cpus;
 static atomic_long unfinished;
@@ -128,6 +129,17 @@ static void discard_page_by_page(long cpu)
 		must(madvise((void *)area + offset, PAGE, MADV_DONTNEED), "madvise");
 }
 
+/* Each revocation interrupts the other CPUs, whether or not any CPU has used the page. */
+static void make_barriers(long cpu)
+{
+	for (int round = 0; !cpu && round < BARRIERS; round++) {
+		must(mprotect((void *)area, PAGE, PROT_READ | PROT_WRITE), "mprotect");
+		if (round % 2)
+			*area = round;
+		must(mprotect((void *)area, PAGE, PROT_NONE), "mprotect");
+	}
+}
+
 /* The caller's cgroup must hold far less than the file. */
 static void read_in_processes(void)
 {
@@ -160,6 +172,7 @@ int main(int argc, char **argv)
 		{ "msync-mt", MIB / 8, MAP_SHARED, NULL, write_and_sync },
 		{ "anon-r-seq", 16 * MIB, MAP_PRIVATE | MAP_ANONYMOUS, NULL, read_share },
 		{ "synced-unmap", MIB / 2, MAP_SHARED, write_and_sync, discard_page_by_page },
+		{ "barrier", PAGE, MAP_PRIVATE | MAP_ANONYMOUS, read_then_write, make_barriers },
 		{}
 	};
 	const struct workload *workload = workloads;

@@ -5,13 +5,6 @@ set -euo pipefail
 # shellcheck source=tests/guest/abis/lib.sh
 . tests/guest/abis/lib.sh
 
-# The workload discards 128 pages a CPU that write-back has flushed.
-is_spared() {
-	note
-	shootdowns synced-unmap $disk >/dev/null
-	(($(growth avoided/uncached) > 128))
-}
-
 same "$(status '[.components, .tlb.processes, .tlb.insertion, .tlb.avoided]')" '[[],null,"untested",0]'
 same "$(locktune apply --dry-run abis.toml)" "Would switch ABIS on for all processes"
 refused "needs root" as_nobody locktune apply abis.toml
@@ -19,11 +12,27 @@ refused "needs root" as_nobody locktune apply abis.toml
 same "$(locktune apply abis.toml)" "Switched ABIS on for all processes"
 is_spared
 status_holds '.components == ["abis"] and (.tlb | .avoided > 128 and .sent == (.sent_by_reason | add))'
+same "$(status .tlb.insertion) $(<$abis/inserted)" "off 0"
+ok "ABIS is off until applied, and insertion stays off"
+
 # The emulated CPU has no PCID.
-same "$(status .tlb.insertion)" not_kept
-ok "ABIS is off until applied, and the self-test keeps insertion off"
+refused "did not keep the self-test's entry" locktune apply inserting.toml
+same "$(status '[.components, .tlb.insertion]')" '[["abis"],"not_kept"]'
+ok "a plan that asks for insertion fails its self-test, and changes nothing"
+
+eventually barriers_interrupt
+ok "mprotect interrupts the other CPU: $(growth sent/mprotect) times for 200 barriers"
 
 revert
+# Each page table's software PTEs take 2 KiB.
+charge_for never
+((charge < 512))
+for how in fault ageing; do
+	charge_for $how
+	((charge > 3584)) || fail "the cgroup was charged $charge KiB after $how"
+done
+ok "software PTEs are charged to the process's cgroup, whoever allocates them"
+
 # A score must be positive, and ABIS may avoid every shootdown.
 locktune tune --plan abis.toml --score '\d+' --lower-is-better -o won.toml \
 	-- sh -c "echo \$((\$(shootdowns synced-unmap $disk) + 1))" >said 2>&1 || fail "$(<said)"

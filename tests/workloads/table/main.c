@@ -15,7 +15,7 @@ static const char usage[] =
 	"  --until EVENT,...  go on until these were seen\n"
 	"  --never EVENT,...  fail on these, as well as on a fault\n"
 	"  --stranger HOW     half of the threads, or the waiters with a +, differ in their\n"
-	"                     uid, credentials, files, mm, namespaces or cgroup\n"
+	"                     uid, credentials, files, mm, namespaces, cgroup or mempolicy\n"
 	"  --signal NUMBER    race: to every thread, often; scene: to the last waiter\n"
 	"  --endless          race: go on until SIGTERM\n"
 	"  --guests N         scene: repeat it until N sections were delegated\n"
@@ -36,6 +36,7 @@ static const char *const event_names[TABLE_EVENTS] = {
 	[SAW_OTHER_MM] = "other_mm",
 	[SAW_OTHER_NAMESPACES] = "other_namespaces",
 	[SAW_OTHER_CGROUP] = "other_cgroup",
+	[SAW_OTHER_MEMPOLICY] = "other_mempolicy",
 	[SAW_TWO_WRITERS] = "two_writers",
 	[SAW_READER_WITH_WRITER] = "reader_with_writer",
 	[SAW_WRONG_CONTENTS] = "wrong_contents",

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -72,6 +73,8 @@ void become_stranger(const char *respect)
 		failed = unshare(CLONE_NEWUTS);
 	else if (!strcmp(respect, "cgroup"))
 		failed = write(open(OTHER_CGROUP, O_WRONLY), "0", 1) != 1;
+	else if (!strcmp(respect, "mempolicy"))
+		failed = syscall(SYS_set_mempolicy, MPOL_BIND, &(unsigned long){ 1 }, 2);
 	else if (!strcmp(respect, "mm"))
 		failed = false; /* The caller has forked. */
 	else

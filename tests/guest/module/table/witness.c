@@ -33,6 +33,8 @@ bool note_thread(struct visit *visit)
 		saw(visit, SAW_OTHER_NAMESPACES);
 	if (rcu_access_pointer(owner->cgroups) != rcu_access_pointer(thread->cgroups))
 		saw(visit, SAW_OTHER_CGROUP);
+	if (owner->mempolicy != thread->mempolicy)
+		saw(visit, SAW_OTHER_MEMPOLICY);
 	return true;
 }
 

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: MIT
+//! What a plan asks of ABIS, and the kernel's switches that hold it.
+
+use std::{fs, io};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    FOLDER, HOW_TO_GET, INSERTION_SWITCH, OUTDATED, UNFIT, insertion, is_in_kernel, is_outdated,
+};
+use crate::machine::Sysroot;
+
+/// Which processes have ABIS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Processes {
+    /// Except those that `switch --abis off` names.
+    #[default]
+    All,
+    /// Only those that `switch --abis on` names.
+    Chosen,
+}
+
+/// Everything that a plan asks of ABIS while it is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored")]
+pub struct Config {
+    pub processes: Processes,
+    /// Whether a CPU inserts the page that it has faulted in into its own TLB.
+    pub insertion: bool,
+}
+
+/// The forms in which a guard may have been given a [`Config`].
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    Whole {
+        processes: Processes,
+        insertion: bool,
+    },
+    /// From before insertion had a switch, so nobody had asked for it.
+    Processes(Processes),
+}
+
+impl From<Stored> for Config {
+    fn from(stored: Stored) -> Self {
+        match stored {
+            Stored::Whole { processes, insertion } => Self { processes, insertion },
+            Stored::Processes(processes) => Self { processes, insertion: false },
+        }
+    }
+}
+
+/// The kernel's word for each mode.
+const MODES: [(Option<Processes>, &str); 3] =
+    [(None, "never"), (Some(Processes::Chosen), "chosen"), (Some(Processes::All), "always")];
+
+/// `None` if ABIS is off or absent.
+pub fn in_force(root: &Sysroot) -> Result<Option<Config>> {
+    if !is_in_kernel(root) {
+        return Ok(None);
+    }
+    let word = root.read(format!("{FOLDER}/enabled"))?;
+    let mode = MODES.into_iter().find(|(_, known)| *known == word);
+    let (processes, _) = mode.with_context(|| format!("ABIS is in the unknown mode {word:?}"))?;
+    let insertion = is_outdated(root) || root.read(INSERTION_SWITCH)? == "1";
+    Ok(processes.map(|processes| Config { processes, insertion }))
+}
+
+/// Insertion is switched off first and on last, so it is never on where `revert` would not look.
+pub fn set(root: &Sysroot, wanted: Option<Config>) -> Result<()> {
+    let inserts = wanted.is_some_and(|config| config.insertion);
+    let processes = wanted.map(|config| config.processes);
+    if is_outdated(root) {
+        // No plan gets this far, but undoing a change may bring back what was there.
+        ensure!(wanted.is_none() || inserts, "{OUTDATED} (fix: {HOW_TO_GET})");
+        return set_mode(root, processes);
+    }
+    if !inserts {
+        set_insertion(root, false)?;
+    }
+    set_mode(root, processes)?;
+    if inserts {
+        set_insertion(root, true)?;
+    }
+    Ok(())
+}
+
+fn is_refusal(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EOPNOTSUPP)
+}
+
+fn set_mode(root: &Sysroot, wanted: Option<Processes>) -> Result<()> {
+    let word = MODES.into_iter().find(|(mode, _)| *mode == wanted).map_or("", |(_, word)| word);
+    match fs::write(root.path(format!("{FOLDER}/enabled")), word) {
+        Err(error) if is_refusal(&error) => bail!(UNFIT),
+        result => result.context("cannot switch ABIS"),
+    }
+}
+
+fn set_insertion(root: &Sysroot, on: bool) -> Result<()> {
+    match fs::write(root.path(INSERTION_SWITCH), if on { "1" } else { "0" }) {
+        Err(error) if is_refusal(&error) => Err(anyhow!(
+            "the kernel refuses direct insertion: {} (fix: remove insertion from [abis])",
+            insertion::cause(&insertion::state(root)?)
+        )),
+        result => result.context("cannot switch direct insertion"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::fake;
+
+    const OFF: (&str, &str) = ("sys/kernel/mm/abis/enabled", "never\n");
+
+    fn all(insertion: bool) -> Option<Config> {
+        Some(Config { processes: Processes::All, insertion })
+    }
+
+    #[test]
+    fn insertion_is_on_only_while_it_is_asked_for() {
+        let (_folder, root) = fake(&[OFF, (INSERTION_SWITCH, "1\n")]);
+        for (wanted, switch) in [(all(false), "0"), (all(true), "1"), (None, "0")] {
+            set(&root, wanted).unwrap();
+            assert_eq!(in_force(&root).unwrap(), wanted);
+            assert_eq!(root.read(INSERTION_SWITCH).unwrap(), switch);
+        }
+    }
+
+    #[test]
+    fn a_kernel_without_the_switch_never_passes_for_one_with_insertion_off() {
+        let (_folder, root) = fake(&[OFF]);
+        let error = set(&root, all(false)).unwrap_err().to_string();
+        assert!(error.contains("locktune build --abis"), "{error}");
+        assert_eq!(in_force(&root).unwrap(), None);
+        for wanted in [all(true), None] {
+            set(&root, wanted).unwrap();
+            assert_eq!(in_force(&root).unwrap(), wanted);
+        }
+    }
+
+    #[test]
+    fn a_stored_setting_opens_in_either_form() {
+        let open = |text: &str| serde_json::from_str::<Config>(text).ok();
+        assert_eq!(open(r#""all""#), all(false));
+        assert_eq!(open(r#""chosen""#).unwrap().processes, Processes::Chosen);
+        assert_eq!(open(&serde_json::to_string(&all(true)).unwrap()), all(true));
+    }
+}
