@@ -20,7 +20,7 @@
 #define FOREIGN_CALL	0x40000000
 
 /* Why bypass would leave a task alone. The order is that of NATIVE_CAUSES in Rust. */
-enum { SECCOMP, AUDIT, PTRACE, DISPATCH, NATIVE_CAUSES };
+enum { SECCOMP, AUDIT, PTRACE, DISPATCH, USER_NAMESPACE, NATIVE_CAUSES };
 
 const volatile bool chainable[SYSCALL_LIMIT];
 const volatile __u32 own_pid;
@@ -46,6 +46,7 @@ struct site_key {
 	__u64 address;
 	__u32 thread;
 	__u32 syscall;
+	__u32 uids[4];		/* real, effective, saved and file system */
 };
 
 /* Only its own thread writes to one. */
@@ -59,6 +60,7 @@ struct site {
 	__u64 process_age_ns;
 	__u64 offset;
 	__u32 process;
+	__u32 visible_process;	/* its id in locktune's pid namespace */
 	__u32 located;
 	__u8 file[64];		/* empty for anonymous memory */
 };
@@ -117,13 +119,14 @@ static __always_inline struct site *add_site(struct task_struct *task, struct si
 	site = bpf_map_lookup_elem(&sites, key);
 	if (site) {
 		site->process = task->tgid;
+		site->visible_process = process_id(task);
 		site->process_age_ns = now - task->group_leader->start_time;
 		site->offset = key->address;
 	}
 	return site;
 }
 
-static __always_inline int native_cause(struct task_struct *task)
+static __always_inline int native_cause(struct task_struct *task, const __u32 *uids)
 {
 	unsigned long work = task->thread_info.syscall_work;
 
@@ -133,7 +136,12 @@ static __always_inline int native_cause(struct task_struct *task)
 		return SECCOMP;
 	if (work & WORK_AUDIT)
 		return AUDIT;
-	return work & WORK_DISPATCH ? DISPATCH : NATIVE_CAUSES;
+	if (work & WORK_DISPATCH)
+		return DISPATCH;
+	/* A plan's users never cover root in a user namespace. */
+	if (task->cred->user_ns->level && !(uids[0] && uids[1] && uids[2] && uids[3]))
+		return USER_NAMESPACE;
+	return NATIVE_CAUSES;
 }
 
 static __always_inline void end_short_path(struct call *call, __u64 path_ns)
@@ -151,7 +159,7 @@ static __always_inline void begin_call(struct task_struct *task, struct call *ca
 				       struct file *executable, __u64 now)
 {
 	struct site *site = bpf_map_lookup_elem(&sites, &call->key);
-	__u32 cause = native_cause(task);
+	__u32 cause = native_cause(task, call->key.uids);
 
 	site = site ?: add_site(task, &call->key, executable, now);
 	if (!site) {
@@ -218,6 +226,10 @@ TRACEPOINT(sys_enter)
 	call->key.address = regs->ip;
 	call->key.thread = task->pid;
 	call->key.syscall = syscall;
+	call->key.uids[0] = task->cred->uid.val;
+	call->key.uids[1] = task->cred->euid.val;
+	call->key.uids[2] = task->cred->suid.val;
+	call->key.uids[3] = task->cred->fsuid.val;
 	call->sleeps = task->nvcsw;
 	call->returned_ns = 0;
 	call->burst = burst;

@@ -22,19 +22,31 @@ pub fn resolve_for_root(path: &Path) -> Result<PathBuf> {
 }
 
 fn resolve_for(path: &Path, user: Uid) -> Result<PathBuf> {
-    let (given, real) = (path::absolute(path)?, path.canonicalize()?);
-    for part in given.ancestors().chain(real.ancestors()) {
+    // This also fails for links that form a loop.
+    let real = path.canonicalize()?;
+    check_way(&path::absolute(path)?, &real, user)?;
+    Ok(real)
+}
+
+/// Checks each step of `way`, and the way of each link on it. `end` is where it all leads.
+fn check_way(way: &Path, end: &Path, user: Uid) -> Result<()> {
+    // With a slash at its end, a link would be followed and not seen.
+    for part in way.components().collect::<PathBuf>().ancestors() {
         let found = part.symlink_metadata()?;
         // In a folder such as /tmp, others can add entries but cannot replace ours.
-        let protects_entries = found.mode() & 0o1000 != 0 && found.is_dir() && part != real;
+        let protects_entries =
+            found.mode() & 0o1000 != 0 && found.is_dir() && part.canonicalize()? != end;
         let is_closed = found.mode() & 0o022 == 0 || found.is_symlink() || protects_entries;
         ensure!(
             is_closed && [0, user.as_raw()].contains(&found.uid()),
             "another user can change {}, so it is not trusted",
             part.display()
         );
+        if let Some(folder) = part.parent().filter(|_| found.is_symlink()) {
+            check_way(&folder.join(part.read_link()?), end, user)?;
+        }
     }
-    Ok(real)
+    Ok(())
 }
 
 /// [`resolve`] for a folder, which is made if it is missing.
@@ -76,5 +88,17 @@ mod tests {
             assert!(resolve_for(&link, Uid::from_raw(65534)).is_ok());
             assert!(resolve_for_root(&link).is_err());
         }
+    }
+
+    #[test]
+    fn a_link_between_two_others_is_on_the_way_too() {
+        let dir = tempfile::tempdir().unwrap();
+        let [end, between] = ["end", "between"].map(|name| folder(&dir.path().join(name)).unwrap());
+        let first = dir.path().join("first");
+        symlink("../end", between.join("second")).unwrap();
+        symlink("between/second/", &first).unwrap();
+        assert_eq!(resolve(&first).unwrap(), end);
+        fs::set_permissions(&between, Permissions::from_mode(0o777)).unwrap();
+        assert!(resolve(&first).unwrap_err().to_string().contains("between"));
     }
 }

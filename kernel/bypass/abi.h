@@ -33,6 +33,8 @@
 #define UB_BYTES_PER_FIXUP	16
 
 #define UB_MAX_EXECUTABLES	32
+#define UB_MAX_USERS		32
+#define UB_CGROUP_BYTES		1024
 #define UB_SITES		64
 #define UB_LESSONS		64
 #define UB_SITE_NAME_BYTES	64
@@ -53,9 +55,15 @@ enum ub_exit {
 	UB_EXITS
 };
 
-struct ub_enable {
-	__u32 count;
-	__s32 descriptors[UB_MAX_EXECUTABLES];
+/*
+ * Plans an executable, before UB_ENABLE. It covers the tasks that run as @users
+ * and are in or below @cgroup. One of the two may be empty, and is then not checked.
+ */
+struct ub_add {
+	__s32 descriptor;
+	__u32 nr_users;
+	__u32 users[UB_MAX_USERS];
+	char cgroup[UB_CGROUP_BYTES];	/* as in /proc/PID/cgroup, for version 2 */
 };
 
 struct ub_site_report {
@@ -111,11 +119,12 @@ struct ub_load {
 };
 
 #define UB_IOCTL	0xb9
-#define UB_ENABLE	_IOW(UB_IOCTL, 0, struct ub_enable)
+#define UB_ENABLE	_IO(UB_IOCTL, 0)
 #define UB_REPORT	_IOWR(UB_IOCTL, 1, struct ub_report)
 #define UB_READ		_IOWR(UB_IOCTL, 2, struct ub_read)
 #define UB_LOAD		_IOW(UB_IOCTL, 3, struct ub_load)
 #define UB_FORGET	_IOW(UB_IOCTL, 4, __u64)
+#define UB_ADD		_IOW(UB_IOCTL, 5, struct ub_add)
 
 #endif /* __ASSEMBLY__ */
 #endif /* LOCKTUNE_BYPASS_ABI_H */

@@ -11,9 +11,11 @@
 #include <linux/bitmap.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/smp.h>
 #include <linux/vmalloc.h>
 
 #include <asm/extable.h>
+#include <asm/nospec-branch.h>
 #include <asm/text-patching.h>
 
 #include "bypass.h"
@@ -23,6 +25,9 @@
 
 static struct exception_table_entry table[ARENA_PAGES * FIXUPS_PER_PAGE];
 static DECLARE_BITMAP(taken, ARENA_PAGES);
+/* The pages that are taken, or have held code since the branch predictors were last flushed. */
+static DECLARE_BITMAP(trained, ARENA_PAGES);
+/* Covers both bitmaps. */
 static DEFINE_MUTEX(taken_lock);
 
 static void set_fixup(struct exception_table_entry *entry, const u8 *instruction,
@@ -50,6 +55,8 @@ int ub_arena_init(void)
 	if (WARN_ON(THIS_MODULE->num_exentries))
 		return -EINVAL;
 
+	/* Another module's code may have been at these addresses. */
+	bitmap_fill(trained, ARENA_PAGES);
 	clear_fixups(0, ARENA_PAGES);
 	THIS_MODULE->extable = table;
 	/* A search sees no entries, or all of them. */
@@ -90,6 +97,44 @@ static void fill_header(u8 *code, const u8 *start)
 	memcpy(code + UB_HEADER_LEAVE + 1, &distance, sizeof(distance));
 }
 
+static void flush_own_predictors(void *unused)
+{
+	entry_ibpb();
+}
+
+/*
+ * A prediction that old code left behind could send an indirect branch of the
+ * kernel into the middle of new code, whose bytes a program chose. The BPF JIT
+ * does this before it reuses memory, on the condition in cpu_wants_ibpb_bpf().
+ */
+static void flush_predictors(void)
+{
+	bool has_retpolines = boot_cpu_has(X86_FEATURE_RETPOLINE) &&
+			      !boot_cpu_has(X86_FEATURE_RETPOLINE_LFENCE);
+
+	if (boot_cpu_has(X86_FEATURE_IBPB) && !has_retpolines)
+		on_each_cpu(flush_own_predictors, NULL, 1);
+}
+
+/* Returns the first page, or -ENOSPC. A flush slows every CPU, so fresh pages are used up first. */
+static int claim(unsigned int pages)
+{
+	unsigned long first;
+
+	guard(mutex)(&taken_lock);
+	first = bitmap_find_next_zero_area(trained, ARENA_PAGES, 0, pages, 0);
+	if (first >= ARENA_PAGES) {
+		first = bitmap_find_next_zero_area(taken, ARENA_PAGES, 0, pages, 0);
+		if (first >= ARENA_PAGES)
+			return -ENOSPC;
+		flush_predictors();
+		bitmap_copy(trained, taken, ARENA_PAGES);
+	}
+	bitmap_set(taken, first, pages);
+	bitmap_set(trained, first, pages);
+	return first;
+}
+
 static void release(unsigned int first, unsigned int pages)
 {
 	guard(mutex)(&taken_lock);
@@ -101,17 +146,14 @@ int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub
 		 unsigned int nr_fixups)
 {
 	/* Spare entries name the last byte, so that is never code. */
-	unsigned int pages = DIV_ROUND_UP(bytes + 1, PAGE_SIZE), first, i;
+	unsigned int pages = DIV_ROUND_UP(bytes + 1, PAGE_SIZE), i;
 	struct exception_table_entry *entries;
 	u8 *start, *last;
-	int err;
+	int first, err;
 
-	scoped_guard(mutex, &taken_lock) {
-		first = bitmap_find_next_zero_area(taken, ARENA_PAGES, 0, pages, 0);
-		if (first >= ARENA_PAGES)
-			return -ENOSPC;
-		bitmap_set(taken, first, pages);
-	}
+	first = claim(pages);
+	if (first < 0)
+		return first;
 
 	start = ub_arena + first * PAGE_SIZE;
 	fill_header(code, start);

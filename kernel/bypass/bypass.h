@@ -15,6 +15,7 @@
 
 #include <linux/mmu_notifier.h>
 #include <linux/mutex.h>
+#include <linux/path.h>
 #include <linux/percpu.h>
 #include <linux/proc_fs.h>
 #include <linux/seq_file.h>
@@ -45,6 +46,7 @@ enum ub_native {
 	UB_NATIVE_TSC,
 	UB_NATIVE_STATE,
 	UB_NATIVE_FULL,
+	UB_NATIVE_UNCOVERED,
 	UB_NATIVES
 };
 
@@ -62,6 +64,16 @@ struct ub_totals {
 	u64 drops;
 };
 
+/* A planned file, and whose tasks it covers. struct ub_add says how. */
+struct ub_executable {
+	struct path path;
+	unsigned int index;
+	unsigned int nr_users;
+	kuid_t users[UB_MAX_USERS];
+	struct cgroup *cgroup_root;	/* where @cgroup starts */
+	char cgroup[UB_CGROUP_BYTES];
+};
+
 struct ub_image {
 	u8 *code;
 	unsigned int pages;
@@ -77,7 +89,6 @@ struct ub_file {
 struct ub_cache {
 	struct ub_image __rcu *image;
 	bool stale;
-	bool vacated;			/* stale, and nobody still runs its image */
 	unsigned int nr_files;		/* only grows */
 	struct ub_file files[UB_MAX_FILES];
 	struct xarray pages;
@@ -100,7 +111,7 @@ struct ub_process {
 	enum ub_native native;
 	u32 id;
 	u32 drops;
-	unsigned int executable;
+	const struct ub_executable *executable;
 	struct pid *pid;
 	struct ub_site sites[UB_SITES];
 	struct ub_lesson lessons[UB_LESSONS];
@@ -129,6 +140,8 @@ size_t ub_arena_used(void);
 /* cache.c */
 int ub_cache_read(struct ub_process *process, unsigned long address, void *page);
 bool ub_cache_is_fresh(struct ub_cache *cache);
+bool ub_cache_enter(struct ub_cache *cache);
+void ub_cache_leave(void);
 void ub_cache_discard(struct ub_process *process);
 
 /* callers.c */
@@ -141,18 +154,29 @@ void ub_callers_stop_recall(void);
 
 /* chain.c */
 extern unsigned long ub_dispatch_body;
-const u8 *ub_entry(struct ub_process *process, struct ub_site *site);
+const u8 *ub_entry(struct ub_process *process, struct ub_cache *cache, struct ub_site *site);
 long ub_chain(struct pt_regs *regs, unsigned int nr);
 
 /* control.c */
 extern const struct proc_ops ub_control_ops;
 void ub_show_service(struct seq_file *file);
 
+/* executables.c */
+int ub_executable_add(const struct ub_add *request);
+void ub_executables_clear(void);
+const struct ub_executable *ub_executable_of(struct mm_struct *mm);
+bool ub_covers_current(const struct ub_executable *executable);
+void ub_show_executables(struct seq_file *file);
+
+/* files.c */
+int ub_file_watch(struct ub_file *watched, struct ub_process *process, struct file *file);
+bool ub_file_has_changed(const struct ub_file *watched);
+
 /* hook.c */
-int ub_hook_install(const struct ub_enable *request);
+bool ub_hook_is_installed(void);
+int ub_hook_install(void);
 void ub_hook_remove(void);
 void ub_hook_free(void);
-void ub_show_executables(struct seq_file *file);
 
 /* image.c */
 int ub_image_load(struct ub_process *process, const struct ub_load *request);
@@ -161,7 +185,7 @@ void ub_image_free(struct ub_image *image);
 /* process.c */
 extern struct xarray ub_processes;
 struct ub_process *ub_process_find(struct mm_struct *mm);
-struct ub_process *ub_process_add(unsigned int executable);
+struct ub_process *ub_process_add(const struct ub_executable *executable);
 void ub_process_report(struct ub_process *process, struct ub_report *report);
 void ub_process_forget(struct ub_process *process);
 struct ub_site *ub_site_claim(struct ub_process *process, unsigned long address);

@@ -2,38 +2,61 @@
 /*
  * Gives the service a process's code, and notices when that code changes.
  *
- * Only code whose every change can be seen is given out: pages of a file that
- * nobody has open for writing, and the vDSO. An MMU notifier reports unmapping,
- * mprotect and copy-on-write. It would not report a write to the file, so the
- * inodes are looked at before each path; nor a debugger's second write to a
- * private copy, so anonymous pages are refused.
+ * Only code whose every change can be seen is given out: the vDSO, and pages of
+ * the files that files.c accepts. An MMU notifier reports unmapping, mprotect
+ * and copy-on-write. It would not report a write to the file, so the inodes are
+ * looked at before each path; nor a debugger's second write to a private copy,
+ * so anonymous pages are refused.
  */
 #include <linux/file.h>
 #include <linux/fs.h>
 #include <linux/highmem.h>
 #include <linux/mm.h>
 #include <linux/sched/mm.h>
-#include <linux/shmem_fs.h>
 #include <linux/slab.h>
 
 #include "bypass.h"
 
+/* The cache in which this CPU is running a path, or NULL. Other CPUs only compare it. */
+static DEFINE_PER_CPU(struct ub_cache *, running);
+
+/* Call with interrupts off. Returns true if a path of @cache may run, until ub_cache_leave(). */
+bool ub_cache_enter(struct ub_cache *cache)
+{
+	/* Pairs with invalidate(): either it sees this CPU, or this CPU sees the cache stale. */
+	smp_store_mb(*this_cpu_ptr(&running), cache);
+	if (!READ_ONCE(cache->stale))
+		return true;
+
+	ub_cache_leave();
+	return false;
+}
+
+void ub_cache_leave(void)
+{
+	/* Pairs with the wait in invalidate(), which then comes after all that the path did. */
+	smp_store_release(this_cpu_ptr(&running), NULL);
+}
+
+/*
+ * The caller may hold a page that the whole machine needs, such as one of the C
+ * library's, and comes here once for each process that maps it. So this waits
+ * only for a thread that is in the middle of the old code. That is brief: a path
+ * has a budget, takes no lock and cannot be interrupted.
+ */
 static void invalidate(struct mmu_notifier *notifier, const struct mmu_notifier_range *range)
 {
 	struct ub_cache *cache = container_of(notifier, struct ub_cache, notifier);
 	unsigned long index = PFN_DOWN(range->start);
+	unsigned int cpu;
 
-	if (READ_ONCE(cache->vacated) ||
-	    !xa_find(&cache->pages, &index, PFN_DOWN(range->end - 1), XA_PRESENT))
+	if (!xa_find(&cache->pages, &index, PFN_DOWN(range->end - 1), XA_PRESENT))
 		return;
 
-	WRITE_ONCE(cache->stale, true);
-	/* Only the OOM reaper cannot wait, and its victim is dying. */
-	if (mmu_notifier_range_blockable(range)) {
-		/* Another thread may be in the middle of the old code. */
-		synchronize_rcu();
-		WRITE_ONCE(cache->vacated, true);
-	}
+	/* Pairs with ub_cache_enter(). A CPU joins the mask before it runs a task of the mm. */
+	smp_store_mb(cache->stale, true);
+	for_each_cpu(cpu, mm_cpumask(range->mm))
+		smp_cond_load_acquire(per_cpu_ptr(&running, cpu), VAL != cache);
 }
 
 static int invalidate_start(struct mmu_notifier *notifier, const struct mmu_notifier_range *range)
@@ -54,42 +77,34 @@ bool ub_cache_is_fresh(struct ub_cache *cache)
 	unsigned int i, nr_files = smp_load_acquire(&cache->nr_files);
 
 	for (i = 0; i < nr_files && !READ_ONCE(cache->stale); i++) {
-		struct inode *inode = file_inode(cache->files[i].file);
-		struct timespec64 changed = inode_get_ctime(inode);
-
-		if (inode_is_open_for_write(inode) ||
-		    !timespec64_equal(&changed, &cache->files[i].changed))
+		if (ub_file_has_changed(&cache->files[i]))
 			WRITE_ONCE(cache->stale, true);
 	}
 	return !READ_ONCE(cache->stale);
 }
 
-static int watch_file(struct ub_cache *cache, struct file *file)
+static int watch_file(struct ub_process *process, struct file *file)
 {
-	struct inode *inode = file_inode(file);
-	struct timespec64 changed = inode_get_ctime(inode), now = current_time(inode);
+	struct ub_cache *cache = ub_cache_of(process);
 	unsigned int i;
+	int err;
 
 	for (i = 0; i < cache->nr_files; i++) {
-		if (file_inode(cache->files[i].file) == inode)
+		if (file_inode(cache->files[i].file) == file_inode(file))
 			return 0;
 	}
-	if (i == UB_MAX_FILES || !S_ISREG(inode->i_mode) || inode_is_open_for_write(inode))
+	if (i == UB_MAX_FILES)
 		return -EPERM;
-	/* A memfd's first descriptor can write, but is not counted as a writer. */
-	if (!inode->i_nlink && shmem_mapping(inode->i_mapping))
-		return -EPERM;
-	/* Another write in this tick would leave the time as it is. */
-	if (timespec64_equal(&changed, &now))
-		return -EAGAIN;
 
-	cache->files[i] = (struct ub_file){ get_file(file), changed };
+	err = ub_file_watch(&cache->files[i], process, file);
+	if (err)
+		return err;
 	/* Pairs with ub_cache_is_fresh(). */
 	smp_store_release(&cache->nr_files, i + 1);
 	return 0;
 }
 
-static int watch_mapping(struct ub_cache *cache, struct vm_area_struct *vma)
+static int watch_mapping(struct ub_process *process, struct vm_area_struct *vma)
 {
 	const vm_flags_t wanted = VM_READ | VM_EXEC;
 	const vm_flags_t unwanted = VM_WRITE | VM_SHARED | VM_IO | VM_PFNMAP | VM_HUGETLB;
@@ -97,7 +112,7 @@ static int watch_mapping(struct ub_cache *cache, struct vm_area_struct *vma)
 	if (!vma || (vma->vm_flags & (wanted | unwanted)) != wanted || vma_is_anonymous(vma))
 		return -EPERM;
 	if (vma->vm_file)
-		return watch_file(cache, vma->vm_file);
+		return watch_file(process, vma->vm_file);
 	return vma->vm_start == (unsigned long)vma->vm_mm->context.vdso ? 0 : -EPERM;
 }
 
@@ -123,13 +138,14 @@ static int copy_page_of_code(struct mm_struct *mm, unsigned long address, void *
 	return err;
 }
 
-static int watch_and_copy(struct ub_cache *cache, struct mm_struct *mm, unsigned long address,
-			  void *copy)
+static int watch_and_copy(struct ub_process *process, unsigned long address, void *copy)
 {
+	struct ub_cache *cache = ub_cache_of(process);
+	struct mm_struct *mm = process->mm;
 	void *watched;
 	int err;
 
-	err = watch_mapping(cache, vma_lookup(mm, address));
+	err = watch_mapping(process, vma_lookup(mm, address));
 	if (err)
 		return err;
 
@@ -177,7 +193,7 @@ int ub_cache_read(struct ub_process *process, unsigned long address, void *page)
 	if (!err)
 		err = mmap_read_lock_killable(mm);
 	if (!err) {
-		err = watch_and_copy(ub_cache_of(process), mm, address, page);
+		err = watch_and_copy(process, address, page);
 		mmap_read_unlock(mm);
 	}
 	mmput(mm);

@@ -30,10 +30,9 @@ unsigned long ub_dispatch_body __read_mostly;
 		__this_cpu_inc(ub_totals.paths.field); \
 	} while (0)
 
-/* The translation of the path after @site. Without one, the site gets warmer. */
-const u8 *ub_entry(struct ub_process *process, struct ub_site *site)
+/* The path after @site in @cache, which may be NULL. Without one, the site gets warmer. */
+const u8 *ub_entry(struct ub_process *process, struct ub_cache *cache, struct ub_site *site)
 {
-	struct ub_cache *cache = rcu_dereference(process->cache);
 	struct ub_image *image = cache ? rcu_dereference(cache->image) : NULL;
 	u32 entry = image ? image->entries[site - process->sites] : 0;
 
@@ -61,8 +60,11 @@ static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct
 	enum ub_exit cause;
 	u64 exit, target;
 
+	/* As on the way to user mode. On Zen 1 a division could show the kernel's last quotient. */
 	if (test_thread_flag(TIF_NEED_FPU_LOAD))
 		switch_fpu_return();
+	amd_clear_divider();
+
 	/* So every fault goes to its fixup, and the instruction runs again in user mode. */
 	pagefault_disable();
 	exit = ub_run(regs, entry, &target, rdfsbase());
@@ -92,14 +94,25 @@ static bool reach_next_call(struct pt_regs *regs, unsigned int length)
 {
 	struct ub_process *process = ub_process_find(current->mm);
 	struct ub_site *site = process ? ub_site_claim(process, regs->ip) : NULL;
-	const u8 *entry = site ? ub_entry(process, site) : NULL;
+	struct ub_cache *cache = site ? ub_cache_of(process) : NULL;
+	const u8 *entry = site ? ub_entry(process, cache, site) : NULL;
 	enum ub_exit cause = UB_EXIT_PENDING;
 
-	if (!entry || ub_why_native(regs))
+	/* The task may have been moved to another cgroup during its call. */
+	if (!entry || !ub_covers_current(process->executable) || ub_why_native(regs))
 		return false;
 
-	if (length < MAX_CHAIN && !ub_work_pending())
+	/*
+	 * An interrupt would take a path for kernel code. It would skip its barriers against
+	 * speculation on the way in, and would not clear the CPU's buffers on the way back.
+	 */
+	local_irq_disable();
+	if (length < MAX_CHAIN && !ub_work_pending() && ub_cache_enter(cache)) {
 		cause = run_path(process, entry, regs);
+		ub_cache_leave();
+	}
+	local_irq_enable();
+
 	if (cause == UB_EXIT_SYSCALL && ub_work_pending())
 		cause = UB_EXIT_PENDING;
 	if (cause != UB_EXIT_SYSCALL || !ub_is_chainable(regs->ax)) {

@@ -38,6 +38,7 @@ static int control_release(struct inode *inode, struct file *file)
 		ub_process_forget(process);
 	/* Each chain has now come to its last call. */
 	synchronize_rcu();
+	ub_executables_clear();
 	ub_callers_start_recall();
 
 	put_pid(service);
@@ -46,7 +47,7 @@ static int control_release(struct inode *inode, struct file *file)
 }
 
 union request {
-	struct ub_enable enable;
+	struct ub_add add;
 	struct ub_report report;
 	struct ub_read read;
 	struct ub_load load;
@@ -70,8 +71,10 @@ static int serve(unsigned int command, union request *request)
 	struct ub_process *process;
 
 	guard(mutex)(&ub_lock);
+	if (command == UB_ADD)
+		return ub_hook_is_installed() ? -EALREADY : ub_executable_add(&request->add);
 	if (command == UB_ENABLE)
-		return ub_hook_install(&request->enable);
+		return ub_hook_install();
 	if (command == UB_REPORT)
 		return report(&request->report);
 

@@ -3,35 +3,25 @@
  * Picks the calls of planned executables out of all the machine's system
  * calls. x64_sys_call() runs after seccomp, audit and ptrace have seen a call.
  */
-#include <linux/file.h>
 #include <linux/ftrace.h>
-#include <linux/path.h>
 
 #include "bypass.h"
 #include "compat.h"
 
-/* Fixed while the hook is installed. The references keep the inodes from being used again. */
-static struct path executables[UB_MAX_EXECUTABLES];
-static struct inode *inodes[UB_MAX_EXECUTABLES] __read_mostly;
-static unsigned int nr_executables __read_mostly;
+/* Under ub_lock. */
+static bool installed;
 
-static int planned_executable(struct mm_struct *mm)
+static bool should_chain(struct pt_regs *regs, const struct ub_executable *executable)
 {
-	struct file *file = rcu_dereference(mm->exe_file);
-	unsigned int i;
-
-	for (i = 0; file && i < nr_executables; i++) {
-		if (inodes[i] == file_inode(file))
-			return i;
-	}
-	return -ENOENT;
-}
-
-static bool should_chain(struct pt_regs *regs, unsigned int executable)
-{
-	struct ub_process *process = ub_process_find(current->mm) ?: ub_process_add(executable);
-	enum ub_native native = process ? ub_why_native(regs) : UB_NATIVE_FULL;
+	struct ub_process *process = ub_process_find(current->mm);
+	enum ub_native native = UB_NATIVE_UNCOVERED;
 	struct ub_site *site;
+
+	/* A task that is not covered takes no room, and gives the service nothing to translate. */
+	if (ub_covers_current(executable)) {
+		process = process ?: ub_process_add(executable);
+		native = process ? ub_why_native(regs) : UB_NATIVE_FULL;
+	}
 
 	__this_cpu_inc(ub_totals.calls);
 	if (process && READ_ONCE(process->native) != native)
@@ -42,7 +32,7 @@ static bool should_chain(struct pt_regs *regs, unsigned int executable)
 	}
 
 	site = ub_site_claim(process, regs->ip);
-	return site && ub_entry(process, site);
+	return site && ub_entry(process, ub_cache_of(process), site);
 }
 
 static void syscall_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
@@ -50,15 +40,15 @@ static void syscall_hook(unsigned long ip, unsigned long parent_ip, struct ftrac
 {
 	struct pt_regs *regs = (struct pt_regs *)ftrace_regs_get_argument(fregs, 0);
 	unsigned int nr = ftrace_regs_get_argument(fregs, 1);
-	int executable;
+	const struct ub_executable *executable;
 
 	if (!ub_is_chainable(nr))
 		return;
 
 	guard(rcu)();
 	guard(preempt)();
-	executable = planned_executable(current->mm);
-	if (executable < 0 || !should_chain(regs, executable))
+	executable = ub_executable_of(current->mm);
+	if (!executable || !should_chain(regs, executable))
 		return;
 
 	if (!READ_ONCE(ub_dispatch_body))
@@ -71,66 +61,35 @@ static struct ftrace_ops hook_ops = {
 	.flags = FTRACE_OPS_FL_IPMODIFY | FTRACE_OPS_FL_PERMANENT,
 };
 
-static void put_executables(void)
+bool ub_hook_is_installed(void)
 {
-	while (nr_executables)
-		path_put(&executables[--nr_executables]);
+	return installed;
 }
 
-static int get_executables(const struct ub_enable *request)
-{
-	if (!request->count || request->count > UB_MAX_EXECUTABLES)
-		return -EINVAL;
-
-	while (nr_executables < request->count) {
-		struct file *file = fget(request->descriptors[nr_executables]);
-
-		if (!file)
-			return -EBADF;
-		path_get(&file->f_path);
-		executables[nr_executables] = file->f_path;
-		inodes[nr_executables++] = file_inode(file);
-		fput(file);
-	}
-	return 0;
-}
-
-int ub_hook_install(const struct ub_enable *request)
+int ub_hook_install(void)
 {
 	char name[] = "x64_sys_call";
 	int err;
 
-	if (nr_executables)
+	if (installed)
 		return -EALREADY;
 	if (ftrace_set_filter(&hook_ops, name, strlen(name), 1))
 		return -ENOENT;
 
-	err = get_executables(request) ?: register_ftrace_function(&hook_ops);
-	if (err)
-		put_executables();
+	err = register_ftrace_function(&hook_ops);
+	installed = !err;
 	return err;
 }
 
 /* Waits for RCU Tasks, so whoever was sent to ub_chain() is a caller by now. */
 void ub_hook_remove(void)
 {
-	if (nr_executables)
+	if (installed)
 		unregister_ftrace_function(&hook_ops);
-	put_executables();
+	installed = false;
 }
 
 void ub_hook_free(void)
 {
 	ftrace_free_filter(&hook_ops);
-}
-
-void ub_show_executables(struct seq_file *file)
-{
-	unsigned int i;
-
-	for (i = 0; i < nr_executables; i++) {
-		seq_printf(file, "executable index=%u path=", i);
-		seq_path(file, &executables[i], " \t\n\\");
-		seq_putc(file, '\n');
-	}
 }

@@ -42,7 +42,7 @@ static void free_process(struct ub_process *process)
 }
 
 /* Adds the calling process, under RCU. Returns NULL if there is no room. */
-struct ub_process *ub_process_add(unsigned int executable)
+struct ub_process *ub_process_add(const struct ub_executable *executable)
 {
 	/* In Linux 6.1, GFP_NOWAIT alone logs each failure. */
 	const gfp_t gfp = GFP_NOWAIT | __GFP_NOWARN;

@@ -2,8 +2,12 @@
 #include <linux/linkage.h>
 #include <linux/objtool.h>
 
+#include <asm/alternative.h>
+#include <asm/cpufeatures.h>
+#include <asm/msr-index.h>
 #include <asm/nospec-branch.h>
 #include <asm/page_types.h>
+#include <asm/percpu.h>
 #include <asm/processor-flags.h>
 #include <asm/ptrace-abi.h>
 #include <asm/smap.h>
@@ -62,10 +66,38 @@
 .endm
 
 /*
+ * The program has filled the registers and trained the branch predictors, as
+ * before an entry from user mode. This is what entry_SYSCALL_64 does about that,
+ * in the same order, and it must come before the next return.
+ */
+.macro ENTRY_BARRIERS
+	.irp	reg, eax, ebx, ecx, edx, esi, edi, ebp, r8d, r9d, r10d, r11d, r12d, r13d, r14d, r15d
+	xorl	%\reg, %\reg
+	.endr
+
+	/* IBRS_ENTER, which is in no header that a module can include. */
+	ALTERNATIVE "jmp .Lno_ibrs_\@", "", X86_FEATURE_KERNEL_IBRS
+	movl	$MSR_IA32_SPEC_CTRL, %ecx
+	movq	PER_CPU_VAR(x86_spec_ctrl_current), %rdx
+	movl	%edx, %eax
+	shrq	$32, %rdx
+	wrmsr
+.Lno_ibrs_\@:
+	UNTRAIN_RET
+	CLEAR_BRANCH_HISTORY
+
+	/*
+	 * IBHF. A CPU that guards its branch history in hardware does so only against user
+	 * mode, so the BPF JIT ends an untrusted program with this fence. Others take it for a nop.
+	 */
+	.byte	0xf3, 0x48, 0x0f, 0x1e, 0xf8
+.endm
+
+/*
  * u64 ub_run(regs, entry, target, fs_base)
  *
  * Runs translated code on @regs, and returns the word that it left in r11.
- * SMAP is open from here to ub_leave, and nowhere else.
+ * Interrupts must be off. SMAP is open from here to ub_leave, and nowhere else.
  */
 SYM_START(ub_run, SYM_L_GLOBAL, SYM_F_ALIGN)
 	UNWIND_HINT_FUNC
@@ -136,15 +168,10 @@ SYM_INNER_LABEL(ub_leave, SYM_L_GLOBAL)
 	popq	%rdx
 	movq	%rax, (%rdx)
 
-	/* The program has shaped the branch history, as before an entry from user mode. */
-	CLEAR_BRANCH_HISTORY
+	pushq	%r11
+	ENTRY_BARRIERS
+	popq	%rax
 
-	movq	%r11, %rax
-	xorl	%r8d, %r8d
-	xorl	%r9d, %r9d
-	xorl	%r10d, %r10d
-	xorl	%ecx, %ecx
-	xorl	%esi, %esi
 	popq	%r15
 	popq	%r14
 	popq	%r13

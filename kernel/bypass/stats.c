@@ -33,6 +33,7 @@ static const char *const native_names[UB_NATIVES] = {
 	[UB_NATIVE_TSC] = "tsc",
 	[UB_NATIVE_STATE] = "state",
 	[UB_NATIVE_FULL] = "full",
+	[UB_NATIVE_UNCOVERED] = "uncovered",
 };
 
 void ub_counters_sum(struct ub_counters *sum, const struct ub_counters __percpu *counters)
@@ -75,7 +76,7 @@ static void show_process(struct seq_file *file, struct ub_process *process)
 	if (cache)
 		image = rcu_dereference_protected(cache->image, lockdep_is_held(&ub_lock));
 	seq_printf(file, "process id=%u pid=%d executable=%u exited=%d", process->id,
-		   pid_vnr(process->pid), process->executable, ub_has_exited(process));
+		   pid_vnr(process->pid), process->executable->index, ub_has_exited(process));
 	seq_printf(file, " native=%s cache_bytes=%lu drops=%u\n",
 		   native_names[READ_ONCE(process->native)], image ? image->pages * PAGE_SIZE : 0,
 		   process->drops);

@@ -4,7 +4,8 @@
 use serde::Serialize;
 
 use super::service;
-use crate::bypass::counters::{Counters, Process, Site, Tally, Users};
+use crate::bypass::counters::{Counters, Hooked, Process, Site, Tally, Users};
+use crate::bypass::coverage::Coverage;
 use crate::causes::Causes;
 use crate::machine::Sysroot;
 use crate::stats::rounded;
@@ -22,10 +23,19 @@ pub struct BypassStatus {
     pub native: Causes,
     pub service: ServiceStatus,
     pub executables: Vec<String>,
+    /// For each of the executables, in their order.
+    pub coverage: Vec<CoverageStatus>,
     pub processes: Vec<ProcessStatus>,
     /// The reader lacks the privilege to see the processes.
     #[serde(skip)]
     pub hides_processes: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CoverageStatus {
+    pub exe: String,
+    #[serde(flatten)]
+    pub coverage: Coverage,
 }
 
 #[derive(Debug, Serialize)]
@@ -94,6 +104,10 @@ impl BypassStatus {
             figures: (&counters.tally_of(process)).into(),
             sites: process.sites.iter().map(site).collect(),
         };
+        let coverage = |file: &Hooked| CoverageStatus {
+            exe: file.path.display().to_string(),
+            coverage: file.coverage.clone(),
+        };
         let Users { service, executables, .. } = &counters.users;
         Self {
             figures: (&counters.total).into(),
@@ -108,6 +122,7 @@ impl BypassStatus {
                 pid: service.filter(|&pid| pid != 0),
             },
             executables: executables.values().map(|file| file.path.display().to_string()).collect(),
+            coverage: executables.values().map(coverage).collect(),
             processes: counters.processes.iter().map(process).collect(),
             hides_processes,
         }
@@ -143,6 +158,14 @@ pub fn warnings(root: &Sysroot, users: &Users, planned: bool) -> Vec<String> {
             file.path.display()
         ));
     }
+    if users.executables.values().any(Hooked::covers_everyone) {
+        warnings.push(
+            "an earlier locktune loaded the bypass module, which runs the code of every user in \
+             the kernel; run locktune revert, and apply the plan again"
+                .into(),
+        );
+    }
+    warnings.extend(users.executables.values().flat_map(|file| file.planned().warnings(root)));
     warnings
 }
 
@@ -168,13 +191,23 @@ mod tests {
         assert_eq!([&native["native"], &busy["sites"][0]["state"]], ["seccomp", "retired"]);
         assert!(native["hit_rate"].is_null() && busy["native"].is_null());
         assert_eq!(native["exits"]["fault"], 0);
+        assert_eq!(
+            status["coverage"][0],
+            json!({ "exe": "/usr/bin/redis-server", "users": [0, 3_999_999], "cgroup": "/a b" })
+        );
     }
 
     #[test]
     fn a_service_that_does_not_serve_the_plan_is_reported() {
         let (_dir, root) = fake(&[("proc/77/status", "State:\tT (stopped)")]);
-        let [stopped, replaced] = &warnings(&root, &counters(1).users, true)[..] else { panic!() };
+        let [stopped, replaced, cgroup] = &warnings(&root, &counters(1).users, true)[..] else {
+            panic!()
+        };
         assert!(stopped.contains("is stopped") && replaced.starts_with("/opt/my app/"));
+        assert!(cgroup.contains("only in the cgroup /a b"));
+        let mut earlier = counters(1).users;
+        earlier.executables.get_mut(&1).unwrap().coverage.users.clear();
+        assert!(warnings(&root, &earlier, true)[2].starts_with("an earlier locktune"));
         assert!(warnings(&root, &Users::default(), true)[0].contains("has died"));
         let [idle, held] = &warnings(&root, &Users { inside: 1, ..Users::default() }, false)[..]
         else {

@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: MIT
 //! What `apply` and `revert` do to a component, in the same terms for each.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::module::{self, Module};
 use super::{bypass, config, locks};
 use crate::abis;
+use crate::bypass::coverage::Planned;
 use crate::machine::Sysroot;
 
 /// A component, as a part of the running kernel. ABIS counts as loaded while it is on.
@@ -54,8 +53,7 @@ pub enum Change {
 pub enum Setting {
     /// The configuration's text.
     Locks(String),
-    /// The executables.
-    Bypass(Vec<PathBuf>),
+    Bypass(Vec<Planned>),
     Abis(abis::Config),
 }
 

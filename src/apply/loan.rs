@@ -11,8 +11,9 @@ use super::counters::Counters;
 use super::journal::{Journal, State};
 use super::module::Module;
 use super::resolve::Target;
-use super::{build, bypass, config, executables, undo};
+use super::{build, bypass, config, undo};
 use crate::bypass::counters::Counters as BypassCounters;
+use crate::bypass::coverage::Planned;
 use crate::doctor;
 use crate::machine::Sysroot;
 use crate::machine::kernel::Kernel;
@@ -86,11 +87,10 @@ impl Lent for Bypass {
 }
 
 impl Bypass {
-    /// A change drops every translation, but the counters run on. Without an executable nothing is
-    /// hooked, so the kernel is stock.
+    /// Bypasses root's processes of `executable`. A change drops every translation, but the counters
+    /// run on. Without an executable nothing is hooked, so the kernel is stock.
     pub fn set(&self, executable: Option<&Path>) -> Result<()> {
-        executable.map(executables::check).transpose()?;
-        let wanted = Vec::from_iter(executable.map(Path::to_owned));
+        let wanted = Vec::from_iter(executable.map(Planned::for_root));
         match bypass::change(&self.0, &wanted)? {
             Change::Keep => Ok(()),
             _ => bypass::set(&self.0, &wanted),

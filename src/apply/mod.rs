@@ -13,7 +13,7 @@ mod component;
 pub mod config;
 pub mod counters;
 pub mod dkms;
-mod executables;
+pub mod executables;
 pub mod experiment;
 pub mod guard;
 pub mod journal;

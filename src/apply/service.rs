@@ -6,7 +6,6 @@
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +15,7 @@ use rustix::process::{
 };
 
 use crate::bypass::counters::Users;
+use crate::bypass::coverage::Planned;
 use crate::daemon::{self, START_LIMIT};
 use crate::machine::{Sysroot, processes};
 
@@ -25,11 +25,14 @@ pub const LOG: &str = "/var/lib/locktune/bypass.log";
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 
 /// Returns once the executables are hooked.
-pub fn start(executables: &[PathBuf]) -> Result<()> {
+pub fn start(executables: &[Planned]) -> Result<()> {
     let log = (File::options().create(true).read(true).append(true).mode(0o600).open(LOG))
         .with_context(|| format!("cannot open {LOG}"))?;
     let mut command = daemon::command(COMMAND);
-    command.args(executables).env_clear();
+    for planned in executables {
+        command.arg(serde_json::to_string(planned)?);
+    }
+    command.env_clear();
     daemon::launch(command, log, START_LIMIT)
         .map(drop)
         .context("the translator service did not start")

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! What a plan asks of the running kernel, checked and in the kernel's terms.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result};
 
 use super::component::{Setting, Settings};
@@ -10,6 +8,7 @@ use super::locks::Resolver;
 use super::module::Module;
 use super::resolve::Target;
 use super::{UNCHANGED, config, executables, request};
+use crate::bypass::coverage::Planned;
 use crate::machine::Sysroot;
 use crate::plan::{Abis, Plan};
 use crate::{abis, doctor};
@@ -18,7 +17,7 @@ use crate::{abis, doctor};
 #[derive(Debug, Default, PartialEq)]
 pub struct Wanted {
     pub target: Option<Target>,
-    pub executables: Vec<PathBuf>,
+    pub executables: Vec<Planned>,
     pub abis: Option<abis::Config>,
 }
 
@@ -26,7 +25,7 @@ impl Wanted {
     pub fn of_plan(plan: &Plan, resolver: &Resolver) -> Result<Self> {
         let (root, kernel) = (Sysroot::live(), resolver.kernel);
         let requests = request::of_plan(plan, &kernel.release)?;
-        let executables = executables::of_plan(plan)?;
+        let executables = executables::of_plan(&root, plan)?;
         let abis = plan.abis.as_ref().and_then(Abis::config);
         if abis.is_some() {
             let checks = [doctor::abis(&root), doctor::module_privilege(kernel)];
@@ -42,6 +41,11 @@ impl Wanted {
 
     pub fn is_stock(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// What is in order, but may not be what the plan's author meant.
+    pub fn warnings(&self) -> Vec<String> {
+        self.executables.iter().flat_map(|file| file.warnings(&Sysroot::live())).collect()
     }
 
     pub(super) fn settings(&self) -> Settings {

@@ -20,6 +20,8 @@ pub const EXIT_SHIFT: u32 = 56;
 pub const MAX_IMAGE_BYTES: usize = 2 << 20;
 pub const BYTES_PER_FIXUP: usize = 16;
 pub const MAX_EXECUTABLES: usize = 32;
+pub const MAX_USERS: usize = 32;
+pub const CGROUP_BYTES: usize = 1024;
 pub const SITES: usize = 64;
 pub const LESSONS: usize = 64;
 pub const SITE_NAME_BYTES: usize = 64;
@@ -87,9 +89,11 @@ pub struct Fixup {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Enable {
-    pub count: u32,
-    pub descriptors: [i32; MAX_EXECUTABLES],
+pub struct Add {
+    pub descriptor: i32,
+    pub nr_users: u32,
+    pub users: [u32; MAX_USERS],
+    pub cgroup: [u8; CGROUP_BYTES],
 }
 
 #[repr(C)]
@@ -167,9 +171,9 @@ mod tests {
         let constants = constants!(
             FRAME_R10 FRAME_R11 FRAME_SCRATCH FRAME_TARGET FRAME_FS_BASE FRAME_BUDGET FRAME_BYTES
             BUDGET HEADER_MASK HEADER_LEAVE HEADER_BYTES EXIT_SHIFT MAX_IMAGE_BYTES BYTES_PER_FIXUP
-            MAX_EXECUTABLES SITES LESSONS SITE_NAME_BYTES
+            MAX_EXECUTABLES MAX_USERS CGROUP_BYTES SITES LESSONS SITE_NAME_BYTES
         );
-        let sizes = sizes!(ub_enable Enable, ub_report Report, ub_read Read, ub_load Load);
+        let sizes = sizes!(ub_add Add, ub_report Report, ub_read Read, ub_load Load);
         let causes = Cause::ALL.map(|it| format!("UB_EXIT_{it:?} == {}", it as u8).to_uppercase());
 
         let header = concat!(env!("CARGO_MANIFEST_DIR"), "/kernel/bypass/abi.h");

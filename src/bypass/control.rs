@@ -9,19 +9,21 @@ use std::os::fd::AsRawFd;
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
-use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
+use rustix::ioctl::{NoArg, Opcode, Updater, ioctl, opcode};
 
-use super::abi::{Enable, Load, MAX_EXECUTABLES, Read, Report, SITES, SiteOrder};
+use super::abi::{Add, CGROUP_BYTES, Load, MAX_USERS, Read, Report, SITES, SiteOrder};
 use super::check::Checked;
+use super::coverage::Coverage;
 use super::translate::{Page, Unreadable};
 
 const FILE: &str = "/proc/locktune_bypass/control";
 const GROUP: u8 = 0xb9;
-const ENABLE: Opcode = opcode::write::<Enable>(GROUP, 0);
+const ENABLE: Opcode = opcode::none(GROUP, 0);
 const REPORT: Opcode = opcode::read_write::<Report>(GROUP, 1);
 const READ: Opcode = opcode::read_write::<Read>(GROUP, 2);
 const LOAD: Opcode = opcode::write::<Load>(GROUP, 3);
 const FORGET: Opcode = opcode::write::<u64>(GROUP, 4);
+const ADD: Opcode = opcode::write::<Add>(GROUP, 5);
 
 /// What the service needs of the module for one process.
 pub trait Runtime {
@@ -43,13 +45,24 @@ impl Control {
         unsafe { ioctl(&self.0, Updater::<OPCODE, T>::new(argument)) }
     }
 
-    pub fn enable(&self, executables: &[File]) -> Result<()> {
-        ensure!(executables.len() <= MAX_EXECUTABLES, "the limit is {MAX_EXECUTABLES} executables");
-        let mut request = Enable { count: executables.len() as u32, ..Enable::zeroed() };
-        for (slot, file) in request.descriptors.iter_mut().zip(executables) {
-            *slot = file.as_raw_fd();
+    /// Plans an executable. Nothing is bypassed before [`Self::enable`].
+    pub fn add(&self, executable: &File, coverage: &Coverage) -> Result<()> {
+        let (users, cgroup) = (&coverage.users, coverage.cgroup.as_deref().unwrap_or_default());
+        ensure!(users.len() <= MAX_USERS, "the limit is {MAX_USERS} users");
+        ensure!(cgroup.len() < CGROUP_BYTES, "the cgroup's path is too long");
+        let (descriptor, nr_users) = (executable.as_raw_fd(), users.len() as u32);
+        let mut request = Add { descriptor, nr_users, ..Add::zeroed() };
+        request.users.iter_mut().zip(users).for_each(|(slot, &uid)| *slot = uid);
+        request.cgroup[..cgroup.len()].copy_from_slice(cgroup.as_bytes());
+        match self.request::<ADD, _>(&mut request) {
+            Err(Errno::OPNOTSUPP) => anyhow::bail!("this kernel has no cgroups"),
+            result => result.context("the module refused it"),
         }
-        self.request::<ENABLE, _>(&mut request).map_err(|errno| {
+    }
+
+    pub fn enable(&self) -> Result<()> {
+        // SAFETY: this request has no argument.
+        unsafe { ioctl(&self.0, NoArg::<ENABLE>::new()) }.map_err(|errno| {
             let cause = match errno {
                 Errno::BUSY => "a live patch or a kprobe has x64_sys_call",
                 Errno::NOENT => "this kernel cannot trace x64_sys_call",

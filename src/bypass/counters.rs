@@ -2,13 +2,12 @@
 //! The bypass module's `stats` file. `docs/apply.md` says what each figure counts.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::coverage::{Coverage, Planned};
 use crate::apply::module::Module;
 use crate::apply::record::{self, Record};
 use crate::causes::Causes;
@@ -108,6 +107,7 @@ pub fn explain(reason: &str) -> &str {
         "tsc" => "it has switched off the time-stamp counter",
         "state" => "its direction flag, alignment check or FS base is unusual",
         "full" => "the module tracks as many processes as it can",
+        "uncovered" => "the plan does not cover its user or its cgroup",
         unknown => unknown,
     }
 }
@@ -118,19 +118,32 @@ pub struct Hooked {
     pub path: PathBuf,
     /// The module holds a file that is no longer at `path`.
     pub replaced: bool,
+    pub coverage: Coverage,
 }
 
 impl Hooked {
-    fn parse(escaped: &str) -> Self {
+    fn parse(record: &Record) -> Result<Self> {
+        let escaped = record.text("path")?;
         let current = escaped.strip_suffix(r"\040(deleted)");
-        let mut parts = current.unwrap_or(escaped).split('\\');
-        let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-        for part in parts {
-            let code = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
-            bytes.push(code.unwrap_or(b'\\'));
-            bytes.extend(&part.as_bytes()[if code.is_some() { 3 } else { 0 }..]);
-        }
-        Self { path: OsString::from_vec(bytes).into(), replaced: current.is_some() }
+        let users = if record.text("users").is_ok() { record.list("users")? } else { Vec::new() };
+        let cgroup = record.text("cgroup").ok().map(record::unescape);
+        Ok(Self {
+            path: record::unescape(current.unwrap_or(escaped)),
+            replaced: current.is_some(),
+            coverage: Coverage {
+                users: users.into_iter().collect(),
+                cgroup: cgroup.map(|path| path.to_string_lossy().into_owned()),
+            },
+        })
+    }
+
+    /// Only the module of an earlier locktune, which is still loaded after an upgrade, does.
+    pub fn covers_everyone(&self) -> bool {
+        self.coverage.users.is_empty() && self.coverage.cgroup.is_none()
+    }
+
+    pub fn planned(&self) -> Planned {
+        Planned { path: self.path.clone(), coverage: self.coverage.clone() }
     }
 }
 
@@ -157,7 +170,7 @@ impl Users {
                 "service" => users.service = Some(record.get("pid")?),
                 "inside" => users.inside = record.get("tasks")?,
                 "executable" => {
-                    let file = Hooked::parse(record.text("path")?);
+                    let file = Hooked::parse(&record)?;
                     users.executables.insert(record.get("index")?, file);
                 }
                 _ => {}
@@ -312,8 +325,8 @@ pub(crate) mod tests {
         };
         format!(
             "service pid=77\n\
-             executable index=0 path=/usr/bin/redis-server\n\
-             executable index=1 path=/opt/my\\040app/e\x1b[2Jvil\\040(deleted)\n\
+             executable index=0 users=0,3999999 cgroup=/a\\040b path=/usr/bin/redis-server\n\
+             executable index=1 users=0 path=/opt/my\\040app/e\x1b[2Jvil\\040(deleted)\n\
              total {} calls={} native=seccomp:{},audit:0 future=1\n\
              cache used=20480 size=12000000 loads=9 drops=1\n\
              inside tasks=2\n\
@@ -358,7 +371,7 @@ pub(crate) mod tests {
         std::fs::write(root.path("proc/locktune_bypass/stats"), line).unwrap();
         let file = &Users::read(&root).unwrap().executables[&0];
         assert_eq!(file.path.as_os_str().as_bytes(), b"/a=b \\040\xff\xc3\xa9\n\\9");
-        assert!(file.replaced);
+        assert!(file.replaced && file.covers_everyone());
         assert_eq!(Counters::read(&fake(&[]).1).unwrap(), None);
     }
 

@@ -14,7 +14,7 @@ use super::translate::{Page, Paths, Program, Unreadable, translate};
 
 /// A way that fewer paths than one in this many take is not worth a new image.
 const RARE: u64 = 500;
-/// Each drop makes the program wait for a grace period, so code that keeps changing is let be.
+/// After each drop the process is learned afresh, so code that keeps changing is let be.
 const MAX_DROPS: u32 = 10;
 const DROP_WINDOW: Duration = Duration::from_secs(10);
 

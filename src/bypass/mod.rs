@@ -4,9 +4,11 @@
 
 pub mod abi;
 pub mod allow;
+pub mod cgroups;
 pub mod check;
 mod control;
 pub mod counters;
+pub mod coverage;
 #[cfg(target_arch = "x86_64")]
 pub mod host;
 mod learner;
@@ -14,5 +16,6 @@ mod naming;
 pub mod service;
 mod site;
 pub mod translate;
+pub mod users;
 
 pub use self::abi::MAX_EXECUTABLES;

@@ -4,7 +4,6 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,8 +11,10 @@ use anyhow::{Context, Result};
 
 use super::abi::Report;
 use super::control::Control;
+use super::coverage::Planned;
 use super::learner::Learner;
 use super::naming::site_name;
+use crate::apply::executables;
 
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
 /// Long enough for a new image to meet its next miss.
@@ -35,10 +36,14 @@ struct Service {
 }
 
 /// Serves the processes of `executables` until this one is killed or the module goes.
-pub fn run(executables: &[PathBuf], ready: impl FnOnce()) -> Result<()> {
+pub fn run(executables: &[Planned], ready: impl FnOnce()) -> Result<()> {
     let control = Control::open()?;
-    let open = |path: &PathBuf| File::open(path).with_context(|| format!("cannot open {path:?}"));
-    control.enable(&executables.iter().map(open).collect::<Result<Vec<_>>>()?)?;
+    for Planned { path, coverage } in executables {
+        // This is checked again here, since an earlier plan may be brought back at any time.
+        let add = || control.add(&File::open(executables::check(path)?)?, coverage);
+        add().with_context(|| format!("cannot bypass {}", path.display()))?;
+    }
+    control.enable()?;
     ready();
 
     let mut service = Service { control, processes: HashMap::new(), complaints: 0 };

@@ -77,7 +77,7 @@ pub enum Command {
     #[command(name = crate::apply::service::COMMAND, hide = true)]
     BypassService {
         #[arg(required = true)]
-        executables: Vec<PathBuf>,
+        executables: Vec<crate::bypass::coverage::Planned>,
     },
     #[command(name = crate::apply::guard::COMMAND, hide = true)]
     Guard,

@@ -42,6 +42,7 @@ pub enum Moment {
 
 fn show_outcome(outcome: &Outcome, dry_run: bool) -> Result<()> {
     outcome.lingering.iter().for_each(|why| warn(&format!("{why:#}")));
+    outcome.wanted.warnings().iter().for_each(|warning| warn(warning));
     print(&summary::applied(outcome, dry_run))
 }
 

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! Chooses the programs to bypass. `docs/plan.md` has the thresholds.
 
+mod audience;
+
 use std::collections::BTreeSet;
+use std::fmt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -10,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Trial;
 use crate::bypass::MAX_EXECUTABLES;
+use crate::bypass::users::{self, User};
 use crate::probe::syscall::saving::{HOOK_NS, LEARNING_TIME, MIN_HIT_RATE, SHORT_PATH_NS};
 use crate::profile::{Executable, HotSyscalls, Origin, Profile, SyscallSite};
 use crate::text::{count, duration, of_a_cpu, percent};
@@ -19,14 +23,30 @@ const MIN_CALLS_PER_S: f64 = 1000.0;
 /// 2% of one CPU. Less would not repay running a program's code in the kernel.
 const MIN_SAVED_NS_PER_S: f64 = 2e7;
 
-/// A program whose short paths between system calls run in the kernel.
+/// A program whose short paths between system calls run in the kernel. Without `users` or `cgroup`,
+/// only root's processes are covered. With both, a process must match both.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Bypass {
     /// An absolute path.
     pub exe: String,
+    /// Covers the processes that run as these users and no other.
+    #[serde(deserialize_with = "audience::read_users")]
+    pub users: Option<Vec<User>>,
+    /// Covers the processes in this cgroup or below it, such as `/system.slice/redis.service`.
+    #[serde(deserialize_with = "audience::read_cgroup")]
+    pub cgroup: Option<String>,
     pub reason: Option<String>,
     pub trial: Option<Trial>,
+}
+
+impl fmt::Display for Bypass {
+    /// The program, and whom it is bypassed for.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.exe)?;
+        self.users.iter().try_for_each(|users| write!(f, " as {}", users::list(users)))?;
+        self.cgroup.iter().try_for_each(|cgroup| write!(f, " in {cgroup}"))
+    }
 }
 
 #[derive(Default)]
@@ -123,32 +143,38 @@ fn candidates(hot: &HotSyscalls) -> Vec<&Executable> {
 fn summarise(hot: &HotSyscalls, chosen: usize, refused: usize, net: f64) -> String {
     match (chosen, refused) {
         (0, 0) => return "Nothing is bypassed: no program made many system calls.".into(),
+        (0, _) if hot.whole_machine => {
+            return "Nothing is bypassed: that is proposed only for a process or command that you name.".into();
+        }
         (0, _) => return "Nothing is bypassed.".into(),
         _ => {}
     }
-    let (all, saved) = (chosen + refused, of_a_cpu(net));
-    let mut summary = format!(
-        "Bypass for {chosen} of {all} programs with many system calls saves {saved} (modelled): confirm it under load."
-    );
-    if !hot.whole_machine {
-        let limit = count((net / HOOK_NS).round());
-        summary += &format!(
-            " The hook would cancel that if the unwatched processes made {limit} calls/s."
-        );
-    }
-    summary
+    let (all, saved, limit) = (chosen + refused, of_a_cpu(net), count((net / HOOK_NS).round()));
+    format!(
+        "Bypass for {chosen} of {all} programs with many system calls saves {saved} (modelled): \
+         confirm it under load. The hook would cancel that if the unwatched processes made \
+         {limit} calls/s."
+    )
 }
 
 pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
     let Some(hot) = profile.hot_syscalls() else { return Choices::default() };
-    let entry = |program: &Executable, reason| Bypass {
-        exe: program.path.clone(),
-        reason: Some(reason),
-        trial: None,
+    let entry = |program: &Executable, reason| {
+        let for_root = |_| Bypass { exe: program.path.clone(), ..Bypass::default() };
+        Bypass {
+            reason: Some(reason),
+            ..audience::table_for(hot, program).unwrap_or_else(for_root)
+        }
+    };
+    let despite = |saved, objection: &str| {
+        format!("it would save {} (modelled), but {objection}", of_a_cpu(saved))
     };
     let (mut gainers, mut refused) = (Vec::new(), Vec::new());
     for program in candidates(hot) {
-        match assess(program) {
+        let verdict = assess(program).and_then(|saved| {
+            audience::table_for(hot, program).map(|_| saved).map_err(|why| despite(saved, &why))
+        });
+        match verdict {
             Ok(saved) if gainers.len() < MAX_EXECUTABLES => gainers.push((program, saved)),
             Ok(_) => refused.push(entry(program, format!("{MAX_EXECUTABLES} others save more"))),
             Err(objection) => refused.push(entry(program, objection)),
@@ -167,9 +193,9 @@ pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
         unfit_kernel.filter(|_| tunes_kernel_locks).cloned()
     };
     if let Some(objection) = objection {
-        refused.extend(gainers.drain(..).map(|(program, saved)| {
-            entry(program, format!("it would save {} (modelled), but {objection}", of_a_cpu(saved)))
-        }));
+        refused.extend(
+            gainers.drain(..).map(|(program, saved)| entry(program, despite(saved, &objection))),
+        );
     }
 
     let mut summary = summarise(hot, gainers.len(), refused.len(), net);
@@ -198,6 +224,7 @@ pub(super) mod tests {
         };
         Executable {
             path: path.into(),
+            users: vec![User::Name("redis".into())],
             calls_per_s: 2e5,
             saved_ns_per_s: Some(9e7),
             sites: vec![site],
@@ -229,7 +256,12 @@ pub(super) mod tests {
                       above all after write at libc.so.6+0x10";
         assert_eq!(
             plan.bypass,
-            [Bypass { exe: path.into(), reason: Some(reason.into()), trial: None }]
+            [Bypass {
+                exe: path.into(),
+                users: Some(vec![User::Name("redis".into())]),
+                reason: Some(reason.into()),
+                ..Bypass::default()
+            }]
         );
         assert_eq!(plan.not_bypassed, []);
         assert!(plan.summary.unwrap().contains("unwatched processes made 3.6M calls/s"));

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::latency::{Latency, Order};
 pub use self::machine::Machine;
-pub use self::syscall::{Executable, HotSyscalls, IpcPoint, Syscall, SyscallSite};
+pub use self::syscall::{Executable, HotSyscalls, IpcPoint, NamedProcess, Syscall, SyscallSite};
 use crate::lock::{Kind, Scope};
 use crate::machine::cpu::{self, CpuId};
 use crate::machine::kernel;

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Origin;
+use crate::bypass::users::User;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -37,6 +38,9 @@ pub struct HotSyscalls {
     pub origin: Origin,
     /// Whether every process was watched. If not, the other processes' calls are unknown.
     pub whole_machine: bool,
+    /// The process that `--pid` named. Its descendants were watched too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<NamedProcess>,
     pub bursts: u64,
     /// Their total length.
     pub traced_s: f64,
@@ -50,6 +54,17 @@ pub struct HotSyscalls {
     pub executables: Vec<Executable>,
 }
 
+/// A process, as it was when the watch began.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NamedProcess {
+    pub exe: Option<String>,
+    /// Its real, effective, saved and file system users.
+    pub users: Vec<User>,
+    /// The path of its cgroup, in version 2.
+    pub cgroup: String,
+}
+
 /// All the processes that ran one file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -58,6 +73,12 @@ pub struct Executable {
     pub path: String,
     /// Why a plan cannot name the file by `path`, if it cannot.
     pub path_problem: Option<String>,
+    /// Every real, effective, saved and file system user under which it made a call. In a profile
+    /// from an earlier locktune there are none.
+    pub users: Vec<User>,
+    /// With `--pid`, the lowest cgroup around those of its processes that outlived a burst.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<String>,
     /// Those that made a call during a burst.
     pub processes: u64,
     pub threads: u64,

@@ -4,6 +4,7 @@
 use super::abis_status::describe;
 use crate::apply::resolve::Target;
 use crate::apply::{Change, Outcome, Part};
+use crate::bypass::coverage::Planned;
 use crate::lock::Policy;
 use crate::machine::cpu;
 use crate::text::printable;
@@ -25,15 +26,22 @@ pub fn applied(outcome: &Outcome, dry_run: bool) -> String {
         (change, None) => format!("The plan tunes no kernel lock. {} the module.\n", verb(change)),
         (change, Some(target)) => locks(verb(change), target),
     };
-    let names = outcome.wanted.executables.iter().map(|path| printable(&path.to_string_lossy()));
+    let names =
+        outcome.wanted.executables.iter().map(|file| printable(&file.path.to_string_lossy()));
     let names = names.collect::<Vec<_>>().join(", ");
+    let whom = |Planned { path, coverage }: &Planned| {
+        format!("  {}\n", printable(&format!("{}: for {coverage}", path.display())))
+    };
+    let whom: String = outcome.wanted.executables.iter().map(whom).collect();
     let bypass = match (outcome.bypass, verb(outcome.bypass)) {
         (Change::None, _) => String::new(),
         (Change::Unload, verb) => {
             format!("The plan bypasses no program. {verb} the bypass module.\n")
         }
-        (Change::Restart(why), verb) => format!("{verb} Userspace Bypass for {names}: {why}\n"),
-        (_, verb) => format!("{verb} Userspace Bypass for {names}\n"),
+        (Change::Restart(why), verb) => {
+            format!("{verb} Userspace Bypass for {names}: {why}\n{whom}")
+        }
+        (_, verb) => format!("{verb} Userspace Bypass for {names}\n{whom}"),
     };
     let switched = if dry_run { "Would switch" } else { "Switched" };
     let abis = match (outcome.abis, outcome.wanted.abis.map(describe)) {
@@ -93,6 +101,7 @@ mod tests {
     use super::*;
     use crate::apply::Wanted;
     use crate::apply::resolve::tests::mixed_target;
+    use crate::bypass::coverage::Coverage;
 
     #[test]
     fn each_policy_is_named_with_its_locks_and_functions() {
@@ -109,7 +118,9 @@ mod tests {
     #[test]
     fn each_component_has_its_own_change() {
         let said = |locks, bypass| {
-            let executables = vec!["/bin/a".into(), "/bin/\x1b".into()];
+            let coverage = Coverage { users: [].into(), cgroup: Some("/\x1b".into()) };
+            let executables =
+                vec![Planned::for_root("/bin/a"), Planned { path: "/bin/\x1b".into(), coverage }];
             let wanted = Wanted { executables, ..Wanted::default() };
             applied(&Outcome { locks, bypass, wanted, ..Outcome::default() }, false)
         };
@@ -123,8 +134,12 @@ mod tests {
         The plan tunes no kernel lock; nothing to change.
         The plan bypasses no program. Unloaded the bypass module.
         Restarted Userspace Bypass for /bin/a, /bin/\u{1b}: its service had died
+          /bin/a: for the processes of root
+          /bin/\u{1b}: for the processes of any user in the cgroup /\u{1b}
         The plan tunes no kernel lock. Unloaded the module.
         Already applied: Userspace Bypass for /bin/a, /bin/\u{1b}
+          /bin/a: for the processes of root
+          /bin/\u{1b}: for the processes of any user in the cgroup /\u{1b}
         ");
     }
 }

@@ -13,6 +13,9 @@ pub fn bypass(status: &BypassStatus) -> String {
     } else {
         "Bypass: there is no service, so every program runs natively.\n".into()
     };
+    for each in &status.coverage {
+        text += &format!("  {}\n", printable(&format!("{}: for {}", each.exe, each.coverage)));
+    }
     text += &format!(
         "Cache: {} of {}; loads: {}; drops: {}\nCrossings avoided: {}\n",
         bytes(status.cache_bytes as f64),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! The workload's system call sites, with a table for each executable.
 
+use crate::bypass::users;
 use crate::profile::{Executable, HotSyscalls, SyscallSite};
 use crate::text::{count, duration, or_dash, percent, printable, table};
 
@@ -40,6 +41,9 @@ fn executable(program: &Executable) -> String {
         program.threads,
         or_dash(program.saved_ns_per_s, signed)
     )];
+    if !program.users.is_empty() {
+        lines.push(format!("It ran as {}.", users::list(&program.users)));
+    }
     lines.extend(program.path_problem.iter().map(|why| format!("It cannot be planned: {why}.")));
     lines.extend(program.native.iter().map(|(cause, &share)| {
         format!("{} of its calls are under {cause}, and would stay native.", percent(share))

@@ -26,7 +26,7 @@ mod skeleton {
     unsafe impl plain::Plain for types::file_path {}
 }
 
-pub const NATIVE_CAUSES: [&str; 4] = ["seccomp", "audit", "ptrace", "dispatch"];
+pub const NATIVE_CAUSES: [&str; 5] = ["seccomp", "audit", "ptrace", "dispatch", "user_namespace"];
 
 /// Tells files apart while they are traced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +42,10 @@ pub struct Record {
     /// As the initial pid namespace numbers them.
     pub process: u32,
     pub thread: u32,
+    /// The process as our own pid namespace numbers it, or 0 if it is outside that.
+    pub visible_process: u32,
+    /// Real, effective, saved and file system.
+    pub uids: [u32; 4],
     pub process_age: Duration,
     pub site: String,
     pub syscall: u32,
@@ -175,6 +179,8 @@ fn record(key: &types::site_key, site: &types::site) -> Record {
         executable: FileId { address: key.executable.inode, inode: key.executable.number },
         process: site.process,
         thread: key.thread,
+        visible_process: site.visible_process,
+        uids: key.uids,
         process_age: Duration::from_nanos(site.process_age_ns),
         site: name,
         syscall: key.syscall,

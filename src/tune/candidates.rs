@@ -17,7 +17,7 @@ impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Lock(lock) => write!(f, "{} for {}", lock.policy, lock.name),
-            Self::Bypass(bypass) => write!(f, "bypass for {}", bypass.exe),
+            Self::Bypass(bypass) => write!(f, "bypass for {bypass}"),
             Self::Abis(_) => write!(f, "ABIS"),
         }
     }

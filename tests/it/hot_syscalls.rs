@@ -2,11 +2,13 @@
 //! The hot-syscall identifier, on workloads that the tests start. Nothing here depends on speed.
 
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use locktune::plan::planner;
+use locktune::bypass::users::User;
+use locktune::plan::{Plan, planner};
 use locktune::probe::syscall::saving::CHAINABLE;
 use locktune::profile::{Executable, Profile, SyscallSite};
 
@@ -37,6 +39,42 @@ fn site<'a>(program: &'a Executable, syscall: &str) -> &'a SyscallSite {
     program.sites.iter().find(|site| site.syscall == syscall).unwrap()
 }
 
+/// Whether short paths pay is up to this machine, so they are planned for one where they do.
+fn plan_for_dear_crossings(mut profile: Profile) -> Plan {
+    let measured = profile.syscall.as_mut().unwrap();
+    measured.cost_ns = Some(1e5);
+    let model = locktune::probe::syscall::saving::Model::of(measured);
+    locktune::probe::syscall::hot::rank(measured.hot.as_mut().unwrap(), model.as_ref());
+    planner::plan(&profile).unwrap()
+}
+
+#[test]
+fn a_proposal_covers_who_ran_the_program_and_never_a_file_of_theirs() {
+    if !can_trace() {
+        return;
+    }
+    let (_turn, sandbox) = (machine(), Sandbox::new());
+    let [roots, theirs, contained] =
+        ["roots", "theirs", "contained"].map(|name| copy(&sandbox, name));
+    fs::set_permissions(roots.parent().unwrap(), fs::Permissions::from_mode(0o755)).unwrap();
+    chown(&theirs, Some(3_999_998), None).unwrap();
+    let script = "for name in roots theirs; do \
+                  setpriv --ruid=3999998 --euid=3999999 ./$name short 0.5 & done; \
+                  unshare --user ./contained short 0.5; wait";
+    let found = probe(&sandbox, &["--", "sh", "-c", script]);
+
+    let (program, users) = (find(&found, &roots), [3_999_998, 3_999_999].map(User::Id).to_vec());
+    assert_eq!((&program.users, &program.path_problem), (&users, &None));
+    assert!(find(&found, &theirs).path_problem.as_ref().unwrap().contains("another user can"));
+    assert!(find(&found, &contained).native.values().sum::<f64>() > 0.99);
+    let plan = plan_for_dear_crossings(found.clone());
+    let chosen: Vec<_> = plan.bypass.iter().map(|it| (Path::new(&it.exe), &it.users)).collect();
+    assert_eq!(
+        chosen,
+        Vec::from_iter(program.native.is_empty().then_some((&*roots, &Some(users))))
+    );
+}
+
 #[test]
 fn short_paths_are_found_and_long_ones_are_not() {
     if !can_trace() {
@@ -61,13 +99,7 @@ fn short_paths_are_found_and_long_ones_are_not() {
     assert!(slow_site.short_share == 0.0 && slow_site.saved_ns_per_s == Some(0.0), "{slow:?}");
     assert!(!locktune::summary::profile(&found).contains('\u{1b}'));
 
-    // Whether the short paths pay is up to this machine, so they are planned for a dear crossing.
-    let mut dear = found.clone();
-    let measured = dear.syscall.as_mut().unwrap();
-    measured.cost_ns = Some(1e5);
-    let model = locktune::probe::syscall::saving::Model::of(measured);
-    locktune::probe::syscall::hot::rank(measured.hot.as_mut().unwrap(), model.as_ref());
-    let plan = planner::plan(&dear).unwrap();
+    let plan = plan_for_dear_crossings(found.clone());
     let chosen: Vec<_> = plan.bypass.iter().map(|entry| Path::new(&entry.exe)).collect();
     assert_eq!(chosen, Vec::from_iter(fast.native.is_empty().then_some(&*short)), "{plan:?}");
 }
@@ -108,7 +140,13 @@ fn a_running_process_is_seen_and_the_shortest_command_has_a_burst_to_itself() {
     rustix::process::kill_process_group(group, rustix::process::Signal::KILL).unwrap();
     busy.wait().unwrap();
 
-    assert_eq!(find(&watched, &CALLS.canonicalize().unwrap()).processes, 2);
+    let program = find(&watched, &CALLS.canonicalize().unwrap());
+    let named = watched.hot_syscalls().unwrap().process.as_ref().unwrap();
+    assert_eq!((program.processes, &program.users), (2, &named.users));
+    assert_eq!(
+        (named.exe.as_ref(), Some(&named.cgroup)),
+        (Some(&program.path), program.cgroup.as_ref())
+    );
     let only = find(&brief, &fs::canonicalize("/bin/true").unwrap());
     assert_eq!(brief.hot_syscalls().unwrap().executables, std::slice::from_ref(only));
 }

@@ -6,6 +6,7 @@ mod report;
 mod ring;
 pub mod worker;
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{env, fmt, fs};
@@ -114,6 +115,8 @@ impl Setting<'_> {
         let planned = self.folder.join("locktune");
         if module.is_some() {
             fs::copy(daemon::OWN_PROGRAM, &planned).context("cannot copy locktune")?;
+            // The copy has the mode of the original, which its group may be able to write.
+            fs::set_permissions(&planned, fs::Permissions::from_mode(0o700))?;
         }
         let &Request { ref sizes, queue_depth, schedule } = self.request;
         schedule.run(&vec![methods.len(); sizes.len()], progress, |case, who| {

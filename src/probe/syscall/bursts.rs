@@ -7,12 +7,17 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError::Timeout, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::hot::{Named, Tally};
 use super::saving::{CHAINABLE, SHORT_PATH_NS};
+use crate::apply::executables;
+use crate::bypass::cgroups;
+use crate::bypass::coverage::Identity;
+use crate::bypass::users::User;
 use crate::doctor;
-use crate::profile::{HotSyscalls, Origin};
+use crate::machine::Sysroot;
+use crate::profile::{HotSyscalls, NamedProcess, Origin};
 use crate::trace::syscalls::{Burst, SyscallTracer};
 use crate::trace::{Filter, Route};
 
@@ -31,15 +36,20 @@ impl Bursts {
     pub fn start(route: Route, filter: Filter) -> Result<Self> {
         doctor::require([doctor::architecture()])?;
         ensure!(route == Route::Libbpf, "tracing system calls takes BTF and libbpf, not BCC");
+        let process = match filter {
+            Filter::Family(pid) => Some(describe(pid)?),
+            _ => None,
+        };
         let mut tracer = SyscallTracer::load(filter, CHAINABLE, SHORT_PATH_NS)?;
         let first = tracer.begin()?;
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().spawn(move || {
-            let tally = repeat(&mut tracer, first, &stopped)?;
+            let tally = repeat(&mut tracer, first, &stopped, process.is_some())?;
             let hot = tally.report(|file| Ok(name(tracer.path(file)?, file.inode)))?;
             Ok(HotSyscalls {
                 origin: Origin::of_clock(),
                 whole_machine: filter == Filter::Machine,
+                process,
                 lost_events: tracer.lost()?,
                 ..hot
             })
@@ -54,13 +64,31 @@ impl Bursts {
     }
 }
 
-fn repeat(tracer: &mut SyscallTracer, mut burst: Burst, stopped: &Receiver<()>) -> Result<Tally> {
+fn describe(pid: u32) -> Result<NamedProcess> {
+    let root = Sysroot::live();
+    let found = Identity::of(&root, pid).with_context(|| format!("process {pid} has ended"))?;
+    let exe = root.path(format!("proc/{pid}/exe")).read_link().ok();
+    Ok(NamedProcess {
+        exe: exe.map(|path| path.to_string_lossy().into_owned()),
+        users: found.users.into_iter().map(User::of).collect(),
+        cgroup: found.cgroup,
+    })
+}
+
+fn repeat(
+    tracer: &mut SyscallTracer,
+    mut burst: Burst,
+    stopped: &Receiver<()>,
+    wants_cgroups: bool,
+) -> Result<Tally> {
+    let cgroup_of =
+        |pid| wants_cgroups.then(|| cgroups::of_process(&Sysroot::live(), pid)).flatten();
     let goes_on_after = |time| stopped.recv_timeout(time) == Err(Timeout);
     let (mut tally, mut paused) = (Tally::default(), Duration::ZERO);
     loop {
         let goes_on = goes_on_after(BURST);
         // A burst stands for the pause before it too, or a command's start would count for too much.
-        tally.add(tracer.end(burst)?, 1.0 + paused.div_duration_f64(BURST));
+        tally.add(tracer.end(burst)?, 1.0 + paused.div_duration_f64(BURST), cgroup_of);
         paused = (2 * paused).clamp(BURST, LONGEST_PAUSE);
         // A random pause cannot fall in step with the workload.
         if !goes_on || !goes_on_after(paused.mul_f64(0.5 + fastrand::f64())) {
@@ -77,7 +105,9 @@ fn name(path: Option<PathBuf>, inode: u64) -> Named {
     };
     let problem = match path.metadata() {
         _ if path.to_str().is_none() => Some("its path is not UTF-8, as a plan must be".into()),
-        Ok(found) if found.ino() == inode => None,
+        Ok(found) if found.ino() == inode => {
+            executables::check(&path).err().map(|refusal| format!("{refusal:#}"))
+        }
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
             Some(format!("its path cannot be followed: {error}"))
         }

@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use syscalls::x86_64::Sysno;
 
 use super::saving::{CHAINABLE, LEARNING_TIME, Model};
+use crate::bypass::cgroups;
+use crate::bypass::users::User;
 use crate::profile::{Executable, HotSyscalls, SyscallSite};
 use crate::stats::{median, rounded};
 use crate::trace::syscalls::{FileId, NATIVE_CAUSES, Sample};
@@ -31,6 +33,9 @@ pub struct Tally {
 struct Program {
     processes: BTreeSet<u32>,
     threads: BTreeSet<u32>,
+    uids: BTreeSet<u32>,
+    /// The lowest around all that are known.
+    cgroup: Option<String>,
     native: [f64; NATIVE_CAUSES.len()],
     /// By name and system call.
     sites: BTreeMap<(String, u32), Counts>,
@@ -47,7 +52,9 @@ struct Counts {
 }
 
 impl Tally {
-    pub fn add(&mut self, sample: Sample, weight: f64) {
+    /// `cgroup_of` gives the cgroup of a process, if that is wanted and can still be found.
+    pub fn add(&mut self, sample: Sample, weight: f64, cgroup_of: impl Fn(u32) -> Option<String>) {
+        let mut cgroups = BTreeMap::new();
         self.traced += sample.length;
         self.weighted_s += weight * sample.length.as_secs_f64();
         self.empty_paths_ns.push(sample.empty_path_ns);
@@ -65,6 +72,11 @@ impl Tally {
             self.programs.entry(record.executable).or_default().absorb(Program {
                 processes: [record.process].into(),
                 threads: [record.thread].into(),
+                uids: record.uids.into(),
+                cgroup: cgroups
+                    .entry(record.visible_process)
+                    .or_insert_with_key(|&pid| cgroup_of(pid))
+                    .clone(),
                 native: record.native.map(weighted),
                 sites: [((record.site, record.syscall), counts)].into(),
             });
@@ -102,6 +114,9 @@ impl Program {
     fn absorb(&mut self, other: Self) {
         self.processes.extend(other.processes);
         self.threads.extend(other.threads);
+        self.uids.extend(other.uids);
+        let known = self.cgroup.take().into_iter().chain(other.cgroup);
+        self.cgroup = known.reduce(|ours, theirs| cgroups::around(&ours, &theirs));
         self.native.iter_mut().zip(other.native).for_each(|(sum, calls)| *sum += calls);
         for (site, counts) in other.sites {
             let sum = self.sites.entry(site).or_default();
@@ -137,6 +152,8 @@ impl Program {
         Executable {
             path,
             path_problem,
+            users: self.uids.into_iter().map(User::of).collect(),
+            cgroup: self.cgroup,
             processes: self.processes.len() as u64,
             threads: self.threads.len() as u64,
             calls_per_s: rounded(calls / seconds),
@@ -173,6 +190,8 @@ mod tests {
             executable: FileId { address, inode: 7 },
             process,
             thread: process,
+            visible_process: process,
+            uids: [0, 3_999_900 + process, 0, 0],
             process_age: Duration::from_secs(age_s),
             site: "libc.so.6+0x10".into(),
             syscall: Sysno::pread64.id() as u32,
@@ -181,7 +200,7 @@ mod tests {
             short_paths: 80,
             short_path_ns: 80 * 700,
             bypassable: 60,
-            native: [0, 0, 10, 0],
+            native: [0, 0, 10, 0, 0],
         };
         let foreign = Record { syscall: 0x4000_0003, ..record(1, 10, 9) };
         let mut tally = Tally::default();
@@ -190,14 +209,18 @@ mod tests {
             empty_path_ns,
             records,
         };
-        tally.add(sample(650.0, vec![record(1, 10, 9), record(1, 11, 0)]), 1.0);
-        tally.add(sample(400.0, vec![record(2, 10, 9), foreign]), 3.0);
+        tally.add(sample(650.0, vec![record(1, 10, 9), record(1, 11, 0)]), 1.0, |pid| {
+            Some(format!("/a/{pid}"))
+        });
+        tally.add(sample(400.0, vec![record(2, 10, 9), foreign]), 3.0, |_| None);
         let mut hot = tally.report(|_| Ok(("/bin/a".into(), None))).unwrap();
         rank(&mut hot, None);
 
         let [program] = &hot.executables[..] else { panic!("{hot:?}") };
         assert_eq!((hot.bursts, hot.calls_per_s, program.processes), (2, 8000.0, 2));
         assert_eq!((program.sites[0].young_share, program.saved_ns_per_s), (0.2, None));
+        let users = [User::Name("root".into()), User::Id(3_999_910), User::Id(3_999_911)];
+        assert_eq!((&program.users[..], program.cgroup.as_deref()), (&users[..], Some("/a")));
         assert_eq!(program.native, [("ptrace".into(), 0.1)].into());
         let [pread, foreign] = &program.sites[..] else { panic!("{hot:?}") };
         assert_eq!((&*pread.syscall, pread.calls_per_s), ("pread64", 5000.0));

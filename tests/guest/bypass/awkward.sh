@@ -8,31 +8,6 @@ set -euo pipefail
 
 selected=${1-*}
 
-# shows EVIDENCE: `hot`, `spinning`, or counters that grow in this phase.
-shows() {
-	case $1 in
-	hot) becomes_hot ;;
-	spinning) runs_in_user_mode ;;
-	drops) eventually has_grown drops ;;
-	# Often enough for the translator to have followed the awkward turn as far as it will.
-	*) eventually has_grown "$1" 20 ;;
-	esac
-}
-
-# follow PROGRAM CASE EVIDENCE[,EVIDENCE]...: one argument for each phase.
-follow() {
-	local evidence
-	launch "$1" "$2"
-	shift 2
-	while true; do
-		for evidence in ${1//,/ }; do shows "$evidence"; done
-		shift
-		(($#)) || break
-		next_phase
-	done
-	ends_as_native
-}
-
 listed=' ' ran=0
 
 # check 'CASE...' EVIDENCE...
@@ -78,12 +53,22 @@ check endless hot,budget spinning
 check endless_indirect hot,budget
 passed "wild jumps and endless loops"
 
-check 'rewrite_remap rewrite_from_thread rewrite_file' hot drops,hot drops,hot
+check 'rewrite_remap rewrite_from_thread' hot drops,hot drops,hot
 # The first write makes the page a private copy, which is never translated.
 check 'rewrite_mprotect rewrite_proc_mem' hot drops,code ''
-check rewrite_alias hot drops,code ''
 check rewrite_anonymous code '' ''
+# The working folder is on tmpfs, where a file could change unseen.
+check 'rewrite_file rewrite_alias rewrite_passing_alias' code '' ''
 passed "rewritten code"
+
+if ! on_debug_kernel; then
+	need_disk ext4
+	pushd /mnt/ext4 >/dev/null
+	check 'rewrite_file rewrite_passing_alias' hot drops,hot drops,hot
+	check rewrite_alias hot drops,code ''
+	popd >/dev/null
+	passed "files that are rewritten on a disk"
+fi
 
 check 'signal_interrupts signal_restarts signal_mask signal_from_call' hot,pending
 check 'plain threads' hot
@@ -96,7 +81,9 @@ check 'seccomp seccomp_from_thread' hot seccomp
 check ptrace hot ptrace hot
 passed "filters and tracers that arrive midway"
 
-# lifecycle.sh has the sleepers.
-for name in $($native/awkward); do [[ $listed == *" $name "* || $name == asleep_* ]] || fail "$name is never run"; done
+# lifecycle.sh, coverage.sh and migration.sh have the rest.
+for name in $($native/awkward); do
+	[[ $listed == *" $name "* || $name == @(asleep_|change_user|migrate_)* ]] || fail "$name is never run"
+done
 revert
 assert_native

@@ -128,6 +128,58 @@ runs_in_user_mode() {
 # process_holds CONDITION: of the launched program's entry in `status`.
 process_holds() { status_holds "any(.bypass.processes[]; .pid == $pid and ($1))"; }
 
+# is_left_native REASON: once calls are left native for this reason, none is chained.
+is_left_native() {
+	eventually has_grown "$1" 20
+	remember earlier
+	eventually has_grown "$1" 200
+	! has_grown hits || fail "calls were chained in spite of $1"
+}
+
+# stays_native REASON: the same, and `status` gives that reason for the launched program.
+stays_native() {
+	is_left_native "$1"
+	process_holds ".native == \"$1\""
+}
+
+# shows EVIDENCE: `hot`, `spinning`, `uncovered`, or counters that grow in this phase.
+shows() {
+	case $1 in
+	hot) becomes_hot ;;
+	spinning) runs_in_user_mode ;;
+	uncovered) is_left_native uncovered ;;
+	drops) eventually has_grown drops ;;
+	# Often enough for the translator to have followed the awkward turn as far as it will.
+	*) eventually has_grown "$1" 20 ;;
+	esac
+}
+
+# follow PROGRAM CASE EVIDENCE[,EVIDENCE]...: one argument for each phase.
+follow() {
+	local evidence
+	launch "$1" "$2"
+	shift 2
+	while true; do
+		for evidence in ${1//,/ }; do shows "$evidence"; done
+		shift
+		(($#)) || break
+		next_phase
+	done
+	ends_as_native
+}
+
+# need_disk ext4|minix: mounts such a file system at /mnt/TYPE. The debug kernel has no disks.
+need_disk() {
+	local device=/dev/ram0
+	[[ ! -e /mnt/$1 ]] || return 0
+	[[ $1 == ext4 ]] || device=/dev/ram1
+	modprobe brd rd_nr=2 rd_size=16384
+	# The kernel looks for modules in the first root, which has none. ext4 needs that checksum.
+	modprobe --all crc32c "$1"
+	"mkfs.$1" $device &>/dev/null
+	mount --mkdir -t "$1" $device "/mnt/$1"
+}
+
 assert_native() {
 	[[ ! -e /sys/module/locktune_bypass ]] || fail "the module was left behind"
 	assert_stock

@@ -48,15 +48,6 @@ eventually has_grown calls 5000
 ends_as_native
 ok "a site that only misses is retired"
 
-# stays_native REASON
-stays_native() {
-	eventually has_grown "$1" 20
-	process_holds ".native == \"$1\""
-	remember earlier
-	eventually has_grown "$1" 200
-	! has_grown hits || fail "calls were chained in spite of $1"
-}
-
 launch $planned/awkward seccomp
 becomes_hot
 next_phase

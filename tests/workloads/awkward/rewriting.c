@@ -9,20 +9,26 @@
 /* Of the constant in `mov $VERSION, %eax; ret`. */
 #define VERSION_OFFSET 1
 
-/* On a page of its own, so that the loop's code stays as it was. */
+/* Each version has a page of its own, so that the loop's code stays as it was. */
 asm(".pushsection .text\n"
     ".balign 4096\n"
-    "built_in: mov $1, %eax\n"
+    "built_in:\n"
+    ".irp version, 1, 2, 3\n"
+    "mov $\\version, %eax\n"
     "ret\n"
     ".balign 4096\n"
+    ".endr\n"
     ".popsection");
 extern char built_in[] __attribute__((visibility("hidden")));
+extern char __executable_start[] __attribute__((visibility("hidden")));
 
 static char *code;
 /* Index 0 is harmless, and index 1 changes the code. */
 static char decoy, *targets[2] = { &decoy };
 static char paths[2][16] = { "decoy.XXXXXX", "code.XXXXXX" };
 static int memory, file;
+/* Of the first version in `file`. */
+static off_t file_offset;
 
 static int call_code(void)
 {
@@ -38,24 +44,27 @@ static void remove_files(void)
 static char *map_version(char *address, int version)
 {
 	return (char *)must((long)mmap(address, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE | (address ? MAP_FIXED : 0),
-				       file, (version - 1) * PAGE), "mmap");
+				       file, file_offset + (version - 1) * PAGE), "mmap");
 }
 
 /* The file has a page for each version, and nothing has it open for writing. */
 static void map_from_file(void)
 {
 	int writer = must(mkstemp(paths[1]), "mkstemp");
-	char page[PAGE];
 
 	close(must(mkstemp(paths[0]), "mkstemp"));
 	atexit(remove_files);
-	memcpy(page, built_in, PAGE);
-	for (int version = 1; version <= VERSIONS; version++) {
-		page[VERSION_OFFSET] = version;
-		must(write(writer, page, PAGE), "write");
-	}
+	must(write(writer, built_in, VERSIONS * PAGE), "write");
 	close(writer);
 	file = must(open(paths[1], O_RDONLY), "open");
+	code = map_version(NULL, 1);
+}
+
+/* The executable is translated on every file system that a guest has. */
+static void map_from_executable(void)
+{
+	file = must(open("/proc/self/exe", O_RDONLY), "open");
+	file_offset = built_in - __executable_start;
 	code = map_version(NULL, 1);
 }
 
@@ -120,7 +129,7 @@ ONE_PATH static int step_remap(bool now, char next)
 
 CASE(rewrite_remap)
 {
-	map_from_file();
+	map_from_executable();
 	rewrite(step_remap);
 }
 
@@ -168,6 +177,38 @@ CASE(rewrite_alias)
 	rewrite(step_alias);
 }
 
+/* It loads before it stores, so on tmpfs the store causes no fault that could set the file's time. */
+static void store_in_passing(char next)
+{
+	int writer = must(open(paths[1], O_RDWR), "open");
+	volatile char *alias = (char *)must((long)mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, writer, 0), "mmap");
+
+	if (alias[VERSION_OFFSET] != next)
+		alias[VERSION_OFFSET] = next;
+}
+
+ONE_PATH static int step_passing_alias(bool now, char next)
+{
+	if (now) {
+		pid_t child = must(fork(), "fork");
+
+		if (!child) {
+			store_in_passing(next);
+			_exit(0);
+		}
+		must(waitpid(child, NULL, 0), "waitpid");
+	}
+	seek(0);
+	return call_code();
+}
+
+/* Another process's alias comes and goes between two of the loop's calls. */
+CASE(rewrite_passing_alias)
+{
+	map_from_file();
+	rewrite(step_passing_alias);
+}
+
 CASE(rewrite_anonymous)
 {
 	code = (char *)must((long)mmap(NULL, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
@@ -194,7 +235,7 @@ static void *call_for_ever(void *unused)
 
 CASE(rewrite_from_thread)
 {
-	map_from_file();
+	map_from_executable();
 	start_thread(call_for_ever, NULL);
 	for (int version = 1; version <= VERSIONS; version++) {
 		if (version > 1)

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT
+//! Cgroups of version 2, by their paths as `/proc/PID/cgroup` gives them.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use super::abi::CGROUP_BYTES;
+use crate::apply::record::unescape;
+use crate::machine::Sysroot;
+
+const USUAL_MOUNT: &str = "/sys/fs/cgroup";
+
+struct Mount {
+    point: PathBuf,
+    /// The cgroup that is seen at `point`.
+    top: PathBuf,
+    is_version_2: bool,
+}
+
+fn mounts(root: &Sysroot) -> Vec<Mount> {
+    let mount = |line: &str| {
+        let (place, source) = line.split_once(" - ")?;
+        let kind = source.split(' ').next().filter(|kind| ["cgroup", "cgroup2"].contains(kind))?;
+        let mut paths = place.split(' ').skip(3).map(unescape);
+        Some(Mount { top: paths.next()?, point: paths.next()?, is_version_2: kind == "cgroup2" })
+    };
+    root.read("proc/self/mountinfo").unwrap_or_default().lines().filter_map(mount).collect()
+}
+
+/// Fails unless a plan can have this path. Whether the cgroup exists is up to the machine.
+pub fn check(path: &str) -> Result<()> {
+    ensure!(path.len() < CGROUP_BYTES, "a cgroup's path has at most {} bytes", CGROUP_BYTES - 1);
+    ensure!(
+        path.starts_with('/'),
+        "the cgroup {path:?} is not a whole path, such as \"/system.slice/redis.service\""
+    );
+    let climbs = Path::new(path).components().any(|part| part == Component::ParentDir);
+    ensure!(
+        !climbs && !path.contains(['\0', '\n']),
+        "the cgroup {path:?} has \"..\", a newline or a NUL in it"
+    );
+    Ok(())
+}
+
+/// The path as the kernel writes it. `given` may also be the cgroup's folder in the file system.
+pub fn resolve(root: &Sysroot, given: &str) -> Result<String> {
+    let mounts = mounts(root);
+    let inside = mounts.iter().filter_map(|mount| {
+        Path::new(given).strip_prefix(&mount.point).ok().map(|rest| (mount, rest))
+    });
+    let path = match inside.min_by_key(|(_, rest)| rest.as_os_str().len()) {
+        Some((mount, rest)) if mount.is_version_2 => mount.top.join(rest),
+        Some(_) => bail!("{given} is a cgroup of version 1; name one of version 2, or users"),
+        None => Path::new("/")
+            .join(Path::new(given).strip_prefix(USUAL_MOUNT).unwrap_or(given.as_ref())),
+    };
+    let path = path.components().collect::<PathBuf>().to_string_lossy().into_owned();
+    check(&path).map(|()| path)
+}
+
+/// `None` if no mount of version 2 would show it.
+pub fn exists(root: &Sysroot, path: &str) -> Option<bool> {
+    mounts(root).iter().filter(|mount| mount.is_version_2).find_map(|mount| {
+        let folder = mount.point.join(Path::new(path).strip_prefix(&mount.top).ok()?);
+        Some(root.path(folder.strip_prefix("/").ok()?).is_dir())
+    })
+}
+
+/// `None` if the process has gone.
+pub fn of_process(root: &Sysroot, pid: u32) -> Option<String> {
+    let lines = root.read(format!("proc/{pid}/cgroup")).ok()?;
+    // The line is left out until version 2 has been mounted, and all are in its root until then.
+    Some(lines.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/").into())
+}
+
+/// Whether `inner` is `outer`, or below it.
+pub fn contains(outer: &str, inner: &str) -> bool {
+    Path::new(inner).starts_with(outer)
+}
+
+/// The lowest cgroup that contains both.
+pub fn around(one: &str, other: &str) -> String {
+    let shared = Path::new(one).ancestors().find(|outer| Path::new(other).starts_with(outer));
+    shared.and_then(Path::to_str).unwrap_or("/").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::fake;
+
+    const UNIFIED: &str = "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw";
+    const HYBRID: &str = "30 24 0:26 / /sys/fs/cgroup ro - tmpfs tmpfs ro\n\
+                          31 30 0:27 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n\
+                          32 30 0:28 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory";
+    const PART: &str = r"30 24 0:26 /a\040b /mnt/my\040tree rw - cgroup2 none rw";
+
+    #[test]
+    fn a_folder_or_a_path_becomes_the_kernels_path() {
+        for (mounts, given, wanted) in [
+            (UNIFIED, "/system.slice//./x.service/", Ok("/system.slice/x.service")),
+            (UNIFIED, r"/sys/fs/cgroup/a\x2db.slice", Ok(r"/a\x2db.slice")),
+            (UNIFIED, "/sys/fs/cgroup", Ok("/")),
+            (UNIFIED, "/sys/fs/cgroups", Ok("/sys/fs/cgroups")),
+            (HYBRID, "/sys/fs/cgroup/unified/a", Ok("/a")),
+            (HYBRID, "/sys/fs/cgroup/a", Ok("/a")),
+            (HYBRID, "/sys/fs/cgroup/memory/a", Err("version 1")),
+            (PART, "/mnt/my tree/c", Ok("/a b/c")),
+            ("", "/sys/fs/cgroup/a", Ok("/a")),
+        ] {
+            let (_dir, root) = fake(&[("proc/self/mountinfo", mounts)]);
+            match (resolve(&root, given), wanted) {
+                (Ok(found), Ok(wanted)) => assert_eq!(found, wanted),
+                (Err(error), Err(cause)) => assert!(error.to_string().contains(cause), "{error}"),
+                (found, _) => panic!("{given}: {found:?}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_cgroup_that_no_mount_shows_is_not_called_missing() {
+        let (_dir, root) = fake(&[("proc/self/mountinfo", PART), ("mnt/my tree/c/file", "")]);
+        let found = ["/a b/c", "/a b/d", "/c"].map(|path| exists(&root, path));
+        assert_eq!(found, [Some(true), Some(false), None]);
+    }
+
+    #[test]
+    fn paths_are_compared_by_whole_names() {
+        assert!(contains("/a", "/a/b") && contains("/", "/a") && !contains("/a", "/ab"));
+        assert_eq!([around("/a/b", "/a/bc/d"), around("/a", "/b")], ["/a", "/"]);
+    }
+}
