@@ -118,19 +118,20 @@ struct pid {
 	struct upid numbers[];
 };
 
-typedef struct {
+/* The kernel's kuid_t. CO-RE matches a nested structure by its fields alone. */
+struct kuid {
 	__u32 val;
-} kuid_t;
+};
 
 struct user_namespace {
 	int level;
 };
 
 struct cred {
-	kuid_t uid;
-	kuid_t suid;
-	kuid_t euid;
-	kuid_t fsuid;
+	struct kuid uid;
+	struct kuid suid;
+	struct kuid euid;
+	struct kuid fsuid;
 	struct user_namespace *user_ns;
 };
 

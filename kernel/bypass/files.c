@@ -52,6 +52,8 @@ static bool shows_every_change(struct ub_process *process, struct inode *inode)
 	}
 }
 
+#define WRITABLE_BY_OTHERS 0022
+
 /*
  * A covered user can map any file, as with LD_PRELOAD, but must not get to
  * write the code that runs in the kernel. The group's bits are also the mask of
@@ -60,7 +62,7 @@ static bool shows_every_change(struct ub_process *process, struct inode *inode)
 static bool is_roots_plain_file(const struct inode *inode)
 {
 	return S_ISREG(inode->i_mode) && uid_eq(inode->i_uid, GLOBAL_ROOT_UID) &&
-	       !(inode->i_mode & (S_IWGRP | S_IWOTH | S_ISUID | S_ISGID));
+	       !(inode->i_mode & (WRITABLE_BY_OTHERS | S_ISUID | S_ISGID));
 }
 
 /* Fills in @watched and takes a reference. -EPERM is a refusal, and -EAGAIN is one for now. */

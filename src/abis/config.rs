@@ -25,32 +25,10 @@ pub enum Processes {
 
 /// Everything that a plan asks of ABIS while it is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Stored")]
 pub struct Config {
     pub processes: Processes,
     /// Whether a CPU inserts the page that it has faulted in into its own TLB.
     pub insertion: bool,
-}
-
-/// The forms in which a guard may have been given a [`Config`].
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Stored {
-    Whole {
-        processes: Processes,
-        insertion: bool,
-    },
-    /// From before insertion had a switch, so nobody had asked for it.
-    Processes(Processes),
-}
-
-impl From<Stored> for Config {
-    fn from(stored: Stored) -> Self {
-        match stored {
-            Stored::Whole { processes, insertion } => Self { processes, insertion },
-            Stored::Processes(processes) => Self { processes, insertion: false },
-        }
-    }
 }
 
 /// The kernel's word for each mode.
@@ -141,13 +119,5 @@ mod tests {
             set(&root, wanted).unwrap();
             assert_eq!(in_force(&root).unwrap(), wanted);
         }
-    }
-
-    #[test]
-    fn a_stored_setting_opens_in_either_form() {
-        let open = |text: &str| serde_json::from_str::<Config>(text).ok();
-        assert_eq!(open(r#""all""#), all(false));
-        assert_eq!(open(r#""chosen""#).unwrap().processes, Processes::Chosen);
-        assert_eq!(open(&serde_json::to_string(&all(true)).unwrap()), all(true));
     }
 }

@@ -2,9 +2,6 @@
 //! The lines of the modules' files in `/proc`: a kind, and then `key=value` fields.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
@@ -17,18 +14,6 @@ pub struct Record<'a>(HashMap<&'a str, &'a str>);
 pub fn lines(text: &str) -> impl Iterator<Item = (&str, Record<'_>)> {
     let lines = text.lines().filter_map(|line| line.split_once(' '));
     lines.map(|(kind, fields)| (kind, Record::new(fields, ' ', '=')))
-}
-
-/// A path in which the kernel has written some bytes as a backslash and three octal digits.
-pub fn unescape(escaped: &str) -> PathBuf {
-    let mut parts = escaped.split('\\');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        let code = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
-        bytes.push(code.unwrap_or(b'\\'));
-        bytes.extend(&part.as_bytes()[if code.is_some() { 3 } else { 0 }..]);
-    }
-    OsString::from_vec(bytes).into()
 }
 
 impl<'a> Record<'a> {

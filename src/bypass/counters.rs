@@ -11,7 +11,7 @@ use super::coverage::{Coverage, Planned};
 use crate::apply::module::Module;
 use crate::apply::record::{self, Record};
 use crate::causes::Causes;
-use crate::machine::Sysroot;
+use crate::machine::{Sysroot, unescape};
 use crate::stats::mean;
 
 /// What followed the calls at a site, or at several.
@@ -126,9 +126,9 @@ impl Hooked {
         let escaped = record.text("path")?;
         let current = escaped.strip_suffix(r"\040(deleted)");
         let users = if record.text("users").is_ok() { record.list("users")? } else { Vec::new() };
-        let cgroup = record.text("cgroup").ok().map(record::unescape);
+        let cgroup = record.text("cgroup").ok().map(unescape);
         Ok(Self {
-            path: record::unescape(current.unwrap_or(escaped)),
+            path: unescape(current.unwrap_or(escaped)),
             replaced: current.is_some(),
             coverage: Coverage {
                 users: users.into_iter().collect(),

@@ -10,9 +10,9 @@ use std::str::FromStr;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::cgroups;
+use super::cgroup_path;
 use super::users::{self, User};
-use crate::machine::{Sysroot, processes};
+use crate::machine::{Sysroot, cgroups, processes};
 
 const ROOT: u32 = 0;
 
@@ -41,7 +41,7 @@ impl Coverage {
         users.map(users::check).transpose()?;
         Ok(Self {
             users: users.into_iter().flatten().map(User::uid).collect::<Result<_>>()?,
-            cgroup: cgroup.map(|given| cgroups::resolve(root, given)).transpose()?,
+            cgroup: cgroup.map(|given| cgroup_path::resolve(root, given)).transpose()?,
         })
     }
 

@@ -4,7 +4,7 @@
 
 pub mod abi;
 pub mod allow;
-pub mod cgroups;
+pub mod cgroup_path;
 pub mod check;
 mod control;
 pub mod counters;

@@ -31,6 +31,9 @@ pub struct Probe {
     /// Seconds to spend on the latency matrix [default: 8]
     #[arg(long, value_name = "S", value_parser = seconds)]
     latency_budget: Option<Duration>,
+    /// Also time isolated and nohz_full CPUs, which interrupts the work that they run
+    #[arg(long)]
+    isolated_cpus: bool,
     /// What loads the eBPF probes
     #[arg(long, default_value = "auto", ignore_case = true)]
     tracer: Route,
@@ -58,6 +61,7 @@ pub fn probe(args: Probe) -> Result<()> {
         parts: parts.to_vec(),
         workload: target.map(|target| Workload { target, duration: args.duration }),
         latency_budget: latency_budget.unwrap_or(latency::DEFAULT_BUDGET),
+        isolated_cpus: args.isolated_cpus,
         route: args.tracer,
     };
     let profile = probe::run(&request, &mut progress::Reporter::default())?;

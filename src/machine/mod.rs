@@ -3,6 +3,7 @@
 //! large server can stand in for the running one.
 
 pub mod affinity;
+pub mod cgroups;
 pub mod cpu;
 pub mod interrupts;
 pub mod kallsyms;
@@ -13,7 +14,9 @@ pub mod processes;
 pub mod quota;
 pub mod topology;
 
+use std::ffi::OsString;
 use std::fs;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -62,6 +65,18 @@ impl Sysroot {
         numbers.sort_unstable();
         numbers
     }
+}
+
+/// A path in which the kernel has written some bytes as a backslash and three octal digits.
+pub fn unescape(escaped: &str) -> PathBuf {
+    let mut parts = escaped.split('\\');
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        let code = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
+        bytes.push(code.unwrap_or(b'\\'));
+        bytes.extend(&part.as_bytes()[if code.is_some() { 3 } else { 0 }..]);
+    }
+    OsString::from_vec(bytes).into()
 }
 
 /// A sysroot made of the given files, which lasts as long as the returned folder.

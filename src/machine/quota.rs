@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Sysroot;
+use super::{Sysroot, cgroups};
 
 /// The limits of this process's cgroup and of those of its ancestors that it can see.
 #[derive(Clone, Debug)]
@@ -72,25 +72,14 @@ fn own_groups(root: &Sysroot) -> Option<Vec<PathBuf>> {
     });
     let own = Path::new(in_v1.or(memberships.lines().find_map(|line| line.strip_prefix("0::")))?);
 
-    let visible_under = |line: &str| {
-        let (mount, file_system) = line.split_once(" - ")?;
-        let is_wanted = match file_system.split(' ').collect::<Vec<_>>()[..] {
-            ["cgroup", _, options] => in_v1.is_some() && lists_cpu(options),
-            ["cgroup2", ..] => in_v1.is_none(),
-            _ => false,
-        };
-        let mut paths = mount.split(' ').skip(3).map(unescaped);
-        let (top, folder) = (paths.next()?, paths.next()?);
-        let below = own.strip_prefix(top).ok().filter(|_| is_wanted)?;
-        let folder = Path::new(folder.trim_start_matches('/'));
-        Some(below.ancestors().map(|group| folder.join(group)).collect())
+    let is_wanted = |mount: &cgroups::Mount| match &mount.version_1_options {
+        Some(options) => in_v1.is_some() && lists_cpu(options),
+        None => in_v1.is_none(),
     };
-    root.read("proc/self/mountinfo").ok()?.lines().filter_map(visible_under).max_by_key(Vec::len)
-}
-
-/// A path from `mountinfo`, which writes these four characters in octal.
-fn unescaped(path: &str) -> String {
-    path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", "\\")
+    let shown_by = |mount: cgroups::Mount| {
+        Vec::from_iter(own.ancestors().map_while(|group| mount.folder_of(group)))
+    };
+    cgroups::mounts(root).into_iter().filter(is_wanted).map(shown_by).max_by_key(Vec::len)
 }
 
 #[cfg(test)]

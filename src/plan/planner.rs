@@ -8,7 +8,7 @@ use super::setting::{Elsewhere, Setting};
 use super::{LockPlan, Plan, SCHEMA_VERSION, abis, bypass, kernel_locks, merge, user_locks};
 use crate::apply::config::MAX_LOCKS;
 use crate::lock::{Policy, Scope};
-use crate::profile::{Lock, Profile, USER_LOCKS};
+use crate::profile::{EARLIER_WAITS, Lock, Profile, USER_LOCKS};
 
 pub fn plan(profile: &Profile) -> Result<Plan> {
     let mut plan = of_locks(&Setting::here(profile)?);
@@ -69,6 +69,8 @@ fn blind_spots(profile: &Profile) -> Vec<String> {
     if profile.locks.is_some() && profile.locks_of(Scope::Kernel).is_none() {
         sentences.push("The kernel's locks were not traced.".into());
     }
+    sentences
+        .extend(profile.gap(EARLIER_WAITS).map(|why| format!("Some waiting was not seen: {why}.")));
     let is_measured = profile.locks_of(Scope::User).is_some();
     if let Some(why) = profile.gap(USER_LOCKS) {
         let which = if is_measured { "Some of the program's" } else { "The program's" };

@@ -109,7 +109,7 @@ mod tests {
         for (cpus, lock, reason) in [
             (1, hot(), "one CPU"),
             (2, Lock { mean_hold_ns: Some(2e6), ..hot() }, "probably block"),
-            (2, Lock { contended: 12, ..hot() }, "heavily contended (5.00 s of waiting, 0.5 tasks"),
+            (2, Lock { contended: 12, ..hot() }, "heavily contended (5.0 s of waiting, 0.5 tasks"),
             (2, Lock { contended: 12, ..hot() }, "time that its holders keep it"),
             (2, Lock { wait_ns: 9_000_000, ..hot() }, "too little contention"),
             (2, Lock { mean_hold_ns: None, ..hot() }, "hold time was not measured"),

@@ -35,7 +35,7 @@ pub struct Program {
     #[serde(skip)]
     pub warnings: Vec<String>,
     #[serde(skip)]
-    segment_path: PathBuf,
+    pub segment_path: PathBuf,
     /// Most contended first.
     #[serde(skip)]
     pub locks: Vec<UserLock>,

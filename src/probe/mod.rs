@@ -6,6 +6,7 @@ mod clock;
 pub mod latency;
 mod machine;
 mod shootdown;
+mod sleepers;
 pub mod syscall;
 mod timings;
 mod user_locks;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use self::sleepers::Sleepers;
 use self::syscall::bursts::Bursts;
 use self::user_locks::{Follower, Meter};
 use self::workload::{Target, Workload};
@@ -26,7 +28,9 @@ use crate::machine::kallsyms::Symbols;
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, affinity};
-use crate::profile::{self, Gap, Lock, OTHER_USER_LOCKS, Origin, Profile, USER_LOCKS};
+use crate::profile::{
+    self, EARLIER_WAITS, Gap, Lock, OTHER_USER_LOCKS, Origin, Profile, USER_LOCKS,
+};
 use crate::progress::Progress;
 use crate::stats::rounded;
 use crate::trace::{self, Route, locks::LockTracer, tlb::TlbTracer};
@@ -47,6 +51,8 @@ pub struct Request {
     pub parts: Vec<Part>,
     pub workload: Option<Workload>,
     pub latency_budget: Duration,
+    /// Whether the timings may use isolated and `nohz_full` CPUs.
+    pub isolated_cpus: bool,
     pub route: Route,
 }
 
@@ -150,6 +156,8 @@ impl Probe<'_> {
             })
         });
         let locks = locks.flatten();
+        let traced = self.request.workload.as_ref().filter(|_| locks.is_some());
+        let sleepers = traced.map(|workload| Sleepers::find(&root, &workload.target));
         let senders =
             wants_tlb.then(|| self.start_tracer("tlb.senders", TlbTracer::start)).flatten();
         // Last, because its first burst is then on until the workload has begun.
@@ -183,6 +191,9 @@ impl Probe<'_> {
             let symbols = self.keep("locks[].name", Symbols::read(&root)).unwrap_or_default();
             self.add_locks(Scope::Kernel, trace::naming::Namer::new(symbols).locks(&totals.sites));
             self.profile.lost_lock_events = Some(totals.lost);
+        }
+        if let Some(blocked) = sleepers.and_then(|sleepers| sleepers.still_blocked(&root)) {
+            self.keep::<()>(EARLIER_WAITS, Err(anyhow!(blocked)));
         }
         if let Some(hot) = hot.and_then(|hot| self.keep(HOT_SYSCALLS, hot)) {
             self.profile.syscall.get_or_insert_default().hot = Some(hot);

@@ -80,16 +80,20 @@ fn sender_and_receiver<'a>(
 
 impl Probe<'_> {
     fn crew(&self) -> Result<Crew> {
-        let isolated = topology::isolated_cpus(&self.root)?;
-        let usable = &self.allowed - &isolated;
+        let isolated = &topology::isolated_cpus(&self.root)? & &self.topology.online();
+        let ordinary = &self.allowed - &isolated;
+        // `isolcpus` takes its CPUs out of every process's default set, so they are added here.
+        let usable =
+            if self.request.isolated_cpus { &ordinary | &isolated } else { ordinary.clone() };
         ensure!(!usable.is_empty(), "no other CPU is allowed, and {ISOLATED}");
+        let home = if ordinary.is_empty() { &self.allowed } else { &ordinary };
         let mut crew = Crew {
             threads: Vec::new(),
             skipped: BTreeMap::new(),
             pacer: Pacer::new(Quota::read(&self.root, self.topology.cpus.len())),
-            _off_isolated_cpus: Confinement::to(&usable)?,
+            _off_isolated_cpus: Confinement::to(home)?,
         };
-        (&isolated & &self.topology.online()).into_iter().for_each(|cpu| crew.skip(cpu, ISOLATED));
+        (&isolated - &usable).into_iter().for_each(|cpu| crew.skip(cpu, ISOLATED));
         for (&cpu, started) in usable.iter().zip(PinnedThread::start_on(&usable)) {
             match started {
                 Ok(thread) => crew.threads.push(thread),

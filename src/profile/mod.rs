@@ -60,6 +60,8 @@ pub struct Profile {
 pub const USER_LOCKS: &str = "user locks";
 /// The gap that every profile of a command has: the kinds of lock that the preload library misses.
 pub const OTHER_USER_LOCKS: &str = "other user locks";
+/// The gap that is left by threads that were blocked before the watch began, and still after it.
+pub const EARLIER_WAITS: &str = "earlier waits";
 
 /// The result of watching a command, and of reading its code, for what delegation would change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -75,6 +75,7 @@ pub struct Executable {
     pub path_problem: Option<String>,
     /// Every real, effective, saved and file system user under which it made a call. In a profile
     /// from an earlier locktune there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub users: Vec<User>,
     /// With `--pid`, the lowest cgroup around those of its processes that outlived a burst.
     #[serde(skip_serializing_if = "Option::is_none")]

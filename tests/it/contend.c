@@ -5,6 +5,7 @@
  * contend        hot_lock, until stdin closes
  * contend sleep  slow_lock, 20 times each, sleeping for 1 ms while they hold it
  * contend hog    slow_lock, which the first thread holds until it is killed
+ * contend stuck  no lock: it sleeps uninterruptibly in vfork until stdin closes
  *
  * With RAW_CALL it has a system call instruction of its own, and with GENERATED code that no file
  * holds. It runs neither.
@@ -76,6 +77,13 @@ int main(int argc, char **argv)
 #ifdef GENERATED
 	mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 #endif
+	if (argc > 1 && !strcmp(argv[1], "stuck")) {
+		char byte;
+
+		if (!vfork())
+			_exit(read(STDIN_FILENO, &byte, 1) != 0);
+		return 0;
+	}
 	if (argc > 1 && !strcmp(argv[1], "hog"))
 		pthread_mutex_lock(&slow_lock);
 	for (int i = 0; i < THREADS; i++)

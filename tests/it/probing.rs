@@ -11,7 +11,7 @@ use assert_cmd::assert::OutputAssertExt;
 use locktune::lock::{Kind, Policy, Scope};
 use locktune::machine::{Sysroot, affinity, kernel::Kernel, processes};
 use locktune::plan::planner;
-use locktune::profile::{Lock, OTHER_USER_LOCKS, Profile, USER_LOCKS};
+use locktune::profile::{EARLIER_WAITS, Lock, OTHER_USER_LOCKS, Profile, USER_LOCKS};
 
 use crate::sandbox::{CONTEND, RAW_CONTEND, STATIC_CONTEND, Sandbox};
 use crate::{BINARY, compile, in_checkout, json, locktune, machine, skip};
@@ -232,6 +232,36 @@ fn waits_that_outlast_the_probe_are_heavy_contention() {
     let reason = plan.locks[0].reason.as_ref().unwrap();
     assert!(reason.starts_with("heavily contended") && reason.contains("only 3 waits"), "{reason}");
     assert!(plan.summary.unwrap().contains("slow_lock is heavily contended"));
+}
+
+#[test]
+fn kernel_waits_that_outlast_the_probe_are_counted() {
+    if !can_trace() {
+        return;
+    }
+    // A terminal's first reader sleeps with the mutex that all its readers take.
+    let script = "exec 3<>/dev/ptmx; for reader in 1 2 3 4 5 6; do $0 <&3 & done; wait";
+    let found = probe_script(&Sandbox::new(), script, "cat".as_ref());
+    let worst = &found.locks.as_ref().unwrap()[0];
+    assert_eq!((worst.scope, worst.kind, worst.contended), (Scope::Kernel, Kind::Mutex, 5));
+    assert!(plan_summary(&found).contains(&format!("{} is heavily contended", worst.name)));
+}
+
+#[test]
+fn a_thread_that_was_blocked_before_the_probe_is_not_overlooked() {
+    if !can_trace() {
+        return;
+    }
+    let mut stuck = Command::new(&*CONTEND).arg("stuck").stdin(Stdio::piped()).spawn().unwrap();
+    let (root, pid) = (Sysroot::live(), stuck.id());
+    while processes::family(&root, pid).len() < 2 {
+        std::thread::yield_now();
+    }
+    let arguments = format!("probe --only locks --duration 0.2 --pid {pid}");
+    let found = profile(&mut Sandbox::new().locktune(&arguments));
+    assert!(stuck.wait().unwrap().success());
+    assert!(found.gap(EARLIER_WAITS).unwrap().starts_with("1 thread was blocked"));
+    assert!(plan_summary(&found).contains("Some waiting was not seen"));
 }
 
 #[test]

@@ -101,6 +101,8 @@ fn what_is_not_a_sound_segment_is_reported_and_left_alone() {
     sandbox.write("run/unrelated", "");
 
     let status = sandbox.status();
-    let count = |list: &str| status[list].as_array().unwrap().len();
-    assert_eq!((count("programs"), count("warnings"), sandbox.segments()), (1, 7, 9), "{status:#}");
+    let list = |name: &str| status[name].as_array().unwrap();
+    let unread = list("warnings").iter().filter(|said| said.to_string().contains("cannot be read"));
+    let counts = (list("programs").len(), unread.count(), sandbox.segments());
+    assert_eq!(counts, (1, 7, 9), "{status:#}");
 }

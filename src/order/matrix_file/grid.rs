@@ -108,6 +108,9 @@ fn restore_blank_diagonal(rows: &mut [Row]) {
     let lacks_one = |(row, id): (&Row, &Cell)| row.cells.len() == ids.len() && row.cell(0) == id;
     if ids.len() > 1 && below.len() == ids.len() && below.iter().zip(ids).all(lacks_one) {
         below.iter_mut().zip(1..).for_each(|(row, column)| row.cells.insert(column, Cell::Missing));
+        if header.cell(0).as_id().is_some() {
+            header.cells.insert(0, Cell::Missing);
+        }
     }
 }
 

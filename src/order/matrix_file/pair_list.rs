@@ -121,6 +121,11 @@ fn is_list(rows: &[Row], columns: Columns) -> bool {
     has_every_pair || ends_high
 }
 
+/// A list has one latency on each line, so a line with several errors, as in `9±0 20±1`, is a grid's.
+fn has_several_errors(line: &str) -> bool {
+    cells::ERROR_MARKS.iter().flat_map(|mark| line.matches(mark)).nth(1).is_some()
+}
+
 /// `None` if the block is not a list.
 pub fn read(block: &Block, notes: &mut Vec<String>) -> Result<Option<Table>> {
     let mut rows = cells::first_rows(block, ROWS_JUDGED)?;
@@ -133,7 +138,9 @@ pub fn read(block: &Block, notes: &mut Vec<String>) -> Result<Option<Table>> {
     let named = header.as_ref().and_then(|header| Columns::named(&header.headings));
     let columns = named.unwrap_or(Columns::plain(starts.min().unwrap_or(0)));
     let is_round_trips = block.layout == Layout::RoundTrips;
-    if !is_round_trips && !is_list(&rows, columns) {
+    let is_grid = named.is_none()
+        && block.lines().take(ROWS_JUDGED).any(|(_, line)| has_several_errors(&line));
+    if is_grid || !is_round_trips && !is_list(&rows, columns) {
         return Ok(None);
     }
 

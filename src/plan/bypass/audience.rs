@@ -6,8 +6,9 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::Bypass;
-use crate::bypass::cgroups;
+use crate::bypass::cgroup_path;
 use crate::bypass::users::{self, User};
+use crate::machine::cgroups;
 use crate::profile::{Executable, HotSyscalls};
 
 const HOW_TO_NAME: &str = "name it to probe or tune, with --pid PID or -- COMMAND";
@@ -19,7 +20,7 @@ pub fn read_users<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<User
 
 pub fn read_cgroup<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
     let path = String::deserialize(input)?;
-    cgroups::check(&path).map(|()| Some(path)).map_err(D::Error::custom)
+    cgroup_path::check(&path).map(|()| Some(path)).map_err(D::Error::custom)
 }
 
 /// A table that covers those who ran `program`, or why the user cannot be said to have chosen them.
@@ -49,7 +50,7 @@ pub fn table_for(hot: &HotSyscalls, program: &Executable) -> Result<Bypass, Stri
     if program.cgroup.as_ref().is_some_and(|seen| !cgroups::contains(&named.cgroup, seen)) {
         return objection("it ran outside the cgroup of the process that was named");
     }
-    cgroups::check(&named.cgroup).map_err(|error| error.to_string())?;
+    cgroup_path::check(&named.cgroup).map_err(|error| error.to_string())?;
     Ok(Bypass { cgroup: Some(named.cgroup.clone()).filter(|path| path != "/"), ..table })
 }
 

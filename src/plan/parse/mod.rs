@@ -176,7 +176,7 @@ mod tests {
             ("order = [0, 1, 0]", "line 2: order: CPU 0 is listed twice"),
             ("order = [0, 8192]", "limit of 8192"),
             ("[[lock]]\nname = 'a'\n[abis]\n[lock.parameters]\nbach = 1", "line 6: unknown field"),
-            ("[[lock]]\nname = 'a'\n[[bypass]]\nexe = 'a'", "line 4: \"a\" is not an absolute"),
+            ("[[lock]]\nname = 'a'\n[[bypass]]\nexe = 'a'", "line 4: the exe \"a\" is not"),
             ("[abis]\n[[lock]]\nname = 'a'\n[abis]", "line 5: duplicate key"),
             ("lock = [{ name = 'a' }]\n[[lock]]\nname = 'b'", "line 3: the locks are already"),
             ("lock = [\n{ name = 'a' },\n{ name = 'a' }]", "line 4: the lock a is listed twice"),

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use syscalls::x86_64::Sysno;
 
 use super::saving::{CHAINABLE, LEARNING_TIME, Model};
-use crate::bypass::cgroups;
 use crate::bypass::users::User;
+use crate::machine::cgroups;
 use crate::profile::{Executable, HotSyscalls, SyscallSite};
 use crate::stats::{median, rounded};
 use crate::trace::syscalls::{FileId, NATIVE_CAUSES, Sample};

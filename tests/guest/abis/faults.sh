@@ -22,7 +22,8 @@ catches 2
 ok "ageing that calls a PTE uncached is caught"
 
 echo 7 >$fault
-! barriers_interrupt && have_grown avoided/uncached || fail "a skipped barrier went unnoticed"
+! barriers_interrupt || fail "a skipped barrier went unnoticed"
+have_grown avoided/uncached || fail "no barrier was skipped"
 ok "an mprotect that interrupts nobody is caught: $(growth avoided/uncached) of 200 barriers were lost"
 revert
 

@@ -14,7 +14,7 @@ inserts_on() {
 	(($(<$abis/inserted) > before))
 }
 
-inserts_nowhere() { ! inserts_on 0 && ! inserts_on 1 || fail "a CPU inserts"; }
+inserts_nowhere() { if inserts_on 0 || inserts_on 1; then fail "a CPU inserts"; fi; }
 
 replug() {
 	echo 0 >/sys/devices/system/cpu/cpu1/online

@@ -1,32 +1,14 @@
 // SPDX-License-Identifier: MIT
-//! Cgroups of version 2, by their paths as `/proc/PID/cgroup` gives them.
+//! The `cgroup` of a `[[bypass]]` table: what a plan may have, and the path that the module gets.
 
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
 use super::abi::CGROUP_BYTES;
-use crate::apply::record::unescape;
-use crate::machine::Sysroot;
+use crate::machine::{Sysroot, cgroups};
 
 const USUAL_MOUNT: &str = "/sys/fs/cgroup";
-
-struct Mount {
-    point: PathBuf,
-    /// The cgroup that is seen at `point`.
-    top: PathBuf,
-    is_version_2: bool,
-}
-
-fn mounts(root: &Sysroot) -> Vec<Mount> {
-    let mount = |line: &str| {
-        let (place, source) = line.split_once(" - ")?;
-        let kind = source.split(' ').next().filter(|kind| ["cgroup", "cgroup2"].contains(kind))?;
-        let mut paths = place.split(' ').skip(3).map(unescape);
-        Some(Mount { top: paths.next()?, point: paths.next()?, is_version_2: kind == "cgroup2" })
-    };
-    root.read("proc/self/mountinfo").unwrap_or_default().lines().filter_map(mount).collect()
-}
 
 /// Fails unless a plan can have this path. Whether the cgroup exists is up to the machine.
 pub fn check(path: &str) -> Result<()> {
@@ -45,44 +27,18 @@ pub fn check(path: &str) -> Result<()> {
 
 /// The path as the kernel writes it. `given` may also be the cgroup's folder in the file system.
 pub fn resolve(root: &Sysroot, given: &str) -> Result<String> {
-    let mounts = mounts(root);
+    let mounts = cgroups::mounts(root);
     let inside = mounts.iter().filter_map(|mount| {
         Path::new(given).strip_prefix(&mount.point).ok().map(|rest| (mount, rest))
     });
     let path = match inside.min_by_key(|(_, rest)| rest.as_os_str().len()) {
-        Some((mount, rest)) if mount.is_version_2 => mount.top.join(rest),
+        Some((mount, rest)) if mount.is_version_2() => mount.top.join(rest),
         Some(_) => bail!("{given} is a cgroup of version 1; name one of version 2, or users"),
         None => Path::new("/")
             .join(Path::new(given).strip_prefix(USUAL_MOUNT).unwrap_or(given.as_ref())),
     };
     let path = path.components().collect::<PathBuf>().to_string_lossy().into_owned();
     check(&path).map(|()| path)
-}
-
-/// `None` if no mount of version 2 would show it.
-pub fn exists(root: &Sysroot, path: &str) -> Option<bool> {
-    mounts(root).iter().filter(|mount| mount.is_version_2).find_map(|mount| {
-        let folder = mount.point.join(Path::new(path).strip_prefix(&mount.top).ok()?);
-        Some(root.path(folder.strip_prefix("/").ok()?).is_dir())
-    })
-}
-
-/// `None` if the process has gone.
-pub fn of_process(root: &Sysroot, pid: u32) -> Option<String> {
-    let lines = root.read(format!("proc/{pid}/cgroup")).ok()?;
-    // The line is left out until version 2 has been mounted, and all are in its root until then.
-    Some(lines.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/").into())
-}
-
-/// Whether `inner` is `outer`, or below it.
-pub fn contains(outer: &str, inner: &str) -> bool {
-    Path::new(inner).starts_with(outer)
-}
-
-/// The lowest cgroup that contains both.
-pub fn around(one: &str, other: &str) -> String {
-    let shared = Path::new(one).ancestors().find(|outer| Path::new(other).starts_with(outer));
-    shared.and_then(Path::to_str).unwrap_or("/").into()
 }
 
 #[cfg(test)]
@@ -116,18 +72,5 @@ mod tests {
                 (found, _) => panic!("{given}: {found:?}"),
             }
         }
-    }
-
-    #[test]
-    fn a_cgroup_that_no_mount_shows_is_not_called_missing() {
-        let (_dir, root) = fake(&[("proc/self/mountinfo", PART), ("mnt/my tree/c/file", "")]);
-        let found = ["/a b/c", "/a b/d", "/c"].map(|path| exists(&root, path));
-        assert_eq!(found, [Some(true), Some(false), None]);
-    }
-
-    #[test]
-    fn paths_are_compared_by_whole_names() {
-        assert!(contains("/a", "/a/b") && contains("/", "/a") && !contains("/a", "/ab"));
-        assert_eq!([around("/a/b", "/a/bc/d"), around("/a", "/b")], ["/a", "/"]);
     }
 }
