@@ -106,8 +106,8 @@ pub fn is_one(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
     let start = String::from_utf8_lossy(&start);
-    read.is_ok()
-        && start.split_once(',').is_some_and(|(_, rest)| rest.trim().starts_with("\"recording\""))
+    let after_key = start.split_once("\"recording\"").map(|(_, rest)| rest.trim_start());
+    read.is_ok() && after_key.is_some_and(|rest| rest.starts_with(':'))
 }
 
 impl Recording {

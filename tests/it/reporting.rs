@@ -52,6 +52,17 @@ fn a_profile_or_a_plan_can_come_through_a_pipe() {
 }
 
 #[test]
+fn a_recording_is_recognised_with_its_keys_sorted() {
+    let sandbox = files();
+    let recording = fs::read_to_string(sandbox.path("r")).unwrap();
+    let (header, samples) = recording.split_once('\n').unwrap();
+    let header: serde_json::Value = serde_json::from_str(header).unwrap();
+    let sorted = format!(r#"{{"recording":{},"schema_version":1}}"#, header["recording"]);
+    sandbox.write("sorted", format!("{sorted}\n{samples}"));
+    sandbox.locktune("report sorted").assert().success().stdout(contains("Time line"));
+}
+
+#[test]
 fn mistakes_are_named_and_lose_nothing() {
     let sandbox = files();
     let recording = fs::read_to_string(sandbox.path("r")).unwrap();

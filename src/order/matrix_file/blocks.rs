@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 
+use anstream::adapter::strip_str;
 use anyhow::{Result, ensure};
 
 use super::cells::{self, Cell};
@@ -14,6 +15,8 @@ const MAX_BLOCKS: usize = 1024;
 const WORDS_JUDGED: usize = 64;
 /// The titles that tools put above each of several measurements of the same CPUs.
 const REPEAT_TITLES: [&str; 4] = ["cache line offset", "memory domain", "run ", "pass "];
+/// A table that is copied from a web page is aligned with these.
+const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// A text's numbered lines, without colours, blank lines and comments.
 #[derive(Clone)]
@@ -31,8 +34,8 @@ impl<'a> Iterator for Lines<'a> {
             let (line, end) = self.rest.split_at(length.unwrap_or(self.rest.len()));
             self.rest = end.strip_prefix("\r\n").or(end.get(1..)).unwrap_or_default();
             self.number += 1;
-            let line = match line.contains('\x1b') {
-                true => Cow::Owned(anstream::adapter::strip_str(line).to_string()),
+            let line = match line.contains('\x1b') || line.contains(NO_BREAK_SPACE) {
+                true => Cow::Owned(strip_str(line).to_string().replace(NO_BREAK_SPACE, " ")),
                 false => Cow::Borrowed(line),
             };
             if !line.trim_start_matches(' ').is_empty() && !line.starts_with("# ") {

@@ -88,6 +88,7 @@ fn all_that_core_to_core_latency_prints_is_read() {
     for (text, ns, notes) in [
         (format!("{start}{first}"), [10.0, 20.0, 30.0], &[][..]),
         (format!("{start}{first}").replace('±', "+-"), [10.0, 20.0, 30.0], &[]),
+        (format!("{start}{first}").replace(' ', "\u{a0}"), [10.0, 20.0, 30.0], &[]),
         (format!("{start}{first}{csv}"), [10.25, 19.75, 30.0], &[]),
         (format!("{without_summary}{csv}"), [10.25, 19.75, 30.0], &[]),
         (format!("{first}{other_csv}"), [10.0, 20.0, 30.0], &["line 11: this CSV differs"]),
