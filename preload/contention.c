@@ -13,12 +13,14 @@
 #define BRIEF_WAIT_STRIDE 16
 
 /* This runs with the lock held and writes a shared line, so brief waits are only sampled. */
-static void note_wait(const struct wait *wait, long ns)
+static void note_wait(const struct wait *wait, long rough)
 {
+	unsigned long ns = rough > 0 ? true_ns(rough, segment->settings.tick_ps) : 0;
+
 	if (ns >= BRIEF_WAIT_NS)
 		count_wait(wait->class, wait->place, ns, 1);
 	else if (++wait->self->brief_waits % BRIEF_WAIT_STRIDE == 0)
-		count_wait(wait->class, wait->place, ns > 0 ? ns : 0, BRIEF_WAIT_STRIDE);
+		count_wait(wait->class, wait->place, ns, BRIEF_WAIT_STRIDE);
 }
 
 static inline int wait_for(struct thread *self, void *lock, const struct lock_type *type,

@@ -94,11 +94,12 @@ struct settings {
 	/* locktune has read the program's code, which cannot install a filter without the library seeing. */
 	uint32_t filters_are_visible;
 	uint32_t clock_needs_call; /* this machine's precise clock cannot be read without a system call */
+	uint32_t tick_ps; /* how long a tick of the time stamp counter lasts */
 	/* The program writes the next three. */
 	uint32_t filter_verdict;
 	uint32_t has_unlisted_files; /* a process that met contention has code that `files` lacks */
 	uint32_t name_warnings;
-	char command[160];
+	char command[156];
 };
 
 /* By CPU id. Both are dense: below ring_size and node_count. */

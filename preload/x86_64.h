@@ -58,7 +58,13 @@ static inline unsigned long rough_ns(void)
 	return __builtin_ia32_rdtsc() / 8 * 3;
 }
 
-/* The same, once all earlier instructions are done. */
+/* What an interval of rough_ns() really lasted, if a tick takes @tick_ps picoseconds. */
+static inline unsigned long true_ns(unsigned long rough, unsigned int tick_ps)
+{
+	return rough * tick_ps / (1000 * 3 / 8);
+}
+
+/* rough_ns(), once all earlier instructions are done. */
 static inline unsigned long settled_ns(void)
 {
 	__builtin_ia32_lfence();

@@ -78,10 +78,11 @@ pub struct Settings {
     pub filters: u32,
     pub filters_are_visible: u32,
     pub clock_needs_call: u32,
+    pub tick_ps: u32,
     pub filter_verdict: u32,
     pub has_unlisted_files: u32,
     pub name_warnings: u32,
-    pub command: [u8; 160],
+    pub command: [u8; 156],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -211,8 +212,8 @@ mod tests {
         }
         same!("settings" = Settings: magic version bytes pid measuring started stderr_device
             stderr_inode ring_size node_count generation policy rule_count attached filters
-            filters_are_visible clock_needs_call filter_verdict has_unlisted_files name_warnings
-            command);
+            filters_are_visible clock_needs_call tick_ps filter_verdict has_unlisted_files
+            name_warnings command);
         same!("note" = Note: state text);
         same!("listed_file" = File: hash inode size is_in_use path);
         same!("place" = Place: position node);

@@ -14,6 +14,7 @@ pub mod segment;
 mod sigpipe;
 pub mod status;
 pub mod switch;
+mod tick;
 
 use std::convert::Infallible;
 use std::env;

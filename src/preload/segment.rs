@@ -22,6 +22,7 @@ use super::code::Review;
 use super::layout::{self, Counter, Layout, LockClass, Note, Place, Settings};
 use super::places::Places;
 use super::rules::{Rule, Rules};
+use super::tick;
 use crate::lock::{Kind, UNNAMED};
 use crate::machine::cpu::MAX_CPUS;
 use crate::machine::{Sysroot, processes};
@@ -193,6 +194,7 @@ impl Segment {
             generation: 1,
             filters: own_filters(root),
             clock_needs_call: clock_needs_call(root).into(),
+            tick_ps: tick::picoseconds(),
             command: layout::to_field(setup.command),
             ..Settings::zeroed()
         };
