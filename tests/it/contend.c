@@ -7,10 +7,11 @@
  * contend hog    slow_lock, which the first thread holds until it is killed
  * contend stuck  no lock: it sleeps uninterruptibly in vfork until stdin closes
  *
- * With RAW_CALL it has a system call instruction of its own, and with GENERATED code that no file
- * holds. It runs neither.
+ * With RAW_CALL it has a system call instruction of its own, with GENERATED code that no file
+ * holds, and with LOOKS_UP a function of that name from dlsym(). It runs none of them.
  */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -76,6 +77,10 @@ int main(int argc, char **argv)
 
 #ifdef GENERATED
 	mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+#endif
+#ifdef LOOKS_UP
+	if (!dlsym(dlopen("libc.so.6", RTLD_NOW), LOOKS_UP))
+		return 1;
 #endif
 	if (argc > 1 && !strcmp(argv[1], "stuck")) {
 		char byte;

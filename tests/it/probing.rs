@@ -267,11 +267,16 @@ fn a_thread_that_was_blocked_before_the_probe_is_not_overlooked() {
 #[test]
 fn delegation_is_cleared_only_for_code_that_was_read_and_is_harmless() {
     let sandbox = Sandbox::new();
-    let generating = compile(&in_checkout("tests/it/contend.c"), "jit-contend", &["-DGENERATED"]);
+    let variant = |name, flag| compile(&in_checkout("tests/it/contend.c"), name, &[flag]);
+    let generating = variant("jit-contend", "-DGENERATED");
+    let finding_prctl = variant("prctl-contend", r#"-DLOOKS_UP="prctl""#);
+    let finding_strlen = variant("strlen-contend", r#"-DLOOKS_UP="strlen""#);
     for (script, program, obstacle) in [
         ("$0 sleep", &*CONTEND, None),
         ("$0 sleep", &RAW_CONTEND, Some("raw-contend calls rt_sigaction without going")),
         ("$0 hog", &generating, Some("generates code")),
+        ("$0 sleep", &finding_prctl, Some("prctl-contend can look up glibc's functions")),
+        ("$0 sleep", &finding_strlen, None),
         ("cp $0 copy; ./copy sleep; rm copy", &CONTEND, Some("the code of copy was not read")),
         ("GLIBC_TUNABLES=glibc.pthread.rseq=0 $0 sleep", &CONTEND, Some("restartable sequences")),
     ] {

@@ -25,8 +25,27 @@ use super::{executable, library};
 use crate::machine::Sysroot;
 
 /// A program that looks one of these up by name has them among its constant strings.
-const TELLING_NAMES: [(&[u8], Hazard); 2] =
-    [(b"__vdso_getcpu\0", Hazard::CpuNumber), (b"__rseq_offset\0", Hazard::RestartableSequences)];
+const TELLING_NAMES: [(&str, Hazard); 2] =
+    [("__vdso_getcpu", Hazard::CpuNumber), ("__rseq_offset", Hazard::RestartableSequences)];
+
+/// Asked of glibc by name, these functions come straight from it and not from the library.
+const WATCHED_FUNCTIONS: [&str; 7] = [
+    "prctl",
+    "pthread_sigmask",
+    "setcontext",
+    "sigaction",
+    "sigprocmask",
+    "swapcontext",
+    "syscall",
+];
+
+/// What one file has.
+#[derive(Default)]
+struct Findings {
+    hazards: Vec<Hazard>,
+    /// It may find a watched function while it runs, which its code does not show.
+    calls_by_name: bool,
+}
 
 /// What was found in some files. The default says that all were read, and are harmless.
 #[derive(Clone, Debug, Default)]
@@ -47,23 +66,34 @@ fn is_known(path: &Path) -> bool {
     ["libc.so.", "ld-linux-", library::PREFIX].iter().any(|known| name.starts_with(known))
 }
 
-fn hazards_in(file: File) -> Result<Vec<Hazard>> {
+/// Whether a string of `table` ends with `name`. A linker lets strings share their endings.
+fn has_string(table: &[u8], name: &str) -> bool {
+    table.split(|&byte| byte == 0).any(|string| string.ends_with(name.as_bytes()))
+}
+
+fn examine(file: File) -> Result<Findings> {
     let data = &ReadCache::new(file);
     let header = FileHeader64::<Endianness>::parse(data)?;
     let endian = header.endian()?;
     let sections = header.sections(endian, data)?;
     ensure!(!sections.is_empty(), "it has no section headers");
-    let mut found = Vec::new();
-    for section in sections.iter() {
-        if section.sh_flags(endian).contains(SHF_EXECINSTR) {
-            found.extend(instructions::hazards(section.data(endian, data)?));
-        } else if sections.section_name(endian, section)? == b".rodata" {
-            let bytes = section.data(endian, data)?;
-            let has = |name: &[u8]| bytes.windows(name.len()).any(|window| window == name);
-            found.extend(TELLING_NAMES.iter().filter(|(name, _)| has(name)).map(|it| it.1));
-        }
+    let mut hazards = Vec::new();
+    for code in sections.iter().filter(|it| it.sh_flags(endian).contains(SHF_EXECINSTR)) {
+        hazards.extend(instructions::hazards(code.data(endian, data)?));
     }
-    Ok(found)
+
+    let contents = |name: &[u8]| match sections.section_by_name(endian, name) {
+        Some((_, section)) => section.data(endian, data),
+        None => Ok(&[][..]),
+    };
+    let (constants, symbols) = (contents(b".rodata")?, contents(b".dynstr")?);
+    hazards.extend(TELLING_NAMES.iter().filter(|it| has_string(constants, it.0)).map(|it| it.1));
+    let looks_up = has_string(symbols, "dlsym") || has_string(symbols, "dlvsym");
+    // libffi calls whatever an interpreter's script names.
+    let calls_by_name = looks_up
+        && (has_string(symbols, "ffi_call")
+            || WATCHED_FUNCTIONS.iter().any(|name| has_string(constants, name)));
+    Ok(Findings { hazards, calls_by_name })
 }
 
 impl Review {
@@ -115,12 +145,17 @@ impl Review {
             let found = file.metadata()?;
             ensure!(is_the_one(&found), "another file now has its path");
             match self.seen.insert((found.dev(), found.ino())) {
-                true => hazards_in(file),
-                false => Ok(Vec::new()),
+                true => examine(file),
+                false => Ok(Findings::default()),
             }
         };
         match find() {
-            Ok(hazards) => {
+            Ok(Findings { hazards, calls_by_name }) => {
+                if calls_by_name {
+                    self.gap.get_or_insert(format!(
+                        "{name} can look up glibc's functions by name, and call them unseen"
+                    ));
+                }
                 let hiding = hazards.iter().find(|hazard| hazard.hides_filter());
                 let is_news = self.hazard.is_none() || (hiding.is_some() && !self.hides_filter);
                 if let Some(hazard) = hiding.or(hazards.first()).filter(|_| is_news) {
