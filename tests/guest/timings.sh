@@ -21,13 +21,15 @@ ok "an isolated CPU is timed only on request"
 
 echo -1 >/proc/sys/kernel/sched_rt_runtime_us
 # Linux 6.12 keeps a share of each CPU for ordinary tasks, which those who run real-time work remove.
-echo 0 >/sys/kernel/debug/sched/fair_server/cpu2/runtime
+share=/sys/kernel/debug/sched/fair_server/cpu2
+[[ $(<$share/runtime) == 0 ]] || echo 0 >$share/runtime
 taskset -pc 0-1 $$ >/dev/null
 taskset -c 2 chrt --fifo 50 sh -c 'echo >spinning; while :; do :; done' &
 spinner=$!
 eventually test -e spinning
 taskset -pc 0-2 $$ >/dev/null
 probe --latency-budget 1
+disown $spinner
 kill -KILL $spinner
 same "$(found '[.latency.cpus, .syscall.cost_ns > 0]')" '[[0,1],true]'
 [[ $(why_skipped) == *"CPU 2: "*"real-time task"* ]] || fail "$(why_skipped)"
@@ -48,7 +50,7 @@ throttling_of() {
 periods=$(LOCKTUNE_PYTHON=/none throttling_of probe --only latency --latency-budget 6)
 # Its start-up is not paced, and takes an emulated CPU long.
 ((periods <= 1)) || fail "the cgroup was throttled in $periods periods"
-same "$(found '[.latency.matrix_ns[][] | nulls] | length')" 3
+same "$(found '[.latency.matrix_ns[][] | select(. > 0)] | length')" 6
 unpaced=$(throttling_of stress-ng --quiet --cpu 2 --timeout 4)
 ((unpaced > 1)) || fail "throttling is not counted"
 ok "under a quota the matrix is whole, and the cgroup was throttled in $periods periods"

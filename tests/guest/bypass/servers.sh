@@ -10,6 +10,8 @@ set -euo pipefail
 warm_up=${1-0}
 cp -L "$fixtures"/services/usr/{bin/redis-{server,benchmark,cli},sbin/nginx} /usr/local/bin/
 plan_bypass plan.toml /usr/local/bin/{redis-server,nginx}
+# nginx's workers give up root.
+echo 'users = ["nobody"]' >>plan.toml
 apply plan.toml
 symbols=$(nm -DS --without-symbol-versions /lib/x86_64-linux-gnu/libc.so.6 | grep -E ' writev?$')
 
