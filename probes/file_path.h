@@ -39,7 +39,8 @@ static long step_up(__u32 step, struct path_walk *walk)
 	struct dentry *dentry = walk->dentry;
 	struct file_path *path = walk->path;
 	struct mount *mount, *parent;
-	__u64 length = path->length;
+	const unsigned char *name;
+	__u64 length;
 	long copied;
 
 	if ((__u64)vfsmount == root_mount && (__u64)dentry == root_dentry)
@@ -54,10 +55,12 @@ static long step_up(__u32 step, struct path_walk *walk)
 		return 0;
 	}
 
+	name = BPF_CORE_READ(dentry, d_name.name);
+	/* No call may lie between this check and the use: Linux 6.1 forgets a spilled bound. */
+	length = path->length;
 	if (length >= PATH_BYTES)
 		return 1;
-	copied = bpf_probe_read_kernel_str(path->names + length, NAME_BYTES,
-					   BPF_CORE_READ(dentry, d_name.name));
+	copied = bpf_probe_read_kernel_str(path->names + length, NAME_BYTES, name);
 	if (copied <= 0)
 		return 1;
 	path->length = length + copied;

@@ -29,7 +29,7 @@ use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
 use crate::machine::{Sysroot, affinity};
 use crate::profile::{
-    self, EARLIER_WAITS, Gap, Lock, OTHER_USER_LOCKS, Origin, Profile, USER_LOCKS,
+    self, EARLIER_WAITS, Gap, HOT_SYSCALLS, Lock, OTHER_USER_LOCKS, Origin, Profile, USER_LOCKS,
 };
 use crate::progress::Progress;
 use crate::stats::rounded;
@@ -37,7 +37,6 @@ use crate::trace::{self, Route, locks::LockTracer, tlb::TlbTracer};
 
 /// How long the shootdown rate is watched when there is no workload.
 const IDLE_WATCH: Duration = Duration::from_secs(1);
-const HOT_SYSCALLS: &str = "syscall.hot";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Part {

@@ -62,6 +62,8 @@ pub const USER_LOCKS: &str = "user locks";
 pub const OTHER_USER_LOCKS: &str = "other user locks";
 /// The gap that is left by threads that were blocked before the watch began, and still after it.
 pub const EARLIER_WAITS: &str = "earlier waits";
+/// The gap that is left when the workload's system calls could not be traced.
+pub const HOT_SYSCALLS: &str = "syscall.hot";
 
 /// The result of watching a command, and of reading its code, for what delegation would change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

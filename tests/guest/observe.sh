@@ -45,6 +45,8 @@ locktune probe --latency-budget 2 -o profile.json -- churn fd 4 3 >summary 2>/de
 same "$(jq -c '[(.latency.matrix_ns | length), (.order.cpus | sort), .machine.spinlock]' profile.json)" '[4,[0,1,2,3],"native"]'
 same "$(jq -r '.locks[0].name' profile.json)" files_struct.file_lock
 same "$(jq -c '[.workload, .latency, .syscall, .tlb | .origin] | unique' profile.json)" '["emulated"]'
+# Each kernel's verifier has its own limits.
+same "$(jq -c '[.syscall.hot.executables[0].path, (.tlb.senders | type)]' profile.json)" '["/usr/local/bin/churn","array"]'
 ! grep '(measured' summary || fail "an emulated time is called measured"
 locktune plan profile.json -o plan.toml >/dev/null
 grep -q "too few cores" plan.toml

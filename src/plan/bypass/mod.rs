@@ -15,7 +15,7 @@ use super::Trial;
 use crate::bypass::MAX_EXECUTABLES;
 use crate::bypass::users::{self, User};
 use crate::probe::syscall::saving::{HOOK_NS, LEARNING_TIME, MIN_HIT_RATE, SHORT_PATH_NS};
-use crate::profile::{Executable, HotSyscalls, Origin, Profile, SyscallSite};
+use crate::profile::{Executable, HOT_SYSCALLS, HotSyscalls, Origin, Profile, SyscallSite};
 use crate::text::{count, duration, of_a_cpu, percent};
 
 /// A quieter program is not worth a line in the plan.
@@ -53,7 +53,7 @@ impl fmt::Display for Bypass {
 pub struct Choices {
     pub chosen: Vec<Bypass>,
     pub refused: Vec<Bypass>,
-    /// `None` if system calls were not traced.
+    /// `None` if nobody asked for a workload's system calls to be traced.
     pub summary: Option<String>,
 }
 
@@ -158,7 +158,11 @@ fn summarise(hot: &HotSyscalls, chosen: usize, refused: usize, net: f64) -> Stri
 }
 
 pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
-    let Some(hot) = profile.hot_syscalls() else { return Choices::default() };
+    let Some(hot) = profile.hot_syscalls() else {
+        let summary = (profile.workload.as_ref().and(profile.gap(HOT_SYSCALLS)))
+            .map(|why| format!("Bypass was not considered, for want of a trace: {why}."));
+        return Choices { summary, ..Choices::default() };
+    };
     let entry = |program: &Executable, reason| {
         let for_root = |_| Bypass { exe: program.path.clone(), ..Bypass::default() };
         Bypass {
@@ -210,7 +214,7 @@ pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
 pub(super) mod tests {
     use super::*;
     use crate::plan::{Plan, planner};
-    use crate::profile::Syscall;
+    use crate::profile::{Gap, Syscall, Workload};
 
     pub fn server(path: &str) -> Executable {
         let site = SyscallSite {
@@ -265,6 +269,16 @@ pub(super) mod tests {
         );
         assert_eq!(plan.not_bypassed, []);
         assert!(plan.summary.unwrap().contains("unwatched processes made 3.6M calls/s"));
+    }
+
+    #[test]
+    fn a_trace_that_failed_is_not_passed_over() {
+        let unavailable = vec![Gap { what: HOT_SYSCALLS.into(), reason: "it needs root".into() }];
+        let mut profile = Profile { unavailable, ..Profile::default() };
+        assert_eq!(choose(&profile, false).summary, None);
+        profile.workload = Some(Workload::default());
+        let summary = planner::plan(&profile).unwrap().summary.unwrap();
+        assert!(summary.ends_with("not considered, for want of a trace: it needs root."));
     }
 
     #[test]
