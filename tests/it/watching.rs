@@ -42,7 +42,9 @@ fn a_lock_is_found_switched_compared_and_replayed() {
     let terminal = Terminal::open(&replay, &top);
     terminal.shows("END");
     terminal.type_in("7");
-    terminal.shows(r"(?s)Before \(.*hot_lock \(\d+\): stock → cst.*baseline");
+    // The two marks come in either order: a sample may fall between the baseline and the switch.
+    terminal.shows(r"(?s)Before \(.*Changes;.*hot_lock \(\d+\): stock → cst");
+    terminal.shows(r"(?s)Changes;.*\d baseline");
 }
 
 #[test]
