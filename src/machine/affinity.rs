@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: MIT
-//! Which CPUs a thread may run on, and for how long it has run. The masks are sized for
-//! [`MAX_CPUS`]; those of libc and rustix stop at 1,024.
+//! Which CPUs a thread may run on. The masks are sized for [`MAX_CPUS`]; those of libc and rustix
+//! stop at 1,024.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -85,24 +84,6 @@ impl Drop for Confinement {
     fn drop(&mut self) {
         let _ = allow(&self.before);
     }
-}
-
-fn read_clock(clock: libc::clockid_t) -> Option<Duration> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes only to `time`.
-    let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
-    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-}
-
-pub(super) fn cpu_time_of(thread: &JoinHandle<()>) -> Option<Duration> {
-    let mut clock = 0;
-    // SAFETY: the handle keeps the thread's id valid, and the call writes only to `clock`.
-    let has_clock = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t(), &mut clock) } == 0;
-    has_clock.then(|| read_clock(clock))?
-}
-
-pub(super) fn process_cpu_time() -> Duration {
-    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or_default()
 }
 
 pub fn current() -> CpuId {

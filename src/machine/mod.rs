@@ -4,6 +4,7 @@
 
 pub mod affinity;
 pub mod cgroups;
+pub mod clock;
 pub mod cpu;
 pub mod interrupts;
 pub mod kallsyms;

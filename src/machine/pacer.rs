@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::affinity;
+use super::clock;
 use super::pinned::CHECK_EVERY;
 use super::quota::Quota;
 
@@ -34,11 +34,7 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(quota: Option<Quota>) -> Self {
-        Self {
-            quota,
-            reading: (Instant::now(), affinity::process_cpu_time()),
-            debt: Duration::ZERO,
-        }
+        Self { quota, reading: (Instant::now(), clock::process_cpu_time()), debt: Duration::ZERO }
     }
 
     /// The CPUs' worth of time that the timings may use on average, if there is a quota.
@@ -57,7 +53,7 @@ impl Pacer {
     }
 
     fn rest(&mut self, cpus: f64) {
-        let now = (Instant::now(), affinity::process_cpu_time());
+        let now = (Instant::now(), clock::process_cpu_time());
         let (then, used_then) = std::mem::replace(&mut self.reading, now);
         let earned = (now.0 - then).mul_f64(cpus);
         self.debt = (self.debt + now.1.saturating_sub(used_then)).saturating_sub(earned);

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::affinity;
 use super::cpu::{CpuId, CpuSet};
+use super::{affinity, clock};
 
 /// How often a thread's CPU time is checked. A job must not sleep for much longer at a time.
 pub const CHECK_EVERY: Duration = Duration::from_millis(50);
@@ -124,7 +124,7 @@ impl<T> Watched<'_, T> {
             Ok(Err(panic)) => std::panic::resume_unwind(panic),
             Err(RecvTimeoutError::Disconnected) => unreachable!("every job sends its result"),
             Err(RecvTimeoutError::Timeout) => {
-                let now = affinity::cpu_time_of(&thread.parts().1);
+                let now = clock::cpu_time_of(&thread.parts().1);
                 self.idle_checks = if now == self.cpu_time { self.idle_checks + 1 } else { 0 };
                 self.cpu_time = now;
                 if self.idle_checks == MAX_IDLE_CHECKS {

@@ -2,7 +2,6 @@
 //! Measures the machine and a workload. A part that cannot be measured becomes a gap in the
 //! profile, and the rest goes on.
 
-mod clock;
 pub mod latency;
 mod machine;
 mod shootdown;
@@ -27,7 +26,7 @@ use crate::machine::interrupts::{Shootdowns, page_faults};
 use crate::machine::kallsyms::Symbols;
 use crate::machine::kernel::Kernel;
 use crate::machine::topology::Topology;
-use crate::machine::{Sysroot, affinity};
+use crate::machine::{Sysroot, affinity, clock};
 use crate::profile::{
     self, EARLIER_WAITS, Gap, HOT_SYSCALLS, Lock, OTHER_USER_LOCKS, Origin, Profile, USER_LOCKS,
 };

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::clock;
 use crate::lock::Scope;
 use crate::machine::Sysroot;
+use crate::machine::clock;
 use crate::machine::topology::Topology;
 use crate::preload::code::{GENERATES_CODE, Review};
 use crate::preload::coverage::Coverage;

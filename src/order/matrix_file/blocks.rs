@@ -104,7 +104,7 @@ impl<'a> Block<'a> {
     }
 
     fn title_text(&self) -> &str {
-        self.title.as_ref().map_or("", |(_, text)| text.trim_matches([' ', '"', ',', ';', '\t']))
+        self.title.as_ref().map_or("", |(_, text)| text.trim_matches(cells::SEPARATORS))
     }
 
     fn has_repeat_title(&self) -> bool {
@@ -162,7 +162,7 @@ impl<'a> Block<'a> {
 }
 
 fn words(line: &str) -> impl Iterator<Item = &str> {
-    line.split([',', ';', '\t', ' ', '"']).filter(|word| !word.is_empty()).take(WORDS_JUDGED)
+    line.split(cells::SEPARATORS).filter(|word| !word.is_empty()).take(WORDS_JUDGED)
 }
 
 fn is_heading(word: &str) -> bool {

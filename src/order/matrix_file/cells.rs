@@ -8,6 +8,8 @@ use crate::machine::cpu::{CpuId, MAX_CPUS};
 
 /// What stands between a latency and its error, as in `576±6`.
 pub const ERROR_MARKS: [&str; 3] = ["±", "+-", "+/-"];
+/// What stands between and around cells, in any of the layouts.
+pub const SEPARATORS: [char; 5] = [',', ';', '\t', ' ', '"'];
 /// More than a second between two CPUs means that the numbers are something else.
 const MAX_LATENCY_NS: f64 = 1e9;
 

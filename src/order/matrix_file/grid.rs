@@ -119,8 +119,7 @@ fn restore_blank_diagonal(rows: &mut [Row]) {
 fn starts_with_diagonal_mark(block: &Block, rows: &[Row]) -> bool {
     let Some(top) = rows.iter().find(|row| cells::extent(&row.cells) > 0) else { return false };
     let is_marked = |(line, text): (usize, std::borrow::Cow<str>)| {
-        line == top.line
-            && text.trim_start_matches([' ', '"', ',', ';', '\t']).starts_with(['x', 'X'])
+        line == top.line && text.trim_start_matches(cells::SEPARATORS).starts_with(['x', 'X'])
     };
     *top.cell(0) == Cell::Missing
         && top.cells[1..].iter().all(|cell| match cell {
@@ -231,7 +230,7 @@ fn is_complete(rows: &[Row]) -> bool {
 }
 
 fn is_symmetric_with_empty_diagonal(rows: &[&Row]) -> bool {
-    let cell = |i: usize, j: usize| rows[i].cells.get(j).unwrap_or(&Cell::Missing);
+    let cell = |i: usize, j: usize| rows[i].cell(j);
     (0..rows.len()).all(|i| *cell(i, i) == Cell::Missing)
         && pairs(rows.len())
             .all(|(i, j)| matches!(cell(i, j), Cell::Number(_)) && cell(i, j) == cell(j, i))

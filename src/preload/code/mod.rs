@@ -28,7 +28,7 @@ use crate::machine::Sysroot;
 const TELLING_NAMES: [(&str, Hazard); 2] =
     [("__vdso_getcpu", Hazard::CpuNumber), ("__rseq_offset", Hazard::RestartableSequences)];
 
-/// Asked of glibc by name, these functions come straight from it and not from the library.
+/// The library replaces these functions in order to see their calls. `dlsym` can find glibc's own.
 const WATCHED_FUNCTIONS: [&str; 7] = [
     "prctl",
     "pthread_sigmask",
