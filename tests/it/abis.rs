@@ -4,8 +4,8 @@
 
 use std::fs;
 
-use locktune::abis::is_in_kernel;
-use locktune::machine::Sysroot;
+use locktune_system::components::abis::is_in_kernel;
+use locktune_system::machine::Sysroot;
 use predicates::str::contains;
 
 use crate::sandbox::Sandbox;
@@ -13,7 +13,7 @@ use crate::skip;
 
 #[test]
 fn a_kernel_without_abis_is_told_how_to_get_it() {
-    if is_in_kernel(&Sysroot::live()) {
+    if is_in_kernel(&Sysroot::new("/")) {
         return skip("this kernel has ABIS, and tests switch nothing on the host");
     }
     let sandbox = Sandbox::new();

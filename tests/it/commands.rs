@@ -4,6 +4,7 @@
 use std::fs;
 use std::path::Path;
 
+use locktune_core::plan::Plan;
 use predicates::str::contains;
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -125,7 +126,7 @@ fn a_profile_with_only_the_promised_fields_can_be_planned() {
     });
     let output = locktune().arg("plan").arg(file(&profile.to_string()).path()).assert().success();
     let text = String::from_utf8(output.get_output().stdout.clone()).unwrap();
-    let plan = locktune::plan::Plan::parse(&text).unwrap();
+    let plan = Plan::parse(&text).unwrap();
     assert!(!text.contains('\u{1b}'));
     assert_eq!(plan.locks[0].name, "a\"\u{1b}b");
     assert!(plan.locks[0].reason.as_ref().unwrap().contains("unstable"));

@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: MIT
-//! The handover model: the papers' shapes on real matrices, and what `plan` makes of it.
+//! The handover model: the papers' shapes on generated and real matrices, and what `plan` makes of it.
 
-use locktune::lock::{Policy, Scope};
-use locktune::model::demand::Demand;
-use locktune::model::{Model, fabric::Fabric};
-use locktune::order::{Matrix, Search, matrix_file};
-use locktune::plan::Plan;
+use locktune_core::cpu::CpuId;
+use locktune_core::lock::Scope;
+use locktune_core::model::Model;
+use locktune_core::model::demand::Demand;
+use locktune_core::model::fabric::Fabric;
+use locktune_core::order::{Matrix, Search};
+use locktune_core::plan::Plan;
+use locktune_core::policy::Policy;
+use locktune_system::files;
 use predicates::prelude::*;
 use predicates::str::{contains, is_match};
 use serde_json::json;
@@ -26,10 +30,20 @@ const DEMAND: Demand = Demand {
     weight: 1.0,
 };
 
+/// A machine whose CPUs are `near_ns` apart within each group of `group`, and `far_ns` otherwise.
+fn generated(cpus: u32, group: usize, [near_ns, far_ns]: [f64; 2]) -> Matrix {
+    // As on a mesh, a pair's place on the die adds a little.
+    let detour = |i: usize, j: usize| ((i % 8).abs_diff(j % 8)) as f64;
+    let ns = |i, j| detour(i, j) + if i / group == j / group { near_ns } else { far_ns };
+    Matrix::new((0..cpus).map(CpuId).collect(), |i, j| Some(ns(i, j))).unwrap()
+}
+
+fn public(name: &str) -> Option<Matrix> {
+    Some(files::read(&public_data(&format!("latency/{name}.csv"))?, 8, crate::matrix_in).unwrap())
+}
+
 /// The gain for each count of threads. As in the papers, they fill one socket before the next.
-fn curve(name: &str, policy: Policy, counts: &[usize]) -> Option<Vec<f64>> {
-    let path = public_data(&format!("latency/{name}.csv"))?;
-    let whole = locktune::document::read(&path, 8, matrix_file::parse).unwrap();
+fn curve(name: &str, whole: &Matrix, policy: Policy, counts: &[usize]) -> Vec<f64> {
     let mut nearest: Vec<_> = (0..whole.size()).collect();
     nearest.sort_by(|&a, &b| whole.ns(0, a).total_cmp(&whole.ns(0, b)));
     let gain = |&threads: &usize| {
@@ -40,28 +54,42 @@ fn curve(name: &str, policy: Policy, counts: &[usize]) -> Option<Vec<f64>> {
     };
     let gains = counts.iter().map(gain).collect();
     println!("{name}, {policy}, {counts:?} threads: {gains:.2?}");
-    Some(gains)
+    gains
+}
+
+fn assert_tclocks_gain_most_across_sockets(name: &str, two_sockets: &Matrix, cpus: usize) {
+    let gains = curve(name, two_sockets, Policy::Tclock, &[2, 4, 8, cpus / 2, cpus * 3 / 4, cpus]);
+    assert!(gains[..2].iter().all(|&gain| gain < 1.05) && gains[2] < 1.15, "{name}: {gains:?}");
+    assert!(gains[2..].is_sorted() && gains[5] > 1.25 * gains[3], "{name}: {gains:?}");
+}
+
+fn assert_ron_gains_only_on_chiplets(mesh: &Matrix, chiplets: &Matrix) {
+    let [mesh, chiplets] = [("mesh", mesh), ("chiplets", chiplets)]
+        .map(|(name, matrix)| curve(name, matrix, Policy::Ron, &[64])[0]);
+    assert!(mesh < 1.1 && chiplets > 1.5, "{mesh}, {chiplets}");
 }
 
 #[test]
-fn tclocks_gain_next_to_nothing_on_a_few_cores_and_most_across_sockets() {
+fn the_papers_shapes_hold_on_generated_machines() {
+    for cpus in [64, 128] {
+        let two_sockets = generated(cpus, cpus as usize / 2, [42.0, 135.0]);
+        assert_tclocks_gain_most_across_sockets("generated", &two_sockets, cpus as usize);
+    }
+    let (mesh, chiplets) = (generated(64, 64, [45.0; 2]), generated(64, 8, [22.0, 115.0]));
+    assert_ron_gains_only_on_chiplets(&mesh, &chiplets);
+}
+
+#[test]
+fn the_papers_shapes_hold_on_real_machines() {
+    let Some(mesh) = public("nviennot/aws-graviton3") else { return };
+    assert_ron_gains_only_on_chiplets(&mesh, &public("nviennot/amd-epyc-7773x").unwrap());
     for (name, cpus) in [
         ("nviennot/dual-intel-xeon-gold-6242-2.8ghz", 64),
         ("nviennot/dual-intel-xeon-cpu-e5-2680-v4-2.40ghz", 56),
         ("kcores/dual-intel-xeon-platinum-8360y-2.40ghz-by-herver", 128),
     ] {
-        let counts = [2, 4, 8, cpus / 2, cpus * 3 / 4, cpus];
-        let Some(gains) = curve(name, Policy::Tclock, &counts) else { return };
-        assert!(gains[..2].iter().all(|&gain| gain < 1.05) && gains[2] < 1.15, "{name}: {gains:?}");
-        assert!(gains[2..].is_sorted() && gains[5] > 1.25 * gains[3], "{name}: {gains:?}");
+        assert_tclocks_gain_most_across_sockets(name, &public(name).unwrap(), cpus);
     }
-}
-
-#[test]
-fn ron_gains_little_on_a_flat_mesh_and_much_on_chiplets() {
-    let Some(mesh) = curve("nviennot/aws-graviton3", Policy::Ron, &[64]) else { return };
-    let chiplets = curve("nviennot/amd-epyc-7773x", Policy::Ron, &[64]).unwrap();
-    assert!(mesh[0] < 1.1 && chiplets[0] > 1.5, "{mesh:?}, {chiplets:?}");
 }
 
 /// A queue of 14 for `busy_s` of a run of 10 s on 16 CPUs, which are all 50 ns apart.
@@ -95,7 +123,7 @@ fn write_chiplets(sandbox: &Sandbox) {
 
 fn plan(sandbox: &Sandbox, options: &str) -> Plan {
     sandbox.locktune(&format!("plan profile.json -o plan.toml {options}")).assert().success();
-    Plan::load(&sandbox.path("plan.toml")).unwrap()
+    files::read_plan(&sandbox.path("plan.toml")).unwrap()
 }
 
 #[test]

@@ -3,8 +3,11 @@
 
 use std::fs;
 
-use locktune::plan::{Plan, planner};
-use locktune::profile::Profile;
+use locktune::text;
+use locktune_core::plan::Plan;
+use locktune_core::planner;
+use locktune_core::profile::Profile;
+use locktune_system::files;
 
 use crate::{assert_fresh, in_checkout};
 
@@ -26,7 +29,7 @@ fn measured_profiles_open_whole_and_can_be_planned() {
         .collect();
     assert!(!paths.is_empty());
     for path in paths {
-        let profile = Profile::load(&path).unwrap();
+        let profile = files::read_profile(&path).unwrap();
         let stored: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         assert_eq!(serde_json::to_value(&profile).unwrap(), stored, "{path:?}");
 
@@ -34,7 +37,7 @@ fn measured_profiles_open_whole_and_can_be_planned() {
         assert_eq!(Plan::parse(&plan.to_toml().unwrap()).unwrap(), plan);
         insta::assert_snapshot!(
             path.file_stem().unwrap().to_str().unwrap(),
-            locktune::summary::profile(&profile)
+            text::profile(&profile)
         );
     }
 }

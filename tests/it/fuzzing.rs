@@ -8,18 +8,20 @@ use std::{env, fs};
 
 use anyhow::Result;
 use fastrand::Rng;
-use locktune::bypass::check::check;
-use locktune::bypass::translate::{Page, Paths, Program, Unreadable, translate};
-use locktune::machine::interrupts::Shootdowns;
-use locktune::machine::{cpu, kallsyms::Symbols};
+use locktune::export::{Dialect, Format, Registry, Stream};
+use locktune::html::{self, Subject};
 use locktune::monitor::recording::Recording;
-use locktune::order::{Search, matrix_file};
-use locktune::plan::{Plan, planner};
-use locktune::preload::rules::Rules;
-use locktune::profile::Profile;
-use locktune::report::{self, Subject};
-use locktune::stat::{Dialect, Format, Registry, Stream};
-use locktune::{apply, summary};
+use locktune::text;
+use locktune_core::order::Search;
+use locktune_core::plan::{Plan, request};
+use locktune_core::profile::Profile;
+use locktune_core::{cpu, planner};
+use locktune_system::components::pthread::library;
+use locktune_system::components::pthread::rules::Rules;
+use locktune_system::machine::interrupts::Shootdowns;
+use locktune_system::machine::kallsyms::Symbols;
+use locktune_translate::check::check;
+use locktune_translate::translator::{Page, Paths, Program, Unreadable, translate};
 use regex_lite::Regex;
 use tempfile::NamedTempFile;
 
@@ -96,7 +98,7 @@ fn saved(text: &str) -> NamedTempFile {
 /// Alone, and against itself.
 fn report_on(text: &str) -> Result<()> {
     let file = saved(text);
-    report::page(&[Subject::load(file.path())?, Subject::load(file.path())?]);
+    html::page(&[Subject::load(file.path())?, Subject::load(file.path())?]);
     Ok(())
 }
 
@@ -119,7 +121,7 @@ fn profiles() {
     survives(&profile(), 300, |text| {
         report_on(text)?;
         let plan = planner::plan(&Profile::parse(text)?)?;
-        summary::forecasts(&plan);
+        text::forecasts(&plan);
         Plan::parse(&plan.to_toml()?).expect("a plan that locktune wrote opens");
         Ok(())
     });
@@ -130,7 +132,7 @@ fn plans() {
     let plan = planner::plan(&Profile::parse(&profile()).unwrap()).unwrap().to_toml().unwrap();
     survives(&plan.replace("\"stock\"", "\"cst\""), 500, |text| {
         let plan = Plan::parse(text)?;
-        let _ = apply::request::of_plan(&plan, "6.12");
+        let _ = request::of_plan(&plan, "6.12");
         let _ = Rules::of_plan(&plan);
         report_on(text)
     });
@@ -143,10 +145,10 @@ fn matrices() {
         "Latency (ns)\r\n0;90,5;10;80\r\n90,5;0;80;10\r\n10;80;0;90\r\n80;10;90;0\r\n",
     ] {
         survives(sample, 1000, |text| {
-            let matrix = matrix_file::parse(text)?;
+            let matrix = crate::matrix_in(text)?;
             let search = Search::builtin(&matrix);
             let mut ring = search.ring();
-            summary::order(&matrix, &ring, &search.quality());
+            text::order(&matrix, &ring, &search.quality());
             ring.sort();
             ring.dedup();
             assert_eq!(ring.len(), matrix.size());
@@ -163,11 +165,11 @@ fn recordings() {
     survives(&sample.join("\n"), 300, |text| {
         let file = saved(text);
         let (mut recording, mut registry) = (Recording::open(file.path())?, Registry::new(10));
-        let backdrop = recording.backdrop.clone();
+        let metadata = recording.metadata.clone();
         recording.read_all(|period| {
             registry.add(&period);
             ([Format::Text, Format::Json, Format::Csv].into_iter())
-                .try_for_each(|format| Stream::new(format, &backdrop).text(&period).map(drop))
+                .try_for_each(|format| Stream::new(format, &metadata).text(&period).map(drop))
         })?;
         registry.text(Dialect::OpenMetrics);
         report_on(text)
@@ -204,7 +206,7 @@ impl Program for OnePage {
 /// Random bytes, and real code entered anywhere. `translation` checks what allowed code computes.
 #[test]
 fn whatever_the_translator_is_given_its_output_passes_the_checker() {
-    let real = locktune::preload::library::BYTES;
+    let real = library::BYTES;
     for seed in seeds(1000) {
         let (mut rng, mut page) = (Rng::with_seed(seed), Box::new([0; size_of::<Page>()]));
         match rng.usize(..real.len()).checked_sub(page.len()).filter(|_| seed % 4 > 0) {

@@ -7,10 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use locktune::bypass::users::User;
-use locktune::plan::{Plan, planner};
-use locktune::probe::syscall::saving::CHAINABLE;
-use locktune::profile::{Executable, Profile, SyscallSite};
+use locktune::text;
+use locktune_core::model::bypass::Model;
+use locktune_core::plan::Plan;
+use locktune_core::planner;
+use locktune_core::profile::{Executable, Profile, SyscallSite};
+use locktune_core::users::User;
+use locktune_system::probe::syscall::hot::{self, CHAINABLE};
 
 use crate::probing::can_trace;
 use crate::sandbox::Sandbox;
@@ -43,8 +46,8 @@ fn site<'a>(program: &'a Executable, syscall: &str) -> &'a SyscallSite {
 fn plan_for_dear_crossings(mut profile: Profile) -> Plan {
     let measured = profile.syscall.as_mut().unwrap();
     measured.cost_ns = Some(1e5);
-    let model = locktune::probe::syscall::saving::Model::of(measured);
-    locktune::probe::syscall::hot::rank(measured.hot.as_mut().unwrap(), model.as_ref());
+    let model = Model::of(measured);
+    hot::rank(measured.hot.as_mut().unwrap(), model.as_ref());
     planner::plan(&profile).unwrap()
 }
 
@@ -97,7 +100,7 @@ fn short_paths_are_found_and_long_ones_are_not() {
     assert_eq!(slow_site.name, format!("long+{offset:#x}"));
     assert!(fast_site.short_share > 0.8 && fast_site.slept_share < 0.1, "{fast_site:?}");
     assert!(slow_site.short_share == 0.0 && slow_site.saved_ns_per_s == Some(0.0), "{slow:?}");
-    assert!(!locktune::summary::profile(&found).contains('\u{1b}'));
+    assert!(!text::profile(&found).contains('\u{1b}'));
 
     let plan = plan_for_dear_crossings(found.clone());
     let chosen: Vec<_> = plan.bypass.iter().map(|entry| Path::new(&entry.exe)).collect();

@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
-use locktune::machine::cpu::CpuId;
-use locktune::order::{matrix::pairs, matrix_file};
-use locktune::probe::latency::sampling::{self, Estimate, ROUND_TRIPS};
-use locktune::probe::latency::{self, Bench, DEFAULT_BUDGET, Pair};
-use locktune::profile::Latency;
+use locktune_core::cpu::CpuId;
+use locktune_core::order::matrix::pairs;
+use locktune_core::profile::Latency;
+use locktune_system::files;
+use locktune_system::probe::latency::sampling::{self, Estimate, ROUND_TRIPS};
+use locktune_system::probe::latency::{self, Bench, DEFAULT_BUDGET, Pair};
 
 /// Charged one after the other for each thread of a round, to start it and to hear from it.
 const WAKE_UP: Duration = Duration::from_micros(20);
@@ -99,7 +100,7 @@ fn a_dual_epyc_7742_fits_in_ten_modelled_seconds() {
     else {
         return;
     };
-    let matrix = matrix_file::parse(&std::fs::read_to_string(path).unwrap()).unwrap();
+    let matrix = files::read(&path, 8, crate::matrix_in).unwrap();
     assert_recovers_in_ten_seconds(256, |i, j| matrix.ns(i, j));
 }
 

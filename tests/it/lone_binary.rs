@@ -4,8 +4,8 @@
 use std::fs;
 
 use assert_cmd::Command;
-use locktune::plan::Plan;
-use locktune::profile::{Origin, Profile};
+use locktune_core::profile::Origin;
+use locktune_system::files;
 
 use crate::{BINARY, machine, skip};
 
@@ -31,10 +31,10 @@ fn it_probes_plans_runs_and_reports() {
     shell.args(["--mount", "--propagation=private", "sh", "-euc", IN_BARE_ROOT, BINARY]);
     shell.current_dir(&root).assert().success();
 
-    let profile = Profile::load(&root.path().join("profile.json")).unwrap();
+    let profile = files::read_profile(&root.path().join("profile.json")).unwrap();
     let order = serde_json::to_value(profile.order.unwrap()).unwrap();
     assert_eq!(order["solver"], "builtin");
     assert_eq!(profile.syscall.unwrap().ipc_origin, Origin::Estimated);
-    assert!(Plan::load(&root.path().join("plan.toml")).unwrap().summary.is_some());
+    assert!(files::read_plan(&root.path().join("plan.toml")).unwrap().summary.is_some());
     assert!(fs::read_to_string(root.path().join("report.html")).unwrap().contains("<svg"));
 }

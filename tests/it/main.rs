@@ -9,6 +9,7 @@ mod formats;
 mod fuzzing;
 mod hot_syscalls;
 mod latency_schedule;
+mod layers;
 mod lone_binary;
 mod manual;
 mod probing;
@@ -28,12 +29,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
 use assert_cmd::Command;
+use locktune_core::order::{Matrix, matrix_file};
+use locktune_fixtures::skip;
 use serde_json::Value;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_locktune");
 
 /// Made by `tests/guest/top.sh`. It is in the first format, and must never be made again.
-const RECORDING: &str = "tests/it/recording-1.jsonl";
+const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/it/recording-1.jsonl");
 
 fn locktune() -> Command {
     Command::new(BINARY)
@@ -59,7 +62,7 @@ fn compile(source: &Path, name: &str, flags: &[&str]) -> PathBuf {
 }
 
 fn in_checkout(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
 }
 
 /// A generated file is as it would be generated now. `UPDATE_GENERATED` makes it so.
@@ -73,10 +76,9 @@ fn assert_fresh(path: &str, fresh: &str) {
     assert!(is_fresh, "{path} is stale: run the tests with UPDATE_GENERATED=1");
 }
 
-/// Says why a test cannot run here, past the test harness's capture.
-fn skip(reason: &str) {
-    let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap());
-    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+/// The latency matrix in a text.
+fn matrix_in(text: &str) -> anyhow::Result<Matrix> {
+    Ok(matrix_file::read(text)?.matrix)
 }
 
 /// A path in the public data that may sit beside the checkout.

@@ -7,8 +7,8 @@ use std::fs;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 use locktune::cli::public_commands;
-use locktune::plan::Plan;
-use locktune::profile::Profile;
+use locktune_core::plan::Plan;
+use locktune_core::profile::Profile;
 use serde_json::Value;
 
 use crate::{assert_fresh, in_checkout, locktune};

@@ -8,10 +8,14 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use assert_cmd::assert::OutputAssertExt;
-use locktune::lock::{Kind, Policy, Scope};
-use locktune::machine::{Sysroot, affinity, kernel::Kernel, processes};
-use locktune::plan::planner;
-use locktune::profile::{EARLIER_WAITS, Lock, OTHER_USER_LOCKS, Profile, USER_LOCKS};
+use locktune::text;
+use locktune_core::lock::{Kind, Scope};
+use locktune_core::planner;
+use locktune_core::policy::Policy;
+use locktune_core::profile::{EARLIER_WAITS, Lock, OTHER_USER_LOCKS, Profile, USER_LOCKS};
+use locktune_system::machine::kernel::{Hypervisor, Kernel};
+use locktune_system::machine::{Sysroot, affinity, processes};
+use locktune_system::trace::Route;
 
 use crate::sandbox::{CONTEND, RAW_CONTEND, STATIC_CONTEND, Sandbox};
 use crate::{BINARY, compile, in_checkout, json, locktune, machine, skip};
@@ -20,8 +24,10 @@ static CHURN: LazyLock<PathBuf> =
     LazyLock::new(|| compile(&in_checkout("tests/workloads/churn.c"), "churn", &[]));
 
 pub fn can_trace() -> bool {
-    let obstacle =
-        locktune::trace::Route::Libbpf.check(&Kernel::live()).err().map(|error| error.to_string());
+    let obstacle = Route::Libbpf
+        .check(&Kernel::read(&Sysroot::new("/"), Hypervisor::detect()))
+        .err()
+        .map(|error| error.to_string());
     let obstacle = obstacle.or((affinity::allowed().unwrap().len() < 2).then(|| "one CPU".into()));
     obstacle.inspect(|reason| skip(reason)).is_none()
 }
@@ -153,7 +159,7 @@ fn without_privilege_the_rest_is_measured() {
     let found = profile(&mut command.into());
     assert!(found.locks_of(Scope::Kernel).is_none() && found.syscall.is_some());
     assert!(found.unavailable.iter().any(|gap| gap.what == "locks" && gap.reason.contains("sudo")));
-    let summary = locktune::summary::profile(&found);
+    let summary = text::profile(&found);
     assert!(summary.contains("slow_lock") && !summary.contains("Kernel lock"), "{summary}");
 
     let lock = find(&found, "slow_lock").unwrap();
@@ -253,7 +259,7 @@ fn a_thread_that_was_blocked_before_the_probe_is_not_overlooked() {
         return;
     }
     let mut stuck = Command::new(&*CONTEND).arg("stuck").stdin(Stdio::piped()).spawn().unwrap();
-    let (root, pid) = (Sysroot::live(), stuck.id());
+    let (root, pid) = (Sysroot::new("/"), stuck.id());
     while processes::family(&root, pid).len() < 2 {
         std::thread::yield_now();
     }
@@ -304,7 +310,7 @@ fn a_command_is_stopped_on_time_and_its_failure_is_recorded() {
     ]));
     let sleeper = std::fs::read_to_string(&pid_file).unwrap().trim().parse().unwrap();
     assert_eq!(
-        (stopped.workload.unwrap().failure, processes::running(&Sysroot::live(), sleeper)),
+        (stopped.workload.unwrap().failure, processes::running(&Sysroot::new("/"), sleeper)),
         (None, None)
     );
 

@@ -5,9 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use locktune::machine::interrupts::Shootdowns;
-use locktune::machine::{Sysroot, topology::Topology};
-use locktune::order::{Search, matrix_file};
+use locktune_core::cpu;
+use locktune_core::order::Search;
+use locktune_system::files;
+use locktune_system::machine::interrupts::Shootdowns;
+use locktune_system::machine::{Sysroot, topology};
 
 use crate::public_data;
 
@@ -37,8 +39,8 @@ fn every_topology_dump_is_read() {
                 .unwrap()
                 .success()
         );
-        let topology = Topology::read(&Sysroot::new(unpacked.path())).unwrap();
-        let online = locktune::machine::cpu::format_list(topology.online());
+        let topology = topology::read(&Sysroot::new(unpacked.path())).unwrap();
+        let online = cpu::format_list(topology.online());
         found += &format!(
             "{}: {online}; {}\n",
             archive.file_name().unwrap().display(),
@@ -53,7 +55,7 @@ fn every_matrix_is_ordered_close_to_its_bound() {
     let Some(dir) = public_data("latency") else { return };
     let mut with_failures = Vec::new();
     for path in data_files(&dir) {
-        let matrix = locktune::document::read(&path, 8, matrix_file::parse).unwrap();
+        let matrix = files::read(&path, 8, crate::matrix_in).unwrap();
         let search = Search::builtin(&matrix);
         let quality = search.quality();
         matrix.tour_of(&search.ring()).unwrap();

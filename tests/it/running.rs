@@ -7,8 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 
 use assert_cmd::assert::OutputAssertExt;
-use locktune::lock::Policy;
-use locktune::plan::Plan;
+use locktune_core::plan::Plan;
+use locktune_core::policy::Policy;
 use predicates::prelude::*;
 use predicates::str::{contains, is_match};
 use serde_json::{Value, json};

@@ -4,8 +4,8 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 
-use locktune::machine::{Sysroot, processes};
-use locktune::preload::layout::{self, Counter, Layout, to_field};
+use locktune_system::components::pthread::layout::{self, Counter, Layout, to_field};
+use locktune_system::machine::{Sysroot, processes};
 use predicates::prelude::*;
 use predicates::str::contains;
 use rustix::fs::{CWD, FileType, FlockOperation, Mode};
@@ -25,7 +25,7 @@ fn forge(sandbox: &Sandbox, tag: &str, change: impl FnOnce(&mut Layout)) -> Path
     let settings = &mut segment.settings;
     (settings.magic, settings.version) = (layout::MAGIC, layout::VERSION);
     (settings.bytes, settings.pid) = (size_of::<Layout>() as u32, std::process::id());
-    settings.started = processes::start_time(&Sysroot::live(), "self").unwrap();
+    settings.started = processes::start_time(&Sysroot::new("/"), "self").unwrap();
     (settings.generation, settings.attached, settings.policy) = (1, 1, TCLOCK);
     change(&mut segment);
     sandbox.write(&name(tag), bytemuck::bytes_of(&*segment))

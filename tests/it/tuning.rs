@@ -5,8 +5,8 @@ use std::fs;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use locktune::lock::Policy;
-use locktune::plan::Plan;
+use locktune_core::policy::Policy;
+use locktune_system::files;
 use predicates::prelude::*;
 use predicates::str::{contains, is_match};
 use rustix::process::{Pid, Signal, kill_process};
@@ -32,7 +32,7 @@ fn tune(sandbox: &Sandbox, words: &str) -> assert_cmd::assert::Assert {
 }
 
 fn winners(sandbox: &Sandbox) -> Vec<(Policy, f64)> {
-    let locks = Plan::load(&sandbox.path("won.toml")).unwrap().locks;
+    let locks = files::read_plan(&sandbox.path("won.toml")).unwrap().locks;
     locks.iter().map(|lock| (lock.policy, lock.trial.unwrap().gain)).collect()
 }
 
@@ -230,6 +230,6 @@ fn an_unprepared_server_is_spared_the_latency_probe_and_called_unseen() {
             .and(contains("not started by locktune run")),
     );
     // A ring would have come from the latency matrix.
-    assert_eq!(Plan::load(&sandbox.path("won.toml")).unwrap().order, None);
+    assert_eq!(files::read_plan(&sandbox.path("won.toml")).unwrap().order, None);
     assert!(server.wait().unwrap().success());
 }

@@ -6,17 +6,18 @@
 mod programs;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
 use iced_x86::{Code, Decoder, DecoderOptions};
 use libc::{REG_EFL, REG_RIP, REG_RSP};
-use locktune::bypass::abi::{BUDGET, Cause, Exit, HEADER_BYTES, Image};
-use locktune::bypass::check::check;
-use locktune::bypass::host::{ARITHMETIC_FLAGS, Loaded, OwnCode, State};
-use locktune::bypass::translate::{Paths, translate};
+use locktune::bench::translation::user_mode::{ARITHMETIC_FLAGS, Loaded, OwnCode, State};
+use locktune_translate::abi::{BUDGET, Cause, Exit, HEADER_BYTES, Image};
+use locktune_translate::check::check;
+use locktune_translate::translator::{Paths, translate};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
 use self::programs::{CODE, CODE_BYTES, DATA, DATA_BYTES, STACK, Writer, value};

@@ -7,7 +7,8 @@ use iced_x86::Register::{self, FS, RBP, RCX, RDI, RIP, RSI, RSP};
 use iced_x86::{
     Code, Decoder, DecoderOptions, Encoder, IcedError, Instruction, MemoryOperand, Mnemonic,
 };
-use locktune::bypass::{allow, host};
+use locktune::bench::translation::user_mode;
+use locktune_translate::allow;
 
 /// Far from all else in the process, which a wild store therefore misses.
 pub const CODE: u64 = 0x2345_0000_0000;
@@ -208,7 +209,7 @@ impl Writer {
             0 => self.rng.choice(wild).unwrap(),
             _ => pointer(&mut self.rng),
         };
-        let segment = if is_thread_local { host::fs_base() } else { 0 };
+        let segment = if is_thread_local { user_mode::fs_base() } else { 0 };
         self.hide(base, target.wrapping_sub(segment).wrapping_sub(displacement as u64));
         self.pointers.retain(|&pointer| pointer != base);
         self.pointers.extend(is_near.then_some(base));

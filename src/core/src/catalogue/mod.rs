@@ -1,0 +1,288 @@
+// SPDX-License-Identifier: MIT
+//! The kernel locks that `profiles/catalogue.toml` knows, and where each may be delegated.
+
+pub mod clearance;
+
+use std::sync::{LazyLock, OnceLock};
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use crate::kernel;
+use crate::lock::{Kind, TASK_LOCKS};
+
+/// One lock, under all its names.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    /// The first is its own; the others are what `probe` calls it.
+    pub names: Vec<String>,
+    pub kind: Kind,
+    pub guards: String,
+    /// Why `plan` leaves it alone, even though tuning it is safe.
+    pub avoid: Option<String>,
+    /// Why the audit refuses delegation.
+    no_delegation: Option<String>,
+    delegation: Option<Delegation>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Delegation {
+    /// The series in which the reading holds, for the kernels that [`audited_kernels`] lists.
+    series: Vec<String>,
+    /// What two tasks must have in common, besides their user, to run each other's sections.
+    #[serde(default)]
+    pub shares: Vec<Identity>,
+    /// Where the functions are, if not in the kernel proper.
+    pub module: Option<String>,
+    #[serde(rename = "section")]
+    sections: Vec<Section>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Identity {
+    Credentials,
+    Files,
+    Mm,
+    Namespaces,
+    Cgroup,
+    /// What the page allocator and reclaim read of a thread, such as its memory policy.
+    Allocator,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Section {
+    functions: Vec<String>,
+    /// It overlaps another lock, and one of the two sleeps.
+    #[serde(default)]
+    pub out_of_order: bool,
+    /// What the source does there, and why another thread may run it.
+    pub reading: String,
+}
+
+impl Delegation {
+    /// Each listed function, with the section that lists it.
+    pub fn functions(&self) -> impl Iterator<Item = (&str, &Section)> {
+        (self.sections.iter())
+            .flat_map(|section| section.functions.iter().map(move |name| (&**name, section)))
+    }
+
+    /// Whether this `[module:]function`, as `probe` names it, is listed.
+    pub fn lists(&self, name: &str) -> bool {
+        let (module, name) = split_module(name);
+        module == self.module.as_deref() && self.functions().any(|(listed, _)| listed == name)
+    }
+}
+
+impl Entry {
+    pub fn name(&self) -> &str {
+        &self.names[0]
+    }
+
+    /// The audit, whichever series it holds for.
+    pub fn audit(&self) -> Option<&Delegation> {
+        self.delegation.as_ref()
+    }
+
+    /// `name` as the symbol table has it.
+    pub fn qualified(&self, name: &str) -> String {
+        match (self.audit().and_then(|audit| audit.module.as_ref()), split_module(name)) {
+            (Some(module), (None, name)) => format!("{module}:{name}"),
+            _ => name.to_owned(),
+        }
+    }
+
+    /// Whether it has no symbol and is no task's, so that only its callers tell it apart.
+    pub fn is_anonymous(&self) -> bool {
+        self.name().contains('.') && !TASK_LOCKS.contains(&self.name())
+    }
+
+    fn is_called(&self, name: &str) -> bool {
+        let matches = |known: String| known == name || split_module(&known).1 == name;
+        self.names.iter().map(|known| self.qualified(known)).any(matches)
+            || self.is_anonymous() && self.audit().is_some_and(|audit| audit.lists(name))
+    }
+}
+
+fn split_module(name: &str) -> (Option<&str>, &str) {
+    name.split_once(':').map_or((None, name), |(module, name)| (Some(module), name))
+}
+
+#[derive(Deserialize)]
+struct Catalogue {
+    #[serde(default)]
+    debian_kernels: Vec<String>,
+    lock: Vec<Entry>,
+}
+
+static BUILT_IN: LazyLock<Catalogue> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../../../profiles/catalogue.toml")).expect("it is tested")
+});
+static TEST_MODULES: OnceLock<Catalogue> = OnceLock::new();
+
+/// Adds the locks of the kernel modules that the guest tests load. Only the first call counts.
+///
+/// Each entry must be for a module and have names of its own, so nothing that the built-in
+/// catalogue says can be changed this way.
+pub fn add_test_modules(text: &str) -> Result<()> {
+    let catalogue: Catalogue = toml::from_str(text)?;
+    for entry in &catalogue.lock {
+        let module = entry.audit().and_then(|audit| audit.module.as_ref());
+        let is_known = |name: &String| BUILT_IN.lock.iter().any(|known| known.is_called(name));
+        ensure!(
+            module.is_some() && !entry.names.is_empty() && !entry.names.iter().any(is_known),
+            "the entry for {:?} is not for a test module's own lock",
+            entry.names
+        );
+    }
+    TEST_MODULES.get_or_init(|| catalogue);
+    Ok(())
+}
+
+fn entries() -> impl Iterator<Item = &'static Entry> {
+    BUILT_IN.lock.iter().chain(TEST_MODULES.get().into_iter().flat_map(|added| &added.lock))
+}
+
+/// The versions of Debian's kernel source that the readings were made from.
+pub fn audited_kernels() -> &'static [String] {
+    &BUILT_IN.debian_kernels
+}
+
+pub fn find(name: &str) -> Option<&'static Entry> {
+    entries().find(|entry| entry.is_called(name))
+}
+
+/// The same for every name of one lock.
+pub fn canonical(name: &str) -> &str {
+    find(name).map_or(name, |entry| entry.name())
+}
+
+/// Whether a plan's name stands for a traced one, whose `module:` it may leave out.
+pub fn selects(planned: &str, traced: &str) -> bool {
+    canonical(planned) == canonical(traced) || Some(planned) == traced.split(':').nth(1)
+}
+
+/// What may be delegated under a lock on the kernel `release`, or why nothing may.
+pub fn delegation<'a>(entry: Option<&'a Entry>, release: &str) -> Result<&'a Delegation, String> {
+    if let Some(reason) = entry.and_then(|entry| entry.no_delegation.as_ref()) {
+        let words: Vec<_> = reason.split_whitespace().collect();
+        return Err(words.join(" ").trim_end_matches('.').to_owned());
+    }
+    let audit = entry.and_then(Entry::audit).ok_or("its sections have not been audited")?;
+    let running = kernel::series(release);
+    if !audit.series.iter().any(|series| series == running) {
+        let audited = audit.series.join(" and ");
+        return Err(format!("its sections were audited for Linux {audited}, not {running}"));
+    }
+    Ok(audit)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use locktune_fixtures::audit;
+
+    use super::*;
+
+    fn entry(names: &str, rest: &str) -> Entry {
+        toml::from_str(&locktune_fixtures::catalogue_entry(names, rest)).unwrap()
+    }
+
+    /// The built-in entries, and those of the test modules.
+    fn entries() -> impl Iterator<Item = &'static Entry> {
+        add_test_modules(include_str!("../../../../tests/guest/module/catalogue.toml")).unwrap();
+        super::entries()
+    }
+
+    #[test]
+    fn the_built_in_catalogue_has_no_test_module_and_cannot_be_overruled() {
+        assert!(BUILT_IN.lock.iter().filter_map(Entry::audit).all(|audit| audit.module.is_none()));
+
+        let in_kernel = audit("['f']").replace("[del", "[lock.del");
+        let in_module = in_kernel.replace("series", "module = 'm'\nseries");
+        for (names, audit) in [("['new_lock']", in_kernel), ("['mm_struct.mmap_lock']", in_module)]
+        {
+            let text = format!("[[lock]]\n{}", locktune_fixtures::catalogue_entry(names, &audit));
+            assert!(add_test_modules(&text).unwrap_err().to_string().contains("own lock"));
+        }
+    }
+
+    #[test]
+    fn it_has_every_task_lock_and_no_misspelt_kind() {
+        assert!(TASK_LOCKS.iter().all(|name| find(name).is_some()));
+        assert!(entries().all(|entry| entry.kind != Kind::Unknown));
+    }
+
+    #[test]
+    fn every_name_leads_to_its_own_entry() {
+        for entry in entries() {
+            assert!(!entry.names.is_empty());
+            for name in &entry.names {
+                assert_eq!(find(&entry.qualified(name)), Some(entry), "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_delegation_has_a_series_functions_and_a_reading() {
+        for entry in entries() {
+            let (Some(audit), name) = (entry.audit(), entry.name()) else { continue };
+            assert!(entry.no_delegation.is_none(), "{name} is both allowed and refused");
+            assert!(matches!(entry.kind, Kind::Spinlock | Kind::Mutex | Kind::Rwsem), "{name}");
+            // The module does not delegate a spinlock that it knows only by its callers.
+            assert!(entry.kind != Kind::Spinlock || !entry.is_anonymous(), "{name}");
+            assert!(!audit.series.is_empty() && !audit.sections.is_empty(), "{name}");
+            let is_series = |text: &String| text.contains('.') && kernel::series(text) == text;
+            assert!(audit.series.iter().all(is_series), "{name}");
+            for section in &audit.sections {
+                assert!(!section.functions.is_empty(), "{name}");
+                assert!(!section.reading.trim().is_empty(), "{name}");
+            }
+            let mut seen = BTreeSet::new();
+            for (function, _) in audit.functions() {
+                assert!(seen.insert(function), "{name} lists {function} twice");
+                assert!(!function.contains(['.', ':', '*']), "{name}: {function}");
+            }
+        }
+    }
+
+    #[test]
+    fn each_kind_of_kernel_lock_has_a_real_candidate() {
+        for name in ["files_struct.file_lock", "rename_lock", "pcpu_alloc_mutex", "uts_sem"] {
+            assert_eq!(delegation(find(name), "6.12.48+deb13-amd64").unwrap().module, None);
+        }
+    }
+
+    #[test]
+    fn a_section_that_allocates_shares_all_that_the_allocator_reads() {
+        let shares = &find("pcpu_alloc_mutex").unwrap().audit().unwrap().shares;
+        assert!(shares.contains(&Identity::Allocator) && shares.contains(&Identity::Cgroup));
+    }
+
+    #[test]
+    fn a_refusal_says_why() {
+        let audited = entry("['a']", &audit("['f']"));
+        let refused = entry("['a']", "no_delegation = '''it reads\ncurrent.\n'''");
+        let why = |entry, release| delegation(entry, release).unwrap_err();
+        assert!(why(None, "6.12.1").contains("not been audited"));
+        assert!(why(Some(&audited), "6.1.0-37-amd64").ends_with("Linux 6.12, not 6.1"));
+        assert!(why(Some(&audited), "6.120").ends_with("not 6.120"));
+        assert_eq!(why(Some(&refused), "6.12.1"), "it reads current");
+    }
+
+    #[test]
+    fn a_module_may_be_left_out_but_not_changed() {
+        let in_module = audit("['f']").replace("series", "module = 'm'\nseries");
+        for names in ["['a']", "['m:a']"] {
+            let entry = entry(names, &in_module);
+            let found = ["a", "m:a", "n:a", "m:f"].map(|name| entry.is_called(name));
+            assert_eq!(found, [true, true, false, false]);
+        }
+        let anonymous = entry("['t.field']", &audit("['f']"));
+        assert!(anonymous.is_called("f") && !anonymous.is_called("m:f"));
+    }
+}

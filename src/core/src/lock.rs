@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MIT
+//! The words that every stage uses for a lock.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::c_constants::{LT_MAX_NAME, NAME_BYTES};
+
+/// Locks that are recognised by comparing with the running task's own, which needs no symbols.
+pub const TASK_LOCKS: [&str; 4] = [
+    "files_struct.file_lock",
+    "sighand_struct.siglock",
+    "mm_struct.page_table_lock",
+    "mm_struct.mmap_lock",
+];
+
+/// Stands for locks that could not be named. No plan can select it.
+pub const UNNAMED: &str = "(unnamed)";
+
+/// An enum that documents and messages spell the same way.
+macro_rules! vocabulary {
+    ($(#[$meta:meta])* $name:ident { $($(#[$attr:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, JsonSchema)]
+        pub enum $name {
+            $($(#[$attr])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $word,)+ })
+            }
+        }
+    };
+}
+
+vocabulary! {
+    /// Where a lock lives: in the kernel, or in a program's memory. In a plan, the default is kernel.
+    Scope {
+        #[default]
+        Kernel = "kernel",
+        User = "user",
+    }
+}
+
+vocabulary! {
+    /// The primitive behind a lock.
+    Kind {
+        Spinlock = "spinlock",
+        Rwlock = "rwlock",
+        Mutex = "mutex",
+        Rwsem = "rwsem",
+        PercpuRwsem = "percpu-rwsem",
+        RtMutex = "rt-mutex",
+        Semaphore = "semaphore",
+        #[default]
+        Unknown = "unknown",
+    }
+}
+
+vocabulary! {
+    /// How a lock's waits were observed. This is separate from its scope, which says where it lives.
+    Observer {
+        /// The kernel's lock contention tracepoints.
+        #[default]
+        Tracepoints = "tracepoints",
+        /// locktune's pthread library, preloaded into the program.
+        Preload = "preload",
+    }
+}
+
+impl Observer {
+    /// What observed a lock of this scope, if its document does not say.
+    pub fn implied_by(scope: Scope) -> Self {
+        match scope {
+            Scope::Kernel => Self::Tracepoints,
+            Scope::User => Self::Preload,
+        }
+    }
+}
+
+/// Fails unless the lock module's configuration can hold this name.
+pub fn check_kernel_name(name: &str) -> Result<()> {
+    ensure!(
+        name.len() <= LT_MAX_NAME as usize && name.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{name:.140?} is not a kernel name: those have no spaces and at most {LT_MAX_NAME} ASCII characters"
+    );
+    Ok(())
+}
+
+/// Fails unless a rule for the pthread library can have this name.
+pub fn check_user_name(name: &str) -> Result<()> {
+    ensure!(name != UNNAMED, "{UNNAMED} stands for locks without a name, so no rule can select it");
+    ensure!(!name.is_empty() && !name.contains('\0'), "{name:?} is not a lock's name");
+    ensure!(
+        name.len() < NAME_BYTES as usize,
+        "the name {name:.60}... has {} bytes, and the limit is {}",
+        name.len(),
+        NAME_BYTES - 1
+    );
+    Ok(())
+}
+
+/// The names by which a rule can select a lock, the one that prevails first.
+pub fn names_for(lock: &str) -> impl Iterator<Item = &str> {
+    std::iter::once(lock).chain(lock.rsplit_once('+').map(|(function, _)| function))
+}

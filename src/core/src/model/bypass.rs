@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT
+//! What bypassing would save: a model of the runtime, fed with this machine's measurements.
+
+use std::time::Duration;
+
+use crate::profile::{Executable, Syscall, SyscallSite};
+
+/// The paper's limit for a path that is worth translating, in time and in instructions.
+pub const SHORT_PATH_NS: f64 = 4000.0;
+const SHORT_PATH_INSTRUCTIONS: u64 = 1024;
+/// Translated code's time over native code's, from `locktune bench --translation`.
+const TRANSLATED_SLOWDOWN: f64 = 1.6;
+/// Entering and leaving translated code.
+const CHAINED_CALL_NS: f64 = 60.0;
+/// What the hook adds to every real system call on the machine.
+pub const HOOK_NS: f64 = 25.0;
+/// Each process learns its paths afresh, in several rounds of translation.
+pub const LEARNING_TIME: Duration = Duration::from_millis(50);
+/// The runtime retires a site with fewer hits.
+pub const MIN_HIT_RATE: f64 = 0.5;
+
+pub struct Model {
+    crossing_ns: f64,
+    /// The time that each stretch of code takes after a null call, and with no call.
+    stretches_ns: Vec<(f64, f64)>,
+}
+
+impl Model {
+    /// `None` without the cost of a call. A gap in the curve only forgoes that part of the gain.
+    pub fn of(measured: &Syscall) -> Option<Self> {
+        let mut done = 0;
+        let curve = measured.ipc_decay.iter();
+        let stretches_ns = curve
+            .take_while(|point| point.instructions <= SHORT_PATH_INSTRUCTIONS)
+            .map_while(|point| {
+                let length = point.instructions.checked_sub(done)? as f64;
+                done = point.instructions;
+                let time = |ipc: Option<f64>| Some(length / ipc? / measured.cycles_per_ns?);
+                // A real call's own work disturbs the caches even when it is chained.
+                time(point.after_null).zip(time(point.undisturbed))
+            })
+            .collect();
+        Some(Self { crossing_ns: measured.cost_ns?, stretches_ns })
+    }
+
+    /// What a path would take if no crossing came before it.
+    fn undisturbed_ns(&self, path_ns: f64) -> f64 {
+        let (mut left, mut undisturbed) = (path_ns, 0.0);
+        for &(after_call, alone) in &self.stretches_ns {
+            let spent = left.min(after_call);
+            undisturbed += spent * (alone / after_call).min(1.0);
+            left -= spent;
+        }
+        undisturbed + left
+    }
+
+    fn site_ns_per_s(&self, site: &SyscallSite) -> f64 {
+        let hits = site.bypassable_share;
+        let Some(path_ns) = site.path_ns.filter(|_| hits >= MIN_HIT_RATE) else { return 0.0 };
+        let translated_ns = TRANSLATED_SLOWDOWN * self.undisturbed_ns(path_ns);
+        let hit_ns = self.crossing_ns + HOOK_NS + path_ns - translated_ns - CHAINED_CALL_NS;
+        // At worst, translated code runs for as long as a short path before it gives up.
+        let miss_ns = CHAINED_CALL_NS + (TRANSLATED_SLOWDOWN - 1.0) * SHORT_PATH_NS;
+        let misses = (1.0 - hits - site.slept_share).max(0.0);
+        site.calls_per_s * (1.0 - site.young_share) * (hits * hit_ns - misses * miss_ns)
+    }
+
+    /// Fills in the savings. The executable's includes the hook's cost to its own calls.
+    pub fn estimate(&self, executable: &mut Executable) {
+        let mut total = -HOOK_NS * executable.calls_per_s;
+        for site in &mut executable.sites {
+            let saved = self.site_ns_per_s(site);
+            site.saved_ns_per_s = Some(saved.round());
+            total += saved;
+        }
+        executable.saved_ns_per_s = Some(total.round());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::IpcPoint;
+
+    /// The first 256 instructions take 128 ns after a call, and 32 ns otherwise.
+    fn machine(cost_ns: f64) -> Syscall {
+        let point = |instructions, after_null| IpcPoint {
+            instructions,
+            after_null,
+            after_pwrite: None,
+            undisturbed: Some(4.0),
+        };
+        Syscall {
+            cost_ns: Some(cost_ns),
+            cycles_per_ns: Some(2.0),
+            ipc_decay: vec![point(256, Some(1.0)), point(512, None), point(1024, Some(1.0))],
+            ..Syscall::default()
+        }
+    }
+
+    /// For one call a second.
+    fn saved(cost_ns: f64, path_ns: f64, hits: f64, slept_share: f64, young_share: f64) -> f64 {
+        let site = SyscallSite {
+            calls_per_s: 1.0,
+            path_ns: Some(path_ns),
+            bypassable_share: hits,
+            slept_share,
+            young_share,
+            ..SyscallSite::default()
+        };
+        let mut program = Executable { calls_per_s: 1.0, sites: vec![site], ..Default::default() };
+        Model::of(&machine(cost_ns)).unwrap().estimate(&mut program);
+        program.saved_ns_per_s.unwrap()
+    }
+
+    #[test]
+    fn the_decay_is_won_back_only_as_far_as_the_curve_is_known() {
+        let model = Model::of(&machine(600.0)).unwrap();
+        assert_eq!([64.0, 128.0, 1128.0].map(|ns| model.undisturbed_ns(ns)), [16.0, 32.0, 1032.0]);
+        assert!(Model::of(&Syscall::default()).is_none());
+    }
+
+    #[test]
+    fn a_saving_needs_dear_crossings_short_paths_and_hits() {
+        assert_eq!(saved(600.0, 0.0, 1.0, 0.0, 0.0), 600.0 - CHAINED_CALL_NS);
+        assert!(saved(600.0, 128.0, 1.0, 0.0, 0.0) > saved(600.0, 0.0, 1.0, 0.0, 0.0));
+        assert!(saved(50.0, 0.0, 1.0, 0.0, 0.0) < 0.0 && saved(600.0, 3900.0, 1.0, 0.0, 0.0) < 0.0);
+        // A call that slept costs no translated code, unlike one whose path turns out long.
+        assert!(saved(600.0, 0.0, 0.6, 0.4, 0.0) > saved(600.0, 0.0, 0.6, 0.0, 0.0));
+        assert_eq!(saved(600.0, 0.0, 0.4, 0.6, 0.0), -HOOK_NS);
+        assert_eq!(saved(600.0, 0.0, 1.0, 0.0, 1.0), -HOOK_NS);
+    }
+}

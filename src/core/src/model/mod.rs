@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT
+//! Predicts what each policy would do for a lock. It does no I/O and uses no chance.
+//! `docs/model.md` gives the assumptions, and `docs/figures.md` the error.
+
+pub mod bypass;
+pub mod demand;
+pub mod fabric;
+mod policies;
+mod queue;
+
+use self::demand::{Demand, READINGS};
+use self::fabric::Fabric;
+use crate::c_constants::{LT_MAX_BATCH, LT_MAX_PREFETCH_LINES};
+use crate::lock::Scope;
+use crate::policy::parameters::Parameters;
+use crate::policy::{Mechanism, Policy};
+use crate::profile::{Lock, Profile};
+
+/// A shorter batch is fairer, and is chosen if it keeps this much of the throughput.
+const NEARLY_ALL: f64 = 0.98;
+/// From what sleeping and being woken costs, to where spinning only wastes a CPU.
+const SPIN_NS: [f64; 2] = [12_000.0, 200_000.0];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Forecast {
+    /// The whole workload's speed, over stock's.
+    pub gain: f64,
+    pub range: [f64; 2],
+    pub acquisitions_per_s: f64,
+    pub p99_wait_ns: f64,
+    pub parameters: Parameters,
+}
+
+/// A lock's demand under each reading of its profile, the central one first.
+#[derive(Clone, Copy, Debug)]
+pub struct Model(pub [Demand; 3]);
+
+impl Model {
+    /// `fabric` is that of the machine where the profile was made.
+    pub fn of(lock: &Lock, profile: &Profile, fabric: &Fabric) -> Option<Self> {
+        let [central, low, high] =
+            READINGS.map(|reading| Demand::of(lock, profile, fabric, reading));
+        Some(Self([central?, low?, high?]))
+    }
+
+    pub fn demand(&self) -> &Demand {
+        &self.0[0]
+    }
+
+    pub fn with_threads(self, threads: usize, cpus: usize) -> Self {
+        Self(self.0.map(|demand| demand.with_threads(threads, cpus)))
+    }
+
+    /// The waiters that one who has to wait would find at the stock lock, itself included.
+    pub fn depth(&self, fabric: &Fabric) -> f64 {
+        self.demand().stock(fabric).depth
+    }
+
+    /// The share of the run time that goes to waiting for the stock lock and holding it. No policy
+    /// can save more.
+    pub fn run_share(&self, fabric: &Fabric) -> f64 {
+        let demand = self.demand();
+        let away = demand.stock(fabric).per_ns * demand.away_ns / demand.threads as f64;
+        demand.weight * (1.0 - away)
+    }
+
+    /// `None` where the bound makes no difference, so that the default stands.
+    fn batch(&self, policy: Policy, fabric: &Fabric) -> Option<u32> {
+        let has_batches = match policy.mechanism() {
+            Mechanism::NodeGrouping | Mechanism::Delegation => true,
+            Mechanism::Stock | Mechanism::RingOrder => false,
+        };
+        if !has_batches || self.demand().crowded {
+            return None;
+        }
+        let suffices = |batch| {
+            let locks = self.0.map(|demand| policies::Lock::new(demand, fabric));
+            locks.iter().all(|lock| {
+                lock.serve(policy, batch).per_ns
+                    >= NEARLY_ALL * lock.serve(policy, LT_MAX_BATCH).per_ns
+            })
+        };
+        let mut powers = (0..=LT_MAX_BATCH.ilog2()).map(|power| 1 << power);
+        powers.find(|&batch| suffices(batch)).filter(|&batch| batch > 1)
+    }
+
+    pub fn forecast(&self, policy: Policy, fabric: &Fabric) -> Forecast {
+        let batch = self.batch(policy, fabric);
+        let outcomes = self.0.map(|demand| {
+            let lock = policies::Lock::new(demand, fabric);
+            let service = lock.serve(policy, batch.unwrap_or(LT_MAX_BATCH));
+            let time = demand.stock(fabric).per_ns / service.per_ns;
+            (service, 1.0 / (1.0 - demand.weight * (1.0 - time)))
+        });
+        let (service, cap) = (outcomes[0].0, 1.0 / (1.0 - self.run_share(fabric)));
+        let gains = outcomes.map(|(_, gain)| gain.min(cap));
+
+        let demand = self.demand();
+        let can_sleep = match demand.scope {
+            Scope::User => policy != Policy::Stock,
+            Scope::Kernel => demand.sleeps && policy.diverts_waits(),
+        };
+        // A waiter that has to give up its CPU to another thread should not keep it for longer.
+        let spin_ns = (can_sleep && !demand.crowded).then(|| {
+            (2.0 * service.p99_wait_ns).clamp(SPIN_NS[0], SPIN_NS[1]) as u32 / 1000 * 1000
+        });
+        let prefetch_lines =
+            policy.delegates().then(|| policies::prefetch_lines(fabric).min(LT_MAX_PREFETCH_LINES));
+        Forecast {
+            gain: gains[0],
+            range: [f64::min, f64::max].map(|pick| gains.into_iter().fold(gains[0], pick)),
+            acquisitions_per_s: service.per_ns * 1e9,
+            p99_wait_ns: service.p99_wait_ns,
+            parameters: Parameters { batch, spin_ns, prefetch_lines, max_wait_ms: None },
+        }
+    }
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MIT
+//! The `[[bypass]]` table of a plan.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Trial;
+use crate::cgroup;
+use crate::users::{self, User};
+
+/// A program whose short paths between system calls run in the kernel. Without `users` or `cgroup`,
+/// only root's processes are covered. With both, a process must match both.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Bypass {
+    /// An absolute path.
+    pub exe: String,
+    /// Covers the processes that run as these users and no other.
+    #[serde(deserialize_with = "read_users")]
+    pub users: Option<Vec<User>>,
+    /// Covers the processes in this cgroup or below it, such as `/system.slice/redis.service`.
+    #[serde(deserialize_with = "read_cgroup")]
+    pub cgroup: Option<String>,
+    pub reason: Option<String>,
+    pub trial: Option<Trial>,
+}
+
+impl Bypass {
+    /// Fails unless a table can have this `exe`.
+    pub fn check_path(exe: &str) -> Result<()> {
+        ensure!(Path::new(exe).is_absolute(), "the exe {exe:?} is not an absolute path");
+        ensure!(!exe.contains('\0'), "the exe {exe:?} has a NUL in it");
+        Ok(())
+    }
+}
+
+impl fmt::Display for Bypass {
+    /// The program, and whom it is bypassed for.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.exe)?;
+        self.users.iter().try_for_each(|users| write!(f, " as {}", users::list(users)))?;
+        self.cgroup.iter().try_for_each(|cgroup| write!(f, " in {cgroup}"))
+    }
+}
+
+fn read_users<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<User>>, D::Error> {
+    let users = Vec::deserialize(input)?;
+    users::check(&users).map(|()| Some(users)).map_err(D::Error::custom)
+}
+
+fn read_cgroup<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    let path = String::deserialize(input)?;
+    cgroup::check_path(&path).map(|()| Some(path)).map_err(D::Error::custom)
+}

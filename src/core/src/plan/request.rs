@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT
+//! What a plan asks of the kernel's locks, checked against their kinds and the catalogue.
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+
+use super::{LockPlan, Plan};
+use crate::c_constants::LT_MAX_LOCKS;
+use crate::catalogue::{self, Delegation, Entry};
+use crate::format::alternatives;
+use crate::lock::{Kind, Scope, check_kernel_name};
+use crate::policy::Policy;
+use crate::policy::parameters::Parameters;
+
+/// A lock, and a policy that it may have.
+#[derive(Clone, Debug)]
+pub struct Request<'a> {
+    pub name: &'a str,
+    pub policy: Policy,
+    pub parameters: Parameters,
+    /// It can be unknown under a policy that fits several kinds and need not tell them apart.
+    pub kind: Kind,
+    pub entry: Option<&'a Entry>,
+    /// The audit that allows delegation. A request has it if, and only if, its policy delegates.
+    pub delegation: Option<&'a Delegation>,
+}
+
+/// The kernel locks that a plan tunes. Fails if it asks for anything that cannot be had in the
+/// series of the kernel `release`. The checks that need the kernel itself come later.
+pub fn of_plan<'a>(plan: &'a Plan, release: &str) -> Result<Vec<Request<'a>>> {
+    let tuned = |lock: &&LockPlan| lock.scope == Scope::Kernel && lock.policy != Policy::Stock;
+    let count = plan.locks.iter().filter(tuned).count();
+    ensure!(
+        count <= LT_MAX_LOCKS as usize,
+        "the plan tunes {count} kernel locks, and the limit is {LT_MAX_LOCKS}"
+    );
+
+    let mut requests: Vec<Request> = Vec::new();
+    for lock in plan.locks.iter().filter(tuned) {
+        check_kernel_name(&lock.name)?;
+        let request = Request::new(lock, release).with_context(|| lock.name.clone())?;
+        let twin = requests.iter().find(|other| other.entry == request.entry);
+        if let Some(twin) = twin.filter(|_| request.entry.is_some()) {
+            bail!("{} and {} are the same lock", lock.name, twin.name);
+        }
+        requests.push(request);
+    }
+    Ok(requests)
+}
+
+impl<'a> Request<'a> {
+    fn new(lock: &'a LockPlan, release: &str) -> Result<Self> {
+        let entry = catalogue::find(&lock.name);
+        let measured = lock.evidence.as_ref().and_then(|evidence| evidence.kind);
+        let kind = entry.map(|entry| entry.kind).or(measured).unwrap_or_default();
+        let LockPlan { ref name, policy, parameters, .. } = *lock;
+        let request = Self { name, policy, parameters, kind, entry, delegation: None };
+        let Some(in_kernel) = policy.descriptor().kernel else {
+            let offered = alternatives([Policy::Stock].into_iter().chain(Policy::in_kernel()));
+            bail!("a kernel lock can have the policy {offered}, not {policy}");
+        };
+        if policy.delegates() {
+            return match catalogue::delegation(entry, release) {
+                Ok(delegation) => Ok(Self { delegation: Some(delegation), ..request }),
+                Err(reason) => Err(request.refuse_delegation(&reason)),
+            };
+        }
+        match (kind, in_kernel.kinds) {
+            (Kind::Unknown, &[kind]) => Ok(Self { kind, ..request }),
+            (Kind::Unknown, _) => Ok(request),
+            (_, kinds) if kinds.contains(&kind) => Ok(request),
+            _ => bail!("{}, and this lock's kind is {kind}; {}", in_kernel.purpose, offer(kind)),
+        }
+    }
+
+    pub fn refuse_delegation(&self, reason: &str) -> Error {
+        anyhow!("delegation is refused: {reason}; {}", offer(self.kind))
+    }
+}
+
+/// Says which policy a lock of this kind can have without an audit.
+fn offer(kind: Kind) -> String {
+    let mut unaudited = Policy::in_kernel().filter(|policy| !policy.delegates());
+    let how = |policy: Policy| format!("with policy = \"{policy}\"");
+    if kind == Kind::Unknown {
+        let clause = |(place, policy): (usize, Policy)| {
+            let (kinds, title) = (alternatives(policy.kernel_kinds()), policy.descriptor().title);
+            match place {
+                0 => format!("a {kinds} can have {title} instead, {}", how(policy)),
+                _ => format!(", and a {kinds} {title}, {}", how(policy)),
+            }
+        };
+        return unaudited.enumerate().map(clause).collect();
+    }
+    match unaudited.find(|policy| policy.kernel_kinds().contains(&kind)) {
+        Some(policy) => {
+            format!("it can have {} instead, {}", policy.descriptor().title, how(policy))
+        }
+        None => "no policy fits that kind, so leave it stock".into(),
+    }
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT
+//! Turns a profile's names into locks, since `probe` names some locks after each of their callers.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use crate::catalogue;
+use crate::lock::Scope;
+use crate::profile::{CallSite, Lock, QueueDepth};
+use crate::statistics::rounded;
+
+/// One lock for each name and for each entry of the catalogue, longest total wait first.
+pub fn distinct(measured: &[Lock]) -> Vec<Lock> {
+    let mut locks = Vec::<Lock>::new();
+    for mut lock in measured.iter().filter(|lock| !lock.name.is_empty()).cloned() {
+        let entry = catalogue::find(&lock.name)
+            .filter(|entry| lock.scope == Scope::Kernel && entry.kind == lock.kind);
+        let Some(entry) = entry else {
+            locks.push(lock);
+            continue;
+        };
+        let name = std::mem::replace(&mut lock.name, entry.name().to_owned());
+        if lock.call_sites.is_empty() && name != entry.qualified(entry.name()) {
+            let Lock { contended, wait_ns, .. } = lock;
+            lock.call_sites.push(CallSite { function: name, contended, wait_ns });
+        }
+        let is_same = |other: &&mut Lock| {
+            (other.scope, other.kind, &other.name) == (lock.scope, lock.kind, &lock.name)
+        };
+        match locks.iter_mut().find(is_same) {
+            Some(other) => absorb(other, lock),
+            None => locks.push(lock),
+        }
+    }
+    locks.sort_by_key(|lock| Reverse(lock.wait_ns));
+    // A function can wait for locks of several kinds. The longest wait speaks for the name.
+    let mut named = BTreeSet::new();
+    locks.retain(|lock| named.insert((lock.scope, lock.name.clone())));
+    locks
+}
+
+/// Joins the figures that the planner reads.
+fn absorb(lock: &mut Lock, other: Lock) {
+    let contended = lock.contended.saturating_add(other.contended);
+    // Each caller's depth is that of the whole queue, so depths are averaged and not added.
+    lock.queue_depth = lock.queue_depth.zip(other.queue_depth).map(|(ours, theirs)| {
+        let sum = ours.mean * lock.contended as f64 + theirs.mean * other.contended as f64;
+        QueueDepth { mean: rounded(sum / contended.max(1) as f64), max: ours.max.max(theirs.max) }
+    });
+    lock.contended = contended;
+    lock.wait_ns = lock.wait_ns.saturating_add(other.wait_ns);
+    lock.write_wait_ns =
+        lock.write_wait_ns.zip(other.write_wait_ns).map(|(a, b)| a.saturating_add(b));
+    lock.call_sites.extend(other.call_sites);
+}

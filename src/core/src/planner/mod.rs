@@ -1,0 +1,407 @@
+// SPDX-License-Identifier: MIT
+//! Makes a plan from a profile. The choices are in `kernel_locks`, `user_locks`, `bypass` and
+//! `abis`.
+
+mod abis;
+mod bypass;
+mod kernel_locks;
+mod merge;
+mod ranking;
+mod ring;
+mod target;
+mod user_locks;
+
+use anyhow::Result;
+
+pub use self::target::Elsewhere;
+use self::target::Target;
+use crate::c_constants::LT_MAX_LOCKS;
+use crate::lock::Scope;
+use crate::plan::{LockPlan, Plan, SCHEMA_VERSION};
+use crate::policy::Policy;
+use crate::profile::{EARLIER_WAITS, Lock, Profile, USER_LOCKS};
+
+pub fn plan(profile: &Profile) -> Result<Plan> {
+    let mut plan = of_locks(&Target::here(profile)?);
+    let programs = bypass::choose(profile, plan.tunes(Scope::Kernel));
+    let has_work = plan.tunes(Scope::Kernel) || !programs.chosen.is_empty();
+    let (abis, on_abis) = abis::choose(profile, has_work).unzip();
+    let sentences = programs.summary.iter().chain(&on_abis).map(|sentence| format!(" {sentence}"));
+    plan.summary.get_or_insert_default().extend(sentences);
+    Ok(Plan { bypass: programs.chosen, not_bypassed: programs.refused, abis, ..plan })
+}
+
+/// Only the locks: a matrix says nothing of what system calls and shootdowns cost there.
+pub fn plan_for(profile: &Profile, there: &Elsewhere) -> Result<Plan> {
+    let mut plan = of_locks(&Target::here(profile)?.moved_to(there)?);
+    let lead =
+        format!("What if the workload ran on {}, with {} CPUs? ", there.name, there.matrix.size());
+    plan.summary.get_or_insert_default().insert_str(0, &lead);
+    Ok(plan)
+}
+
+fn of_locks(target: &Target) -> Plan {
+    let measured = target.profile.locks.as_deref().unwrap_or_default();
+    let total_wait = |scope| {
+        let locks = measured.iter().filter(|lock| lock.scope == scope);
+        locks.map(|lock| lock.wait_ns as f64).sum::<f64>()
+    };
+    let (kernel_wait, user_wait) = (total_wait(Scope::Kernel), total_wait(Scope::User));
+
+    let (mut locks, mut tuned) = (Vec::new(), 0);
+    let distinct = merge::distinct(measured);
+    for lock in &distinct {
+        let share_of = |all_wait: f64| lock.wait_ns as f64 / all_wait.max(1.0);
+        if lock.scope == Scope::User {
+            locks.push(user_locks::choose(target, lock, share_of(user_wait)));
+        } else {
+            let choice = kernel_locks::choose(
+                target,
+                lock,
+                share_of(kernel_wait),
+                tuned < LT_MAX_LOCKS as usize,
+            );
+            tuned += usize::from(choice.policy != Policy::Stock);
+            locks.push(choice);
+        }
+    }
+    Plan {
+        schema_version: SCHEMA_VERSION,
+        summary: Some(summarise(target, &distinct, &locks)),
+        order: target.ring.order.clone(),
+        machine: target.identity(),
+        locks,
+        ..Plan::default()
+    }
+}
+
+/// Sentences on what the profile cannot vouch for.
+fn blind_spots(profile: &Profile) -> Vec<String> {
+    let mut sentences = Vec::new();
+    if let Some(how) = profile.workload.as_ref().and_then(|workload| workload.failure.as_ref()) {
+        sentences.push(format!("The command failed ({how}), so this may not be its real work."));
+    }
+    if profile.locks.is_some() && profile.locks_of(Scope::Kernel).is_none() {
+        sentences.push("The kernel's locks were not traced.".into());
+    }
+    sentences
+        .extend(profile.gap(EARLIER_WAITS).map(|why| format!("Some waiting was not seen: {why}.")));
+    let is_measured = profile.locks_of(Scope::User).is_some();
+    if let Some(why) = profile.gap(USER_LOCKS) {
+        let which = if is_measured { "Some of the program's" } else { "The program's" };
+        sentences.push(format!("{which} own locks were not seen: {why}."));
+    }
+    if is_measured {
+        sentences.push("Only pthread locks were seen in the program, and not other kinds.".into());
+    }
+    sentences
+}
+
+/// `locks` has the choice for each of `measured`.
+fn summarise(target: &Target, measured: &[Lock], locks: &[LockPlan]) -> String {
+    let Target { profile, ring, .. } = target;
+    if let Some(objection) = target.foreign_architecture() {
+        return format!("Every lock stays stock: {objection}.");
+    }
+    let tally = |scope| {
+        let all = locks.iter().filter(|lock| lock.scope == scope);
+        (all.clone().filter(|lock| lock.policy != Policy::Stock).count(), all.count())
+    };
+    let mut sentences = Vec::new();
+    if let (1.., all) = tally(Scope::Kernel) {
+        let count = |policy| {
+            locks.iter().filter(|lock| (lock.scope, lock.policy) == (Scope::Kernel, policy)).count()
+        };
+        let used = Policy::in_kernel().filter(|&policy| count(policy) > 0);
+        let used: Vec<_> = used
+            .map(|policy| format!("{} for {}", policy.descriptor().title, count(policy)))
+            .collect();
+        sentences.push(format!("{} of {all} contended kernel locks.", used.join(", ")));
+    }
+    if let (tuned @ 1.., all) = tally(Scope::User) {
+        sentences.push(format!("A policy for {tuned} of {all} contended user locks."));
+    }
+    if sentences.is_empty() {
+        sentences.push(String::from(match (&profile.locks, locks) {
+            (None, _) => "Every lock stays stock: none was traced; probe a workload as root.",
+            (_, []) => "Every lock stays stock: none that was seen was contended.",
+            _ => "Every lock stays stock.",
+        }));
+    } else {
+        sentences.push("The gains are modelled: confirm them with locktune tune.".into());
+    }
+    let is_left = |(lock, choice): &(&Lock, &LockPlan)| {
+        choice.policy == Policy::Stock && target.is_heavily_contended(lock)
+    };
+    if let Some((worst, _)) = measured.iter().zip(locks).find(is_left) {
+        let burden = target.burden(worst);
+        sentences
+            .push(format!("{} is {burden} and gets no policy; its reason says why.", worst.name));
+    }
+    sentences.extend(blind_spots(profile));
+    let outcome = sentences.join(" ");
+    match &ring.objections[..] {
+        [] => outcome,
+        objections => {
+            format!("{outcome} RON is ruled out for kernel locks: {}.", objections.join("; "))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::CpuId;
+    use crate::lock::Kind;
+    use crate::plan::request;
+    use crate::profile::{self, CallSite, Latency, Lock, QueueDepth, SpinlockMode, Workload};
+
+    type Change = fn(&mut Profile);
+
+    fn lock(profile: &mut Profile) -> &mut Lock {
+        &mut profile.locks.as_mut().unwrap()[0]
+    }
+
+    fn machine(profile: &mut Profile) -> &mut profile::Machine {
+        profile.machine.as_mut().unwrap()
+    }
+
+    fn depth(mean: f64) -> Option<QueueDepth> {
+        Some(QueueDepth { mean, max: 30 })
+    }
+
+    /// Each change to `base` gives the policy and says the reason, in a plan that `apply` takes.
+    fn check(base: Change, cases: &[(Change, Policy, &str)]) {
+        for (change, policy, reason) in cases {
+            let mut profile = favourable();
+            base(&mut profile);
+            change(&mut profile);
+            let plan = plan(&profile).unwrap();
+            let choice = &plan.locks[0];
+            assert_eq!(choice.policy, *policy, "{reason}: {choice:?}");
+            assert!(choice.reason.as_ref().unwrap().contains(reason), "{reason}: {choice:?}");
+            let release = profile.machine.map(|machine| machine.kernel).unwrap_or_default();
+            request::of_plan(&plan, &release).unwrap();
+        }
+    }
+
+    fn latency(size: usize, near: f64, far: f64) -> Option<Latency> {
+        let cell = |i: usize, j: usize| Some(if i % 4 == j % 4 { near } else { far });
+        Some(Latency {
+            cpus: (0..size as u32).map(CpuId).collect(),
+            matrix_ns: (0..size).map(|i| (0..size).map(|j| cell(i, j)).collect()).collect(),
+            stable: true,
+            ..Latency::default()
+        })
+    }
+
+    /// Four interleaved cache domains and one hot lock: the case that RON is for.
+    fn favourable() -> Profile {
+        Profile {
+            schema_version: 1,
+            machine: Some(profile::Machine {
+                kernel: "6.12".into(),
+                kernel_version: Some(locktune_fixtures::AUDITED.into()),
+                cpu_model: None,
+                description: "32 CPUs".into(),
+                online: "0-31".into(),
+                topology: "0123".into(),
+                nodes: Some(1),
+                virtual_machine: false,
+                spinlock: SpinlockMode::Native,
+                architecture: None,
+                only_ron: None,
+                no_delegation: None,
+                no_bypass: None,
+                abis: None,
+            }),
+            workload: Some(Workload { duration_s: 10.0, ..Workload::default() }),
+            latency: latency(32, 25.0, 110.0),
+            locks: Some(vec![Lock {
+                name: "sighand_struct.siglock".into(),
+                kind: Kind::Spinlock,
+                contended: 5_000_000,
+                wait_ns: 140_000_000_000,
+                queue_depth: Some(QueueDepth { mean: 14.2, max: 30 }),
+                ..Lock::default()
+            }]),
+            ..Profile::default()
+        }
+    }
+
+    #[test]
+    fn a_deep_queue_across_cache_domains_gets_ron() {
+        let plan = plan(&favourable()).unwrap();
+        let text = plan.to_toml().unwrap();
+        insta::assert_snapshot!(text);
+        assert_eq!(Plan::parse(&text).unwrap(), plan);
+    }
+
+    #[test]
+    fn any_one_objection_means_stock_and_is_said() {
+        let cases: [(Change, &str); 17] = [
+            (|p| p.machine.as_mut().unwrap().spinlock = SpinlockMode::Paravirtual, "paravirtual"),
+            (|p| p.latency = None, "not measured"),
+            (|p| p.latency = latency(4, 25.0, 110.0), "too few cores"),
+            (|p| p.latency = latency(32, 50.0, 55.0), "flat"),
+            (|p| p.latency = latency(32, 0.0, 55.0), "failed to measure"),
+            (|p| p.latency = latency(32, 0.0, 0.0), "no latency pair"),
+            (|p| p.latency = latency(32, 5.0, 20.0), "gains too little"),
+            (|p| p.latency.as_mut().unwrap().stable = false, "unstable"),
+            (|p| p.latency.as_mut().unwrap().interference = Some(1.6), "disturbed"),
+            (|p| lock(p).wait_ns = 1_000_000, "too little contention"),
+            (|p| lock(p).queue_depth = Some(QueueDepth { mean: 1.4, max: 9 }), "too short a queue"),
+            (|p| lock(p).queue_depth = None, "depth was not measured"),
+            (|p| lock(p).kind = Kind::Mutex, "kind is mutex"),
+            (|p| lock(p).name = "mm_struct.mmap_lock".into(), "of that name is rwsem"),
+            (|p| (lock(p).name, lock(p).kind) = ("a".into(), Kind::Rwlock), "no policy fits"),
+            (|p| lock(p).name = "two words".into(), "not a kernel name"),
+            (|p| lock(p).name = "raw_spin_rq_lock_nested".into(), "switch tasks"),
+        ];
+        check(|_| {}, &cases.map(|(change, objection)| (change, Policy::Stock, objection)));
+    }
+
+    #[test]
+    fn delegation_needs_an_audit_of_the_code_that_waits_and_a_queue_for_batches() {
+        use Policy::{Ron, Stock, Tclock};
+        let audited: Change = |p| {
+            let site =
+                CallSite { function: "alloc_fd".into(), contended: 1, wait_ns: 126_000_000_000 };
+            (lock(p).name, lock(p).call_sites) = ("files_struct.file_lock".into(), vec![site]);
+        };
+        let cases: &[(Change, _, _)] = &[
+            (|_| {}, Tclock, "in batches on one core; 90% of the wait is in audited functions"),
+            (|p| lock(p).call_sites.clear(), Tclock, "callers were not recorded"),
+            (|p| p.latency = None, Tclock, "batches"),
+            (|p| lock(p).call_sites[0].wait_ns /= 2, Ron, "not delegated: only 45% of the wait"),
+            (|p| lock(p).call_sites[0].function = "m:alloc_fd".into(), Ron, "only 0.0%"),
+            (|p| lock(p).name = "unlisted".into(), Ron, "not delegated: its sections have not"),
+            (|p| machine(p).kernel = "6.8.0-60".into(), Ron, "Linux 6.1 and 6.12, not 6.8"),
+            (|p| machine(p).kernel_version = Some("#1 SMP".into()), Ron, "not built by Debian"),
+            (|p| machine(p).kernel_version = None, Ron, "so probe again"),
+            (|p| machine(p).no_delegation = Some("kCFI".into()), Ron, "not delegated: kCFI"),
+            (|p| machine(p).only_ron = Some("no ORC".into()), Ron, "not delegated: no ORC"),
+            (|p| machine(p).architecture = Some("aarch64".into()), Stock, "x86-64 only"),
+            (|p| p.machine = None, Ron, "version was not recorded"),
+            (|p| lock(p).queue_depth = depth(3.5), Stock, "too short a queue for batches"),
+            (|p| p.latency = latency(2, 25.0, 110.0), Stock, "too few cores for batches"),
+            (|p| machine(p).spinlock = SpinlockMode::Paravirtual, Stock, "paravirtual"),
+            (|p| p.latency.as_mut().unwrap().stable = false, Stock, "unstable"),
+            (|p| lock(p).contended = 12, Stock, "heavily contended (140 s of waiting, 14.0 tasks"),
+        ];
+        check(audited, cases);
+    }
+
+    #[test]
+    fn cst_needs_several_nodes_and_writers_that_queue() {
+        use Policy::{Cst, Stock, Tclock};
+        let mmap_lock: Change = |p| {
+            (lock(p).name, lock(p).kind) = ("mm_struct.mmap_lock".into(), Kind::Rwsem);
+            (lock(p).write_wait_ns, machine(p).nodes) = (Some(70_000_000_000), Some(4));
+        };
+        let cases: &[(Change, _, _)] = &[
+            (|_| {}, Cst, "7.1 writers on average can be grouped by their 4 nodes; not delegated"),
+            (|p| lock(p).write_wait_ns = None, Cst, "readers included"),
+            (|p| machine(p).spinlock = SpinlockMode::Paravirtual, Cst, "4 nodes"),
+            (|p| (lock(p).name, lock(p).kind) = ("f".into(), Kind::Mutex), Cst, "not been audited"),
+            (|p| lock(p).name = "uts_sem".into(), Tclock, "7.1 writers"),
+            (|p| lock(p).write_wait_ns = Some(1000), Stock, "(0.0 writers on average)"),
+            (|p| machine(p).nodes = Some(1), Stock, "there is only one; not delegated"),
+            (|p| machine(p).nodes = None, Stock, "not counted"),
+            (|p| machine(p).kernel = "6.8.0".into(), Stock, "need Linux 6.1 or 6.12"),
+            (|p| p.latency.as_mut().unwrap().stable = false, Stock, "unstable"),
+        ];
+        check(mmap_lock, cases);
+    }
+
+    #[test]
+    fn the_callers_of_one_catalogued_lock_become_one_lock() {
+        let mut profile = favourable();
+        let hot = Lock { kind: Kind::Rwsem, ..lock(&mut profile).clone() };
+        let caller =
+            |name: &str, mean| Lock { name: name.into(), queue_depth: depth(mean), ..hot.clone() };
+        profile.locks = Some(vec![caller("vma_link_file", 10.0), caller("unlink_file_vma", 6.0)]);
+        let plan = plan(&profile).unwrap();
+        let [LockPlan { name, policy, evidence: Some(evidence), .. }] = &plan.locks[..] else {
+            panic!("{plan:?}")
+        };
+        assert_eq!((&**name, *policy), ("address_space.i_mmap_rwsem", Policy::Tclock));
+        assert_eq!(
+            [evidence.waiters, evidence.wait_share, evidence.audited_share],
+            [8.0, 1.0, 1.0].map(Some)
+        );
+        assert!(plan.summary.unwrap().starts_with("TCLocks for 1 of 1 contended kernel locks."));
+    }
+
+    #[test]
+    fn user_locks_are_planned_apart_and_an_untraced_kernel_is_said() {
+        let mut profile = favourable();
+        let locks = profile.locks.as_mut().unwrap();
+        locks.push(Lock { scope: Scope::User, mean_hold_ns: Some(800.0), ..locks[0].clone() });
+        let unchecked = plan(&profile).unwrap().locks.remove(1);
+        let objection = unchecked.candidates[3].rejected.as_ref().unwrap();
+        assert!(unchecked.policy != Policy::Tclock && objection.contains("not checked"));
+
+        profile.delegation = Some(profile::Delegation::default());
+        let both = plan(&profile).unwrap();
+        let share = |lock: &LockPlan| (lock.policy, lock.evidence.as_ref().unwrap().wait_share);
+        assert_eq!(
+            both.locks.iter().map(share).collect::<Vec<_>>(),
+            [(Policy::Ron, Some(1.0)), (Policy::Tclock, Some(1.0))]
+        );
+        assert!(!both.summary.unwrap().contains("not traced"));
+
+        profile.locks.as_mut().unwrap().remove(0);
+        profile.lock_scopes = vec![Scope::User];
+        assert!(plan(&profile).unwrap().summary.unwrap().contains("locks were not traced"));
+    }
+
+    #[test]
+    fn a_kernel_without_bypass_does_not_cost_the_locks_their_plan() {
+        let mut profile = favourable();
+        machine(&mut profile).no_bypass = Some("it is too old".into());
+        profile.syscall = bypass::tests::traced(vec![bypass::tests::server("/bin/a")], 0.0).syscall;
+        let both = plan(&profile).unwrap();
+        assert!(both.tunes(Scope::Kernel) && both.bypass.is_empty());
+        assert!(both.not_bypassed[0].reason.as_ref().unwrap().ends_with("but it is too old"));
+
+        profile.locks = None;
+        let alone = plan(&profile).unwrap();
+        assert!(alone.bypass.len() == 1 && alone.summary.unwrap().contains("it is too old"));
+    }
+
+    #[test]
+    fn a_kernel_without_abis_does_not_cost_the_locks_their_plan() {
+        let mut profile = favourable();
+        let [cost_ns, shootdowns_per_s, faults_per_s] = [2000.0, 3e5, 1e5].map(Some);
+        let senders = abis::tests::senders(&[("reclaim", 1_000_000)]);
+        let tlb = profile::Tlb { cost_ns, shootdowns_per_s, faults_per_s, ..Default::default() };
+        profile.tlb = Some(profile::Tlb { senders, ..tlb });
+        for (has_abis, has_locks, enabled, said) in [
+            (true, true, true, "confirm it under load."),
+            (false, true, false, "then plan again."),
+            (false, false, true, "boot that kernel."),
+        ] {
+            machine(&mut profile).abis = Some(has_abis);
+            profile.locks.take_if(|_| !has_locks);
+            let plan = Plan::parse(&plan(&profile).unwrap().to_toml().unwrap()).unwrap();
+            assert_eq!(plan.abis.unwrap().enabled, enabled, "{said}");
+            assert!(plan.summary.unwrap().ends_with(said), "{said}");
+        }
+    }
+
+    #[test]
+    fn a_plan_never_holds_more_than_the_module_can() {
+        let mut profile = favourable();
+        let hot = profile.locks.take().unwrap().remove(0);
+        profile.locks = Some(
+            (0..200).map(|i| Lock { name: format!("lock{}", i / 2), ..hot.clone() }).collect(),
+        );
+        let plan = Plan::parse(&plan(&profile).unwrap().to_toml().unwrap()).unwrap();
+        assert_eq!(plan.locks.len(), 100);
+        assert_eq!(
+            plan.locks.iter().filter(|lock| lock.policy == Policy::Ron).count(),
+            LT_MAX_LOCKS as usize
+        );
+    }
+}

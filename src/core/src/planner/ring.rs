@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT
+//! What a machine's latency matrix offers, whatever the lock.
+
+use anyhow::Result;
+
+use crate::cpu::CpuId;
+use crate::model::fabric::{ASSUMED_NS, Fabric};
+use crate::order::{Matrix, Search};
+use crate::profile::{Latency, Profile, SpinlockMode};
+
+const MIN_CPUS: usize = 8;
+const MAX_FAILED_SHARE: f64 = 0.05;
+const MIN_GAIN: f64 = 1.25;
+
+// These two speak against other policies as well.
+pub const PARAVIRTUAL: &str = "the spinlocks are paravirtual";
+pub const UNSTABLE: &str = "the latency matrix is unstable";
+
+pub struct Ring {
+    pub order: Option<Vec<CpuId>>,
+    /// Flat, unless the matrix can be trusted.
+    pub fabric: Fabric,
+    /// To RON in the kernel.
+    pub objections: Vec<String>,
+}
+
+fn too_few(cpus: usize) -> Option<String> {
+    (cpus < MIN_CPUS).then(|| format!("too few cores ({cpus} CPUs; RON needs {MIN_CPUS})"))
+}
+
+fn doubts(latency: &Latency) -> Vec<String> {
+    let all = [
+        (!latency.stable, UNSTABLE),
+        (latency.is_disturbed(), "the latency pairs disturbed each other"),
+    ];
+    all.into_iter().filter(|&(holds, _)| holds).map(|(_, doubt)| doubt.into()).collect()
+}
+
+impl Ring {
+    pub fn assess(profile: &Profile, nodes: Option<u32>) -> Result<Self> {
+        let unmeasured = |objections| {
+            let fabric = Fabric::flat(profile.cpus().unwrap_or(2), ASSUMED_NS);
+            Self { order: None, fabric, objections }
+        };
+        let is_blank = |latency: &Latency| {
+            latency.cpus.len() > 1 && latency.matrix_ns.iter().flatten().all(|ns| *ns <= Some(0.0))
+        };
+        let mut ring = match &profile.latency {
+            None => unmeasured(vec!["core latency was not measured".into()]),
+            Some(latency) if profile.order.is_none() && is_blank(latency) => unmeasured(
+                [doubts(latency), vec!["no latency pair could be measured".into()]].concat(),
+            ),
+            Some(latency) => {
+                let order = profile.order.as_ref().map(|order| order.cpus.clone());
+                Self::of(&latency.matrix()?, order, nodes, doubts(latency))?
+            }
+        };
+        if profile.machine.as_ref().is_some_and(|found| found.spinlock == SpinlockMode::Paravirtual)
+        {
+            ring.objections.insert(0, PARAVIRTUAL.into());
+        }
+        Ok(ring)
+    }
+
+    /// `doubts` are the reasons not to trust the matrix.
+    pub fn of(
+        matrix: &Matrix,
+        order: Option<Vec<CpuId>>,
+        nodes: Option<u32>,
+        mut doubts: Vec<String>,
+    ) -> Result<Self> {
+        let (size, failed) = (matrix.size(), matrix.failed_pairs());
+        let order = order.unwrap_or_else(|| Search::builtin(matrix).ring());
+        let mut fabric = Fabric::new(matrix, &matrix.tour_of(&order)?, nodes.unwrap_or(1) as usize);
+        if failed as f64 > MAX_FAILED_SHARE * (size * (size - 1) / 2) as f64 {
+            doubts.push(format!("{failed} latency pairs failed to measure"));
+        }
+        let gain = fabric.any_ns / fabric.ring_ns(size);
+        if !doubts.is_empty() {
+            fabric = Fabric::flat(size, fabric.any_ns);
+        }
+        let flat = (gain < MIN_GAIN && size >= MIN_CPUS).then(|| {
+            format!("the latency matrix is flat (the ring gains {gain:.2}x at best, modelled)")
+        });
+        let objections = too_few(size).into_iter().chain(doubts).chain(flat).collect();
+        Ok(Self { order: Some(order), fabric, objections })
+    }
+
+    /// `reason`, if it holds on this machine.
+    pub fn objection(&self, reason: &str) -> Option<String> {
+        self.objections.iter().find(|found| *found == reason).cloned()
+    }
+}

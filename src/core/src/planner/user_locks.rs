@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: MIT
+//! Chooses a policy for a program's lock. `docs/plan.md` explains the thresholds.
+
+use super::ranking::{Entry, Ranking};
+use super::target::Target;
+use crate::format::{duration, percent};
+use crate::lock::{Observer, check_user_name};
+use crate::model::Model;
+use crate::plan::LockPlan;
+use crate::policy::Policy;
+use crate::profile::Lock;
+
+/// Wait time per unit of run time: how many threads the lock keeps waiting.
+const MIN_THREADS_WAITING: f64 = 0.05;
+const MAX_HOLD_NS: f64 = 20_000.0;
+
+/// Or the reason to stay stock whatever it would say.
+fn model(target: &Target, lock: &Lock) -> Result<Model, String> {
+    check_user_name(&lock.name).map_err(|error| error.to_string())?;
+    if lock.observer() != Observer::Preload {
+        return Err(
+            "it was not seen through the preload library, so it may not be a pthread lock".into()
+        );
+    }
+    target.foreign_architecture().map_or(Ok(()), Err)?;
+    target.too_quiet(lock, MIN_THREADS_WAITING).map_or(Ok(()), Err)?;
+    if target.cpus == Some(1) {
+        return Err("on one CPU, a waiter can only wait for the holder to run".into());
+    }
+    match lock.mean_hold_ns.ok_or("its hold time was not measured")? {
+        ..=MAX_HOLD_NS => Ok(target.model(lock)?),
+        ns => Err(format!(
+            "{}, but it is held for {} on average, so its sections probably block, and a policy only \
+             speeds up handovers",
+            target.burden(lock),
+            duration(ns)
+        )),
+    }
+}
+
+pub fn choose(target: &Target, lock: &Lock, wait_share: f64) -> LockPlan {
+    let unsafe_to_delegate = target.profile.delegation_obstacle();
+    let entries = Policy::ranked().into_iter().map(|policy| {
+        let obstacle = unsafe_to_delegate.filter(|_| policy.delegates());
+        let objection = obstacle.map(|why| format!("{policy} is not known to be safe: {why}"));
+        Entry { policy, objections: Vec::from_iter(objection) }
+    });
+    let model = model(target, lock);
+    let ranking = Ranking::new(entries.collect(), model.as_ref().ok(), &target.ring.fabric);
+    let reason = match (&model, ranking.winner()) {
+        (Err(objection), _) => objection.clone(),
+        (_, Some(winner)) => {
+            format!("{} of user lock wait; {}", percent(wait_share), winner.promise())
+        }
+        (_, None) => {
+            let objections = ranking.entries.iter().flat_map(|entry| entry.objections.clone());
+            objections.collect::<Vec<_>>().join("; ")
+        }
+    };
+    let evidence = target.evidence(lock, wait_share, model.as_ref().ok());
+    LockPlan { reason: Some(reason), evidence: Some(evidence), ..ranking.outcome(lock) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::CpuId;
+    use crate::lock::{Kind, Scope, UNNAMED};
+    use crate::profile::{Delegation, Latency, Profile, QueueDepth, Traffic, Workload};
+
+    /// Two threads that take turns, and mostly wait for the section's data to move.
+    fn hot() -> Lock {
+        Lock {
+            name: "hot_lock".into(),
+            scope: Scope::User,
+            kind: Kind::Mutex,
+            contended: 1_000_000,
+            wait_ns: 5_000_000_000,
+            mean_hold_ns: Some(600.0),
+            queue_depth: Some(QueueDepth { mean: 1.0, max: 1 }),
+            traffic: Some(Traffic {
+                acquisitions: 10_000_000,
+                moved_share: 0.5,
+                moved_hold_ns: Some(1100.0),
+                warm_hold_ns: Some(100.0),
+                release_ns: 200.0,
+                gap_ns: Some(100.0),
+            }),
+            ..Lock::default()
+        }
+    }
+
+    fn choice(cpus: usize, lock: &Lock) -> LockPlan {
+        let profile = Profile {
+            workload: Some(Workload { duration_s: 10.0, ..Workload::default() }),
+            latency: Some(Latency {
+                cpus: (0..cpus as u32).map(CpuId).collect(),
+                matrix_ns: vec![vec![Some(50.0); cpus]; cpus],
+                stable: true,
+                ..Latency::default()
+            }),
+            delegation: Some(Delegation::default()),
+            ..Profile::default()
+        };
+        choose(&Target::here(&profile).unwrap(), lock, 0.5)
+    }
+
+    #[test]
+    fn a_lock_stays_stock_for_any_one_reason_and_says_it() {
+        let leisurely = hot().traffic.map(|traffic| Traffic { gap_ns: Some(50_000.0), ..traffic });
+        let leisurely = leisurely.map(|traffic| Traffic { acquisitions: 390_000, ..traffic });
+        for (cpus, lock, reason) in [
+            (1, hot(), "one CPU"),
+            (2, Lock { mean_hold_ns: Some(2e6), ..hot() }, "probably block"),
+            (2, Lock { contended: 12, ..hot() }, "heavily contended (5.0 s of waiting, 0.5 tasks"),
+            (2, Lock { contended: 12, ..hot() }, "time that its holders keep it"),
+            (2, Lock { wait_ns: 9_000_000, ..hot() }, "too little contention"),
+            (2, Lock { mean_hold_ns: None, ..hot() }, "hold time was not measured"),
+            (2, Lock { queue_depth: None, ..hot() }, "depth was not measured"),
+            (2, Lock { name: UNNAMED.into(), ..hot() }, "no rule can select"),
+            (2, Lock { traffic: leisurely, wait_ns: 500_000_000, ..hot() }, "gains too little"),
+        ] {
+            let choice = choice(cpus, &lock);
+            assert_eq!(choice.policy, Policy::Stock, "{choice:?}");
+            assert!(choice.reason.as_ref().unwrap().contains(reason), "{reason}: {choice:?}");
+        }
+    }
+
+    #[test]
+    fn the_winner_has_its_parameters_and_the_others_their_objections() {
+        let choice = choice(2, &hot());
+        let rejected = choice.candidates.iter().map(|one| (one.policy, one.rejected.is_some()));
+        use Policy::{Cst, Ron, Stock, Tclock};
+        assert_eq!(
+            rejected.collect::<Vec<_>>(),
+            [(Stock, false), (Cst, false), (Ron, true), (Tclock, true)]
+        );
+        assert_eq!((choice.policy, choice.parameters), (Cst, choice.candidates[1].parameters));
+        assert!(choice.parameters.spin_ns.is_some());
+        assert!(choice.reason.unwrap().starts_with("50% of user lock wait; "));
+    }
+}

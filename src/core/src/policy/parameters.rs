@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: MIT
+//! What a plan can set for one lock, besides its policy.
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::c_constants::{LT_MAX_BATCH, LT_MAX_PREFETCH_LINES, LT_MAX_SPIN_NS, LT_MAX_WAIT_MS};
+
+/// Each has a default, and a policy ignores those that it has no use for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Parameters {
+    /// TCLocks: the most sections in a batch. CST: the turns for which a node keeps the lock.
+    /// From 1 to 64.
+    pub batch: Option<u32>,
+    /// How long a queued waiter spins before it sleeps. From 1 to 2000000.
+    pub spin_ns: Option<u32>,
+    /// TCLocks: the cache lines of a waiter's stack that are fetched ahead. From 1 to 16.
+    pub prefetch_lines: Option<u32>,
+    /// In the kernel, a longer wait returns the lock to stock. From 1 to 600000.
+    pub max_wait_ms: Option<u32>,
+}
+
+impl Parameters {
+    /// Those that are set, each with its key and its limit.
+    pub fn given(&self) -> impl Iterator<Item = (&'static str, u32, u32)> {
+        let all = [
+            ("batch", self.batch, LT_MAX_BATCH),
+            ("spin_ns", self.spin_ns, LT_MAX_SPIN_NS),
+            ("prefetch_lines", self.prefetch_lines, LT_MAX_PREFETCH_LINES),
+            ("max_wait_ms", self.max_wait_ms, LT_MAX_WAIT_MS),
+        ];
+        all.into_iter().filter_map(|(key, value, limit)| Some((key, value?, limit)))
+    }
+
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        for (key, value, limit) in self.given() {
+            ensure!(
+                (1..=limit).contains(&value),
+                "{key} is {value}, and must be from 1 to {limit}"
+            );
+        }
+        Ok(())
+    }
+}

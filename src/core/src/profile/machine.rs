@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: MIT
+//! What a profile says of the machine that was probed.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Machine {
+    /// Its release, as from `uname -r`.
+    pub kernel: String,
+    /// Its version, as from `uname -v`, which names the source that Debian built it from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_version: Option<String>,
+    /// Such as `x86_64` or `aarch64`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<String>,
+    pub cpu_model: Option<String>,
+    /// The topology in words.
+    pub description: String,
+    /// The online CPUs, such as `0-63`.
+    pub online: String,
+    /// A fingerprint of the topology.
+    pub topology: String,
+    /// NUMA nodes that have CPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<u32>,
+    pub virtual_machine: bool,
+    pub spinlock: SpinlockMode,
+    /// Why this kernel can have neither CST nor TCLocks, if a reason was found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_ron: Option<String>,
+    /// Why this kernel cannot have TCLocks even if its source was audited, if a reason was found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub no_delegation: Option<String>,
+    /// Why this kernel cannot have Userspace Bypass, if a reason was found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub no_bypass: Option<String>,
+    /// Whether this kernel has ABIS, from patches that are not outdated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abis: Option<bool>,
+}
+
+/// What a contended kernel spinlock does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SpinlockMode {
+    /// Waiters queue and spin: bare metal, or a guest with dedicated CPUs.
+    Native,
+    /// A guest that expects to lose its CPUs: waiters halt, or race by test-and-set.
+    Paravirtual,
+}

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: MIT
+//! Everything that was counted in a span of time. This is a recording's sample, and a line of
+//! `stat --format json`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::bypass::Bypass;
+use super::handovers::Handovers;
+use super::lock::{Lock, LockId};
+use crate::catalogue;
+use crate::counters::causes::Causes;
+use crate::counters::merge::{Merge, merge_fields};
+use crate::counters::queue::QueueCounters;
+use crate::cpu::CpuId;
+use crate::lock::{Observer, Scope, names_for};
+use crate::plan::Choice;
+use crate::profile::{Profile, TlbSender};
+
+pub const MAX_SENDERS: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Period {
+    /// Since the start of watching.
+    pub end_s: f64,
+    pub seconds: f64,
+    /// Longest wait first.
+    pub locks: Vec<Lock>,
+    pub lost_lock_events: Option<u64>,
+    pub handovers: Option<Handovers>,
+    pub bypass: Option<Bypass>,
+    /// Received, by the whole machine.
+    pub shootdowns: Option<u64>,
+    /// Busiest first.
+    pub senders: Option<Vec<TlbSender>>,
+    pub abis: Option<Abis>,
+    /// Why a source gave nothing, and how to get it.
+    #[serde(default)]
+    pub unavailable: BTreeMap<Source, String>,
+    /// What was changed in this period.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<String>,
+    /// It rarely changes, so a recording has it on a line of its own.
+    #[serde(skip)]
+    pub tuning: Rc<Tuning>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    KernelLocks,
+    Programs,
+    Handovers,
+    Bypass,
+    Shootdowns,
+    Senders,
+    Abis,
+}
+
+impl Source {
+    /// The source that a way of observing locks feeds.
+    pub fn of(observer: Observer) -> Self {
+        match observer {
+            Observer::Tracepoints => Self::KernelLocks,
+            Observer::Preload => Self::Programs,
+        }
+    }
+
+    pub const ALL: [Self; 7] = [
+        Self::KernelLocks,
+        Self::Programs,
+        Self::Handovers,
+        Self::Bypass,
+        Self::Shootdowns,
+        Self::Senders,
+        Self::Abis,
+    ];
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Flushes, by the kernel's reason.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Abis {
+    pub avoided: Causes,
+    pub sent: Causes,
+}
+
+merge_fields!(Abis: avoided sent);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tuning {
+    /// The lock module's; empty without it.
+    pub ring: Vec<CpuId>,
+    pub choices: Vec<Choice>,
+}
+
+impl Tuning {
+    pub fn choice_for(&self, lock: &LockId) -> Option<&Choice> {
+        let mut in_scope = self.choices.iter().filter(|choice| choice.scope == lock.scope);
+        match lock.scope {
+            Scope::Kernel => in_scope.find(|choice| catalogue::selects(&choice.name, &lock.name)),
+            Scope::User => names_for(&lock.name)
+                .find_map(|name| in_scope.clone().find(|choice| choice.name == name)),
+        }
+    }
+}
+
+impl Period {
+    pub fn per_s(&self, count: u64) -> f64 {
+        count as f64 / self.seconds
+    }
+
+    /// The mean number of tasks that so much waiting amounts to.
+    pub fn waiting(&self, wait_ns: u64) -> f64 {
+        self.per_s(wait_ns) / 1e9
+    }
+
+    pub fn has(&self, source: Source) -> bool {
+        !self.unavailable.contains_key(&source)
+    }
+
+    /// Whether any source was watching the locks of this scope.
+    pub fn watches(&self, scope: Scope) -> bool {
+        self.has(Source::of(Observer::implied_by(scope)))
+    }
+
+    pub fn why_no(&self, source: Source) -> &str {
+        self.unavailable.get(&source).map_or("It was not recorded.", |why| why)
+    }
+
+    pub fn lock(&self, id: &LockId) -> Option<&Lock> {
+        self.locks.iter().find(|lock| lock.id == *id)
+    }
+
+    /// The sum over the locks that have TCLocks, or had it for a part of the period.
+    pub fn delegation(&self) -> Option<QueueCounters> {
+        let mut total = None;
+        for lock in &self.locks {
+            let has_batches = lock.queue.as_ref().is_some_and(|queue| queue.combined > 0);
+            if lock.policy.delegates() || has_batches {
+                total.merge(&lock.queue);
+            }
+        }
+        total
+    }
+
+    pub fn rank_locks(&mut self) {
+        self.locks.sort_by_key(|lock| Reverse(lock.wait_ns()));
+    }
+
+    /// What `probe` saw of a workload, if it watched one.
+    pub fn of_profile(profile: &Profile) -> Option<Self> {
+        let seconds = profile.duration_s()?;
+        let tlb = profile.tlb.as_ref();
+        let mut period = Self {
+            end_s: seconds,
+            seconds,
+            locks: profile.locks.iter().flatten().map(Lock::from).collect(),
+            lost_lock_events: profile.lost_lock_events,
+            shootdowns: tlb.and_then(|tlb| Some((tlb.shootdowns_per_s? * seconds).round() as u64)),
+            senders: tlb.and_then(|tlb| tlb.senders.clone()),
+            ..Self::default()
+        };
+        for scope in [Scope::Kernel, Scope::User] {
+            let source = Source::of(Observer::implied_by(scope));
+            if profile.locks_of(scope).is_none() {
+                period.unavailable.insert(source, format!("The probe saw no {scope} locks."));
+            }
+        }
+        period.rank_locks();
+        Some(period)
+    }
+}

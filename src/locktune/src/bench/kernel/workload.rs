@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: MIT
+//! The kernel workloads, and what each is compared under.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use locktune_core::policy::Policy;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// Threads duplicate and close descriptors
+    Fd,
+    /// Threads rename files, each within its own folder
+    Rename,
+    /// Threads map and unmap anonymous pages
+    AnonMap,
+    /// Processes map and unmap one file
+    FileMap,
+    /// One thread duplicates and closes, while the plan names another spinlock
+    BystanderSpinlock,
+    /// One thread maps and unmaps anonymous pages, while the plan names another rwsem
+    BystanderRwsem,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+impl Workload {
+    /// The lock that the plan names, and the policies that it can have.
+    pub fn plan(self) -> (&'static str, &'static [Policy]) {
+        use Policy::{Cst, Ron, Tclock};
+        match self {
+            Self::Fd => ("files_struct.file_lock", &[Ron, Tclock]),
+            Self::Rename | Self::BystanderSpinlock => ("rename_lock", &[Ron, Tclock]),
+            Self::AnonMap => ("mm_struct.mmap_lock", &[Cst]),
+            Self::FileMap | Self::BystanderRwsem => ("address_space.i_mmap_rwsem", &[Tclock, Cst]),
+        }
+    }
+
+    /// Whether it never takes that lock, and so measures the hooks alone.
+    pub fn is_bystander(self) -> bool {
+        matches!(self, Self::BystanderSpinlock | Self::BystanderRwsem)
+    }
+
+    /// Threads of one process would queue for its `mmap_lock`, and never meet at the file's lock.
+    pub fn needs_processes(self) -> bool {
+        self == Self::FileMap
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use locktune_core::plan::request;
+
+    use super::*;
+    use crate::bench::kernel::plan_for;
+
+    #[test]
+    fn the_catalogue_allows_every_comparison() {
+        for workload in Workload::value_variants() {
+            let (lock, policies) = workload.plan();
+            for &policy in policies {
+                assert_eq!(request::of_plan(&plan_for(lock, policy), "6.12").unwrap().len(), 1);
+            }
+        }
+    }
+}

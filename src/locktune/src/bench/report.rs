@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT
+//! What the trials add up to. This is the JSON of `locktune bench`.
+
+use locktune_core::statistics;
+use serde::Serialize;
+
+use super::pthread::Primitive;
+use super::rounds::{Comparison, Conditions, Speeds};
+use super::trial::Trial;
+use super::{Case, worker};
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub conditions: Conditions,
+    pub kind: Primitive,
+    /// One step of the work between sections, as it was timed for this run.
+    pub think_step_ns: f64,
+    pub results: Vec<Row>,
+}
+
+/// One contender in one case, over all rounds.
+#[derive(Debug, Default, Serialize)]
+pub struct Row {
+    /// `glibc`, a policy, or a name given with `--against`.
+    pub policy: String,
+    #[serde(flatten)]
+    pub case: Case,
+    #[serde(flatten)]
+    pub speed: Comparison,
+    pub latency_samples: u64,
+    /// From asking for the lock to having released it. Null with too few samples.
+    pub p50_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+    pub p999_ns: Option<u64>,
+    /// Sections that ran on another thread, and their share of all.
+    pub combined: Option<u64>,
+    pub combined_share: Option<f64>,
+    pub fallback_reason: Option<String>,
+    /// Why a trial failed. The row then has no figures.
+    pub failure: Option<String>,
+}
+
+impl Row {
+    /// `trials` and `baseline` are in the order of their rounds.
+    pub fn of(policy: String, case: Case, trials: &[Trial], baseline: &[Trial]) -> Self {
+        let mut latencies = worker::histogram();
+        for &(ns, count) in trials.iter().flat_map(|trial| &trial.outcome.latencies) {
+            latencies.saturating_record_n(ns, count);
+        }
+        let tail = |one_in: u64| {
+            (latencies.len() >= one_in)
+                .then(|| latencies.value_at_quantile(1.0 - 1.0 / one_in as f64))
+        };
+        let combined: Option<u64> = trials.iter().map(|trial| trial.combined).sum();
+        let total = trials.iter().map(|trial| trial.outcome.total).sum();
+        Self {
+            policy,
+            case,
+            speed: Comparison::of(trials, baseline, |trial| Speeds::of([&trial.outcome])),
+            latency_samples: latencies.len(),
+            p50_ns: tail(2),
+            p99_ns: tail(100),
+            p999_ns: tail(1000),
+            combined,
+            combined_share: combined.and_then(|combined| statistics::mean(combined, total)),
+            fallback_reason: trials.iter().find_map(|trial| trial.fallback_reason.clone()),
+            failure: None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn trial(counts: [u64; 2], combined: Option<u64>) -> Trial {
+        let outcome = worker::Outcome {
+            elapsed: Duration::from_millis(500),
+            counts: counts.into(),
+            total: counts.iter().sum(),
+            latencies: vec![(40, 97), (200, 3)],
+        };
+        Trial { outcome, combined, fallback_reason: None }
+    }
+
+    #[test]
+    fn drift_between_rounds_cancels_and_a_thin_tail_is_unknown() {
+        let glibc = [trial([50, 50], None), trial([500, 500], None)];
+        let ours = [trial([200, 0], Some(100)), trial([2000, 0], Some(1000))];
+        let row = Row::of("tclock".into(), Case::default(), &ours, &glibc);
+        assert_eq!((&row.speed.ratios, row.speed.ops_per_s), (&vec![2.0, 2.0], Some(2200.0)));
+        assert!(row.speed.ratio_ci95.unwrap().iter().all(|end| (end - 2.0).abs() < 1e-9));
+        assert_eq!((row.p50_ns, row.p99_ns, row.p999_ns), (Some(40), Some(200), None));
+        assert_eq!((row.speed.fairness, row.combined_share), (Some(0.5), Some(0.5)));
+        assert_eq!(Row::of("glibc".into(), Case::default(), &glibc, &glibc).combined, None);
+    }
+}

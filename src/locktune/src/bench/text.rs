@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT
+//! A benchmark's results, with a table for each case.
+
+use std::fmt::Display;
+
+use locktune_core::format::{count, duration, or_dash, percent, printable, table};
+
+use super::{BASELINE, Case, Comparison, Conditions, Report, Row};
+
+pub fn render(report: &Report) -> String {
+    let kind = format!("{:?}", report.kind).to_lowercase();
+    let mut text = heading(&format!("One {kind}"), &report.conditions);
+    for rows in report.results.chunk_by(|a, b| a.case == b.case) {
+        let Case { threads, lines, think_ns } = rows[0].case;
+        text += &format!(
+            "\nThreads: {threads}; cache lines written: {lines}; between sections: {}\n",
+            duration(think_ns as f64)
+        );
+        let header = [
+            "POLICY",
+            ">OPS/S",
+            ">VS GLIBC",
+            ">95% CI",
+            ">P50",
+            ">P99",
+            ">P99.9",
+            ">FAIRNESS",
+            ">COMBINED",
+        ];
+        text += &table(header, rows.iter().map(cells));
+        for row in rows {
+            text += &notes(
+                &row.policy,
+                [("FAILED", &row.failure), ("fell back", &row.fallback_reason)],
+            );
+        }
+    }
+    text
+}
+
+fn cells(row: &Row) -> [String; 9] {
+    let latency = |ns| or_dash(ns, |ns: u64| duration(ns as f64));
+    let [ops, ratio, interval, fairness] = speed_cells(&row.speed, row.policy == BASELINE);
+    [
+        row.policy.clone(),
+        ops,
+        ratio,
+        interval,
+        latency(row.p50_ns),
+        latency(row.p99_ns),
+        latency(row.p999_ns),
+        fairness,
+        or_dash(row.combined_share, percent),
+    ]
+}
+
+pub(super) fn heading(subject: &str, conditions: &Conditions) -> String {
+    let Conditions { origin, caveat, cpu_model, cpus, rounds, duration_s } = conditions;
+    let machine = printable(cpu_model.as_deref().unwrap_or("this machine"));
+    format!(
+        "{subject} on {cpus} CPUs of {machine} ({}; rounds: {rounds}, of {duration_s} s each)\n{}",
+        origin,
+        caveat.map(|caveat| format!("{caveat}\n")).unwrap_or_default()
+    )
+}
+
+/// Throughput, ratio, interval and fairness.
+pub(super) fn speed_cells(speed: &Comparison, is_baseline: bool) -> [String; 4] {
+    let interval = speed.ratio_ci95.filter(|_| !is_baseline);
+    [
+        or_dash(speed.ops_per_s, count),
+        or_dash(speed.ratio, |ratio| format!("{ratio:.2}x")),
+        or_dash(interval, |[low, high]| format!("{low:.2}-{high:.2}")),
+        or_dash(speed.fairness, |index| format!("{index:.2}")),
+    ]
+}
+
+/// A line for each thing that happened to a contender, with the reason.
+pub(super) fn notes<const N: usize>(
+    who: impl Display,
+    events: [(&str, &Option<String>); N],
+) -> String {
+    let line = |(what, why): (_, &Option<_>)| {
+        Some(printable(&format!("  {who} {what}: {}", why.as_ref()?)) + "\n")
+    };
+    events.into_iter().filter_map(line).collect()
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT
+//! Starts a worker under one contender, and collects what it measured.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Result, ensure};
+use locktune_core::policy::Policy;
+use locktune_system::components::pthread::layout::{self, Counter};
+use locktune_system::components::pthread::places::Places;
+use locktune_system::components::pthread::review::Review;
+use locktune_system::components::pthread::rules::Rules;
+use locktune_system::components::pthread::segment::Setup;
+use locktune_system::components::pthread::{Preload, library};
+use locktune_system::machine::Machine;
+
+use super::process::{self, Worker};
+use super::worker::{Job, Outcome};
+
+pub const BASELINE: &str = "glibc";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Contender {
+    /// No preload at all.
+    Glibc,
+    Policy(Policy),
+    Library {
+        name: String,
+        path: PathBuf,
+    },
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Glibc => BASELINE.fmt(f),
+            Self::Policy(policy) => policy.fmt(f),
+            Self::Library { name, .. } => name.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Trial {
+    pub outcome: Outcome,
+    /// Sections that ran on another thread. Only locktune's own library says.
+    pub combined: Option<u64>,
+    pub fallback_reason: Option<String>,
+}
+
+pub fn run(
+    machine: &Machine,
+    contender: &Contender,
+    mut job: Job,
+    places: &Places,
+) -> Result<Trial> {
+    let mut preload = None;
+    job.library = match contender {
+        Contender::Glibc => None,
+        Contender::Library { path, .. } => Some(path.clone()),
+        Contender::Policy(policy) => {
+            let rules = &Rules::all(*policy);
+            // The worker is our own, and its sections only write to memory.
+            let review = Some(&Review::default());
+            let setup =
+                Setup { command: "locktune bench", places, rules, measuring: false, review };
+            Some(preload.insert(Preload::prepare(machine, &setup)?).library.clone())
+        }
+    };
+    let mut command = process::command(&job)?;
+    command.envs(job.library.iter().map(|path| (library::VARIABLE, path)));
+    command.envs(preload.iter().map(|preload| (layout::VARIABLE, &preload.segment.path)));
+    // There is nothing to undo, so a signal may simply end locktune.
+    let never = AtomicBool::new(false);
+    let workers = vec![Worker::start(&mut command)?];
+    let outcome = process::finish(workers, job.duration, &never)?.remove(0);
+
+    let mut trial = Trial { outcome, combined: None, fallback_reason: None };
+    if let Some(preload) = preload {
+        let found = preload.segment.read()?;
+        ensure!(found.settings.attached > 0, "the library could not use its segment");
+        trial.combined = Some(found.classes.iter().map(|each| each.total(Counter::Combined)).sum());
+        trial.fallback_reason = found.classes.into_iter().find_map(|each| each.fallback_reason);
+    }
+    Ok(trial)
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT
+//! `locktune probe`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use locktune_system::machine::Machine;
+use locktune_system::probe::workload::{Target, Workload};
+use locktune_system::probe::{self, Part, latency};
+use locktune_system::trace::Route;
+
+use super::args::{process, seconds};
+use super::output::{check_output, deliver, warn};
+use super::{progress, values};
+use crate::text;
+
+#[derive(Args)]
+pub struct Probe {
+    /// Write the profile here and the summary to stdout [default: the profile to stdout and the
+    /// summary to stderr]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Measure only these parts
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = values::part())]
+    only: Vec<Part>,
+    /// Watch for this many seconds: the whole machine, unless a process or command is given
+    /// [default: 5, or until COMMAND ends]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    duration: Option<Duration>,
+    /// Seconds to spend on the latency matrix [default: 8]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    latency_budget: Option<Duration>,
+    /// Also time isolated and nohz_full CPUs, which interrupts the work that they run
+    #[arg(long)]
+    isolated_cpus: bool,
+    /// What loads the eBPF probes
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    #[arg(value_parser = values::route())]
+    tracer: Route,
+    /// Watch this process and its descendants
+    #[arg(long, conflicts_with = "command")]
+    pid: Option<u32>,
+    /// Run and watch this command; its output goes to stderr
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub fn probe(machine: &Machine, args: Probe) -> Result<()> {
+    check_output(args.output.as_deref(), [])?;
+    let parts = if args.only.is_empty() { &Part::ALL[..] } else { &args.only };
+    let watches = parts.iter().any(|&part| part != Part::Latency);
+    let target = match args.pid {
+        Some(pid) => Some(Target::Process(process(machine, pid)?)),
+        None if !args.command.is_empty() => Some(Target::Command(args.command)),
+        None if watches && args.duration.is_some() => Some(Target::Machine),
+        None => args.only.contains(&Part::Locks).then_some(Target::Machine),
+    };
+    // With nothing to watch, a duration can only mean the matrix.
+    let latency_budget = args.latency_budget.or(args.duration.filter(|_| target.is_none()));
+    let request = probe::Request {
+        parts: parts.to_vec(),
+        workload: target.map(|target| Workload { target, duration: args.duration }),
+        latency_budget: latency_budget.unwrap_or(latency::DEFAULT_BUDGET),
+        isolated_cpus: args.isolated_cpus,
+        route: args.tracer,
+    };
+    let profile = probe::run(machine, &request, &mut progress::Reporter::default())?;
+
+    if let Some(failure) = profile.workload.as_ref().and_then(|workload| workload.failure.as_ref())
+    {
+        warn(&format!("the command failed ({failure}), so the profile may not show its real work"));
+    }
+    deliver(args.output.as_deref(), &profile.to_json()?, &text::profile(&profile))
+}

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT
+//! `locktune tune`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{ArgGroup, Args};
+use locktune_system::check::{architecture, require};
+use locktune_system::files;
+use locktune_system::machine::Machine;
+
+use super::args::{process, seconds, within};
+use super::output::{check_output, deliver, note};
+use super::progress;
+use crate::tune::measure::Scoring;
+use crate::tune::race::Terms;
+use crate::tune::score::{self, Pattern};
+use crate::tune::{self, Load, Request};
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("load").args(["command", "metric"]).multiple(true).required(true)))]
+#[command(group(ArgGroup::new("number").args(["score", "metric"]).multiple(true)))]
+#[command(override_usage = "locktune tune [OPTIONS] -- <COMMAND>...
+       locktune tune [OPTIONS] --metric <COMMAND> [-- <COMMAND>...]")]
+pub struct Tune {
+    /// Write the plan here and the results to stdout [default: the plan to stdout and the results
+    /// to stderr]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Try what this plan chose and weighed [default: probe the load, and plan from that]
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// Switch this running server between trials; COMMAND, if any, puts load on it
+    #[arg(long)]
+    pid: Option<u32>,
+    /// Score the number that this regular expression's group matches last in the output [default:
+    /// the command's time]
+    #[arg(long, value_name = "PATTERN", value_parser = Pattern::new)]
+    score: Option<Pattern>,
+    /// Score what this shell command prints after each trial
+    #[arg(long, value_name = "COMMAND")]
+    metric: Option<String>,
+    /// The metric is a running total: score its rate
+    #[arg(long, requires = "metric")]
+    counter: bool,
+    /// The score is a time or a cost
+    #[arg(long, requires = "number")]
+    lower_is_better: bool,
+    /// Where the same output gives a tail latency
+    #[arg(long, value_name = "PATTERN", value_parser = Pattern::new, requires = "tail_limit")]
+    tail: Option<Pattern>,
+    /// Drop a candidate at its second trial above this, in the output's own unit
+    #[arg(long, value_name = "N", value_parser = score::number, requires = "tail")]
+    tail_limit: Option<f64>,
+    /// Seconds for everything; it stops sooner if the answer is clear
+    #[arg(long, value_name = "S", default_value = "300", value_parser = seconds)]
+    budget: Duration,
+    /// The smallest gain that is worth a change
+    #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percent)]
+    min_gain: f64,
+    /// Each further candidate makes a round longer, and a win harder to prove
+    #[arg(long, value_name = "N", default_value = "6", value_parser = within(1, 128))]
+    max_candidates: usize,
+    /// Seconds for each trial, without a COMMAND
+    #[arg(long, value_name = "S", default_value = "2", value_parser = seconds, conflicts_with = "command")]
+    trial_time: Duration,
+    /// Seconds between switching a live load and measuring it
+    #[arg(long, value_name = "S", default_value = "0.5", value_parser = seconds)]
+    settle_time: Duration,
+    /// The program and its arguments, run once for each trial
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number
+        .filter(|number| (0.0..=1000.0).contains(number))
+        .ok_or("expected a percentage, from 0 to 1000")
+}
+
+pub fn tune(machine: &Machine, args: Tune) -> Result<()> {
+    require([architecture()])?;
+    let Tune { command, trial_time, settle_time, metric, counter, lower_is_better, tail, .. } =
+        args;
+    // A plan may be tuned in place.
+    check_output(args.output.as_deref(), [])?;
+    let request = Request {
+        plan: args.plan.as_deref().map(files::read_plan).transpose()?,
+        max_candidates: args.max_candidates,
+        load: Load {
+            command,
+            pid: args.pid.map(|pid| process(machine, pid)).transpose()?,
+            trial_time,
+            settle_time,
+        },
+        scoring: Scoring { pattern: args.score, metric, counter, lower_is_better, tail },
+        terms: Terms { min_gain: 1.0 + args.min_gain / 100.0, tail_limit: args.tail_limit },
+        budget: args.budget,
+    };
+    let report = tune::run(machine, &request, &mut progress::Reporter::default())?;
+    if report.interrupted {
+        note(&tune::text::render(&report));
+        bail!("interrupted; everything is as it was, and no plan was written");
+    }
+    deliver(args.output.as_deref(), &report.plan().to_toml()?, &tune::text::render(&report))
+}

@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: MIT
+//! `locktune top` and `locktune stat`, which watch the same machine or recording.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use locktune_core::order::Matrix;
+use locktune_core::plan::Plan;
+use locktune_core::sample::{Metadata, Period};
+use locktune_core::topology::Topology;
+use locktune_system::machine::Machine;
+use locktune_system::trace::Route;
+use locktune_system::{daemon, files};
+
+use super::args::{process, seconds, within};
+use super::output::{check_output, note, try_print, warn};
+use super::values;
+use crate::export::{self, Dialect, Format, Listener, Registry, Stream};
+use crate::monitor::live::Live;
+use crate::monitor::recording::{Recorder, Recording};
+use crate::tui;
+
+/// How soon a signal is noticed.
+const MAX_SLEEP: Duration = Duration::from_millis(250);
+
+#[derive(Args)]
+pub struct Source {
+    /// Watch this process and its descendants only
+    #[arg(long)]
+    pid: Option<u32>,
+    /// What loads the eBPF probes
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    #[arg(value_parser = values::route())]
+    tracer: Route,
+    /// Seconds between samples
+    #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
+    interval: Duration,
+    /// This machine's profile, for the heat map, the modelled handover cost and the IPC curve
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// Show this plan's reasons too, beside those of the one that is applied
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// Also write every sample to this new file
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Read the samples from a recording
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "tracer", "interval", "profile", "plan", "record"])]
+    replay: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Top {
+    #[command(flatten)]
+    source: Source,
+    /// Start the replay at this many times the recorded speed
+    #[arg(long, value_name = "X", default_value = "1", requires = "replay", value_parser = speed)]
+    speed: f64,
+}
+
+#[derive(Args)]
+pub struct Stat {
+    #[command(flatten)]
+    source: Source,
+    /// What to print [default: text, or nothing with --textfile or --listen]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// Stop after this many samples [default: at Ctrl-C; 1 for live openmetrics]
+    #[arg(short = 'n', long, value_name = "N", value_parser = within(1, u32::MAX.into()))]
+    count: Option<usize>,
+    /// Keep the metrics in this file, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    textfile: Option<PathBuf>,
+    /// Serve the metrics at /metrics, on this port or address [default: 127.0.0.1:9469]
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "localhost")]
+    #[arg(value_parser = export::address, conflicts_with = "replay")]
+    listen: Option<SocketAddr>,
+    /// The most series of one metric; the rest are summed as "(other)"
+    #[arg(long, value_name = "N", default_value = "50", value_parser = within(10, 10_000))]
+    max_series: usize,
+}
+
+fn speed(text: &str) -> Result<f64, String> {
+    let speed = text.trim_end_matches('x').parse().ok().filter(|speed| tui::SPEEDS.contains(speed));
+    speed.ok_or(format!("expected a factor from {} to {}", tui::SPEEDS.start(), tui::SPEEDS.end()))
+}
+
+struct Watched {
+    live: Live,
+    metadata: Metadata,
+    plan: Plan,
+    recorder: Option<Recorder>,
+}
+
+impl Source {
+    /// The profile goes as soon as it has been read, since a large machine's is large.
+    fn profile(&self, topology: &Topology) -> Result<(Metadata, Option<Matrix>)> {
+        let Some(path) = &self.profile else { return Ok(Default::default()) };
+        let profile = files::read_profile(path)?;
+        let read = || {
+            ensure!(
+                profile
+                    .machine
+                    .as_ref()
+                    .is_none_or(|made_on| made_on.topology == topology.fingerprint()),
+                "it is another machine's profile; this one has {}",
+                topology.describe()
+            );
+            let metadata = Metadata::of_profile(&profile)?;
+            let latency = profile.latency.as_ref().filter(|_| metadata.latency.is_some());
+            Ok((metadata, latency.map(|latency| latency.matrix()).transpose()?))
+        };
+        read().with_context(|| path.display().to_string())
+    }
+
+    fn watch(&self, machine: &Machine) -> Result<Watched> {
+        let (pid, topology) =
+            (self.pid.map(|pid| process(machine, pid)).transpose()?, machine.topology()?);
+        let mut plan = self.plan.as_deref().map(files::read_plan).transpose()?.unwrap_or_default();
+        let (profiled, matrix) = self.profile(&topology)?;
+        let trusted = profiled.latency.as_ref().filter(|latency| latency.stable);
+        let ring = trusted
+            .map(|latency| &latency.ring)
+            .filter(|ring| ring.len() == topology.online().len());
+        plan.order = plan.order.or(ring.cloned());
+
+        let live = Live::start(machine, pid, self.tracer, self.interval, matrix, plan.choices());
+        let metadata = Metadata {
+            machine: topology.describe(),
+            kernel: machine.kernel().release,
+            origin: machine.clock_origin,
+            started_unix_s: SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64(),
+            pid,
+            ..profiled
+        };
+        let recorder =
+            self.record.as_ref().map(|path| Recorder::create(path, &metadata)).transpose()?;
+        Ok(Watched { live, metadata, plan, recorder })
+    }
+}
+
+pub fn top(machine: &Machine, args: &Top) -> Result<()> {
+    tui::check_terminal()?;
+    match &args.source.replay {
+        Some(path) => tui::run(tui::Replay::new(Recording::open(path)?, args.speed)),
+        None => {
+            let Watched { live, metadata, plan, recorder } = args.source.watch(machine)?;
+            tui::run(tui::Watch::new(machine.clone(), live, metadata, plan, recorder))
+        }
+    }
+}
+
+impl Stat {
+    fn format(&self) -> Option<Format> {
+        let is_exporter = self.textfile.is_some() || self.listen.is_some();
+        self.format.or(self.json.then_some(Format::Json)).or((!is_exporter).then_some(Format::Text))
+    }
+
+    fn write_textfile(&self, registry: &Registry) -> Result<()> {
+        let write =
+            |path: &PathBuf| files::write(path, registry.text(Dialect::Prometheus).as_bytes());
+        self.textfile.as_ref().map_or(Ok(()), write)
+    }
+
+    /// Passes on periods until there are no more, or enough, or nobody reads them.
+    fn pour(
+        &self,
+        metadata: &Metadata,
+        mut next: impl FnMut() -> Result<Option<Period>>,
+    ) -> Result<()> {
+        let (format, is_live) = (self.format(), self.source.replay.is_none());
+        let wants_totals = format == Some(Format::Openmetrics);
+        let is_exporter = self.textfile.is_some() || self.listen.is_some();
+        let mut registry = Registry::new(self.max_series);
+        let mut stream = format.map(|format| Stream::new(format, metadata));
+        let listener =
+            self.listen.map(|address| Listener::start(address, &registry)).transpose()?;
+        listener.iter().for_each(|listener| note(&format!("Serving {}", listener.url())));
+
+        let once = wants_totals && is_live && !is_exporter;
+        for _ in 0..self.count.unwrap_or(if once { 1 } else { usize::MAX }) {
+            let Some(period) = next()? else { break };
+            if wants_totals || is_exporter {
+                registry.add(&period);
+            }
+            listener.iter().for_each(|listener| listener.publish(&registry));
+            if is_live {
+                self.write_textfile(&registry)?;
+            }
+            if let Some(stream) = &mut stream
+                && !try_print(&stream.text(&period)?)?
+            {
+                break;
+            }
+        }
+        if wants_totals {
+            try_print(&registry.text(Dialect::OpenMetrics))?;
+        }
+        if is_live { Ok(()) } else { self.write_textfile(&registry) }
+    }
+}
+
+pub fn stat(machine: &Machine, args: &Stat) -> Result<()> {
+    let Source { replay, profile, plan, .. } = &args.source;
+    check_output(args.textfile.as_deref(), [replay, profile, plan].into_iter().flatten())?;
+    if let Some(path) = replay {
+        let mut recording = Recording::open(path)?;
+        args.pour(&recording.metadata.clone(), || recording.read())?;
+        recording.warning().iter().for_each(|warning| warn(warning));
+        return Ok(());
+    }
+    let stop = daemon::catch_signals()?;
+    let Watched { mut live, metadata, mut recorder, .. } = args.source.watch(machine)?;
+    args.pour(&metadata, || {
+        while !live.time_left().is_zero() && !stop.load(Relaxed) {
+            std::thread::sleep(live.time_left().min(MAX_SLEEP));
+        }
+        let period = (!stop.load(Relaxed)).then(|| live.take());
+        recorder
+            .as_mut()
+            .zip(period.as_ref())
+            .map_or(Ok(()), |(file, period)| file.write(period))?;
+        Ok(period)
+    })
+}

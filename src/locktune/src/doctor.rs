@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MIT
+//! `locktune doctor`: what a machine permits, and the fix for each gap.
+
+use anyhow::Result;
+use locktune_core::cpu;
+use locktune_system::check::Check;
+use locktune_system::components::{abis, bypass, locks};
+use locktune_system::machine::interrupts::Shootdowns;
+use locktune_system::machine::{Machine, affinity};
+use locktune_system::modules::module::Module;
+use locktune_system::modules::requirements::{loading, module_file};
+use locktune_system::ortools;
+use locktune_system::probe::syscall;
+use locktune_system::trace::locks::LockTracer;
+use locktune_system::trace::requirements::tracing;
+use locktune_system::trace::{Filter, Route};
+
+/// The preload library makes sure for itself, and falls back.
+fn delegation(release: &str, has_fsgsbase: bool) -> Check {
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    Check::new("delegation", "tclock in programs")
+        .fails_if(
+            version < vec![5, 11],
+            "the kernel cannot trap a delegated section's system calls",
+            "boot Linux 5.11 or later",
+        )
+        .fails_if(
+            !has_fsgsbase,
+            "a program cannot switch its thread pointer",
+            "use a CPU with FSGSBASE, and boot without nofsgsbase",
+        )
+}
+
+/// Every check, including those that have to try the thing.
+pub fn examine(machine: &Machine) -> Result<Vec<Check>> {
+    let (root, kernel) = (&machine.root, &machine.kernel());
+    let allowed = affinity::allowed()?;
+    let excluded = &machine.topology()?.online() - &allowed;
+    let counters = allowed.last().map_or(Ok(()), |&cpu| syscall::check_counters(root, cpu));
+
+    let mut checks = vec![
+        Check::new("all CPUs", "a full latency matrix").fails_if(
+            !excluded.is_empty(),
+            format!("this process may not use CPUs {}", cpu::format_list(excluded)),
+            "run outside the cpuset, or under taskset with every CPU",
+        ),
+        Check::new("OR-Tools", "a second search for the core order")
+            .tries(ortools::check(), ortools::INSTALL_HINT),
+        Check::new("hardware counters", "measured, not estimated, IPC").tries(
+            counters,
+            "install libpfm4 and run as root; in a guest, have the host pass its PMU through",
+        ),
+        Check::new("shootdown counts", "the TLB shootdown rate")
+            .tries(Shootdowns::read(root), "none on this architecture"),
+    ];
+    checks.extend(tracing(kernel, Route::Auto));
+    if let Ok(route) = Route::Auto.check(kernel) {
+        let tracer = LockTracer::start(root, route, Filter::OwnChildren, &Default::default());
+        checks.push(
+            Check::new("lock tracepoints", "lock tracing").tries(
+                tracer,
+                "boot Linux 5.19 or later; LOCKTUNE_DEBUG=1 shows the verifier's log",
+            ),
+        );
+    }
+    checks.push(locks::requirements::addresses(kernel));
+    checks.extend(loading(kernel));
+    checks.extend([
+        locks::requirements::queued_spinlocks(kernel),
+        locks::requirements::cst_and_tclocks(machine),
+        locks::requirements::kernel_delegation(machine),
+        bypass::requirements::bypass(machine),
+        abis::requirement(root),
+    ]);
+    checks.extend(module_file(machine, Module::Locks));
+    let hwcap2_fsgsbase = 1 << 1;
+    checks.push(delegation(&kernel.release, rustix::param::linux_hwcap().1 & hwcap2_fsgsbase != 0));
+    Ok(checks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delegation_needs_the_kernel_and_the_cpu() {
+        let releases = ["5.4.0-216-generic", "5.10.0", "5.11", "6.1.0-37-amd64"];
+        assert_eq!(
+            releases.map(|release| delegation(release, true).ok),
+            [false, false, true, true]
+        );
+        assert!(!delegation("6.12.1", false).ok);
+    }
+}

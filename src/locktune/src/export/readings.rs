@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: MIT
+//! A period as a flat list of named values, for CSV and for metrics.
+
+use locktune_core::counters::causes::Causes;
+use locktune_core::sample::{Lock, Period, Source};
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Family {
+    pub name: &'static str,
+    pub help: &'static str,
+    /// Its readings add up from period to period. Otherwise the latest one stands.
+    pub is_counter: bool,
+}
+
+pub type Labels = Vec<(&'static str, String)>;
+
+pub struct Reading<'a> {
+    pub family: &'static Family,
+    pub labels: Labels,
+    /// These two are no labels: a series must not start afresh when they change.
+    pub lock: Option<&'a Lock>,
+    pub pid: Option<u32>,
+    pub value: f64,
+}
+
+macro_rules! families {
+    ($is_counter:literal; $($id:ident $name:literal $help:literal)+) => {
+        $(const $id: &Family = &Family { name: $name, help: $help, is_counter: $is_counter };)+
+    };
+}
+
+families! { true;
+    WATCHED "watched_seconds" "Time that the other counters cover."
+    WAITS "lock_waits" "Acquisitions that had to wait."
+    WAITED "lock_wait_seconds" "Time spent waiting. Its rate is the mean number of waiting tasks."
+    HANDOVERS "lock_handovers" "Acquisitions that came through a policy's queue."
+    COMBINED "lock_combined" "Critical sections that another thread ran."
+    BATCHES "lock_batches" "Batches of combined sections."
+    PARKS "lock_parks" "Waits in a policy's queue that slept."
+    FALLBACKS "lock_fallbacks" "Waits that were left to the stock lock."
+    TIMED "lock_timed_handovers" "Handovers that were timed."
+    TIMED_COST "lock_timed_handover_seconds" "What the timed handovers took."
+    LOST "lost_lock_events" "Kernel waits that the tracer could not record."
+    HITS "bypass_hits" "System calls that translated code made."
+    MISSES "bypass_misses" "Calls after which the program had to return to user mode."
+    CHAINS "bypass_chains" "Runs of at least one hit."
+    EXITS "bypass_exits" "Misses, by cause."
+    SHOOTDOWNS "tlb_shootdowns" "Shootdowns that the machine's CPUs received."
+    REQUESTS "tlb_requests" "Requests for a shootdown. One can reach many CPUs."
+    AVOIDED "abis_avoided" "Flushes that ABIS avoided."
+    SENT "abis_sent" "Flushes that ABIS had to send."
+}
+
+families! { false;
+    AVAILABLE "source_available" "Whether this source gives figures."
+    POLICY "lock_policy" "The number of tuned locks of this name that have this policy in force."
+    MODELLED "modelled_handover_seconds" "What the latency matrix predicts for one of RON's handovers."
+    CACHE "bypass_cache_bytes" "Translated code in the kernel."
+}
+
+struct Sheet<'a> {
+    readings: Vec<Reading<'a>>,
+    /// What the readings that are being added belong to.
+    lock: Option<&'a Lock>,
+    pid: Option<u32>,
+}
+
+impl<'a> Sheet<'a> {
+    fn add(&mut self, family: &'static Family, labels: &[(&'static str, &str)], value: f64) {
+        let of_lock = self.lock.into_iter().flat_map(|Lock { id, .. }| {
+            [
+                ("scope", id.scope.to_string()),
+                ("lock", id.name.clone()),
+                ("kind", id.kind.to_string()),
+            ]
+        });
+        let labels = of_lock.chain(labels.iter().map(|&(key, text)| (key, text.into()))).collect();
+        self.readings.push(Reading { family, labels, lock: self.lock, pid: self.pid, value });
+    }
+
+    fn counts<const N: usize>(&mut self, counts: [(&'static Family, u64); N]) {
+        counts.into_iter().for_each(|(family, count)| self.add(family, &[], count as f64));
+    }
+
+    fn causes(&mut self, family: &'static Family, causes: &Causes) {
+        for (cause, count) in causes.occurred() {
+            self.add(family, &[("cause", cause)], count as f64);
+        }
+    }
+
+    fn lock(&mut self, lock: &'a Lock) {
+        (self.lock, self.pid) = (Some(lock), lock.id.pid);
+        if let Some(waits) = &lock.waits {
+            self.counts([(WAITS, waits.count)]);
+            self.add(WAITED, &[], waits.total_ns as f64 / 1e9);
+        }
+        if let Some(queue) = &lock.queue {
+            self.add(POLICY, &[("policy", &lock.policy.to_string())], 1.0);
+            self.counts([(HANDOVERS, queue.handovers), (COMBINED, queue.combined)]);
+            self.counts([(BATCHES, queue.batch_count()), (PARKS, queue.parks)]);
+            self.causes(FALLBACKS, &queue.fallbacks);
+            if queue.timed.samples > 0 {
+                self.counts([(TIMED, queue.timed.samples)]);
+                self.add(TIMED_COST, &[], queue.timed.total_ns as f64 / 1e9);
+            }
+        }
+        (self.lock, self.pid) = (None, None);
+    }
+}
+
+/// What is unknown has no reading. Within a family the busiest come first.
+pub fn of(period: &Period) -> Vec<Reading<'_>> {
+    let mut sheet = Sheet { readings: Vec::new(), lock: None, pid: None };
+    sheet.add(WATCHED, &[], period.seconds);
+    for source in Source::ALL {
+        sheet.add(
+            AVAILABLE,
+            &[("source", &source.to_string())],
+            u8::from(period.has(source)).into(),
+        );
+    }
+    period.locks.iter().for_each(|lock| sheet.lock(lock));
+    for (family, count) in [(LOST, period.lost_lock_events), (SHOOTDOWNS, period.shootdowns)] {
+        count.into_iter().for_each(|count| sheet.counts([(family, count)]));
+    }
+    if let Some(ns) = period.handovers.as_ref().and_then(|all| all.in_ring_order.mean_ns()) {
+        sheet.add(MODELLED, &[], ns / 1e9);
+    }
+    if let Some(bypass) = &period.bypass {
+        let total = &bypass.total;
+        sheet.counts([(HITS, total.hits), (MISSES, total.misses), (CHAINS, total.chains)]);
+        sheet.counts([(CACHE, bypass.cache_bytes)]);
+        sheet.causes(EXITS, &total.exits);
+    }
+    if let Some(abis) = &period.abis {
+        sheet.causes(AVOIDED, &abis.avoided);
+        sheet.causes(SENT, &abis.sent);
+    }
+    for sender in period.senders.iter().flatten() {
+        sheet.pid = Some(sender.pid);
+        let labels = [("process", &*sender.process), ("cause", &sender.cause)];
+        sheet.add(REQUESTS, &labels, sender.requests as f64);
+    }
+    sheet.readings
+}

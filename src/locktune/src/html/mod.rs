@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT
+//! `locktune report`: one HTML page, with no script and nothing to fetch. `maud` escapes whatever
+//! is put into it.
+
+mod charts;
+mod comparison;
+mod locks;
+mod sections;
+mod subject;
+
+use locktune_core::format::printable;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+pub use self::subject::Subject;
+
+const STYLE: &str = include_str!("style.css");
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+
+type Section = fn(&Subject) -> Option<Markup>;
+
+const SECTIONS: [(&str, Section); 7] = [
+    ("Summary", sections::summary),
+    ("Time line", sections::timeline),
+    ("Locks", locks::measured),
+    ("The plan's reasons", locks::planned),
+    ("Core latency and the ring", sections::latency),
+    ("Instructions per cycle after a system call", sections::decay),
+    ("TLB shootdowns", sections::shootdowns),
+];
+
+/// Headings that start with `>` are over figures.
+fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Markup {
+    let is_figure = |column: usize| header.get(column).is_some_and(|name| name.starts_with('>'));
+    html! {
+        .scrolls { table {
+            tr { @for (column, name) in header.iter().enumerate() {
+                th.figure[is_figure(column)] scope="col" { (name.trim_start_matches('>')) }
+            } }
+            @for row in rows { tr {
+                @if let [subheading] = &row[..] {
+                    th colspan=(header.len()) scope="colgroup" { (printable(subheading)) }
+                } @else {
+                    @for (column, cell) in row.iter().enumerate() {
+                        td.figure[is_figure(column)] { (printable(cell)) }
+                    }
+                }
+            } }
+        } }
+    }
+}
+
+fn section(title: &str, draw: Section, subjects: &[Subject]) -> Option<Markup> {
+    let drawn: Vec<_> = subjects.iter().map(draw).collect();
+    drawn.iter().any(Option::is_some).then(|| {
+        html! { section {
+            h2 { (title) }
+            .sides { @for (subject, part) in subjects.iter().zip(drawn) { div {
+                @if subjects.len() > 1 { h3 { (printable(&subject.name)) } }
+                (part.unwrap_or_else(|| html! { p.note { "This file has none." } }))
+            } } }
+        } }
+    })
+}
+
+/// Two subjects stand side by side, below their differences.
+pub fn page(subjects: &[Subject]) -> String {
+    let names: Vec<_> = subjects.iter().map(|subject| printable(&subject.name)).collect();
+    let title = format!("locktune: {}", names.join(" against "));
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) }
+                style { (PreEscaped(STYLE)) }
+            }
+            body.pair[subjects.len() > 1] {
+                h1 { (title) }
+                @if let [before, after] = subjects { (comparison::differences(before, after)) }
+                @for (title, draw) in SECTIONS { (section(title, draw, subjects).unwrap_or_default()) }
+                footer { "Made by locktune " (env!("CARGO_PKG_VERSION")) ". A dash is unknown, not zero." }
+            }
+        }
+    };
+    page.into_string() + "\n"
+}

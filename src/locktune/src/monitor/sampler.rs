@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MIT
+//! Reads every source's running totals.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use locktune_core::lock::Kind;
+use locktune_core::plan::Choice;
+use locktune_core::profile::TlbSender;
+use locktune_system::components::abis::counters::Counters as AbisCounters;
+use locktune_system::components::bypass::counters::Counters as BypassCounters;
+use locktune_system::components::locks::counters::Counters;
+use locktune_system::components::pthread::programs::{self, Program};
+use locktune_system::machine::interrupts::Shootdowns;
+use locktune_system::machine::kallsyms::Symbols;
+use locktune_system::machine::{Machine, processes};
+use locktune_system::trace::locks::LockTracer;
+use locktune_system::trace::naming::{Group, Namer};
+use locktune_system::trace::tlb::TlbTracer;
+use locktune_system::trace::{Filter, Route};
+use locktune_system::transaction::journal;
+
+use super::Available;
+
+pub const NO_RON: &str = "No kernel lock has RON. To try it, pick a spinlock in top and press s, \
+                          or run locktune probe, plan and apply.";
+const NO_BYPASS: &str = "Bypass is not loaded. Apply a plan with a [[bypass]] table; locktune \
+                         probe and plan pick programs.";
+const NO_ABIS: &str = "This kernel has no ABIS; locktune build --abis packages one that has.";
+const ABIS_OFF: &str = "ABIS is off. Apply a plan that has enabled = true under [abis].";
+
+/// Every running total at one moment.
+pub struct Sample {
+    pub time: Duration,
+    pub contention: Available<Contention>,
+    pub module: Available<Counters>,
+    pub bypass: Available<BypassCounters>,
+    pub shootdowns: Available<Shootdowns>,
+    /// These alone are counts since the last sample.
+    pub senders: Available<Vec<TlbSender>>,
+    /// Only while it is on.
+    pub abis: Available<AbisCounters>,
+    pub programs: Vec<Program>,
+    /// Those of the plan that was last applied.
+    pub choices: Vec<Choice>,
+}
+
+#[derive(Default)]
+pub struct Contention {
+    pub locks: BTreeMap<(String, Kind), Group>,
+    pub lost: u64,
+}
+
+pub struct Sampler {
+    machine: Machine,
+    started: Instant,
+    /// Only this process's programs are of interest.
+    pid: Option<u32>,
+    locks: Available<(LockTracer, Namer)>,
+    senders: Available<TlbTracer>,
+}
+
+fn reason(error: anyhow::Error) -> String {
+    format!("{error:#}")
+}
+
+fn loaded<T>(found: anyhow::Result<Option<T>>, otherwise: &str) -> Available<T> {
+    found.map_err(reason)?.ok_or_else(|| otherwise.into())
+}
+
+impl Sampler {
+    /// Starts with whatever sources this machine permits.
+    pub fn start(machine: &Machine, pid: Option<u32>, route: Route) -> Self {
+        let (root, filter) = (&machine.root, pid.map_or(Filter::Machine, Filter::Family));
+        let permitted = route.check(&machine.kernel()).map_err(reason);
+        let senders = permitted
+            .clone()
+            .and_then(|route| TlbTracer::start(root, route, filter).map_err(reason));
+        let locks = permitted.and_then(|route| {
+            let symbols = Symbols::read(root).unwrap_or_default();
+            Ok((
+                LockTracer::start(root, route, filter, &symbols).map_err(reason)?,
+                Namer::new(symbols),
+            ))
+        });
+        Self { machine: machine.clone(), started: Instant::now(), pid, locks, senders }
+    }
+
+    fn contention(&mut self) -> Available<Contention> {
+        let (tracer, namer) = self.locks.as_mut().map_err(|why| why.clone())?;
+        let totals = tracer.read().map_err(reason)?;
+        Ok(Contention { locks: namer.group(&totals.sites), lost: totals.lost })
+    }
+
+    fn senders(&mut self) -> Available<Vec<TlbSender>> {
+        self.senders.as_mut().map_err(|why| why.clone())?.news().map_err(reason)
+    }
+
+    fn bypass(&self) -> Available<BypassCounters> {
+        let mut counters = loaded(BypassCounters::read(&self.machine.root), NO_BYPASS)?;
+        if let Some(pid) = self.pid {
+            let is_below = |member| processes::is_in_family(&self.machine.root, member, pid);
+            counters.processes.retain(|found| found.pid.is_some_and(is_below));
+        }
+        Ok(counters)
+    }
+
+    pub fn sample(&mut self) -> Sample {
+        // This can be slow, so it must not come between the clock and the counters.
+        self.locks.iter_mut().for_each(|(tracer, _)| tracer.follow_module());
+        let abis = loaded(AbisCounters::read(&self.machine.root), NO_ABIS);
+        Sample {
+            time: self.started.elapsed(),
+            contention: self.contention(),
+            module: loaded(Counters::read(&self.machine.root), NO_RON),
+            bypass: self.bypass(),
+            shootdowns: Shootdowns::read(&self.machine.root).map_err(reason),
+            senders: self.senders(),
+            abis: abis.and_then(|abis| abis.is_on().then_some(abis).ok_or(ABIS_OFF.into())),
+            programs: programs::running(&self.machine, self.pid).0,
+            choices: journal::choices(&self.machine),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: MIT
+//! The documents and the machine's state, as text for a terminal. `bench` and `tune` keep the text
+//! of their own reports.
+
+mod apply;
+mod heat_map;
+mod hot_syscalls;
+mod machine;
+mod order;
+mod period;
+mod plan;
+mod profile;
+mod status;
+
+pub use self::apply::{applied, reverted};
+pub use self::machine::{checks, topology};
+pub use self::order::order;
+pub use self::period::period;
+pub use self::plan::forecasts;
+pub use self::profile::profile;
+pub use self::status::status;
+
+const ROWS_SHOWN: usize = 10;
+
+fn more(total: usize) -> String {
+    total
+        .checked_sub(ROWS_SHOWN + 1)
+        .map_or_else(String::new, |rest| format!("  and {} more\n", rest + 1))
+}

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT
+//! `locktune top`. This file has the loop; [`screen`] has all that is remembered,
+//! and [`views`] draws it without any I/O.
+
+mod action;
+mod baseline;
+mod chart;
+mod chrome;
+mod dialog;
+mod feed;
+mod input;
+mod list;
+mod screen;
+mod table;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod theme;
+mod views;
+
+use std::io::{self, IsTerminal};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use locktune_system::daemon;
+use ratatui::crossterm::event;
+
+use self::feed::Feed;
+pub use self::feed::{Replay, Watch};
+pub use self::screen::SPEEDS;
+use self::screen::{Request, Screen};
+use self::terminal::{Lease, Terminal};
+use self::theme::Theme;
+
+/// How soon a signal is noticed.
+const MAX_WAIT: Duration = Duration::from_millis(250);
+/// A flood of keys must not keep the screen from being drawn.
+const MAX_EVENTS_PER_FRAME: usize = 256;
+
+pub fn check_terminal() -> Result<()> {
+    ensure!(io::stdout().is_terminal(), "top needs a terminal; for scripts there is locktune stat");
+    Ok(())
+}
+
+/// The end of the terminal ends `top` as `q` does.
+pub fn run(mut feed: impl Feed) -> Result<()> {
+    let stop = daemon::catch_signals()?;
+    let mut screen = feed.open(Theme::from_environment())?;
+    let lease = Lease::new();
+    let must_end = || stop.load(Relaxed) || lease.has_hung_up();
+    let shown = (lease.open().map_err(Into::into))
+        .and_then(|mut terminal| show(&mut terminal, &mut screen, &mut feed, must_end));
+    let shown = if lease.has_hung_up() { Ok(()) } else { shown };
+    drop(lease);
+    shown.and(feed.close())
+}
+
+fn show(
+    terminal: &mut Terminal,
+    screen: &mut Screen,
+    feed: &mut impl Feed,
+    must_end: impl Fn() -> bool,
+) -> Result<()> {
+    let mut is_stale = true;
+    while !must_end() {
+        if feed.advance(screen)? | is_stale {
+            terminal.draw(|frame| chrome::draw(frame, screen))?;
+        }
+        is_stale = false;
+        let mut wait = feed.time_left(screen).min(MAX_WAIT);
+        for _ in 0..MAX_EVENTS_PER_FRAME {
+            if !event::poll(wait)? {
+                break;
+            }
+            // A wait of zero would skip the reading of the terminal.
+            wait = Duration::from_micros(100);
+            let Some(action) = input::action(&event::read()?, screen) else { continue };
+            is_stale = true;
+            match screen.act(action) {
+                Some(Request::Quit) => return Ok(()),
+                Some(request) => feed.serve(request, screen)?,
+                None => {}
+            }
+        }
+    }
+    Ok(())
+}

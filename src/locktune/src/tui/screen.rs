@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: MIT
+//! What `top` remembers between frames, and what each action does to that.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use locktune_core::lock::{Observer, Scope, check_user_name};
+use locktune_core::policy::Policy;
+use locktune_core::sample::{Lock, LockId, Metadata, Period};
+use locktune_system::transaction::amend::Amendment;
+use ratatui::layout::Rect;
+
+use super::action::{Action, View};
+use super::baseline::{self, Baseline};
+use super::list::{BY_NAME, LockList};
+use super::theme::Theme;
+use crate::monitor::timeline::{Point, Timeline};
+
+/// The periods that the views' charts can show.
+pub const RECENT: usize = 240;
+pub const SPEEDS: RangeInclusive<f64> = 0.125..=16384.0;
+const MAX_FILTER_CHARS: usize = 40;
+
+pub enum Dialog {
+    Help,
+    Alert(String),
+    Filter,
+    Choose { lock: LockId, policies: Vec<Policy>, cursor: usize },
+    Confirm { lock: LockId, policy: Policy },
+}
+
+/// What only the feed can do.
+#[derive(Debug, PartialEq)]
+pub enum Request {
+    Quit,
+    Seek(usize),
+    Switch(LockId, Policy),
+    Mark(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Playback {
+    /// How many periods there are up to and with the one in view.
+    pub shown: usize,
+    pub speed: f64,
+}
+
+pub struct Screen {
+    pub metadata: Metadata,
+    pub theme: Theme,
+    pub period: Option<Rc<Period>>,
+    pub recent: VecDeque<Point>,
+    pub timeline: Timeline,
+    pub baseline: Baseline,
+    /// `None` while live.
+    pub playback: Option<Playback>,
+    /// Whether the recording, if there is one, still runs.
+    pub recording: Option<bool>,
+    pub is_paused: bool,
+
+    pub view: View,
+    pub list: LockList,
+    /// The lock whose details are open.
+    pub detail: Option<LockId>,
+    /// The first row of a view that has no cursor. Drawing keeps it within the view.
+    pub scroll: usize,
+    pub dialog: Option<Dialog>,
+    /// It stands in the last line until the next key.
+    pub notice: Option<String>,
+    /// What a click does in each part of the last frame.
+    pub targets: Vec<(Rect, Action)>,
+}
+
+impl Screen {
+    pub fn new(metadata: Metadata, theme: Theme) -> Self {
+        Self {
+            metadata,
+            theme,
+            period: None,
+            recent: VecDeque::new(),
+            timeline: Timeline::default(),
+            baseline: Baseline::default(),
+            playback: None,
+            recording: None,
+            is_paused: false,
+            view: View::Overview,
+            list: LockList::default(),
+            detail: None,
+            scroll: 0,
+            dialog: None,
+            notice: None,
+            targets: Vec::new(),
+        }
+    }
+
+    /// A live period. A pause holds only the picture still.
+    pub fn receive(&mut self, period: Period) {
+        if !self.is_paused {
+            self.put_in_view(period);
+        } else if period.marks.iter().any(|mark| mark != baseline::MARK) {
+            self.baseline.forget_the_latest();
+        }
+    }
+
+    pub fn replayed(&mut self, period: Period) {
+        self.playback.iter_mut().for_each(|playback| playback.shown += 1);
+        if period.marks.iter().any(|mark| mark == baseline::MARK) {
+            self.baseline.set();
+        }
+        self.put_in_view(period);
+    }
+
+    /// The next period to be replayed has this index.
+    pub fn restart_at(&mut self, index: usize) {
+        self.playback.iter_mut().for_each(|playback| playback.shown = index);
+        self.recent.clear();
+        self.baseline.forget_the_latest();
+    }
+
+    fn put_in_view(&mut self, period: Period) {
+        if self.recent.len() == RECENT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(Point::of(&period));
+        self.baseline.receive(self.period.insert(Rc::new(period)));
+        self.arrange();
+    }
+
+    fn arrange(&mut self) {
+        if let Some(period) = &self.period {
+            self.list.arrange(period, self.view == View::Batches);
+        }
+    }
+
+    pub fn alert(&mut self, message: &str) {
+        (self.dialog, self.notice) = (Some(Dialog::Alert(message.into())), None);
+    }
+
+    /// The lock that a key would act on.
+    fn current_lock(&self) -> Option<&Lock> {
+        let period = self.period.as_ref().filter(|_| self.view.lists_locks())?;
+        self.detail.as_ref().map_or(self.list.selected(period), |id| period.lock(id))
+    }
+
+    pub fn act(&mut self, action: Action) -> Option<Request> {
+        match action {
+            Action::Quit => return Some(Request::Quit),
+            Action::Redraw => return None,
+            _ => self.notice = None,
+        }
+        let request = match self.dialog.take() {
+            Some(dialog) => self.answer(dialog, action),
+            None => self.command(action),
+        };
+        if !matches!(action, Action::Move(_) | Action::Select(_)) {
+            self.arrange();
+        }
+        request
+    }
+
+    /// The dialog is closed, unless this opens it again.
+    fn answer(&mut self, dialog: Dialog, action: Action) -> Option<Request> {
+        self.dialog = match (dialog, action) {
+            (Dialog::Filter, Action::Open) => None,
+            (Dialog::Filter, Action::Back) => {
+                self.list.filter.clear();
+                None
+            }
+            (Dialog::Filter, _) => {
+                match action {
+                    Action::Erase => drop(self.list.filter.pop()),
+                    Action::Type(_) if self.list.filter.chars().count() >= MAX_FILTER_CHARS => {}
+                    Action::Type(typed) => self.list.filter.push(typed),
+                    _ => {}
+                }
+                Some(Dialog::Filter)
+            }
+            (Dialog::Help, Action::Move(rows)) => {
+                self.scroll = self.scroll.saturating_add_signed(rows);
+                Some(Dialog::Help)
+            }
+            (Dialog::Choose { lock, policies, cursor }, Action::Move(rows)) => {
+                let cursor = cursor.saturating_add_signed(rows).min(policies.len() - 1);
+                Some(Dialog::Choose { lock, policies, cursor })
+            }
+            (Dialog::Choose { lock, policies, cursor }, Action::Open)
+            | (Dialog::Choose { lock, policies, .. }, Action::Select(cursor)) => {
+                policies.get(cursor).map(|&policy| Dialog::Confirm { lock, policy })
+            }
+            (Dialog::Confirm { lock, policy }, Action::Confirm) => {
+                return Some(Request::Switch(lock, policy));
+            }
+            _ => None,
+        };
+        None
+    }
+
+    fn command(&mut self, action: Action) -> Option<Request> {
+        match action {
+            Action::Show(view) => (self.view, self.detail, self.scroll) = (view, None, 0),
+            Action::NextView(by) => {
+                let index = (self.view as isize + by).rem_euclid(View::ALL.len() as isize);
+                return self.command(Action::Show(View::ALL[index as usize]));
+            }
+            Action::Move(rows) if self.detail.is_some() || !self.view.lists_locks() => {
+                self.scroll = self.scroll.saturating_add_signed(rows);
+            }
+            Action::Move(rows) => {
+                return self.command(Action::Select(self.list.cursor.saturating_add_signed(rows)));
+            }
+            Action::Select(row) => self.list.select(row, self.period.as_ref()?),
+            Action::Open => {
+                (self.detail, self.scroll) = (Some(self.current_lock()?.id.clone()), 0);
+                self.list.followed = self.detail.clone();
+            }
+            Action::Back if self.detail.is_some() => self.detail = None,
+            Action::Back => (self.list.filter, self.list.followed) = (String::new(), None),
+            Action::Help => (self.dialog, self.scroll) = (Some(Dialog::Help), 0),
+            Action::Filter => {
+                self.view = if self.view.lists_locks() { self.view } else { View::Locks };
+                (self.dialog, self.detail) = (Some(Dialog::Filter), None);
+            }
+            Action::SortBy(column) => self.list.sort_by(column),
+            Action::NextSort => self.list.sort_by((self.list.sort + 1) % (BY_NAME + 1)),
+            Action::Reverse => self.list.sort_by(self.list.sort),
+            Action::Switch => match self.offer() {
+                Ok(dialog) => self.dialog = Some(dialog),
+                Err(why) => self.notice = Some(why),
+            },
+            Action::SetBaseline => {
+                let is_set = self.baseline.set();
+                let news = if is_set {
+                    "The baseline is set; 7 compares."
+                } else {
+                    "There is no steady sample yet."
+                };
+                self.notice = Some(news.into());
+                return is_set.then(|| Request::Mark(baseline::MARK.into()));
+            }
+            Action::Pause => self.is_paused = !self.is_paused,
+            _ => return self.steer_replay(action),
+        }
+        None
+    }
+
+    fn steer_replay(&mut self, action: Action) -> Option<Request> {
+        let (playback, periods) = (self.playback.as_mut()?, self.timeline.periods());
+        let moved = |by| playback.shown.saturating_sub(1).saturating_add_signed(by);
+        let index = match action {
+            Action::Skip(by) => moved(by),
+            Action::SkipTenths(by) => moved(by * periods.div_ceil(10) as isize),
+            Action::SeekTo(index) => index,
+            Action::Speed(factor) => {
+                playback.speed = (playback.speed * factor).clamp(*SPEEDS.start(), *SPEEDS.end());
+                return None;
+            }
+            _ => return None,
+        };
+        Some(Request::Seek(index.min(periods.saturating_sub(1))))
+    }
+
+    /// The policies that the current lock can have, or why there is no choice.
+    fn offer(&self) -> Result<Dialog, String> {
+        if self.playback.is_some() {
+            return Err("A replay cannot change the machine.".into());
+        }
+        let lock @ Lock { id, policy, .. } =
+            self.current_lock().ok_or("Select a lock in view 1, 2 or 3.")?;
+        let fits = |&policy: &Policy| match id.scope {
+            // Only the preload library can give a user lock a policy.
+            Scope::User => {
+                lock.observer() == Observer::Preload && check_user_name(&id.name).is_ok()
+            }
+            Scope::Kernel => {
+                Amendment { name: &id.name, kind: id.kind, policy }.fits(&self.metadata.kernel)
+            }
+        };
+        let policies: Vec<_> = Policy::ALL.into_iter().filter(fits).collect();
+        if policies.len() < 2 {
+            return Err(format!("No policy can be given to the {} {}.", id.kind, id.name));
+        }
+        let cursor = policies.iter().position(|offered| offered == policy).unwrap_or(0);
+        Ok(Dialog::Choose { lock: id.clone(), policies, cursor })
+    }
+}

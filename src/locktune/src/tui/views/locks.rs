@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT
+//! The kernel's and the programs' locks, in one table.
+
+use locktune_core::sample::{Lock, Period, Source};
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::Style;
+
+use crate::monitor::figures::OF_A_LOCK;
+use crate::tui::action::Action;
+use crate::tui::list::BY_NAME;
+use crate::tui::screen::Screen;
+use crate::tui::table::{Table, framed, height_of, paragraphs};
+
+/// Draws the page that has the cursor, and makes its rows clickable.
+pub fn rows(
+    frame: &mut Frame,
+    table: &Table,
+    screen: &mut Screen,
+    period: &Period,
+    cells: impl Fn(&Lock) -> Vec<String>,
+) {
+    let list = &screen.list;
+    let first = list.cursor - list.cursor % table.capacity().max(1);
+    let page = || list.rows.iter().enumerate().skip(first).take(table.capacity());
+    table.draw(frame, page().map(|(_, &index)| cells(&period.locks[index])));
+    for (row, _) in page() {
+        let area = table.row_area(row - first);
+        if row == list.cursor {
+            frame.buffer_mut().set_style(area, Style::new().reversed());
+        }
+        screen
+            .targets
+            .push((area, if row == list.cursor { Action::Open } else { Action::Select(row) }));
+    }
+}
+
+pub fn title(name: &str, screen: &Screen) -> String {
+    let list = &screen.list;
+    let place =
+        (!list.rows.is_empty()).then(|| format!(" {}/{}", list.cursor + 1, list.rows.len()));
+    let filter = (!list.filter.is_empty()).then(|| format!(", matching \"{}\"", list.filter));
+    format!("{name}{}{}", place.unwrap_or_default(), filter.unwrap_or_default())
+}
+
+/// A star stands for a policy that has fallen back.
+pub fn policy(lock: &Lock) -> String {
+    format!("{}{}", lock.policy, if lock.fallback_reason.is_some() { "*" } else { "" })
+}
+
+pub fn policy_width(period: &Period) -> u16 {
+    let is_long = |lock: &Lock| lock.policy.name().len() > "POLICY".len();
+    if period.locks.iter().any(is_long) { 10 } else { 6 }
+}
+
+/// What the table lacks, and how to get it.
+fn notes(screen: &Screen, period: &Period) -> Vec<String> {
+    let (is_empty, mut notes) = (screen.list.rows.is_empty(), Vec::new());
+    if is_empty && (period.has(Source::KernelLocks) || period.has(Source::Programs)) {
+        let why = if period.locks.is_empty() {
+            "has been contended in the last minute"
+        } else {
+            "matches"
+        };
+        notes.push(format!("No lock {why}."));
+    }
+    let untraced = period.unavailable.get(&Source::KernelLocks);
+    notes.extend(untraced.map(|why| format!("No kernel waits: {why}")));
+    notes.extend(period.unavailable.get(&Source::Programs).cloned());
+    let fallen = screen.list.selected(period).and_then(|lock| lock.fallback_reason.as_ref());
+    notes.extend(fallen.map(|why| format!("* It fell back to stock: {why}")));
+    notes
+}
+
+pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period) {
+    let lost = period.lost_lock_events.filter(|&lost| lost > 0);
+    let lost = lost.map(|lost| format!("; {lost} events lost")).unwrap_or_default();
+    let inside = framed(frame, area, &(title("Locks", screen) + &lost));
+    let notes = notes(screen, period);
+    if screen.list.rows.is_empty() {
+        return paragraphs(frame, inside, &notes);
+    }
+    let height = height_of(&notes, inside.width).min(inside.height / 2);
+    let [above, below] =
+        Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]).areas(inside);
+    paragraphs(frame, below, &notes);
+
+    let arrow =
+        |column| match (screen.list.sort == column, screen.list.is_reversed == (column == BY_NAME))
+        {
+            (false, _) => "",
+            (true, true) => "▼",
+            (true, false) => "▲",
+        };
+    // The kind is also in the details, so it makes way for names.
+    let has_kind = inside.width >= 92;
+    let mut columns = vec![(format!("LOCK{}", arrow(BY_NAME)), 16), ("OWNER".into(), 7)];
+    columns.extend(has_kind.then(|| ("KIND".into(), 8)));
+    columns.push(("POLICY".into(), policy_width(period)));
+    let figures_start = columns.len();
+    columns.extend(OF_A_LOCK.iter().enumerate().map(|(column, figure)| {
+        let heading = format!(">{}{}", arrow(column), figure.heading);
+        (heading, (figure.heading.len() as u16 + 1).max(if column + 1 < BY_NAME { 7 } else { 0 }))
+    }));
+    let table = Table::new(above, columns);
+    for (sort, column) in (0..BY_NAME).zip(figures_start..).chain([(BY_NAME, 0)]) {
+        screen.targets.extend(table.heading_area(column).map(|area| (area, Action::SortBy(sort))));
+    }
+    rows(frame, &table, screen, period, |lock| {
+        let mut cells = vec![lock.id.name.clone(), lock.id.owner()];
+        cells.extend(has_kind.then(|| lock.id.kind.to_string()));
+        cells.push(policy(lock));
+        cells.extend(OF_A_LOCK.map(|figure| figure.text(lock, period)));
+        cells
+    });
+}

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT
+//! A program that `run` started, whose policies are switched while it serves.
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use locktune_core::lock::{Scope, check_user_name};
+use locktune_core::plan::{Candidate, Evidence, LockPlan};
+use locktune_core::policy::{Mechanism, Policy};
+use locktune_system::components::pthread::code::GENERATES_CODE;
+use locktune_system::components::pthread::coverage::Coverage;
+use locktune_system::components::pthread::layout::Counter;
+use locktune_system::components::pthread::review::Review;
+use locktune_system::components::pthread::rules::Rules;
+use locktune_system::components::pthread::segment::{Class, Segment, Snapshot};
+use locktune_system::components::pthread::switch;
+use locktune_system::machine::Machine;
+
+use super::cleanup::{Cleanup, Notice};
+
+/// As `plan` asks of a lock.
+const MIN_CONTENDED: u64 = 1000;
+
+pub struct Server {
+    segment: PathBuf,
+    before: Rules,
+    pub review: Review,
+}
+
+impl Server {
+    pub fn find(machine: &Machine, pid: u32) -> Result<Self> {
+        let (root, segment) = (&machine.root, switch::segment_of(machine, pid)?);
+        let (mut coverage, found) = (Coverage::default(), segment.read()?);
+        coverage.look(root, pid, &segment.path, segment.owner);
+        if let Some(why) = coverage.unseen().or(found.unseen).filter(|_| found.classes.is_empty()) {
+            bail!(why);
+        }
+        let mut review = Review::of_running(root, &segment, pid)?;
+        review.gap = review.gap.or(coverage.generates_code.then(|| GENERATES_CODE.into()));
+        Ok(Self { before: found.rules, segment: segment.path.clone(), review })
+    }
+
+    /// Why its sections must not be delegated.
+    pub fn delegation_obstacle(&self) -> Result<Option<String>> {
+        Ok(self.read()?.hazard.or(self.review.doubt()))
+    }
+
+    pub fn read(&self) -> Result<Snapshot> {
+        Segment::open(&self.segment, false)?.read()
+    }
+
+    /// Its locks cannot be timed, so there is no model: the busiest get every policy that the planner weighs.
+    pub fn contended_locks(&self) -> Result<Vec<LockPlan>> {
+        let mut classes = self.read()?.classes;
+        classes.retain(|class| {
+            class.total(Counter::Contended) >= MIN_CONTENDED && check_user_name(&class.name).is_ok()
+        });
+        classes.sort_by_key(|class| Reverse(class.total(Counter::Contended)));
+        // Ring order is tried last, since a live server's latency matrix is not measured.
+        let mut policies = Policy::ranked();
+        policies.sort_by_key(|policy| policy.mechanism() == Mechanism::RingOrder);
+        let candidate = |&policy| Candidate { policy, ..Candidate::default() };
+        let lock = |class: Class| LockPlan {
+            scope: Scope::User,
+            evidence: Some(Evidence { build_id: class.build_id(), ..Evidence::default() }),
+            name: class.name,
+            candidates: policies.iter().map(candidate).collect(),
+            ..LockPlan::default()
+        };
+        Ok(classes.into_iter().map(lock).collect())
+    }
+
+    pub fn register_for_cleanup(&self, cleanup: &Cleanup) -> Result<()> {
+        cleanup.tell(&Notice::Switching(self.segment.clone(), self.before.clone()))
+    }
+
+    pub fn set(&self, rules: Rules) -> Result<()> {
+        let segment = Segment::open(&self.segment, true)?;
+        if rules.need_review() {
+            segment.write_review(&self.review)?;
+        }
+        segment.change_rules(|_| Ok(rules)).map(drop)
+    }
+
+    pub fn restore(&self, cleanup: &Cleanup) -> Result<()> {
+        // Its segment goes when it has ended.
+        if self.segment.exists() {
+            self.set(self.before.clone())?;
+        }
+        cleanup.tell(&Notice::Restored)
+    }
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT
+//! Probes the load before the trials.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use locktune_core::profile::Profile;
+use locktune_system::components::pthread;
+use locktune_system::probe::latency;
+use locktune_system::{daemon, files};
+
+use super::job::Runner;
+use super::{FIRST_TRIAL_FAILED, Load};
+
+const LIVE_WATCH: Duration = Duration::from_secs(5);
+/// The most of the budget that goes to the matrix, and to watching a live load.
+const SHARE: u32 = 20;
+
+/// Everything that a plan needs.
+pub fn whole(runner: &Runner, load: &Load) -> Result<Profile> {
+    // Measuring latency keeps every CPU spinning, which a server that is in use cannot afford.
+    probe(
+        runner,
+        load,
+        if load.is_live() { "syscall,tlb,locks" } else { "latency,syscall,tlb,locks" },
+    )
+}
+
+/// Only the locks, which also shows whether the command's sections can be delegated.
+pub fn locks(runner: &Runner, load: &Load) -> Result<Profile> {
+    probe(runner, load, "locks")
+}
+
+/// The probe is a process of its own, since it has its own ways with signals.
+fn probe(runner: &Runner, load: &Load, parts: &str) -> Result<Profile> {
+    let file = tempfile::NamedTempFile::new()?;
+    let within = |most: Duration| (runner.budget / SHARE).clamp(Duration::from_millis(100), most);
+    let seconds = |time: Duration| time.as_secs_f64().to_string();
+    let mut probe = daemon::command("probe");
+    probe.arg("--output").arg(file.path()).args(["--only", parts]);
+    probe.args(["--latency-budget", &seconds(within(latency::DEFAULT_BUDGET))]);
+    if load.is_live() {
+        probe.args(["--duration", &seconds(within(LIVE_WATCH))]);
+        probe.args(load.pid.iter().flat_map(|pid| ["--pid".into(), pid.to_string()]));
+    } else {
+        probe.arg("--").args(&load.command);
+    }
+
+    let (started, probe) = (Instant::now(), runner.start(probe)?);
+    // The second is for its tracers to load.
+    let watch = within(LIVE_WATCH) + Duration::from_secs(1);
+    while load.is_live() && !load.command.is_empty() && started.elapsed() < watch {
+        let job = runner.start(pthread::command(&load.command, None)?)?;
+        job.finish(Duration::MAX).context(FIRST_TRIAL_FAILED)?;
+    }
+    probe.finish(Duration::MAX).context("probing the load")?;
+    let profile = files::read_profile(file.path())?;
+    if let Some(how) = profile.workload.as_ref().and_then(|workload| workload.failure.as_ref()) {
+        bail!("{FIRST_TRIAL_FAILED}: it ended with {how}");
+    }
+    Ok(profile)
+}

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: MIT
+//! Whose processes of a planned executable are bypassed. The module decides that, in
+//! `kernel/bypass/executables.c`; this is what it is told, and what people are told.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::Result;
+use locktune_core::cgroup;
+use locktune_core::users::{self, User};
+use serde::{Deserialize, Serialize};
+
+use super::cgroup_path;
+use crate::machine::users::{uid_of, user_of};
+use crate::machine::{Sysroot, cgroups, processes};
+
+const ROOT: u32 = 0;
+
+/// A task is covered if it meets both conditions.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Coverage {
+    /// Each of the task's uids is one of these. If there are none, any user will do.
+    pub users: BTreeSet<u32>,
+    /// The task is in this cgroup or below it.
+    pub cgroup: Option<String>,
+}
+
+impl Default for Coverage {
+    /// Root's processes.
+    fn default() -> Self {
+        Self { users: [ROOT].into(), cgroup: None }
+    }
+}
+
+impl Coverage {
+    /// What the keys of a `[[bypass]]` table mean on this machine.
+    pub fn resolve(root: &Sysroot, users: Option<&[User]>, cgroup: Option<&str>) -> Result<Self> {
+        if users.is_none() && cgroup.is_none() {
+            return Ok(Self::default());
+        }
+        users.map(users::check).transpose()?;
+        Ok(Self {
+            users: users.into_iter().flatten().map(uid_of).collect::<Result<_>>()?,
+            cgroup: cgroup.map(|given| cgroup_path::resolve(root, given)).transpose()?,
+        })
+    }
+
+    pub fn covers(&self, process: &Identity) -> bool {
+        let is_listed =
+            |uid: &u32| self.users.contains(uid) && !(*uid == ROOT && process.in_user_namespace);
+        (self.users.is_empty() || process.users.iter().all(is_listed))
+            && self.cgroup.as_ref().is_none_or(|outer| cgroup::contains(outer, &process.cgroup))
+    }
+}
+
+fn names(uids: &BTreeSet<u32>) -> String {
+    users::list(&uids.iter().copied().map(user_of).collect::<Vec<_>>())
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let users = if self.users.is_empty() { "any user".into() } else { names(&self.users) };
+        write!(f, "the processes of {users}")?;
+        self.cgroup.iter().try_for_each(|cgroup| write!(f, " in the cgroup {cgroup}"))
+    }
+}
+
+/// What decides whether a running process is covered.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// Its real, effective, saved and file system uids.
+    pub users: BTreeSet<u32>,
+    pub cgroup: String,
+    /// It is in another user namespace than ours.
+    pub in_user_namespace: bool,
+}
+
+impl Identity {
+    /// `None` if the process has gone.
+    pub fn of(root: &Sysroot, pid: u32) -> Option<Self> {
+        let status = processes::status(root, pid)?;
+        let namespace = |of: &str| root.path(format!("proc/{of}/ns/user")).read_link().ok();
+        Some(Self {
+            users: [status.ruid, status.euid, status.suid, status.fuid].into(),
+            cgroup: cgroups::of_process(root, pid)?,
+            in_user_namespace: namespace(&pid.to_string()) != namespace("self"),
+        })
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let namespace = if self.in_user_namespace { ", in a user namespace," } else { "" };
+        write!(f, "{}{namespace} in the cgroup {}", names(&self.users), self.cgroup)
+    }
+}
+
+/// An executable, and whom it is bypassed for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Planned {
+    pub path: PathBuf,
+    pub coverage: Coverage,
+}
+
+impl Planned {
+    pub fn for_root(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), coverage: Coverage::default() }
+    }
+
+    /// Why it bypasses less than its author is likely to expect.
+    pub fn warnings(&self, root: &Sysroot) -> impl Iterator<Item = String> + use<> {
+        self.missing_cgroup(root).into_iter().chain(self.left_out(root))
+    }
+
+    fn missing_cgroup(&self, root: &Sysroot) -> Option<String> {
+        let (path, cgroup) = (self.path.display(), self.coverage.cgroup.as_ref()?);
+        let problem = match cgroups::exists(root, cgroup) {
+            Some(true) => return None,
+            Some(false) => "which does not exist now; its processes are covered once it does",
+            None => "and no mounted cgroup file system of version 2 shows that",
+        };
+        Some(format!("{path} is bypassed only in the cgroup {cgroup}, {problem}"))
+    }
+
+    /// To leave some processes out is the purpose of `users` and `cgroup`, so with those it is
+    /// worth a word only if no process is left.
+    fn left_out(&self, root: &Sysroot) -> Option<String> {
+        let file = self.path.canonicalize().ok()?;
+        let runs_it = |pid: &u32| {
+            root.path(format!("proc/{pid}/exe")).read_link().is_ok_and(|found| found == file)
+        };
+        let running = root.numbered("proc", "").into_iter().filter(runs_it);
+        let (covered, left): (Vec<_>, Vec<_>) = running
+            .filter_map(|pid| Some((pid, Identity::of(root, pid)?)))
+            .partition(|(_, process)| self.coverage.covers(process));
+        let (pid, process) = left.first()?;
+        (covered.is_empty() || self.coverage == Coverage::default()).then(|| {
+            format!(
+                "{} is bypassed only for {}, so pid {pid} stays native: it runs as {process}; to \
+                 cover it, set `users` or `cgroup` in its [[bypass]] table",
+                self.path.display(),
+                self.coverage
+            )
+        })
+    }
+}
+
+/// The service gets each as an argument, in JSON.
+impl FromStr for Planned {
+    type Err = serde_json::Error;
+
+    fn from_str(argument: &str) -> Result<Self, Self::Err> {
+        serde_json::from_str(argument)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+    use crate::testing::fake;
+
+    fn coverage(users: &[u32], cgroup: Option<&str>) -> Coverage {
+        Coverage { users: users.iter().copied().collect(), cgroup: cgroup.map(Into::into) }
+    }
+
+    #[test]
+    fn a_table_that_names_nobody_covers_root_alone() {
+        let (_dir, root) = fake(&[]);
+        let resolve = |users, cgroup| Coverage::resolve(&root, users, cgroup);
+        let users = [User::Name("root".into()), User::Name("3999999".into()), User::Id(0)];
+        assert_eq!(resolve(None, None).unwrap(), coverage(&[0], None));
+        assert_eq!(resolve(None, Some("/a/")).unwrap(), coverage(&[], Some("/a")));
+        assert_eq!(
+            resolve(Some(&users), Some("/sys/fs/cgroup/a")).unwrap().to_string(),
+            "the processes of root, uid 3999999 in the cgroup /a"
+        );
+        assert!(resolve(Some(&[]), Some("/a")).is_err());
+    }
+
+    #[test]
+    fn a_running_process_that_is_left_out_by_surprise_is_named() {
+        let (_dir, root) = fake(&[
+            ("server", ""),
+            ("proc/self/mountinfo", "1 0 0:1 / /cg rw - cgroup2 none rw"),
+            ("cg/a/b/file", ""),
+            ("proc/7/status", &locktune_fixtures::process_status(7, "Uid:\t0\t0\t0\t0")),
+            ("proc/7/cgroup", "1:cpu:/x\n0::/a"),
+            (
+                "proc/8/status",
+                &locktune_fixtures::process_status(8, "Uid:\t0\t3999999\t0\t3999999"),
+            ),
+            ("proc/8/cgroup", "0::/a/b"),
+        ]);
+        let path = root.path("server").canonicalize().unwrap();
+        for link in ["proc/7/exe", "proc/8/exe"] {
+            symlink(&path, root.path(link)).unwrap();
+        }
+        for (coverage, wanted) in [
+            (coverage(&[0], None), &["pid 8 stays native: it runs as root, uid 3999999 in"][..]),
+            (coverage(&[0, 3_999_999], None), &[]),
+            (coverage(&[3_999_999], None), &["pid 7 stays native"]),
+            (coverage(&[], Some("/a/b")), &[]),
+            (coverage(&[], Some("/c")), &["does not exist now", "pid 7 stays native"]),
+        ] {
+            let found: Vec<_> = Planned { path: path.clone(), coverage }.warnings(&root).collect();
+            assert_eq!(found.len(), wanted.len(), "{found:?}");
+            assert!(found.iter().zip(wanted).all(|(said, part)| said.contains(part)), "{found:?}");
+        }
+    }
+}

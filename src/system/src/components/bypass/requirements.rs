@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT
+//! What Userspace Bypass needs of a machine.
+
+use locktune_core::kernel::no_bypass;
+
+use crate::check::Check;
+use crate::machine::Machine;
+use crate::machine::kernel::{cpu_flags, has_kpti};
+use crate::modules::build;
+
+/// What is unknown passes: the module checks for itself when it is loaded.
+pub fn bypass(machine: &Machine) -> Check {
+    let (root, kernel) = (&machine.root, machine.kernel());
+    let unbuilt = no_bypass(&kernel.release, build::options(machine).as_deref());
+    let flags = cpu_flags(root);
+    let has = |wanted| Some(flags.as_ref()?.iter().any(|flag| flag == wanted));
+    let missing = ["fsgsbase", "lahf_lm"].into_iter().find(|&flag| has(flag) == Some(false));
+    // A host that can run encrypted guests has the SEV flags too.
+    let confidential = kernel.virtual_machine
+        && ["sev", "sev_es", "sev_snp", "tdx_guest"].map(has).contains(&Some(true));
+    let note = (has_kpti(root) == Some(false))
+        .then_some("KPTI is off, so syscalls are cheaper and bypassing them gains less");
+    Check { note, ..Check::new("Userspace Bypass", "[[bypass]] in a plan") }
+        .fails_if(
+            unbuilt.is_some(),
+            unbuilt.unwrap_or_default(),
+            "boot a kernel such as Debian's 6.12",
+        )
+        .fails_if(
+            missing.is_some(),
+            format!("Userspace Bypass needs the CPU flag {}", missing.unwrap_or_default()),
+            "use a CPU, or a guest CPU model, that has it, and boot without nofsgsbase",
+        )
+        .fails_if(
+            root.read("sys/hypervisor/guest_type").is_ok_and(|kind| kind == "PV"),
+            "Userspace Bypass cannot run in a Xen PV guest",
+            "use an HVM or PVH guest",
+        )
+        .fails_if(
+            confidential,
+            "Userspace Bypass cannot run in a confidential guest (SEV or TDX)",
+            "use an ordinary guest, or bare metal",
+        )
+        .fails_if(
+            kernel.needs_signed_modules,
+            "the kernel runs only signed code, and nobody signs what Userspace Bypass translates",
+            "boot without lockdown and module.sig_enforce; Secure Boot turns lockdown on",
+        )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::kernel::Hypervisor;
+    use crate::testing::FakeMachine;
+
+    #[test]
+    fn bypass_says_why_not_and_when_it_gains_less() {
+        let check = |change, hypervisor| {
+            let fake = FakeMachine::with(&[
+                ("proc/sys/kernel/osrelease", "6.12.0-test"),
+                ("proc/cpuinfo", "processor: 0\nflags\t: lahf_lm pti fsgsbase sev"),
+                change,
+            ]);
+            bypass(&Machine { hypervisor, ..fake.clone() })
+        };
+        for (flags, noted) in [
+            ("processor: 0\nflags: lahf_lm fsgsbase pti sev", false),
+            ("processor: 0\nflags: lahf_lm fsgsbase", true),
+            ("", false),
+        ] {
+            let found = check(("proc/cpuinfo", flags), Hypervisor::None);
+            assert_eq!((found.ok, found.note.is_some()), (true, noted), "{flags}");
+        }
+        for (change, hypervisor, cause) in [
+            (("proc/sys/kernel/osrelease", "6.8.0"), Hypervisor::None, "this is 6.8"),
+            (("proc/cpuinfo", "processor: 0\nflags: lahf_lm"), Hypervisor::None, "flag fsgsbase"),
+            (("sys/hypervisor/guest_type", "PV\n"), Hypervisor::Other, "Xen PV"),
+            (("unrelated", ""), Hypervisor::Other, "confidential"),
+            (("sys/kernel/security/lockdown", "[integrity]"), Hypervisor::None, "signed code"),
+        ] {
+            assert!(check(change, hypervisor).problem.unwrap().contains(cause), "{cause}");
+        }
+    }
+}

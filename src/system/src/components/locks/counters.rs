@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: MIT
+//! The lock module's counters, from its `stats` and `pairs` files.
+
+use anyhow::{Context, Result};
+use locktune_core::counters::causes::Causes;
+use locktune_core::counters::queue::{Cost, QueueCounters};
+use locktune_core::cpu::CpuId;
+use locktune_core::policy::Policy;
+
+use crate::machine::Sysroot;
+use crate::modules::module::Module;
+use crate::modules::record::{self, Record};
+
+/// Why a waiter took the stock wait. The module counts a further cause, collisions, apart.
+const CAUSES: [&str; 6] = ["section", "context", "full", "timeout", "signal", "identity"];
+
+fn parse_cost(record: &Record) -> Result<Cost> {
+    Ok(Cost { samples: record.get("samples")?, total_ns: record.get("total_ns")? })
+}
+
+/// The fallbacks have every cause, also those that did not occur.
+fn parse_queue(record: &Record) -> Result<QueueCounters> {
+    let mut fallbacks = Causes([("collision".into(), record.get("collisions")?)].into());
+    let counts = record.nested("fallbacks")?;
+    for cause in CAUSES {
+        fallbacks.0.insert(cause.into(), counts.get(cause)?);
+    }
+    let batches = record.list("batches")?.try_into().ok();
+    Ok(QueueCounters {
+        handovers: record.get("handovers")?,
+        ordered: record.get("ordered")?,
+        local: record.get("local")?,
+        combined: record.get("combined")?,
+        sent_home: record.get("sent_home")?,
+        parks: record.get("parks")?,
+        batches: batches.context("the module reports other batch sizes")?,
+        timed: parse_cost(record)?,
+        fallbacks,
+    })
+}
+
+/// One lock of the configuration, with its totals since that was written.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LockCounters {
+    pub name: String,
+    /// The one that was applied, even if the lock has fallen back since.
+    pub policy: Policy,
+    /// The kernel module that held the lock was unloaded.
+    pub gone: bool,
+    /// An `enum lt_stop`: 0, or why the module returned it to stock.
+    pub stopped: u32,
+    pub max_wait_ms: u32,
+    pub queue: QueueCounters,
+}
+
+impl LockCounters {
+    /// Why the lock is stock until the next `apply`, if it is.
+    pub fn fallback_reason(&self) -> Option<String> {
+        Some(match self.stopped {
+            _ if self.gone => "its module was unloaded".into(),
+            0 => return None,
+            1 => {
+                "a delegated section ended in a context that its own thread cannot take over".into()
+            }
+            2 => format!("the watchdog saw a waiter exceed its bound of {} ms", self.max_wait_ms),
+            _ => "its plan was not confirmed in time".into(),
+        })
+    }
+
+    pub fn policy_in_force(&self) -> Policy {
+        if self.fallback_reason().is_some() { Policy::Stock } else { self.policy }
+    }
+
+    fn parse(record: &Record) -> Result<Self> {
+        Ok(Self {
+            name: record.get("name")?,
+            policy: record.get("policy")?,
+            gone: record.flag("gone")?,
+            stopped: record.get("stopped")?,
+            max_wait_ms: record.get("max_wait_ms")?,
+            queue: parse_queue(record)?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PairCounters {
+    pub from: CpuId,
+    pub to: CpuId,
+    pub cost: Cost,
+}
+
+/// Totals since the configuration was written.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Counters {
+    pub order: Vec<CpuId>,
+    pub nested: u64,
+    /// The functions that are hooked now.
+    pub hooks: Vec<String>,
+    /// Tasks that still sleep in the module under an earlier configuration.
+    pub draining: u64,
+    pub locks: Vec<LockCounters>,
+    pub pairs: Vec<PairCounters>,
+}
+
+impl Counters {
+    /// `None` unless the module is loaded.
+    pub fn read(root: &Sysroot) -> Result<Option<Self>> {
+        let mut text = String::new();
+        for file in ["stats", "pairs"] {
+            let Some(part) = Module::Locks.read(root, file)? else { return Ok(None) };
+            text += &String::from_utf8_lossy(&part);
+        }
+        Self::parse(&text).map(Some)
+    }
+
+    /// Parses the text of the `stats` and `pairs` files.
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut counters = Self::default();
+        for (kind, record) in record::lines(text) {
+            match kind {
+                "ring" => {
+                    counters.order = record.list("order")?.into_iter().map(CpuId).collect();
+                    counters.nested = record.get("nested")?;
+                }
+                "hook" => counters.hooks.push(record.get("name")?),
+                "draining" => counters.draining = record.get("waiters")?,
+                "lock" => counters.locks.push(LockCounters::parse(&record)?),
+                "pair" => counters.pairs.push(PairCounters {
+                    from: CpuId(record.get("from")?),
+                    to: CpuId(record.get("to")?),
+                    cost: parse_cost(&record)?,
+                }),
+                _ => {}
+            }
+        }
+        Ok(counters)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use locktune_fixtures::LOCK_COUNTERS;
+
+    use super::*;
+
+    fn counters() -> Counters {
+        Counters::parse(LOCK_COUNTERS).unwrap()
+    }
+
+    #[test]
+    fn unknown_records_are_skipped_and_a_missing_count_is_not_zero() {
+        let lock = &counters().locks[0].queue;
+        assert_eq!((lock.mean_batch(), lock.timed.mean_ns()), (Some(3.0), Some(80.0)));
+        assert_eq!(
+            lock.fallbacks.occurred(),
+            [("section", 40), ("timeout", 9), ("collision", 3), ("signal", 1)]
+        );
+        for missing in ["parks=7", "timeout:9", "100,"] {
+            assert!(Counters::parse(&LOCK_COUNTERS.replace(missing, "")).is_err(), "{missing}");
+        }
+        assert_eq!(Counters::parse("draining waiters=1\n").unwrap().draining, 1);
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT
+//! Reads a program's code for what the preload library cannot notice while the program runs.
+//!
+//! The library learns of a seccomp filter or a signal handler when the program calls glibc for it.
+//! A program can also use the `syscall` instruction itself, or read its thread's state straight from
+//! the processor.
+
+mod instructions;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use object::elf::{FileHeader64, SHF_EXECINSTR};
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{Endianness, ReadCache};
+
+use self::instructions::Hazard;
+use super::review::Review;
+use super::segment::{ListedFile, Segment};
+use super::{executable, library};
+use crate::executable::open_regular;
+use crate::machine::Sysroot;
+use crate::machine::maps::Maps;
+
+/// A program that looks one of these up by name has them among its constant strings.
+const TELLING_NAMES: [(&str, Hazard); 2] =
+    [("__vdso_getcpu", Hazard::CpuNumber), ("__rseq_offset", Hazard::RestartableSequences)];
+
+/// The library replaces these functions in order to see their calls. `dlsym` can find glibc's own.
+const WATCHED_FUNCTIONS: [&str; 7] = [
+    "prctl",
+    "pthread_sigmask",
+    "setcontext",
+    "sigaction",
+    "sigprocmask",
+    "swapcontext",
+    "syscall",
+];
+
+/// What one file has.
+#[derive(Default)]
+struct Findings {
+    hazards: Vec<Hazard>,
+    /// It may find a watched function while it runs, which its code does not show.
+    calls_by_name: bool,
+}
+
+/// The library knows what glibc does, and what it does itself.
+fn is_known(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    ["libc.so.", "ld-linux-", library::PREFIX].iter().any(|known| name.starts_with(known))
+}
+
+/// Whether a string of `table` ends with `name`. A linker lets strings share their endings.
+fn has_string(table: &[u8], name: &str) -> bool {
+    table.split(|&byte| byte == 0).any(|string| string.ends_with(name.as_bytes()))
+}
+
+fn examine(file: File) -> Result<Findings> {
+    let data = &ReadCache::new(file);
+    let header = FileHeader64::<Endianness>::parse(data)?;
+    let endian = header.endian()?;
+    let sections = header.sections(endian, data)?;
+    ensure!(!sections.is_empty(), "it has no section headers");
+    let mut hazards = Vec::new();
+    for code in sections.iter().filter(|it| it.sh_flags(endian).contains(SHF_EXECINSTR)) {
+        hazards.extend(instructions::hazards(code.data(endian, data)?));
+    }
+
+    let contents = |name: &[u8]| match sections.section_by_name(endian, name) {
+        Some((_, section)) => section.data(endian, data),
+        None => Ok(&[][..]),
+    };
+    let (constants, symbols) = (contents(b".rodata")?, contents(b".dynstr")?);
+    hazards.extend(TELLING_NAMES.iter().filter(|it| has_string(constants, it.0)).map(|it| it.1));
+    let looks_up = has_string(symbols, "dlsym") || has_string(symbols, "dlvsym");
+    // libffi calls whatever an interpreter's script names.
+    let calls_by_name = looks_up
+        && (has_string(symbols, "ffi_call")
+            || WATCHED_FUNCTIONS.iter().any(|name| has_string(constants, name)));
+    Ok(Findings { hazards, calls_by_name })
+}
+
+impl Review {
+    /// The program and the libraries that it is linked with. What it starts or loads later is unknown.
+    pub fn of_command(program: &OsStr) -> Self {
+        let mut review = Self::default();
+        executable::files(program).iter().for_each(|path| review.read(path, |_| true));
+        review
+    }
+
+    /// The code of every process that has met contention in this segment.
+    pub fn of_contenders(segment: &Segment) -> Result<Self> {
+        let mut review = Self::default();
+        if segment.read()?.settings.has_unlisted_files != 0 {
+            review.gap = Some("some of the program's files could not be identified".into());
+        }
+        for ListedFile { path, inode, size } in segment.files_in_use()? {
+            review.read(&path, |found| (found.ino(), found.size()) == (inode, size));
+        }
+        Ok(review)
+    }
+
+    /// The same, and the code of process `pid`, which may not have met any yet.
+    pub fn of_running(root: &Sysroot, segment: &Segment, pid: u32) -> Result<Self> {
+        let mut review = Self::of_contenders(segment)?;
+        // A daemon is also known by the pid of its parent, which has ended.
+        let Ok(maps) = Maps::read(root, pid) else { return Ok(review) };
+        review.gap = review.gap.or(maps.generates_code().then(|| GENERATES_CODE.into()));
+        let its_root = root.path(format!("proc/{pid}/root"));
+        for path in maps.code_files() {
+            let path = PathBuf::from_iter([&its_root, path.strip_prefix("/").unwrap_or(path)]);
+            review.read(&path, |_| true);
+        }
+        Ok(review)
+    }
+
+    fn read(&mut self, path: &Path, is_the_one: impl Fn(&std::fs::Metadata) -> bool) {
+        if is_known(path) {
+            return;
+        }
+        let name = path.file_name().unwrap_or_default().display();
+        let mut find = || {
+            let file = open_regular(path).context("it cannot be opened")?;
+            let found = file.metadata()?;
+            ensure!(is_the_one(&found), "another file now has its path");
+            match self.seen.insert((found.dev(), found.ino())) {
+                true => examine(file),
+                false => Ok(Findings::default()),
+            }
+        };
+        match find() {
+            Ok(Findings { hazards, calls_by_name }) => {
+                if calls_by_name {
+                    self.gap.get_or_insert(format!(
+                        "{name} can look up glibc's functions by name, and call them unseen"
+                    ));
+                }
+                let hiding = hazards.iter().find(|hazard| hazard.hides_filter());
+                let is_news = self.hazard.is_none() || (hiding.is_some() && !self.hides_filter);
+                if let Some(hazard) = hiding.or(hazards.first()).filter(|_| is_news) {
+                    self.hazard = Some(format!("{name} {}", hazard.describe()));
+                }
+                self.hides_filter |= hiding.is_some();
+            }
+            Err(error) => {
+                self.gap.get_or_insert(format!("the code of {name} was not read: {error:#}"));
+            }
+        }
+    }
+}
+
+/// The gap that a just-in-time compiler leaves.
+pub const GENERATES_CODE: &str =
+    "the program generates code while it runs, which cannot be checked";

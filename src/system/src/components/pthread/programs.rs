@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: MIT
+//! The running programs and their locks, as `status` and `top` show them. All text is escaped.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use locktune_core::counters::queue::QueueCounters;
+use locktune_core::format::{self, printable};
+use locktune_core::lock::{Kind, names_for};
+use locktune_core::policy::Policy;
+use serde::Serialize;
+
+use super::coverage::Coverage;
+use super::layout::Counter;
+use super::registry::Registry;
+use super::segment::{Class, Segment, Snapshot};
+use super::switch::unmatched;
+use crate::machine::{Machine, Sysroot, processes};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Program {
+    /// Its first process. The figures include all descendants.
+    pub pid: u32,
+    pub uid: u32,
+    pub command: String,
+    /// Unlike the pid, this is unique.
+    pub segment: String,
+    /// For locks that no rule names.
+    pub policy: Policy,
+    /// `probe` is watching it, so every lock is stock.
+    pub measuring: bool,
+    /// How many times the library was loaded into it. Until then every lock is stock.
+    pub attached: u32,
+    /// Why its locks may be stock or unseen, although a policy was asked for.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub segment_path: PathBuf,
+    /// Most contended first.
+    #[serde(skip)]
+    pub locks: Vec<UserLock>,
+}
+
+/// All of a program's locks of one name and kind, with their totals since it started.
+#[derive(Clone, Debug, Default)]
+pub struct UserLock {
+    pub name: String,
+
+    pub pid: u32,
+    /// Unknown until it is first contended.
+    pub kind: Kind,
+    /// In effect now.
+    pub policy: Policy,
+    /// What the rules ask for.
+    pub planned_policy: Policy,
+    pub fallback_reason: Option<String>,
+    /// The acquisitions that had to wait, under any policy.
+    pub contended: u64,
+    /// Their total wait.
+    pub wait_ns: u64,
+    /// Their histogram. Entry `i` counts the waits of 2^i ns and up to twice that.
+    pub waits: Vec<u64>,
+    pub queue: QueueCounters,
+}
+
+fn unseen_warning(why: &str) -> String {
+    printable(&format!("some locks are stock and unseen: {why}"))
+}
+
+impl Program {
+    fn of(segment: &Segment, snapshot: Snapshot) -> Self {
+        let Snapshot { settings, rules, classes, unseen, .. } = snapshot;
+        let (pid, measuring) = (settings.pid, settings.measuring != 0);
+        let is_tuned = settings.attached > 0 && !measuring;
+        let lock = |class: &Class| {
+            let planned_policy = rules.policy_of(&class.name);
+            let applies = is_tuned && class.fallback_reason.is_none();
+            UserLock {
+                name: printable(&class.name),
+
+                pid,
+                kind: class.kind,
+                policy: if applies { planned_policy } else { Policy::Stock },
+                planned_policy,
+                fallback_reason: class.fallback_reason.as_deref().map(printable),
+                contended: class.total(Counter::Contended),
+
+                wait_ns: class.total(Counter::WaitNs),
+                waits: class.waits.clone(),
+                queue: class.queue(),
+            }
+        };
+        let seen: BTreeSet<_> = classes.iter().flat_map(|class| names_for(&class.name)).collect();
+        let quiet = (rules.named().filter(|(name, ..)| !seen.contains(name)))
+            .map(|(name, ..)| lock(&Class::uncontended(name)));
+        let mut locks: Vec<_> = classes.iter().map(lock).chain(quiet).collect();
+        locks.sort_by_key(|lock| Reverse(lock.contended));
+        // Until some lock is contended, it is no news that these are not.
+        let tuned =
+            rules.named().filter(|(_, rule)| rule.policy != Policy::Stock && !classes.is_empty());
+        let unmatched = tuned.filter_map(|(name, _)| unmatched(name, &classes));
+        Self {
+            warnings: unmatched.chain(unseen.as_deref().map(unseen_warning)).collect(),
+            segment_path: segment.path.clone(),
+            pid,
+            uid: segment.owner,
+            command: printable(&format::from_field(&settings.command)),
+            segment: printable(&segment.path.to_string_lossy()),
+            policy: rules.default,
+            measuring,
+            attached: settings.attached,
+            locks,
+        }
+    }
+
+    /// A warning if one of its processes has threads but not the library. This reads all of `/proc`.
+    pub fn check_coverage(&self, root: &Sysroot) -> Option<String> {
+        let mut coverage = Coverage::default();
+        coverage.look(root, self.pid, &self.segment_path, self.uid);
+        coverage.unseen().as_deref().map(unseen_warning)
+    }
+
+    /// Those that some lock has, or would get when contended.
+    pub fn policies_in_use(&self) -> impl Iterator<Item = Policy> {
+        let default = (self.attached > 0 && !self.measuring).then_some(self.policy);
+        let all = self.locks.iter().map(|lock| lock.policy).chain(default);
+        all.filter(|&policy| policy != Policy::Stock)
+    }
+}
+
+/// The programs, or only those in the family of process `of`, and why any were left out.
+pub fn running(machine: &Machine, of: Option<u32>) -> (Vec<Program>, Vec<String>) {
+    let (root, mut registry) = (&machine.root, Registry::scan(machine));
+    let above = of.filter(|_| !registry.live.is_empty());
+    let above = above.and_then(|pid| Some(registry.governing(root, pid)?.path.clone()));
+    let mut programs = Vec::new();
+    for segment in std::mem::take(&mut registry.live) {
+        let is_below = |pid| processes::is_in_family(root, segment.settings.pid, pid);
+        if above.as_ref() != Some(&segment.path) && !of.is_none_or(is_below) {
+            continue;
+        }
+        match segment.read() {
+            Ok(snapshot) => programs.push(Program::of(&segment, snapshot)),
+            Err(error) => registry.skip(&segment.path, &error),
+        }
+    }
+    (programs, registry.problems)
+}

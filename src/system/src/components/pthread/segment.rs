@@ -1,0 +1,376 @@
+// SPDX-License-Identifier: MIT
+//! The file that locktune shares with a program.
+//!
+//! Its owner can write anything to it and shorten it at any time, so it is never mapped here, and
+//! no number in it is trusted.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::mem::offset_of;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytemuck::{Pod, Zeroable};
+use locktune_core::counters::queue::{Cost, QueueCounters};
+use locktune_core::cpu::MAX_CPUS;
+use locktune_core::format;
+use locktune_core::lock::{Kind, UNNAMED};
+use locktune_core::policy::Policy;
+use rustix::fs::{FlockOperation, fcntl_lock, flock};
+use rustix::io::Errno;
+
+use super::layout::{self, Counter, Layout, LockClass, Note, Place, Settings};
+use super::places::Places;
+use super::review::Review;
+use super::rules::{Rule, Rules};
+use super::tick;
+use crate::machine::{Machine, Sysroot, processes};
+
+/// A segment is called `locktune-PID-RANDOM.segment`.
+pub const PREFIX: &str = "locktune-";
+pub const SUFFIX: &str = ".segment";
+const TURN_WAIT: Duration = Duration::from_secs(5);
+
+/// What a new segment tells the library.
+pub struct Setup<'a> {
+    pub command: &'a str,
+    pub places: &'a Places,
+    pub rules: &'a Rules,
+    pub measuring: bool,
+    /// Without it, the policies that need one fall back to stock.
+    pub review: Option<&'a Review>,
+}
+
+#[derive(Debug)]
+pub struct Segment {
+    file: File,
+    pub path: PathBuf,
+    /// A user id.
+    pub owner: u32,
+    /// As they were when it was opened.
+    pub settings: Settings,
+    /// This process made it, and removes it unless it execs first.
+    temporary: bool,
+}
+
+/// All the contended locks of one name and kind.
+#[derive(Clone, Debug, Default)]
+pub struct Class {
+    pub name: String,
+    pub kind: Kind,
+    /// Why it runs as stock for now, whatever the rules say.
+    pub fallback_reason: Option<String>,
+    pub max_wait_ns: u64,
+    pub max_hold_ns: u64,
+    pub max_depth: u64,
+    pub waits: Vec<u64>,
+    /// The start of the build id of the file that the name is from, or 0.
+    build: u64,
+    /// Packed as `preload/segment.h` says.
+    unfinished: u64,
+    totals: [u64; layout::COUNTERS],
+}
+
+impl Class {
+    pub fn uncontended(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    pub fn total(&self, counter: Counter) -> u64 {
+        self.totals[counter as usize]
+    }
+
+    /// As profiles and plans give it.
+    pub fn build_id(&self) -> Option<String> {
+        (self.build != 0).then(|| format!("{:016x}", self.build))
+    }
+
+    /// While measuring: how many waits are under way, and how long they have lasted in all.
+    pub fn unfinished(&self, monotonic_clock: Duration) -> (u64, Duration) {
+        let count = self.unfinished & 0xffff;
+        // The sum of the starts has lost its top bits, and so must the sum of the ends.
+        let ends = (monotonic_clock.as_micros() as u64).wrapping_mul(count) << 16;
+        let micros = ends.wrapping_sub(self.unfinished - count) as i64 >> 16;
+        (count, Duration::from_micros(micros.max(0) as u64))
+    }
+
+    pub fn queue(&self) -> QueueCounters {
+        QueueCounters {
+            handovers: self.total(Counter::Handovers),
+            ordered: self.total(Counter::Ordered),
+            local: self.total(Counter::Local),
+            combined: self.total(Counter::Combined),
+            sent_home: self.total(Counter::SentHome),
+            parks: self.total(Counter::Parks),
+            batches: std::array::from_fn(|size| self.totals[Counter::BatchSizes as usize + size]),
+            timed: Cost::default(),
+            // The library does not count why it left a wait to glibc.
+            fallbacks: [("glibc", self.total(Counter::Bypassed))].into_iter().collect(),
+        }
+    }
+
+    fn decode(index: usize, raw: &LockClass, generation: u32) -> Option<Self> {
+        let sum = |i: usize| raw.counters.iter().map(|shard| shard[i]).fold(0, u64::saturating_add);
+        let (name, kind) = match index {
+            // It mixes all kinds, and is there from the start.
+            0 if sum(Counter::Contended as usize) > 0 => (UNNAMED.into(), None),
+            1.. if raw.ready != 0 => {
+                (format::from_field(&raw.name), layout::KINDS.get(raw.kind as usize))
+            }
+            _ => return None,
+        };
+        Some(Self {
+            name,
+            kind: kind.copied().unwrap_or(Kind::Unknown),
+            fallback_reason: (raw.fallen_back == generation)
+                .then(|| format::from_field(&raw.fallback_reason)),
+            max_wait_ns: raw.max_wait_ns,
+            max_hold_ns: raw.max_hold_ns,
+            max_depth: raw.max_depth,
+            waits: raw.waits.to_vec(),
+            build: raw.build,
+            unfinished: (raw.counters.iter().map(|shard| shard[Counter::Unfinished as usize]))
+                .fold(0, u64::wrapping_add),
+            totals: std::array::from_fn(sum),
+        })
+    }
+}
+
+/// A segment's contents at about one moment.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub settings: Settings,
+    pub rules: Rules,
+    pub classes: Vec<Class>,
+    /// What the library has found that rules out delegation.
+    pub hazard: Option<String>,
+    /// Why the library leaves some process's locks alone.
+    pub unseen: Option<String>,
+}
+
+/// A program or library, as it was when a process loaded it.
+pub struct ListedFile {
+    pub path: PathBuf,
+    pub inode: u64,
+    pub size: u64,
+}
+
+/// How many seccomp filters this process runs under. Linux before 5.9 gives only the mode.
+fn own_filters(root: &Sysroot) -> u32 {
+    // procfs-core has the mode, but not the count.
+    let status = root.read("proc/self/status").unwrap_or_default();
+    let count =
+        status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:")?.trim().parse().ok());
+    count.or_else(|| Some(processes::status(root, "self")?.seccomp?.min(1))).unwrap_or(0)
+}
+
+/// Only the time stamp counter is sure to be read without entering the kernel.
+fn clock_needs_call(root: &Sysroot) -> bool {
+    let source = root.read("sys/devices/system/clocksource/clocksource0/current_clocksource");
+    !source.is_ok_and(|name| name == "tsc")
+}
+
+fn read_at<T: Pod>(file: &File, offset: usize, count: usize) -> Result<Vec<T>> {
+    let mut values = bytemuck::zeroed_vec(count);
+    file.read_exact_at(bytemuck::cast_slice_mut(&mut values), offset as u64)
+        .context("it is cut short")?;
+    Ok(values)
+}
+
+fn read_settings(file: &File) -> Result<Settings> {
+    let settings = read_at::<Settings>(file, 0, 1)?[0];
+    ensure!(settings.magic == layout::MAGIC, "it is not a locktune segment");
+    ensure!(
+        settings.version == layout::VERSION && settings.bytes as usize == size_of::<Layout>(),
+        "another version of locktune made it"
+    );
+    Ok(settings)
+}
+
+impl Segment {
+    /// A segment for this process and whatever it runs.
+    pub fn create(machine: &Machine, setup: &Setup) -> Result<Self> {
+        let (pid, root, folder) = (std::process::id(), &machine.root, &machine.segments);
+        let stderr = rustix::fs::fstat(io::stderr()).ok();
+        let settings = Settings {
+            magic: layout::MAGIC,
+            version: layout::VERSION,
+            bytes: size_of::<Layout>() as u32,
+            pid,
+            measuring: setup.measuring.into(),
+            started: processes::start_time(root, "self").context("cannot read /proc/self/stat")?,
+            stderr_device: stderr.map_or(0, |found| found.st_dev),
+            stderr_inode: stderr.map_or(0, |found| found.st_ino),
+            ring_size: setup.places.ring_size,
+            node_count: setup.places.node_count,
+            generation: 1,
+            filters: own_filters(root),
+            clock_needs_call: clock_needs_call(root).into(),
+            tick_ps: tick::picoseconds(),
+            command: layout::to_field(setup.command),
+            ..Settings::zeroed()
+        };
+        let create = || -> Result<Self> {
+            fs::create_dir_all(folder)?;
+            let (file, path) = (tempfile::Builder::new().prefix(&format!("{PREFIX}{pid}-")))
+                .suffix(SUFFIX)
+                .tempfile_in(folder.canonicalize()?)?
+                .keep()?;
+            let owner = rustix::process::geteuid().as_raw();
+            let segment = Self { file, path, owner, settings, temporary: true };
+            segment.file.set_permissions(Permissions::from_mode(0o600))?;
+            // A locktune in another pid namespace can see only this.
+            flock(&segment.file, FlockOperation::LockShared)?;
+            // Every page is written, since a hole on a full disk is a SIGBUS in the program.
+            segment.write_at(0, &vec![0u8; size_of::<Layout>()])?;
+            segment.write_at(offset_of!(Layout, places), &setup.places.by_cpu)?;
+            segment.write_at(0, &[settings])?;
+            segment.write_rules(setup.rules)?;
+            setup.review.map_or(Ok(()), |review| segment.write_review(review))?;
+            Ok(segment)
+        };
+        create().with_context(|| {
+            format!("cannot make a segment in {} (fix: set LOCKTUNE_RUN_DIR)", folder.display())
+        })
+    }
+
+    pub fn open(path: &Path, writable: bool) -> Result<Self> {
+        let file = (File::options().read(true).write(writable))
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
+            .open(path)?;
+        let found = file.metadata()?;
+        ensure!(found.is_file(), "it is not a regular file");
+        let settings = read_settings(&file)?;
+        Ok(Self { file, path: path.into(), owner: found.uid(), settings, temporary: false })
+    }
+
+    fn write_at<T: Pod>(&self, offset: usize, values: &[T]) -> io::Result<()> {
+        self.file.write_all_at(bytemuck::cast_slice(values), offset as u64)
+    }
+
+    /// Whether the process that made it still runs, as the program or as its parent.
+    pub fn has_founder(&self, root: &Sysroot) -> bool {
+        let Settings { pid, started, .. } = self.settings;
+        processes::running(root, pid).is_some() && processes::start_time(root, pid) == Some(started)
+    }
+
+    pub fn is_live(&self, root: &Sysroot) -> bool {
+        let is_mapped = || {
+            let refused = flock(&self.file, FlockOperation::NonBlockingLockExclusive).is_err();
+            if !refused {
+                let _ = flock(&self.file, FlockOperation::Unlock);
+            }
+            refused
+        };
+        self.has_founder(root) || is_mapped()
+    }
+
+    /// From now on it lives only while some process maps it.
+    pub fn disown(&self) -> io::Result<()> {
+        self.write_at(offset_of!(Settings, started), &[u64::MAX])
+    }
+
+    pub fn places(&self) -> Result<Vec<Place>> {
+        read_at(&self.file, offset_of!(Layout, places), MAX_CPUS)
+    }
+
+    pub fn read(&self) -> Result<Snapshot> {
+        let settings = read_settings(&self.file)?;
+        let policy = |number: u32| {
+            Policy::ALL.get(number as usize).copied().context("it names an unknown policy")
+        };
+        let mut rules = Rules::all(policy(settings.policy)?);
+        let count = layout::MAX_RULES.min(settings.rule_count as usize);
+        for rule in read_at::<layout::Rule>(&self.file, offset_of!(Layout, rules), count)? {
+            let name = format::from_field(&rule.name);
+            let (parameters, build) = (rule.parameters.into(), rule.build);
+            rules.set_with(&name, Rule { policy: policy(rule.policy)?, parameters, build })?;
+        }
+        let raw = read_at(&self.file, offset_of!(Layout, classes), layout::MAX_CLASSES)?;
+        let classes = (raw.iter().enumerate())
+            .filter_map(|(index, raw)| Class::decode(index, raw, settings.generation));
+        Ok(Snapshot {
+            settings,
+            rules,
+            classes: classes.collect(),
+            hazard: self.read_note(offset_of!(Layout, hazard))?,
+            unseen: self.read_note(offset_of!(Layout, unseen))?,
+        })
+    }
+
+    fn read_note(&self, offset: usize) -> Result<Option<String>> {
+        let note = read_at::<Note>(&self.file, offset, 1)?[0];
+        Ok((note.state == layout::NOTE_READY).then(|| format::from_field(&note.text)))
+    }
+
+    /// The files of every process that has met contention.
+    pub fn files_in_use(&self) -> Result<Vec<ListedFile>> {
+        let all =
+            read_at::<layout::File>(&self.file, offset_of!(Layout, files), layout::MAX_FILES)?;
+        let decode = |file: &layout::File| {
+            let path = file.path.split(|&byte| byte == 0).next().unwrap_or_default();
+            ListedFile { path: OsStr::from_bytes(path).into(), inode: file.inode, size: file.size }
+        };
+        Ok(all.iter().filter(|file| file.is_in_use != 0).map(decode).collect())
+    }
+
+    /// Tells the library what the program's code allows. A hazard stays once it has been found.
+    pub fn write_review(&self, review: &Review) -> Result<()> {
+        let at = offset_of!(Layout, code_hazard);
+        let is_first = self.read_note(at)?.is_none();
+        if let Some(hazard) = review.hazard.as_ref().filter(|_| is_first) {
+            let note = Note { state: 0, text: layout::to_field(&format::printable(hazard)) };
+            self.write_at(at, &[note])?;
+            self.write_at(at, &[layout::NOTE_READY])?;
+        }
+        if is_first || review.hides_filter {
+            let are_visible = u32::from(!review.hides_filter);
+            self.write_at(offset_of!(Settings, filters_are_visible), &[are_visible])?;
+        }
+        Ok(())
+    }
+
+    /// Only these fields are written, since the program writes their neighbours.
+    fn write_rules(&self, rules: &Rules) -> io::Result<()> {
+        let encode = |(name, rule): (_, Rule)| layout::Rule {
+            parameters: rule.parameters.into(),
+            policy: rule.policy as u32,
+            build: rule.build,
+            name: layout::to_field(name),
+        };
+        let named: Vec<_> = rules.named().map(encode).collect();
+        self.write_at(offset_of!(Layout, rules), &named)?;
+        self.write_at(offset_of!(Settings, rule_count), &[named.len() as u32])?;
+        self.write_at(offset_of!(Settings, policy), &[rules.default as u32])
+    }
+
+    /// Replaces the rules with what `change` makes of the present state, which it returns.
+    /// Simultaneous changes take turns.
+    pub fn change_rules(self, change: impl FnOnce(&Snapshot) -> Result<Rules>) -> Result<Snapshot> {
+        // A record lock, because the program holds the flock. Closing the file releases it.
+        let asked = Instant::now();
+        while let Err(errno) = fcntl_lock(&self.file, FlockOperation::NonBlockingLockExclusive) {
+            ensure!(matches!(errno, Errno::AGAIN | Errno::ACCESS), errno);
+            ensure!(asked.elapsed() < TURN_WAIT, "another switch has not finished");
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let before = self.read()?;
+        self.write_rules(&change(&before)?)?;
+        // Last, so that a choice made from half-written rules is made again.
+        let generation = before.settings.generation % layout::MAX_GENERATION + 1;
+        self.write_at(offset_of!(Settings, generation), &[generation])?;
+        Ok(before)
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        if self.temporary {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

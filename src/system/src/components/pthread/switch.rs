@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT
+//! Changes the policies of a running program.
+
+use anyhow::{Context, Result, bail, ensure};
+use locktune_core::format;
+use locktune_core::lock::names_for;
+use locktune_core::policy::Policy;
+
+use super::places::Places;
+use super::registry::Registry;
+use super::review::Review;
+use super::rules::Rules;
+use super::segment::{Class, Segment};
+use crate::machine::{Machine, processes};
+
+pub enum Change {
+    /// Replaces every rule. The places are those that the plan's order asks for, if it has one.
+    All(Rules, Option<Places>),
+    One {
+        lock: String,
+        policy: Policy,
+    },
+}
+
+pub struct Switched {
+    pub pid: u32,
+    pub command: String,
+    pub warnings: Vec<String>,
+}
+
+/// The segment that governs a process, if its rules can be changed.
+pub fn segment_of(machine: &Machine, pid: u32) -> Result<Segment> {
+    let (root, registry) = (&machine.root, Registry::scan(machine));
+    let Some(found) = registry.governing(root, pid) else {
+        ensure!(processes::running(root, pid).is_some(), "there is no process {pid}");
+        let doubts: String = registry.problems.iter().map(|why| format!(", or {why}")).collect();
+        bail!("process {pid} was not started by locktune run{doubts}");
+    };
+    let segment =
+        Segment::open(&found.path, true).with_context(|| found.path.display().to_string())?;
+    ensure!(segment.settings.measuring == 0, "probe is measuring process {pid} with stock locks");
+    Ok(segment)
+}
+
+pub fn switch(machine: &Machine, pid: u32, change: &Change) -> Result<Switched> {
+    let segment = segment_of(machine, pid)?;
+    let mut warnings = Vec::new();
+    // Waiters are queued by position, so the ring cannot change under them.
+    if let Change::All(_, Some(places)) = change
+        && places.by_cpu != segment.places().with_context(|| segment.path.display().to_string())?
+    {
+        warnings.push("the program keeps the core order that it started with".into());
+    }
+    let asked = match change {
+        Change::All(rules, _) => rules.clone(),
+        Change::One { lock, policy } => {
+            let mut rules = Rules::default();
+            rules.set(lock, *policy).map(|()| rules)?
+        }
+    };
+    if asked.need_review() {
+        let review = Review::of_running(&machine.root, &segment, pid)?;
+        segment.write_review(&review)?;
+        warnings.extend(asked.refusal(&review).as_deref().map(format::printable));
+    }
+    let before = segment.change_rules(|now| match change {
+        Change::All(rules, _) => Ok(rules.clone()),
+        Change::One { lock, policy } => {
+            let mut rules = now.rules.clone();
+            rules.set(lock, *policy).map(|()| rules)
+        }
+    })?;
+
+    if before.settings.attached == 0 {
+        warnings.push("the program has not loaded the library, so its locks are stock".into());
+    } else {
+        let is_asked_for = |policy| policy != Policy::Stock || matches!(change, Change::One { .. });
+        let names = asked.named().filter(|(_, rule)| is_asked_for(rule.policy));
+        warnings.extend(names.filter_map(|(name, _)| unmatched(name, &before.classes)));
+    }
+    let refusal = before.hazard.and_then(|hazard| asked.refusal_for(&hazard, Policy::delegates));
+    warnings.extend(refusal.as_deref().map(format::printable));
+    let command = format::printable(&format::from_field(&before.settings.command));
+    Ok(Switched { pid: before.settings.pid, command, warnings })
+}
+
+/// A warning, if a rule of this name selects none of the locks that have been contended.
+pub fn unmatched(name: &str, classes: &[Class]) -> Option<String> {
+    let seen = || classes.iter().flat_map(|class| names_for(&class.name));
+    if seen().any(|other| other == name) {
+        return None;
+    }
+    let hint = format::closest(name, seen()).map(|meant| format!("; did you mean {meant}?"));
+    let hint = hint.unwrap_or_default();
+    Some(format::printable(&format!("no lock called {name} has been contended yet{hint}")))
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT
+//! What a process has mapped.
+
+use std::path::Path;
+
+use anyhow::Result;
+use procfs_core::FromBufRead;
+use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
+
+use super::Sysroot;
+
+pub struct Maps(Vec<MemoryMap>);
+
+fn file_of(mapping: &MemoryMap) -> Option<&Path> {
+    match &mapping.pathname {
+        MMapPath::Path(path) => Some(path),
+        _ => None,
+    }
+}
+
+impl Maps {
+    /// `process` is a pid, or `self`.
+    pub fn read(root: &Sysroot, process: impl std::fmt::Display) -> Result<Self> {
+        Self::parse(&root.read(format!("proc/{process}/maps"))?)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        // procfs-core takes any path that starts like this for System V memory, and panics if it is
+        // short. The dot gets past that, and leaves the path equal.
+        let text = text.replace(" /SYSV", " /./SYSV");
+        Ok(Self(MemoryMaps::from_buf_read(text.as_bytes())?.0))
+    }
+
+    /// A process that is exiting has no mappings.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The kernel lists a file by its real path.
+    pub fn has(&self, file: &Path) -> bool {
+        // For a process in another mount namespace, it can put more in front.
+        let tail = file.strip_prefix("/").unwrap_or(file);
+        self.0.iter().filter_map(file_of).any(|path| path.ends_with(tail))
+    }
+
+    /// The name of what is mapped at `address`, such as `libc.so.6` or `[vdso]`, and the offset in it.
+    pub fn locate(&self, address: u64) -> Option<(String, u64)> {
+        let mapping = self.0.iter().find(|it| (it.address.0..it.address.1).contains(&address))?;
+        let name = match &mapping.pathname {
+            MMapPath::Path(path) => path.file_name()?.to_str()?.trim_end_matches(" (deleted)"),
+            MMapPath::Vdso => "[vdso]",
+            _ => return None,
+        };
+        Some((name.into(), address - mapping.address.0 + mapping.offset))
+    }
+
+    fn executable(&self) -> impl Iterator<Item = &MemoryMap> {
+        self.0.iter().filter(|mapping| mapping.perms.contains(MMPermissions::EXECUTE))
+    }
+
+    /// A file that was deleted keeps that word after its name, and so cannot be opened.
+    pub fn code_files(&self) -> impl Iterator<Item = &Path> {
+        self.executable().filter_map(file_of).filter(|path| path.is_absolute())
+    }
+
+    /// Whether it has code that no file holds.
+    pub fn generates_code(&self) -> bool {
+        self.executable().any(|mapping| {
+            let is_anonymous = match &mapping.pathname {
+                MMapPath::Anonymous | MMapPath::Heap => true,
+                MMapPath::Other(name) => name.starts_with("anon"),
+                MMapPath::Path(path) => path.to_string_lossy().starts_with("/memfd:"),
+                _ => false,
+            };
+            is_anonymous || mapping.perms.intersects(MMPermissions::WRITE | MMPermissions::SHARED)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_is_told_from_data_and_from_generated_code() {
+        let plain = "1-2 r-xp 00001000 fe:00 7     /opt/my app\n2-3 rw-p 00000000 00:00 0 \n\
+                     3-4 r--p 00000000 fe:00 8     /data\n4-5 r-xp 00000000 00:00 0     [vdso]\n";
+        let maps = Maps::parse(plain).unwrap();
+        assert_eq!(maps.code_files().collect::<Vec<_>>(), [Path::new("/opt/my app")]);
+        assert!(maps.has("/data".as_ref()) && !maps.generates_code());
+        for generated in
+            ["r-xp 0 00:00 0 ", "rwxp 0 fe:00 9   /a", "r-xp 0 00:01 9  /memfd:j (deleted)"]
+        {
+            assert!(
+                Maps::parse(&format!("{plain}5-6 {generated}\n")).unwrap().generates_code(),
+                "{generated}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_address_leads_to_its_file_and_offset_whatever_the_file_is_called() {
+        let text = "1000-2000 r-xp 00028000 fe:00 7  /lib/lib c.so (deleted)\n\
+                    2000-3000 r-xp 00000000 fe:00 8  /SYSV\n3000-4000 rwxp 00000000 00:00 0 \n";
+        let maps = Maps::parse(text).unwrap();
+        let found = [0x1010, 0x2004, 0x3000, 0x4000].map(|address| maps.locate(address));
+        assert_eq!(
+            found,
+            [Some(("lib c.so".into(), 0x28010)), Some(("SYSV".into(), 4)), None, None]
+        );
+        assert!(maps.has("/SYSV".as_ref()));
+    }
+}

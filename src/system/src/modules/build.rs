@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT
+//! Compiles the embedded module sources against a kernel's headers, and caches the result.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use locktune_core::kernel::is_set;
+use tempfile::TempDir;
+
+use super::module::{Module, OPTIONS};
+use super::{dkms, signing, sources};
+use crate::cache::fingerprint;
+use crate::machine::Machine;
+use crate::{files, trust};
+
+/// The cache keeps a copy of the kernel's options beside the modules.
+const CACHED_OPTIONS: &str = "auto.conf";
+
+fn cache_folder(machine: &Machine, release: &str) -> PathBuf {
+    machine.cache.join("modules").join(format!("{release}-{}", sources::fingerprint()))
+}
+
+/// A module that is built already. Where one of two is signed it serves everywhere, and DKMS signs
+/// all that it builds.
+pub fn ready_module(machine: &Machine, release: &str, module: Module) -> Option<PathBuf> {
+    let cached =
+        Some(cache_folder(machine, release).join(module.file_name())).filter(|path| path.exists());
+    let signed = cached.clone().filter(|path| signing::is_signed(path));
+    signed.or_else(|| dkms::module(&machine.root, release, module)).or(cached)
+}
+
+/// The running kernel's build options: those that its module was built with, or would be.
+pub fn options(machine: &Machine) -> Option<String> {
+    let kernel = machine.kernel();
+    let cached = fs::read_to_string(cache_folder(machine, &kernel.release).join(CACHED_OPTIONS));
+    cached.ok().or_else(|| fs::read_to_string(kernel.headers.as_ref()?.join(OPTIONS)).ok())
+}
+
+/// A module for the running kernel, built now if it was not before.
+pub fn module_for(machine: &Machine, module: Module) -> Result<PathBuf> {
+    let kernel = machine.kernel();
+    if let Some(path) = ready_module(machine, &kernel.release, module) {
+        return Ok(path);
+    }
+    let headers = kernel.headers.as_ref().context("there are no kernel headers")?;
+    let path = build(machine, headers)?.join(module.file_name());
+    ensure!(path.exists(), "{} cannot be built for this kernel", module.name());
+    Ok(path)
+}
+
+/// Builds for the kernel whose headers are in `kernel_dir`, and returns the modules' folder.
+pub fn build(machine: &Machine, kernel_dir: &Path) -> Result<PathBuf> {
+    let read = |file: &str| {
+        fs::read_to_string(kernel_dir.join(file)).with_context(|| {
+            format!("{} is not a kernel build folder: cannot read {file}", kernel_dir.display())
+        })
+    };
+    let version = read("include/generated/utsrelease.h")?;
+    let release = version.split('"').nth(1).filter(|release| !release.contains('/'));
+    let folder = cache_folder(machine, release.context("utsrelease.h names no release")?);
+    let config = read(OPTIONS)?;
+    for option in
+        ["X86_64", "MODULE_UNLOAD", "QUEUED_SPINLOCKS", "DYNAMIC_FTRACE_WITH_ARGS", "STACKTRACE"]
+    {
+        ensure!(is_set(&config, option), "the module needs a kernel built with CONFIG_{option}=y");
+    }
+
+    let folder = trust::folder(&folder)?;
+    // A home-made kernel can change without changing its release, and a module can be deleted.
+    let (kernel, stamp_file) =
+        (fingerprint([&config, &read("Module.symvers")?]), folder.join("kernel"));
+    let stamp = || {
+        let present = Module::ALL.map(|module| folder.join(module.file_name()).exists());
+        format!("{kernel} {present:?}")
+    };
+    if fs::read_to_string(&stamp_file).ok() != Some(stamp()) {
+        let work = compile(kernel_dir)?;
+        for name in Module::ALL.map(Module::file_name) {
+            let (built, cached) = (work.path().join(&name), folder.join(&name));
+            // Kbuild leaves out a module that this kernel cannot have.
+            if built.exists() {
+                files::write(&cached, &fs::read(built)?)?;
+            } else if cached.exists() {
+                fs::remove_file(cached)?;
+            }
+        }
+        files::write(&folder.join(CACHED_OPTIONS), config.as_bytes())?;
+        files::write(&stamp_file, stamp().as_bytes())?;
+    }
+    Ok(folder)
+}
+
+/// Returns the folder that it compiled in.
+fn compile(kernel_dir: &Path) -> Result<TempDir> {
+    let work = trust::scratch_in(&env::temp_dir())?;
+    sources::write(work.path())?;
+    let output = Command::new("make")
+        .arg("-sC")
+        .arg(kernel_dir)
+        .arg(format!("M={}", work.path().display()))
+        // BTF would need pahole, and nothing reads the module's.
+        .args(["-j4", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
+        .output()
+        .context("cannot run make (fix: apt install build-essential)")?;
+    ensure!(
+        output.status.success(),
+        "the module did not build:\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(work)
+}

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT
+//! The systemd unit that runs `locktune boot`: the package's, or else one for this binary.
+
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::machine::{Machine, Sysroot};
+use crate::{files, trust};
+
+const NAME: &str = "locktune.service";
+const TEXT: &str = checkout_file!("packaging/locktune.service");
+const PACKAGED_PROGRAM: &str = "/usr/bin/locktune";
+const PACKAGED: &str = "lib/systemd/system/locktune.service";
+const OWN: &str = "etc/systemd/system/locktune.service";
+const WANTED: &str = "etc/systemd/system/multi-user.target.wants/locktune.service";
+/// An administrator's own unit of this name has no such line, and is left alone.
+const STAMP: &str = "# Written by locktune, which replaces or removes it.\n";
+
+/// The default is the unit that the package installs.
+#[derive(Default)]
+pub struct Unit {
+    /// `None` where the package's will do.
+    own_text: Option<String>,
+}
+
+fn has_systemd(root: &Sysroot) -> bool {
+    root.path("run/systemd/system").exists()
+}
+
+pub fn is_enabled(root: &Sysroot) -> bool {
+    root.path(WANTED).is_symlink() || is_written(root)
+}
+
+/// Whether systemd is the init system, and would not start the unit.
+pub fn is_left_out(root: &Sysroot) -> bool {
+    has_systemd(root) && !root.path(WANTED).is_symlink()
+}
+
+fn is_written(root: &Sysroot) -> bool {
+    fs::read_to_string(root.path(OWN)).is_ok_and(|text| text.starts_with(STAMP))
+}
+
+fn text_for(program: &Path) -> Result<String> {
+    let is_plain = |c: char| c.is_alphanumeric() || "/._+-".contains(c);
+    let program = program.to_str().filter(|path| path.chars().all(is_plain));
+    let program = program.context("its path has characters that systemd would interpret")?;
+    Ok(STAMP.to_owned() + &TEXT.replace(PACKAGED_PROGRAM, program))
+}
+
+impl Unit {
+    /// Fails if root could not safely run this binary at boot. Nothing is changed.
+    pub fn prepare(root: &Sysroot) -> Result<Self> {
+        let own_text = || {
+            let program = trust::resolve_for_root(&env::current_exe()?)?;
+            let is_packaged =
+                program == Path::new(PACKAGED_PROGRAM) && root.path(PACKAGED).exists();
+            (!is_packaged).then(|| text_for(&program)).transpose()
+        };
+        let own_text = own_text()
+            .context("this locktune cannot be run at boot (fix: install it in /usr/local/bin)")?;
+        Ok(Self { own_text })
+    }
+
+    /// It is also started, or systemd would not stop it at this boot's end. False without systemd.
+    pub(super) fn enable(&self, machine: &Machine) -> Result<bool> {
+        let root = &machine.root;
+        if !has_systemd(root) {
+            return Ok(false);
+        }
+        let is_free = is_written(root) || root.path(OWN).symlink_metadata().is_err();
+        match &self.own_text {
+            Some(text) if is_free => files::write(&root.path(OWN), text.as_bytes())?,
+            _ => remove_own(root)?,
+        }
+        machine.control.systemctl(&["reenable", NAME])?;
+        machine.control.systemctl(&["start", NAME]).map(|()| true)
+    }
+}
+
+fn remove_own(root: &Sysroot) -> Result<()> {
+    if is_written(root) {
+        let path = root.path(OWN);
+        fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+    }
+    Ok(())
+}
+
+pub(super) fn disable(machine: &Machine) -> Result<()> {
+    let root = &machine.root;
+    if !is_enabled(root) {
+        return Ok(());
+    }
+    if has_systemd(root) {
+        machine.control.systemctl(&["stop", NAME])?;
+    }
+    machine.control.systemctl(&["disable", NAME])?;
+    remove_own(root)?;
+    if has_systemd(root) { machine.control.systemctl(&["daemon-reload"]) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_unit_runs_this_binary_and_its_path_stays_a_path() {
+        let text = text_for(Path::new("/opt/lock-tune_1.0/locktune")).unwrap();
+        assert!(text.contains("\nExecStop=/opt/lock-tune_1.0/locktune boot stop\n"));
+        assert!(!text.contains(PACKAGED_PROGRAM));
+        for path in ["/a b/locktune", "/%h/locktune", "/$HOME/locktune", "/a\nExecStart=/b"] {
+            assert!(text_for(Path::new(path)).is_err(), "{path}");
+        }
+    }
+}

@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: MIT
+//! Made-up machines for this crate's unit tests.
+
+mod fake_machine;
+
+use locktune_core::catalogue::Entry;
+use tempfile::TempDir;
+
+pub use self::fake_machine::{FakeMachine, Fault};
+use crate::machine::{Machine, Sysroot};
+
+/// A sysroot made of the given files, which lasts as long as the returned folder.
+pub fn fake(files: &[(&str, &str)]) -> (TempDir, Sysroot) {
+    let folder = locktune_fixtures::folder_with(files);
+    let root = Sysroot::new(folder.path());
+    (folder, root)
+}
+
+/// A machine with made-up files, on which killing a process is real.
+#[expect(clippy::disallowed_methods)]
+pub fn with_live_control(root: Sysroot) -> Machine {
+    Machine { root, ..Machine::live() }
+}
+
+/// A catalogue entry for an rwsem with these `names`, and the `rest` of its TOML.
+pub fn entry(names: &str, rest: &str) -> Entry {
+    toml::from_str(&locktune_fixtures::catalogue_entry(names, rest)).unwrap()
+}

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: MIT
+//! Loads and attaches a probe by either route. Its reader then cannot tell which it was.
+
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result};
+use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject};
+
+use super::attached::{Attached, Probe, short_name};
+use super::{Filter, Route, bcc};
+use crate::machine::Sysroot;
+
+pub(super) fn preset(open: &mut OpenObject, name: &str, value: &[u8]) -> Result<()> {
+    let found = open.maps_mut().find(|map| short_name(map.name()) == name);
+    Ok(found.with_context(|| format!("the probe has no {name}"))?.set_initial_value(value)?)
+}
+
+impl Probe {
+    /// `route` is not `Auto`. `presets` are settings and variables, by name.
+    pub fn attach(
+        &self,
+        root: &Sysroot,
+        route: Route,
+        filter: Filter,
+        presets: &[(&str, &[u8])],
+    ) -> Result<Attached> {
+        super::silence_libbpf();
+        let mut open = ObjectBuilder::default().open_memory(self.object)?;
+        filter.preset(root, &mut open)?;
+        presets.iter().try_for_each(|(name, value)| preset(&mut open, name, value))?;
+        let attached =
+            if route == Route::Bcc { bcc::attach(self, &open)? } else { self.with_libbpf(open)? };
+        filter.mark_existing(root, attached.map("marked"))?;
+        Ok(attached)
+    }
+
+    fn with_libbpf(&self, open: OpenObject) -> Result<Attached> {
+        let (object, mut attached) = (open.load()?, Attached::default());
+        for map in object.maps() {
+            attached.maps.insert(short_name(map.name()), MapHandle::try_from(&map)?);
+        }
+        for &name in self.tracepoints {
+            let program = object.progs_mut().find(|program| program.name() == name);
+            let program = program.with_context(|| format!("the probe has no {name}"))?;
+            attached.links.push(program.attach()?.as_fd().try_clone_to_owned()?);
+            attached.programs.insert(name.into(), program.as_fd().try_clone_to_owned()?);
+        }
+        Ok(attached)
+    }
+}

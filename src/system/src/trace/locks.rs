@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MIT
+//! Kernel lock contention, from `probes/locks.bpf.c`.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytemuck::bytes_of;
+use libbpf_rs::{MapCore, MapFlags};
+use locktune_core::cpu::{self, CpuId, CpuSet};
+use locktune_core::lock::Kind;
+
+use self::skeleton::types;
+use super::attached::{Attached, FIRST, Probe};
+use super::{Filter, Route, decode};
+use crate::machine::Sysroot;
+use crate::machine::kallsyms::Symbols;
+use crate::modules::module::Module;
+
+#[allow(unsafe_code, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/locks.skel.rs"));
+
+    // SAFETY: all consist of u64 fields alone.
+    crate::trace::any_bit_pattern!(types::wait, types::site, types::cpu_state);
+}
+
+const PROBE: Probe = Probe {
+    object: include_bytes!(concat!(env!("OUT_DIR"), "/locks.bpf.o")),
+    source: checkout_file!("probes/locks.bpf.c"),
+    // In this order no wait can begin whose end would be missed.
+    tracepoints: &["sched_process_fork", "contention_end", "contention_begin"],
+};
+
+pub const WAIT_BUCKETS: usize = 32;
+/// A shorter wait that is under way may only seem so, because the probe was being detached.
+const MIN_UNFINISHED_NS: u64 = 100_000_000;
+
+/// One lock as one caller takes it, in the probe's raw terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Site {
+    /// An address, or a small number for a lock that has none worth knowing.
+    pub lock: u64,
+    /// A return address; 0 if unknown.
+    pub caller: u64,
+    /// The tracepoint's `LCB_F_*`.
+    pub flags: u64,
+}
+
+/// Sums since the tracer started.
+#[derive(Clone, Debug, Default)]
+pub struct Waits {
+    pub count: u64,
+    pub wait_ns: u64,
+    pub max_wait_ns: u64,
+    pub depth_sum: u64,
+    pub max_depth: u64,
+    pub histogram: [u64; WAIT_BUCKETS],
+    pub cpus: CpuSet,
+}
+
+impl Waits {
+    pub fn add(&mut self, other: &Self) {
+        self.count += other.count;
+        self.wait_ns += other.wait_ns;
+        self.depth_sum += other.depth_sum;
+        self.max_wait_ns = self.max_wait_ns.max(other.max_wait_ns);
+        self.max_depth = self.max_depth.max(other.max_depth);
+        self.histogram.iter_mut().zip(other.histogram).for_each(|(sum, count)| *sum += count);
+        self.cpus.extend(&other.cpus);
+    }
+}
+
+pub struct Totals {
+    pub sites: HashMap<Site, Waits>,
+    pub lost: u64,
+}
+
+pub struct LockTracer {
+    root: Sysroot,
+    probe: Attached,
+    /// Per-CPU maps hold one value for each of these, in order.
+    possible: Vec<CpuId>,
+    module_address: Option<String>,
+}
+
+/// As a `struct extent`.
+fn extent(found: Option<Range<u64>>) -> [u64; 2] {
+    let Range { start, end } = found.unwrap_or_default();
+    [start, end]
+}
+
+fn module_text(symbols: &Symbols) -> [u64; 2] {
+    extent(symbols.module_text(Module::Locks.name()))
+}
+
+/// Changes whenever the module is loaded or unloaded somewhere else.
+fn module_address(root: &Sysroot) -> Option<String> {
+    root.read(format!("sys/module/{}/sections/.text", Module::Locks.name())).ok()
+}
+
+impl LockTracer {
+    /// Without `symbols`, only the running task's own locks can be told apart.
+    pub fn start(root: &Sysroot, route: Route, filter: Filter, symbols: &Symbols) -> Result<Self> {
+        let debug_wrapper = symbols.named("do_raw_spin_lock").pop();
+        // In the order of `struct kernel_layout`.
+        let layout = [
+            symbols.section("__lock_text"),
+            debug_wrapper.map(|symbol| symbol.addresses.clone()),
+            symbols.section("__sched_text"),
+            symbols.static_data(),
+        ];
+        let (layout, module_text) = (layout.map(extent), module_text(symbols));
+        let presets = [("layout", bytes_of(&layout)), ("module_text", bytes_of(&module_text))];
+        let probe = (PROBE.attach(root, route, filter, &presets))
+            .context("the lock probe, which needs Linux 5.19 or later, was not loaded")?;
+
+        let possible = cpu::parse_list(&root.read("sys/devices/system/cpu/possible")?)?;
+        let possible = possible.into_iter().collect();
+        Ok(Self { root: root.clone(), probe, possible, module_address: module_address(root) })
+    }
+
+    /// Keeps the module's frames from being taken for callers, if it was loaded after the start.
+    pub fn follow_module(&mut self) {
+        let address = module_address(&self.root);
+        if address == self.module_address {
+            return;
+        }
+        self.module_address = address;
+        let symbols = Symbols::read(&self.root).unwrap_or_default();
+        // If this fails, only the names of some callers suffer.
+        let text = module_text(&symbols);
+        let _ = self.probe.map("module_text").update(FIRST, bytes_of(&text), MapFlags::ANY);
+    }
+
+    pub fn read(&self) -> Result<Totals> {
+        let mut sites = HashMap::<Site, Waits>::new();
+        let used = self.probe.variable("used_sites")?;
+        for (slot, _) in (0u32..).zip(used).filter(|&(_, used)| used != 0) {
+            let values =
+                self.probe.map("sites").lookup_percpu(&slot.to_ne_bytes(), MapFlags::ANY)?;
+            for (bytes, &cpu) in values.iter().flatten().zip(&self.possible) {
+                let raw: types::site = decode(bytes)?;
+                if raw.count > 0 {
+                    let site =
+                        Site { lock: raw.key.lock, caller: raw.key.caller, flags: raw.key.flags };
+                    sites.entry(site).or_default().add(&Waits {
+                        count: raw.count,
+                        wait_ns: raw.wait_ns,
+                        max_wait_ns: raw.max_wait_ns,
+                        depth_sum: raw.depth_sum,
+                        max_depth: raw.max_depth,
+                        histogram: raw.histogram,
+                        cpus: [cpu].into(),
+                    });
+                }
+            }
+        }
+
+        let mut lost = self.probe.recursion_misses(&self.root, "contention_begin")?;
+        let states = self.probe.map("cpu_states").lookup_percpu(FIRST, MapFlags::ANY)?;
+        for bytes in states.iter().flatten() {
+            lost += decode::<types::cpu_state>(bytes)?.lost;
+        }
+        Ok(Totals { sites, lost })
+    }
+
+    /// The long sleeps that are under way, each as if it ended now.
+    fn unfinished(&self, now: Duration) -> Result<Vec<(Site, Waits)>> {
+        let (map, mut found) = (self.probe.map("waits"), Vec::new());
+        for slot in 0..map.max_entries() {
+            let bytes = map.lookup(&slot.to_ne_bytes(), MapFlags::ANY)?.unwrap_or_default();
+            let types::wait { owner, since_ns, depth, key, .. } = decode(&bytes)?;
+            let wait_ns = (now.as_nanos() as u64).saturating_sub(since_ns);
+            // A spinlock's entry can be left over from an end that an interrupt hid.
+            let sleeps = !matches!(kind_of(key.flags), Kind::Spinlock | Kind::Rwlock);
+            if owner == 0 || since_ns == 0 || !sleeps || wait_ns < MIN_UNFINISHED_NS {
+                continue;
+            }
+            let mut waits = Waits { count: 1, wait_ns, max_wait_ns: wait_ns, ..Waits::default() };
+            (waits.depth_sum, waits.max_depth) = (depth, depth);
+            waits.histogram[(wait_ns.ilog2() as usize).min(WAIT_BUCKETS - 1)] = 1;
+            found.push((Site { lock: key.lock, caller: key.caller, flags: key.flags }, waits));
+        }
+        Ok(found)
+    }
+
+    /// Stops counting and reads. `now` is the time on `CLOCK_MONOTONIC`.
+    pub fn finish(mut self, now: Duration) -> Result<Totals> {
+        self.probe.detach();
+        let mut totals = self.read()?;
+        for (site, waits) in self.unfinished(now)? {
+            totals.sites.entry(site).or_default().add(&waits);
+        }
+        Ok(totals)
+    }
+}
+
+/// From the kernel's `LCB_F_*` flags.
+pub(super) fn kind_of(flags: u64) -> Kind {
+    let [spin, read, write, realtime, percpu, mutex] =
+        [0, 1, 2, 3, 4, 5].map(|bit| flags >> bit & 1 == 1);
+    match () {
+        () if mutex => Kind::Mutex,
+        () if percpu => Kind::PercpuRwsem,
+        () if realtime => Kind::RtMutex,
+        () if spin && (read || write) => Kind::Rwlock,
+        () if spin => Kind::Spinlock,
+        () if read || write => Kind::Rwsem,
+        () => Kind::Semaphore,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libbpf_rs::{MapType, ObjectBuilder};
+
+    use super::*;
+
+    /// Either would take a spinlock from inside the spinlock slow path.
+    #[test]
+    fn the_probe_has_no_hash_map_and_no_kprobe() {
+        let open = ObjectBuilder::default().open_memory(PROBE.object).unwrap();
+        for map in open.maps() {
+            let kind = map.map_type();
+            assert!(matches!(kind, MapType::Array | MapType::PercpuArray), "{:?}", map.name());
+        }
+        let sections = open.progs().map(|it| it.section().to_string_lossy().into_owned());
+        assert_eq!(
+            sections.filter(|name| name.starts_with("tp_btf/")).count(),
+            open.progs().count()
+        );
+        assert_eq!(open.progs().count(), PROBE.tracepoints.len());
+    }
+}

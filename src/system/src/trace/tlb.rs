@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT
+//! Who asks for TLB shootdowns, from `probes/tlb.bpf.c`.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use libbpf_rs::{MapCore, MapFlags};
+use locktune_core::format;
+use locktune_core::profile::TlbSender;
+
+use self::skeleton::types;
+use super::attached::{Attached, Probe};
+use super::{Filter, Route, decode};
+use crate::machine::Sysroot;
+
+#[allow(unsafe_code, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/tlb.skel.rs"));
+
+    // SAFETY: it consists of integers alone.
+    crate::trace::any_bit_pattern!(types::sender);
+}
+
+const PROBE: Probe = Probe {
+    object: include_bytes!(concat!(env!("OUT_DIR"), "/tlb.bpf.o")),
+    source: checkout_file!("probes/tlb.bpf.c"),
+    tracepoints: &["sched_process_fork", "tlb_flush"],
+};
+
+pub struct TlbTracer {
+    root: Sysroot,
+    probe: Attached,
+    /// What has been returned so far, by key.
+    reported: HashMap<Vec<u8>, u64>,
+}
+
+impl TlbTracer {
+    pub fn start(root: &Sysroot, route: Route, filter: Filter) -> Result<Self> {
+        ensure!(cfg!(target_arch = "x86_64"), "only x86-64 flushes other TLBs by interrupts");
+        let probe =
+            PROBE.attach(root, route, filter, &[]).context("the TLB probe was not loaded")?;
+        Ok(Self { root: root.clone(), probe, reported: HashMap::new() })
+    }
+
+    /// The requests since the last call, busiest first. A sender that made none gives up its place
+    /// in the map, which processes that come and go would otherwise fill.
+    pub fn news(&mut self) -> Result<Vec<TlbSender>> {
+        let map = self.probe.map("senders");
+        let mut senders = Vec::new();
+        for key in map.keys().collect::<Vec<_>>() {
+            let total: u64 = decode(&map.lookup(&key, MapFlags::ANY)?.unwrap_or_default())?;
+            let earlier = self.reported.insert(key.clone(), total);
+            if earlier == Some(total) {
+                map.delete(&key)?;
+                self.reported.remove(&key);
+                continue;
+            }
+            let sender: types::sender = decode(&key)?;
+            senders.push(TlbSender {
+                pid: sender.pid,
+                process: format::from_field(&sender.name),
+                cause: cause_name(sender.cause),
+                requests: total.saturating_sub(earlier.unwrap_or(0)),
+            });
+        }
+        senders.sort_by_key(|sender| (Reverse(sender.requests), sender.pid));
+        Ok(senders)
+    }
+
+    /// The last [`Self::news`], and the number of events lost.
+    pub fn finish(mut self) -> Result<(Vec<TlbSender>, u64)> {
+        self.probe.detach();
+        let overflowed: u64 = decode(&self.probe.variable("lost")?)?;
+        let lost = overflowed + self.probe.recursion_misses(&self.root, "tlb_flush")?;
+        Ok((self.news()?, lost))
+    }
+}
+
+fn cause_name(cause: i32) -> String {
+    let name = match cause.into() {
+        -1 => "page fault or interrupt",
+        -2 => "reclaim",
+        -3 => "kernel thread",
+        libc::SYS_brk => "brk",
+        libc::SYS_clone | libc::SYS_clone3 => "fork",
+        libc::SYS_execve => "execve",
+        libc::SYS_exit | libc::SYS_exit_group => "exit",
+        libc::SYS_fsync | libc::SYS_fdatasync | libc::SYS_msync => "write-back",
+        libc::SYS_ftruncate => "ftruncate",
+        libc::SYS_madvise | libc::SYS_process_madvise => "madvise",
+        libc::SYS_mbind | libc::SYS_migrate_pages | libc::SYS_move_pages => "migration",
+        libc::SYS_mmap => "mmap",
+        libc::SYS_mprotect | libc::SYS_pkey_mprotect => "mprotect",
+        libc::SYS_mremap => "mremap",
+        libc::SYS_munmap => "munmap",
+        _ => return format!("other, around syscall {cause}"),
+    };
+    name.to_owned()
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: MIT
+//! What a plan asks of the running kernel, checked and in the kernel's terms.
+
+use anyhow::{Context, Result};
+use locktune_core::plan::{Abis, Plan, abis, request};
+
+use super::UNCHANGED;
+use crate::check::require;
+use crate::components::bypass::coverage::Planned;
+use crate::components::bypass::executables;
+use crate::components::component::{Component, Setting, Settings};
+use crate::components::locks::resolve::Target;
+use crate::components::locks::{Resolver, config};
+use crate::machine::{Machine, Sysroot};
+
+/// The default is a stock kernel.
+#[derive(Debug, Default, PartialEq)]
+pub struct Wanted {
+    pub target: Option<Target>,
+    pub executables: Vec<Planned>,
+    pub abis: Option<abis::Config>,
+}
+
+impl Wanted {
+    pub fn of_plan(machine: &Machine, plan: &Plan) -> Result<Self> {
+        let requests = request::of_plan(plan, &machine.kernel().release)?;
+        let executables = executables::of_plan(&machine.root, plan)?;
+        let abis = plan.abis.as_ref().and_then(Abis::config);
+        if abis.is_some() {
+            require(Component::Abis.requirements(machine)).context(UNCHANGED)?;
+        }
+        let target = (!requests.is_empty()).then(|| Resolver::new(machine).target(plan, &requests));
+        let target = target.transpose().context(UNCHANGED)?;
+        if !executables.is_empty() {
+            require(Component::BYPASS.requirements(machine)).context(UNCHANGED)?;
+        }
+        Ok(Self { target, executables, abis })
+    }
+
+    pub fn is_stock(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// What is in order, but may not be what the plan's author meant.
+    pub fn warnings(&self, root: &Sysroot) -> Vec<String> {
+        self.executables.iter().flat_map(|file| file.warnings(root)).collect()
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        [
+            self.target.as_ref().map(config::text).map(Setting::Locks),
+            (!self.executables.is_empty()).then(|| Setting::Bypass(self.executables.clone())),
+            self.abis.map(Setting::Abis),
+        ]
+    }
+}
