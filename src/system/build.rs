@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-/// The top of the checkout, from this crate's folder.
+/// The path of the top of the checkout, relative to this crate's folder.
 const CHECKOUT: &str = "../..";
 
 fn main() {
@@ -23,7 +23,8 @@ fn build_probes(out: &Path) {
         libbpf_cargo::SkeletonBuilder::new()
             .source(format!("probes/{probe}.bpf.c"))
             .obj(out.join(format!("{probe}.bpf.o")))
-            // v3 has the atomic instructions that stand in for locks.
+            // Version 3 of the eBPF instruction set has the atomics that the probes use instead of
+            // locks.
             .clang_args(["-mcpu=v3", "-Wall", "-Werror"])
             .build_and_generate(out.join(format!("{probe}.skel.rs")))
             .unwrap_or_else(|error| panic!("the {probe} probe needs clang to build: {error:?}"));
@@ -31,13 +32,14 @@ fn build_probes(out: &Path) {
     println!("cargo::rerun-if-changed={CHECKOUT}/probes");
 }
 
-/// The library is x86-64 only. Elsewhere it is empty, and `run` refuses.
+/// Builds the preload library. It supports only x86-64; on other architectures the file is left
+/// empty, and `locktune run` refuses to start.
 fn build_library(out: &Path) {
     if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|architecture| architecture != "x86_64") {
         return fs::write(out.join("liblocktune.so"), "").expect("OUT_DIR is writable");
     }
     // make cannot name a target with a space in it, so the path goes through the shell's quotes.
-    // Cargo has already decided that something changed.
+    // `--always-make` is used because Cargo has already decided that something changed.
     let status = Command::new("make")
         .args(["--silent", "--always-make", "-C", "preload", r#"OUT="$$LIBRARY""#])
         .env("LIBRARY", out.join("liblocktune.so"))
@@ -48,10 +50,12 @@ fn build_library(out: &Path) {
     println!("cargo::rerun-if-changed={CHECKOUT}/kernel/locks");
 }
 
+/// Writes a Rust expression to `list_name` that embeds the name and text of each file below
+/// `folder` whose name has one of the `endings`.
 fn list_kernel_files(out: &Path, list_name: &str, folder: &str, endings: &[&str]) {
     let mut sources = Vec::new();
     find_sources(Path::new(folder), endings, &mut sources);
-    // The cache's key depends on the order, and so do the patches.
+    // The order must be fixed: the module cache's key depends on it, and patches apply in order.
     sources.sort();
     let entry = |path: &PathBuf| {
         let name = path.strip_prefix(folder).expect("it was found there");
@@ -63,7 +67,8 @@ fn list_kernel_files(out: &Path, list_name: &str, folder: &str, endings: &[&str]
     println!("cargo::rerun-if-changed={CHECKOUT}/kernel");
 }
 
-/// Leaves out what an editor or a build in the checkout has left there.
+/// Collects the files below `folder` whose names have one of the `endings`. It skips what an editor
+/// or a build in the checkout has left there.
 fn find_sources(folder: &Path, endings: &[&str], sources: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(folder).expect("kernel/ is readable") {
         let entry = entry.expect("kernel/ is readable");

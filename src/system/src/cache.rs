@@ -6,12 +6,13 @@ use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 
-/// A short name for some contents.
+/// Returns a short hash of the concatenated `parts`: the first 16 hex digits of their SHA-256.
 pub fn fingerprint(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     format!("{:.16x}", parts.into_iter().fold(Sha256::new(), Digest::chain_update).finalize())
 }
 
-/// `LOCKTUNE_CACHE_DIR`, or else the usual place for this user.
+/// Returns the cache folder: `LOCKTUNE_CACHE_DIR` if that is set, or else `locktune` in
+/// `/var/cache` for root and in the XDG cache folder for other users.
 pub fn default_folder() -> PathBuf {
     let user_cache = || {
         env::var_os("XDG_CACHE_HOME")

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! One thing that a machine must permit, with the fix if it does not.
+//! Checks of what locktune requires of a machine, each with the fix if it fails.
 //!
 //! Each area has its checks in a `requirements` module. `doctor` lists them all, and `probe` and
 //! `apply` require those that they need, so that a refusal names its cause.
@@ -7,23 +7,27 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 
+/// The result of checking one requirement.
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
     pub name: &'static str,
+    /// The commands or features that have this requirement.
     pub needed_for: &'static str,
     pub ok: bool,
     pub problem: Option<String>,
     pub fix: Option<String>,
-    /// Worth knowing, though no obstacle.
+    /// A remark that is worth showing, although it does not make the check fail.
     pub note: Option<&'static str>,
 }
 
 impl Check {
+    /// Creates a check that has passed so far.
     pub fn new(name: &'static str, needed_for: &'static str) -> Self {
         Self { name, needed_for, ok: true, problem: None, fix: None, note: None }
     }
 
-    /// The first failure stands.
+    /// Marks the check as failed if `failed` is true. If it has failed already, the earlier problem
+    /// and fix are kept.
     pub fn fails_if(
         self,
         failed: bool,
@@ -36,6 +40,7 @@ impl Check {
         Self { ok: false, problem: Some(problem.into()), fix: Some(fix.into()), ..self }
     }
 
+    /// Marks the check as failed if `result` is an error, whose message becomes the problem.
     pub fn tries<T>(self, result: Result<T>, fix: &str) -> Self {
         match result {
             Ok(_) => self,
@@ -44,7 +49,7 @@ impl Check {
     }
 }
 
-/// The first check that failed, as an error.
+/// Returns an error with the problem and fix of the first check that failed, if any did.
 pub fn require(checks: impl IntoIterator<Item = Check>) -> Result<()> {
     for check in checks {
         if let Some((problem, fix)) = check.problem.zip(check.fix) {
@@ -54,6 +59,7 @@ pub fn require(checks: impl IntoIterator<Item = Check>) -> Result<()> {
     Ok(())
 }
 
+/// Checks that this binary was built for x86-64.
 pub fn architecture() -> Check {
     Check::new("x86-64", "apply, run, tune and bench").fails_if(
         cfg!(not(target_arch = "x86_64")),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! How work survives the end of a command: caught signals, and daemons, which are this binary run
-//! with a hidden command.
+//! Starts daemons, which are this binary run with a hidden command, and catches the signals that
+//! would end a command before it has cleaned up.
 //!
 //! `unsafe` is needed for what happens between fork and exec.
 
@@ -21,35 +21,38 @@ use anyhow::{Result, bail, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal, setsid};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-/// This path holds even if the binary is replaced meanwhile.
+/// The path of this binary. It stays valid even if the file is replaced while we run.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
-/// Hooking waits for grace periods, which a busy machine stretches.
+/// How long a daemon may take to become ready. Hooking waits for grace periods, which take longer
+/// on a busy machine.
 pub const START_LIMIT: Duration = Duration::from_secs(60);
 
+/// Builds a command that runs this binary with the subcommand `hidden`.
 pub fn command(hidden: &str) -> Command {
     let mut command = Command::new(OWN_PROGRAM);
     command.arg0("locktune").arg(hidden).stdin(Stdio::null());
     command
 }
 
-/// Runs `command` detached, with `log` as its stderr, and waits for a byte on its stdout.
+/// Runs `command` detached, with `log` as its stderr, and waits up to `limit` for the byte on its
+/// stdout that says that it is ready. If it exits instead, the error has what it logged.
 pub fn launch(mut command: Command, mut log: File, limit: Duration) -> Result<Child> {
-    let news = log.seek(SeekFrom::End(0))?;
+    let log_start = log.seek(SeekFrom::End(0))?;
     let (mut ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(limit))?;
     command.current_dir("/");
     command.stdout(OwnedFd::from(theirs)).stderr(log.try_clone()?);
     // SAFETY: `detach` makes system calls and nothing else.
     let mut child = unsafe { command.pre_exec(detach) }.spawn()?;
-    // It holds the other end, which would hide the child's exit.
+    // `command` holds the child's end of the socket, which would hide the child's exit from us.
     drop(command);
 
-    let Err(silence) = ours.read_exact(&mut [0]) else { return Ok(child) };
+    let Err(read_error) = ours.read_exact(&mut [0]) else { return Ok(child) };
     child.kill()?;
     let status = child.wait()?;
-    ensure!(silence.kind() != io::ErrorKind::WouldBlock, "it was not ready after {limit:?}");
+    ensure!(read_error.kind() != io::ErrorKind::WouldBlock, "it was not ready after {limit:?}");
     let mut said = Vec::new();
-    log.seek(SeekFrom::Start(news))?;
+    log.seek(SeekFrom::Start(log_start))?;
     log.read_to_end(&mut said)?;
     match String::from_utf8_lossy(&said).trim() {
         "" => bail!("it ended without a word ({status})"),
@@ -59,9 +62,10 @@ pub fn launch(mut command: Command, mut log: File, limit: Duration) -> Result<Ch
 
 fn detach() -> io::Result<()> {
     setsid()?;
-    // Until it is ready: a killed caller must not leave a daemon that nothing knows of.
+    // Until the daemon is ready it dies with its parent, so that a killed caller leaves no daemon
+    // that nothing knows of.
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    // What our caller left open may be a lock, or a pipe whose reader waits for its end.
+    // Inherit no descriptors: one may be a lock, or a pipe whose reader waits for it to close.
     // SAFETY: this closes nothing before the exec.
     match unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } {
         0 => Ok(()),
@@ -69,17 +73,19 @@ fn detach() -> io::Result<()> {
     }
 }
 
-/// The daemon calls this once it can do its job.
+/// Tells the process that waits in [`launch`] that this daemon can do its job, and sets the
+/// daemon's process name to `name`.
 pub fn announce_ready(name: &CStr) {
-    // It was started as `exe`.
+    // The process is called `exe` so far, after `/proc/self/exe`.
     let _ = rustix::thread::set_name(name);
     let _ = set_parent_process_death_signal(None);
-    // If this fails, whoever waits for it ends the daemon.
+    // If this write fails, the process that waits for it kills the daemon.
     let _ = writeln!(io::stdout(), "ready");
     let _ = File::options().write(true).open("/dev/null").map(rustix::stdio::dup2_stdout);
 }
 
-/// From here on, a signal that would end locktune sets the flag instead, so that it can clear up.
+/// Catches SIGHUP, SIGINT, SIGQUIT and SIGTERM from now on. They set the returned flag instead of
+/// ending locktune, so that it can clean up.
 pub fn catch_signals() -> Result<Arc<AtomicBool>> {
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {

@@ -15,7 +15,7 @@ pub fn open_regular(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok())?
 }
 
-/// The program that a `#!` line names.
+/// Returns the interpreter that the file's `#!` line names, or `None` if the file is not a script.
 pub fn script_interpreter(path: &Path) -> Option<PathBuf> {
     let mut head = Vec::new();
     open_regular(path)?.take(SCRIPT_LINE_BYTES).read_to_end(&mut head).ok()?;
@@ -24,7 +24,7 @@ pub fn script_interpreter(path: &Path) -> Option<PathBuf> {
         .filter(|word| !word.is_empty())
         .map(|word| Path::new(OsStr::from_bytes(word)));
     let interpreter = words.next()?;
-    // With `#!/usr/bin/env python3`, the locks are Python's.
+    // With `#!/usr/bin/env python3`, the program that matters is Python, and not `env`.
     let wanted = words.next().filter(|_| interpreter.ends_with("env"));
     Some(wanted.and_then(|name| which::which(name).ok()).unwrap_or_else(|| interpreter.into()))
 }

@@ -13,7 +13,8 @@ use locktune_core::plan::{self, Plan};
 use locktune_core::profile::{self, Profile};
 use tempfile::NamedTempFile;
 
-/// A file's text as UTF-8, also if it was saved with a byte order mark or as UTF-16.
+/// Returns a reader of the file's text as UTF-8, even if it was saved with a byte order mark or as
+/// UTF-16.
 pub fn decoded(file: File) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
 }
@@ -32,7 +33,8 @@ pub fn read_profile(path: &Path) -> Result<Profile> {
     read(path, profile::MAX_FILE_MIB, Profile::parse)
 }
 
-/// Collects a text, and fails as soon as its shape shows that it is past a limit.
+/// A buffer for a document's text. Writing to it fails as soon as the text exceeds one of the
+/// limits that [`Shape`] checks.
 #[derive(Default)]
 struct CheckedText {
     bytes: Vec<u8>,
@@ -79,12 +81,13 @@ pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
     replace().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Fails now, before any long measurement, if [`write`] could not create `path`.
+/// Fails if [`write()`] could not create `path`. Call it before a long measurement, to fail early.
 pub fn check_writable(path: &Path) -> Result<()> {
     draft_beside(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// A temporary file and what to rename it to, or `None` for a device or pipe.
+/// Creates a temporary file beside `path`, and returns it with the path to rename it to. Returns
+/// `None` for a device or pipe, which must be written in place.
 fn draft_beside(path: &Path) -> Result<Option<(NamedTempFile, PathBuf)>> {
     let (target, permissions) = match fs::metadata(path) {
         Ok(found) if found.is_dir() => bail!("it is a folder"),

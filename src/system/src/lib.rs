@@ -7,7 +7,7 @@
 //! together, and [`status`] reports on them.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
-/// The text of a file that the binary embeds, by its path from the top of the checkout.
+/// Embeds the text of a file, given by its path from the top of the checkout.
 macro_rules! checkout_file {
     ($path:literal) => {
         include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../../", $path))

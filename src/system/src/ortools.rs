@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Runs OR-Tools in a Python subprocess.
+//! Improves a ring of CPUs with the OR-Tools solver, which runs in a Python subprocess.
 
 use std::env;
 use std::io::{BufWriter, Seek};
@@ -48,12 +48,13 @@ fn python(script: &str, input: impl Into<std::process::Stdio>) -> Result<Vec<u8>
     Ok(output.stdout)
 }
 
+/// Fails unless the Python interpreter can import OR-Tools.
 pub fn check() -> Result<()> {
     python("import ortools.constraint_solver.pywrapcp", std::process::Stdio::null()).map(drop)
 }
 
-/// Lets OR-Tools continue from the ring so far, which it can only improve. The default `time` grows
-/// with the matrix, up to a second.
+/// Runs OR-Tools for `time`, starting from the best ring so far, which it can only improve. The
+/// default `time` grows with the number of CPUs, up to a second.
 pub fn refine(search: &mut Search, time: Option<Duration>) -> Result<()> {
     search.refine(Solver::Ortools, |costs, tour| {
         let by_size = Duration::from_millis((10 * tour.len() as u64).min(1000));
@@ -61,7 +62,8 @@ pub fn refine(search: &mut Search, time: Option<Duration>) -> Result<()> {
     })
 }
 
-/// Searches from `start`, which begins at index 0, for `time`.
+/// Searches for a cheaper tour for `time`, and returns the result. It starts from the tour `start`,
+/// which begins at index 0.
 fn improve(costs: &Costs, start: &[usize], time: Duration) -> Result<Vec<usize>> {
     let rows = (0..costs.size()).map(|from| costs.row(from)).collect();
     let mut request = tempfile::tempfile()?;

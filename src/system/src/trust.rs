@@ -10,13 +10,14 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Uid, geteuid};
 use tempfile::TempDir;
 
-/// `path` without its links, if only root and this user can change it and the way to it.
+/// Returns `path` with symbolic links resolved. Fails if a user other than root and this one can
+/// change the file, or any folder or link that leads to it.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
     resolve_for(path, geteuid())
 }
 
-/// For what the kernel or root will run: this user may have capabilities that their other
-/// processes lack.
+/// Does the same as [`resolve`], but trusts only root. Use it for what the kernel or root will run,
+/// because this process may have capabilities that the user's other processes lack.
 pub fn resolve_for_root(path: &Path) -> Result<PathBuf> {
     resolve_for(path, Uid::ROOT)
 }
@@ -24,16 +25,17 @@ pub fn resolve_for_root(path: &Path) -> Result<PathBuf> {
 fn resolve_for(path: &Path, user: Uid) -> Result<PathBuf> {
     // This also fails for links that form a loop.
     let real = path.canonicalize()?;
-    check_way(&path::absolute(path)?, &real, user)?;
+    check_path(&path::absolute(path)?, &real, user)?;
     Ok(real)
 }
 
-/// Checks each step of `way`, and the way of each link on it. `end` is where it all leads.
-fn check_way(way: &Path, end: &Path, user: Uid) -> Result<()> {
-    // With a slash at its end, a link would be followed and not seen.
-    for part in way.components().collect::<PathBuf>().ancestors() {
+/// Checks that only root and `user` can change each component of `path`, and of the target of each
+/// symbolic link in it. `end` is the fully resolved path.
+fn check_path(path: &Path, end: &Path, user: Uid) -> Result<()> {
+    // Drop any trailing slash, with which a link would be followed and not checked.
+    for part in path.components().collect::<PathBuf>().ancestors() {
         let found = part.symlink_metadata()?;
-        // In a folder such as /tmp, others can add entries but cannot replace ours.
+        // In a sticky folder such as /tmp, others can add entries but cannot replace ours.
         let protects_entries =
             found.mode() & 0o1000 != 0 && found.is_dir() && part.canonicalize()? != end;
         let is_closed = found.mode() & 0o022 == 0 || found.is_symlink() || protects_entries;
@@ -43,20 +45,20 @@ fn check_way(way: &Path, end: &Path, user: Uid) -> Result<()> {
             part.display()
         );
         if let Some(folder) = part.parent().filter(|_| found.is_symlink()) {
-            check_way(&folder.join(part.read_link()?), end, user)?;
+            check_path(&folder.join(part.read_link()?), end, user)?;
         }
     }
     Ok(())
 }
 
-/// [`resolve`] for a folder, which is made if it is missing.
+/// Creates the folder `path` if it is missing, and then checks and resolves it with [`resolve`].
 pub fn folder(path: &Path) -> Result<PathBuf> {
     (DirBuilder::new().recursive(true).mode(0o755).create(path))
         .with_context(|| format!("cannot create {}", path.display()))?;
     resolve(path)
 }
 
-/// A temporary folder that no other user can enter.
+/// Creates a temporary folder in `parent` that no other user can enter.
 pub fn scratch_in(parent: &Path) -> io::Result<TempDir> {
     let closed = Permissions::from_mode(0o700);
     tempfile::Builder::new().prefix("locktune-").permissions(closed).tempdir_in(parent)
@@ -70,7 +72,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_step_of_the_way_must_be_closed_to_others() {
+    fn every_component_of_a_path_must_be_closed_to_others() {
         let dir = tempfile::tempdir().unwrap();
         let [outer, link] = ["outer", "link"].map(|name| dir.path().join(name));
         let inner = folder(&outer.join("inner")).unwrap();
@@ -91,7 +93,7 @@ mod tests {
     }
 
     #[test]
-    fn a_link_between_two_others_is_on_the_way_too() {
+    fn a_link_between_two_others_is_checked_too() {
         let dir = tempfile::tempdir().unwrap();
         let [end, between] = ["end", "between"].map(|name| folder(&dir.path().join(name)).unwrap());
         let first = dir.path().join("first");

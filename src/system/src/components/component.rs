@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What `apply` and `revert` do to a component, in the same terms for each.
+//! The operations that `apply` and `revert` perform on a kernel component, behind one interface.
 
 use anyhow::{Result, anyhow};
 use locktune_core::plan::abis::Config as AbisConfig;
@@ -13,7 +13,8 @@ use crate::machine::{Machine, Sysroot};
 use crate::modules::module::{self, Module};
 use crate::modules::requirements;
 
-/// A component, as a component of the running kernel. ABIS counts as loaded while it is on.
+/// A component of locktune that runs in the kernel: one of the two modules, or ABIS. ABIS counts as
+/// loaded while it is switched on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Component {
     Module(Module),
@@ -32,11 +33,13 @@ impl Component {
         }
     }
 
+    /// Returns the components that are loaded now.
     pub fn loaded(root: &Sysroot) -> Vec<Self> {
         Self::ALL.into_iter().filter(|component| component.is_loaded(root)).collect()
     }
 
-    /// What running it takes, apart from a module's file and whatever its setting needs.
+    /// Returns the checks that a machine must pass to run this component. They cover neither a
+    /// module's file nor the needs of a particular [`Setting`].
     pub fn requirements(self, machine: &Machine) -> Vec<Check> {
         let kernel = &machine.kernel();
         let loading = || requirements::loading(kernel).into_iter();
@@ -50,20 +53,22 @@ impl Component {
     }
 }
 
-/// What a loaded component is told to do.
+/// The configuration of a loaded component.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Setting {
-    /// The configuration's text.
+    /// The text of the lock module's configuration.
     Locks(String),
     Bypass(Vec<Planned>),
     Abis(AbisConfig),
 }
 
-/// For each of [`Component::ALL`].
+/// A setting for each of [`Component::ALL`], in that order. `None` stands for a component that is
+/// not in use.
 pub type Settings = [Option<Setting>; 3];
 
 impl Setting {
-    /// `None` if the component is not loaded or was never configured, which is what a killed apply leaves.
+    /// Reads the component's current setting. Returns `None` if the component is not loaded, or is
+    /// loaded but was never configured, as a killed `apply` can leave it.
     pub fn in_force(root: &Sysroot, component: Component) -> Result<Option<Self>> {
         Ok(match component {
             _ if !component.is_loaded(root) => None,
@@ -73,7 +78,8 @@ impl Setting {
         })
     }
 
-    /// What it takes to give this to the loaded component.
+    /// Returns the change that is needed to give this setting to its component, which must be
+    /// loaded.
     pub fn change(&self, root: &Sysroot) -> Result<Change> {
         match self {
             Self::Locks(text) => locks::change(root, text),
@@ -83,6 +89,7 @@ impl Setting {
         }
     }
 
+    /// Gives this setting to its component. A module must be loaded already.
     pub fn enforce(&self, machine: &Machine) -> Result<()> {
         match self {
             Self::Locks(text) => config::write(machine, text),
@@ -133,7 +140,8 @@ mod tests {
     use crate::testing::FakeMachine;
     use crate::trace::{self, Route};
 
-    /// The first obstacle on a healthy machine that has `change` made to it.
+    /// Returns the first failed requirement of a healthy machine in which `change` replaces one
+    /// file.
     fn obstacle(change: (&str, &str), hypervisor: Hypervisor) -> Result<()> {
         let fake = FakeMachine::with(&[
             ("proc/sys/kernel/osrelease", "0.0-test"),

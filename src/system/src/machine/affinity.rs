@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Which CPUs a thread may run on. The masks are sized for [`MAX_CPUS`]; those of libc and rustix
-//! stop at 1,024.
+//! Reads and sets the CPUs that a thread may run on. The masks are sized for [`MAX_CPUS`], because
+//! those of libc and rustix stop at 1,024 CPUs.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -13,6 +13,7 @@ use locktune_core::cpu::{CpuId, CpuSet, MAX_CPUS};
 const WORD_BITS: usize = libc::c_ulong::BITS as usize;
 type Mask = [libc::c_ulong; MAX_CPUS / WORD_BITS];
 
+/// Returns the CPUs that the calling thread may run on.
 pub fn allowed() -> Result<CpuSet> {
     let mut mask: Mask = [0; MAX_CPUS / WORD_BITS];
     // SAFETY: the kernel writes at most the given size, which is that of `mask`.
@@ -42,8 +43,8 @@ fn allow(cpus: &CpuSet) -> Result<()> {
     Ok(())
 }
 
-/// Moves the calling thread to `cpu`, and checks that it arrived: sandboxes exist that accept the
-/// request and ignore it. This blocks for as long as `cpu` is taken, so only
+/// Moves the calling thread to `cpu`, and checks that it arrived, because some sandboxes accept the
+/// request and ignore it. This blocks for as long as another task monopolises `cpu`, so only
 /// [`pinned`](super::pinned) calls it.
 pub(super) fn pin(cpu: CpuId) -> Result<()> {
     allow(&[cpu].into())?;
@@ -51,8 +52,8 @@ pub(super) fn pin(cpu: CpuId) -> Result<()> {
     Ok(())
 }
 
-/// Moves a thread that has not ended to the caller's CPU, which is evidently available, and then
-/// lets it run wherever the caller may. Widening its set alone would leave it waiting where it is.
+/// Moves a live thread to the caller's CPU, which is evidently available, and then lets it run
+/// wherever the caller may. Only widening its affinity would leave it waiting where it is.
 pub(super) fn unpin(thread: &JoinHandle<()>) {
     for mask in [Ok([current()].into()), allowed()].iter().flatten().flat_map(mask_of) {
         // SAFETY: the handle keeps the thread's id valid, and the size is that of `mask`.
@@ -66,8 +67,8 @@ pub(super) fn unpin(thread: &JoinHandle<()>) {
     }
 }
 
-/// Keeps the calling thread, and the threads and programs that it starts, on some CPUs until it is
-/// dropped.
+/// A guard that keeps the calling thread, and the threads and programs that it starts, on a set of
+/// CPUs. Dropping it restores the calling thread's affinity.
 pub struct Confinement {
     before: CpuSet,
 }
@@ -85,6 +86,7 @@ impl Drop for Confinement {
     }
 }
 
+/// Returns the CPU that the calling thread is running on.
 pub fn current() -> CpuId {
     CpuId(rustix::thread::sched_getcpu() as u32)
 }

@@ -13,9 +13,9 @@ use super::{Sysroot, unescape};
 /// A mounted cgroup file system.
 pub struct Mount {
     pub point: PathBuf,
-    /// The cgroup that is seen at `point`. In a container that may not be the root.
+    /// The cgroup that appears at `point`. In a container it may not be the root cgroup.
     pub top: PathBuf,
-    /// The mount's options, which name its controllers, if it is of version 1.
+    /// The mount's options, which name its controllers, or `None` for a mount of version 2.
     pub version_1_options: Option<Vec<String>>,
 }
 
@@ -24,7 +24,7 @@ impl Mount {
         self.version_1_options.is_none()
     }
 
-    /// The cgroup's folder below the sysroot, if this mount shows it.
+    /// Returns the cgroup's folder relative to the sysroot, if this mount shows it.
     pub fn folder_of(&self, cgroup: &Path) -> Option<PathBuf> {
         Some(self.point.strip_prefix("/").ok()?.join(cgroup.strip_prefix(&self.top).ok()?))
     }
@@ -50,14 +50,15 @@ pub fn exists(root: &Sysroot, path: &str) -> Option<bool> {
     unified.find_map(|mount| Some(root.path(mount.folder_of(path.as_ref())?).is_dir()))
 }
 
-/// A process's cgroup of version 2, or `None` if the process has gone.
+/// Returns a process's cgroup of version 2, or `None` if the process has gone.
 pub fn of_process(root: &Sysroot, process: impl Display) -> Option<String> {
     let unified = memberships(root, process)?.into_iter().find(|group| group.hierarchy == 0);
-    // The line is left out until version 2 has been mounted, and all are in its root until then.
+    // The kernel omits the line until version 2 has been mounted. Until then every process is in
+    // the root cgroup.
     Some(unified.map_or("/".into(), |group| group.pathname))
 }
 
-/// A process's cgroup in the hierarchy of version 1 that has this controller, if there is one.
+/// Returns a process's cgroup in the version 1 hierarchy that has this controller, if there is one.
 pub fn of_controller(root: &Sysroot, process: impl Display, controller: &str) -> Option<String> {
     let mut groups = memberships(root, process)?.into_iter();
     Some(groups.find(|group| group.controllers.iter().any(|name| name == controller))?.pathname)

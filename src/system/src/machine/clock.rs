@@ -13,8 +13,8 @@ fn read(clock: libc::clockid_t) -> Option<Duration> {
     is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
-/// `CLOCK_MONOTONIC`, with which the tracers and the preload library stamp the start of a wait.
-/// [`std::time::Instant`] keeps its value to itself.
+/// Reads `CLOCK_MONOTONIC`, with which the tracers and the preload library stamp the start of a
+/// wait. [`std::time::Instant`] does not expose its raw value.
 pub fn monotonic() -> Duration {
     read(libc::CLOCK_MONOTONIC).unwrap_or_default()
 }

@@ -16,47 +16,51 @@ use rustix::system::{delete_module, finit_module, init_module};
 
 use crate::{daemon, trust};
 
-/// The endings that a compressed module can have, each with the program that unpacks it.
+/// The file extensions of compressed modules, each with the program that decompresses it.
 pub const COMPRESSORS: [(&str, &str); 3] = [("xz", "xz"), ("zst", "zstd"), ("gz", "gzip")];
 
-/// A process to leave running: this binary, with one of its hidden commands.
+/// A background process to start: this binary, with one of its hidden commands.
 pub struct Daemon {
     pub command: &'static str,
     pub arguments: Vec<String>,
+    /// The file to use as the daemon's stdin, if it needs one.
     pub input: Option<File>,
-    /// It gets this file as its stderr.
+    /// The file to use as the daemon's stderr.
     pub log: File,
     pub keeps_environment: bool,
 }
 
-/// A transaction changes a machine only through this trait, so a test can fail or kill it at any
-/// step.
+/// The actions that change a machine. A transaction acts only through this trait, so a test can
+/// fail or kill it at any step.
 pub trait Control: Send + Sync {
     /// Loads a kernel module. If it is the kernel that refuses, the error is an [`Errno`].
     fn load_module(&self, file: &Path) -> Result<()>;
 
     fn unload_module(&self, name: &str) -> Result<()>;
 
-    /// Gives `text` to a file in `/proc` or `/sys` in one write, and returns how much it took.
+    /// Writes `text` to a file in `/proc` or `/sys` in one call, and returns how many bytes the
+    /// kernel accepted.
     fn write_setting(&self, file: &Path, text: &str) -> io::Result<usize>;
 
-    /// Returns the daemon's pid once it is ready.
+    /// Starts a daemon, and returns its pid once it is ready.
     fn start_daemon(&self, daemon: Daemon) -> Result<u32>;
 
-    /// Kills the process `pid`, if `is_meant` still holds once that pid can no longer pass to another
-    /// process. Returns a pidfd if a process may still be exiting.
+    /// Kills process `pid`. To guard against pid reuse, it first opens a pidfd, and sends the
+    /// signal only if `is_meant` then confirms the process. Returns the pidfd if the process may
+    /// still be exiting.
     fn kill(&self, pid: Pid, is_meant: &dyn Fn() -> Result<bool>) -> Result<Option<OwnedFd>>;
 
     fn systemctl(&self, arguments: &[&str]) -> Result<()>;
 
-    /// Lets the machine's uptime advance.
+    /// Waits for `time`. A fake machine advances its uptime instead.
     fn sleep(&self, time: Duration);
 }
 
+/// The [`Control`] that acts on the real machine.
 pub(super) struct LiveControl;
 
-/// `None` for a plain module. The kernel cannot be left to do this: it lacks the checksum that
-/// some versions of DKMS give to xz.
+/// Decompresses a module file, or returns `None` if it is not compressed. The kernel cannot be left
+/// to do this, because it does not support the checksum that some versions of DKMS use with xz.
 fn decompressed(path: &Path) -> Result<Option<Vec<u8>>> {
     let found = COMPRESSORS.iter().find(|(ending, _)| path.extension() == Some(ending.as_ref()));
     let Some((_, program)) = found else { return Ok(None) };

@@ -10,7 +10,7 @@ use rustix::param::clock_ticks_per_second;
 
 use super::Sysroot;
 
-/// Shootdowns received by each online CPU since boot, modulo 2^32.
+/// The number of TLB shootdowns that each online CPU has received since boot, modulo 2^32.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shootdowns(pub BTreeMap<CpuId, u32>);
 
@@ -32,14 +32,15 @@ impl Shootdowns {
         Ok(Self(cpus.into_iter().zip(counts.into_iter().map(|count| count as u32)).collect()))
     }
 
-    /// Received since `earlier`, by the CPUs that were online both times.
+    /// Returns the number of shootdowns received since `earlier` by the CPUs that were online at
+    /// both readings.
     pub fn since(&self, earlier: &Self) -> u64 {
         let growth = |(cpu, now): (_, &u32)| Some(now.wrapping_sub(*earlier.0.get(cpu)?));
         self.0.iter().filter_map(growth).map(u64::from).sum()
     }
 }
 
-/// Since boot.
+/// Returns the number of page faults on the machine since boot.
 pub fn page_faults(root: &Sysroot) -> Result<u64> {
     let VmStat(counts) = root.parse("proc/vmstat")?;
     counts
@@ -48,7 +49,8 @@ pub fn page_faults(root: &Sysroot) -> Result<u64> {
         .context("/proc/vmstat does not count page faults")
 }
 
-/// CPU time since boot, in seconds, without what was idle or stolen.
+/// Returns the CPU time that all CPUs have used since boot, in seconds. Idle and stolen time do not
+/// count.
 pub fn busy_seconds(root: &Sysroot) -> Option<f64> {
     let ticks_per_second = clock_ticks_per_second();
     // Only the ticks matter here.

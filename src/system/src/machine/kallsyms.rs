@@ -10,12 +10,13 @@ use super::Sysroot;
 
 const PAGE: u64 = 4096;
 
+/// A function or variable of the kernel or of a module.
 #[derive(Debug)]
 pub struct Symbol {
     pub addresses: Range<u64>,
     pub is_code: bool,
     name: Box<str>,
-    /// What the compiler added to the name, such as `isra.0`.
+    /// The suffix that the compiler added to the name, such as `isra.0`.
     pub suffix: Box<str>,
     module: Option<Box<str>>,
 }
@@ -29,7 +30,7 @@ impl fmt::Display for Symbol {
     }
 }
 
-/// Sorted by address.
+/// The symbols of `/proc/kallsyms`, sorted by address.
 #[derive(Debug, Default)]
 pub struct Symbols(Vec<Symbol>);
 
@@ -57,12 +58,14 @@ impl Symbols {
 
     pub fn containing(&self, address: u64) -> Option<&Symbol> {
         let up_to = &self.0[..self.0.partition_point(|symbol| symbol.addresses.start <= address)];
-        // Section markers such as `__start_x` share an address with the real thing.
+        // Section markers such as `__start_x` share an address with a real symbol, which is
+        // preferred.
         let aliases = up_to.iter().rev().take_while(|symbol| symbol.addresses.contains(&address));
         aliases.min_by_key(|symbol| symbol.name.starts_with('_'))
     }
 
-    /// Every symbol called `module:name`, or `name` in the kernel proper, or else in any module.
+    /// Returns every symbol with this name. `module:name` is looked up in that module. A bare name
+    /// is looked up in the kernel proper and, if it is not found there, in every module.
     pub fn named(&self, name: &str) -> Vec<&Symbol> {
         let (module, name) = name.split_once(':').map_or((None, name), |(m, n)| (Some(m), n));
         let mut found: Vec<_> = self.0.iter().filter(|symbol| &*symbol.name == name).collect();
@@ -72,8 +75,8 @@ impl Symbols {
         found
     }
 
-    /// The code called `name`, and the compiler's clones of it, in exactly that module or else in
-    /// the kernel proper.
+    /// Returns the function `name` and the compiler's clones of it. It looks only in `module`, or
+    /// only in the kernel proper if that is `None`.
     pub fn function(&self, module: Option<&str>, name: &str) -> Vec<&Symbol> {
         let marks_clone = |word: &str| {
             matches!(word, "constprop" | "isra" | "part" | "cold")
@@ -85,23 +88,24 @@ impl Symbols {
             .collect()
     }
 
-    /// The addresses from the marker `{section}_start` to `{section}_end`.
+    /// Returns the addresses from the marker `{section}_start` to `{section}_end`.
     pub fn section(&self, section: &str) -> Option<Range<u64>> {
         let marker = |end| Some(self.named(&format!("{section}_{end}")).first()?.addresses.start);
         Some(marker("start")?..marker("end")?)
     }
 
-    /// From the first of a module's functions to the end of its last.
+    /// Returns the addresses from the start of a module's first function to the end of its last.
     pub fn module_text(&self, module: &str) -> Option<Range<u64>> {
         let is_its = |symbol: &&Symbol| symbol.is_code && symbol.module.as_deref() == Some(module);
         let (first, last) = (self.0.iter().find(is_its)?, self.0.iter().rfind(is_its)?);
         Some(first.addresses.start..last.addresses.end)
     }
 
-    /// Where the kernel's and its modules' variables can be; `None` if only code is listed.
+    /// Returns the range in which the static variables of the kernel and its modules can lie, or
+    /// `None` if `/proc/kallsyms` lists only code.
     pub fn static_data(&self) -> Option<Range<u64>> {
         self.named("_sdata").first()?;
-        // Code reaches them with a 32-bit offset, so they lie within 2 GiB of it.
+        // Code reaches static variables with a 32-bit offset, so they lie within 2 GiB of the code.
         let first = self.0.first()?.addresses.start;
         Some(first..first.saturating_add(1 << 31))
     }

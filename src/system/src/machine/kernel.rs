@@ -9,7 +9,7 @@ use procfs_core::CpuInfo;
 
 use super::{Sysroot, processes};
 
-/// What the CPU says about the hypervisor above it.
+/// The hypervisor that the machine runs under, as CPUID reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hypervisor {
     None,
@@ -35,7 +35,7 @@ fn hypervisor_signature() -> Vec<u8> {
     Vec::new()
 }
 
-/// Whether QEMU emulates the CPU. It gives its signature even when it hides the hypervisor bit.
+/// Whether QEMU emulates the CPU. QEMU gives its signature even when it hides the hypervisor bit.
 pub(super) fn is_emulated() -> bool {
     hypervisor_signature() == b"TCGTCGTCGTCG"
 }
@@ -61,7 +61,8 @@ impl Hypervisor {
         Self::None
     }
 
-    /// Follows the kernel's `kvm_spinlock_init()`, whose result is not shown anywhere.
+    /// Infers which kind of spinlock the kernel uses. This mirrors the kernel's
+    /// `kvm_spinlock_init()`, whose result is not shown anywhere.
     fn spinlock_mode(self, command_line: &str) -> SpinlockMode {
         let opted_out = command_line.split_whitespace().any(|word| word == "nopvspin");
         match self {
@@ -74,6 +75,7 @@ impl Hypervisor {
     }
 }
 
+/// A Linux capability, with its bit number as the value.
 #[derive(Clone, Copy)]
 pub enum Capability {
     SysModule = 16,
@@ -82,10 +84,11 @@ pub enum Capability {
     Bpf = 39,
 }
 
+/// The properties of the running kernel that decide what locktune can do on it.
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub release: String,
-    /// As from `uname -v`.
+    /// The kernel's build string, as `uname -v` prints it.
     pub version: String,
     /// The names of the live patches that are loaded.
     pub live_patches: Vec<String>,
@@ -94,11 +97,14 @@ pub struct Kernel {
     pub has_btf: bool,
     pub has_modules: bool,
     pub modules_disabled: bool,
+    /// Whether ftrace is switched on, or `None` if the kernel has no function tracer.
     pub ftrace_enabled: Option<bool>,
-    /// `integrity` or `confidentiality`, if locked down.
+    /// The lockdown level, `integrity` or `confidentiality`, or `None` if the kernel is not locked
+    /// down.
     pub lockdown: Option<String>,
     pub needs_signed_modules: bool,
     pub hides_addresses: bool,
+    /// The kernel's build folder, if its headers are installed.
     pub headers: Option<PathBuf>,
     capabilities: u64,
 }
@@ -133,12 +139,13 @@ impl Kernel {
         }
     }
 
+    /// Whether this process has `capability` in its effective set.
     pub fn grants(&self, capability: Capability) -> bool {
         self.capabilities >> capability as u32 & 1 == 1
     }
 }
 
-/// The CPU flaws that this machine has, each with what the kernel does about it.
+/// Returns the CPU vulnerabilities that affect this machine, each with the kernel's mitigation.
 pub fn mitigations(root: &Sysroot) -> BTreeMap<String, String> {
     let dir = "sys/devices/system/cpu/vulnerabilities";
     let state = |flaw: String| Some((flaw.clone(), root.read(format!("{dir}/{flaw}")).ok()?));
@@ -149,13 +156,14 @@ pub fn cpu_model(root: &Sysroot) -> Option<String> {
     Some(root.parse::<CpuInfo>("proc/cpuinfo").ok()?.model_name(0)?.to_owned())
 }
 
-/// The CPU's features that the kernel has left on, and some of the kernel's own.
+/// Returns the flags in `/proc/cpuinfo`: the CPU features that the kernel has left on, and some
+/// features of the kernel itself.
 pub fn cpu_flags(root: &Sysroot) -> Option<Vec<String>> {
     let info = root.parse::<CpuInfo>("proc/cpuinfo").ok()?;
     Some(info.flags(0)?.into_iter().map(str::to_owned).collect())
 }
 
-/// Whether each syscall switches page tables.
+/// Whether kernel page-table isolation is on, so that each syscall switches page tables.
 pub fn has_kpti(root: &Sysroot) -> Option<bool> {
     Some(cpu_flags(root)?.iter().any(|flag| flag == "pti"))
 }

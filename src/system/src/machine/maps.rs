@@ -9,6 +9,7 @@ use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
 
 use super::Sysroot;
 
+/// The memory mappings of one process, from `/proc/PID/maps`.
 pub struct Maps(Vec<MemoryMap>);
 
 fn file_of(mapping: &MemoryMap) -> Option<&Path> {
@@ -19,7 +20,7 @@ fn file_of(mapping: &MemoryMap) -> Option<&Path> {
 }
 
 impl Maps {
-    /// `process` is a pid, or `self`.
+    /// Reads the mappings of `process`, which is a pid or `self`.
     pub fn read(root: &Sysroot, process: impl std::fmt::Display) -> Result<Self> {
         Self::parse(&root.read(format!("proc/{process}/maps"))?)
     }
@@ -31,19 +32,20 @@ impl Maps {
         Ok(Self(MemoryMaps::from_buf_read(text.as_bytes())?.0))
     }
 
-    /// A process that is exiting has no mappings.
+    /// Whether there are no mappings, as in a process that is exiting.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The kernel lists a file by its real path.
+    /// Whether `file` is mapped. It must be given by its real path, because the kernel lists that.
     pub fn has(&self, file: &Path) -> bool {
-        // For a process in another mount namespace, it can put more in front.
+        // For a process in another mount namespace, the kernel may put more in front of the path.
         let tail = file.strip_prefix("/").unwrap_or(file);
         self.0.iter().filter_map(file_of).any(|path| path.ends_with(tail))
     }
 
-    /// The name of what is mapped at `address`, such as `libc.so.6` or `[vdso]`, and the offset in it.
+    /// Returns the name of what is mapped at `address`, such as `libc.so.6` or `[vdso]`, and the
+    /// offset in it.
     pub fn locate(&self, address: u64) -> Option<(String, u64)> {
         let mapping = self.0.iter().find(|it| (it.address.0..it.address.1).contains(&address))?;
         let name = match &mapping.pathname {
@@ -58,12 +60,14 @@ impl Maps {
         self.0.iter().filter(|mapping| mapping.perms.contains(MMPermissions::EXECUTE))
     }
 
-    /// A file that was deleted keeps that word after its name, and so cannot be opened.
+    /// Returns the paths of the files that are mapped executable. The path of a deleted file ends
+    /// in ` (deleted)`, and so cannot be opened.
     pub fn code_files(&self) -> impl Iterator<Item = &Path> {
         self.executable().filter_map(file_of).filter(|path| path.is_absolute())
     }
 
-    /// Whether it has code that no file holds.
+    /// Whether the process has code that it may have generated: executable memory that is
+    /// anonymous, writable or shared.
     pub fn generates_code(&self) -> bool {
         self.executable().any(|mapping| {
             let is_anonymous = match &mapping.pathname {

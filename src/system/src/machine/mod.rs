@@ -41,7 +41,7 @@ use crate::cache;
 pub struct Machine {
     pub root: Sysroot,
     pub hypervisor: Hypervisor,
-    /// Whether a time that is taken here counts as measured or as emulated.
+    /// The origin to record for a timing on this machine: measured, or emulated under QEMU.
     pub clock_origin: Origin,
     /// The folder for built modules and the unpacked pthread library.
     pub cache: PathBuf,

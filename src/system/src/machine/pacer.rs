@@ -3,8 +3,8 @@
 //!
 //! A cgroup that uses up its quota is stopped until its next period, with everything in it. That
 //! would stall a server in the same container, and the stall would be timed as latency. So the
-//! timings run in short steps with rests between them, and a step that was throttled all the same,
-//! because of the cgroup's other processes, is repeated.
+//! timings run in short steps and sleep between them. A step is repeated if it was throttled all
+//! the same, because of the cgroup's other processes.
 
 use std::time::{Duration, Instant};
 
@@ -16,19 +16,21 @@ use super::quota::Quota;
 
 /// The share of the quota that the timings use, on average.
 const SHARE: f64 = 0.5;
-/// One step may use one part in so many of a period's quota.
+/// One step may use at most a period's quota divided by this number.
 const STEPS_PER_PERIOD: u32 = 4;
-/// What each CPU that runs a thread takes from the quota at once, by the kernel's default.
+/// The CPU time that the kernel, by default, takes from the quota at once for each CPU that runs a
+/// thread.
 const KERNEL_SLICE: Duration = Duration::from_millis(5);
 const MAX_ATTEMPTS: usize = 5;
 
-/// Without a quota, it does nothing.
+/// A runner of timing steps that sleeps between them to stay within a CPU quota. Without a quota,
+/// it just runs them.
 #[derive(Clone)]
 pub struct Pacer {
     quota: Option<Quota>,
-    /// When the process's CPU time was last read, and what it was.
+    /// The time of the last reading of the process's CPU time, and the CPU time that was read.
     reading: (Instant, Duration),
-    /// The CPU time that was used beyond the share, and has not been made up for by resting.
+    /// The CPU time that was used beyond the share, and has not been made up for by sleeping.
     excess: Duration,
 }
 
@@ -37,22 +39,23 @@ impl Pacer {
         Self { quota, reading: (Instant::now(), clock::process_cpu_time()), excess: Duration::ZERO }
     }
 
-    /// The CPUs' worth of time that the timings may use on average, if there is a quota.
+    /// Returns the number of CPUs that the timings may keep busy on average, if there is a quota.
     pub fn cpus(&self) -> Option<f64> {
         self.quota.as_ref().map(|quota| SHARE * quota.cpus)
     }
 
-    /// The CPU time that one step should keep within, over all its threads.
+    /// Returns the CPU time that one step should stay within, summed over its threads.
     pub fn step_limit(&self) -> Duration {
         self.quota.as_ref().map_or(Duration::MAX, |quota| quota.per_period / STEPS_PER_PERIOD)
     }
 
-    /// How many threads one step can have without their CPUs taking up the quota.
+    /// Returns how many threads one step can have before the slices that their CPUs take exceed the
+    /// step's limit.
     pub fn max_threads(&self) -> usize {
         self.step_limit().div_duration_f64(KERNEL_SLICE) as usize
     }
 
-    fn rest(&mut self, cpus: f64) {
+    fn sleep_if_over_share(&mut self, cpus: f64) {
         let now = (Instant::now(), clock::process_cpu_time());
         let (then, used_then) = std::mem::replace(&mut self.reading, now);
         let earned = (now.0 - then).mul_f64(cpus);
@@ -61,17 +64,19 @@ impl Pacer {
         if self.excess > self.step_limit() / 2 {
             let end = now.0 + self.excess.div_f64(cpus);
             while let Some(left) = end.checked_duration_since(Instant::now()) {
-                // A pinned thread that slept for long would be taken to be starved.
+                // Sleep in pieces, because a pinned thread that slept for long would be taken to be
+                // starved.
                 std::thread::sleep(left.min(CHECK_EVERY));
             }
         }
     }
 
-    /// The result of a run of `step` during which nothing was throttled.
+    /// Runs `step`, and returns its result. A run during which the cgroup was throttled is
+    /// repeated, and after several such runs this fails.
     pub fn run<T>(&mut self, mut step: impl FnMut() -> T) -> Result<T> {
         let Some(cpus) = self.cpus() else { return Ok(step()) };
         for _ in 0..MAX_ATTEMPTS {
-            self.rest(cpus);
+            self.sleep_if_over_share(cpus);
             let throttling = || self.quota.as_ref().map(Quota::throttling);
             let (before, result) = (throttling(), step());
             if throttling() == before {

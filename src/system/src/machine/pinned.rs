@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Threads that are pinned to a CPU, and that nobody waits for without limit.
+//! Threads that are pinned to a CPU, with waits for them that cannot hang.
 //!
 //! A real-time task can keep an ordinary thread off its CPU for ever. The process could then not
 //! even exit, because a thread has to run in order to end. So whoever waits for a pinned thread
@@ -17,21 +17,24 @@ use super::{affinity, clock};
 
 /// How often a thread's CPU time is checked. A job must not sleep for much longer at a time.
 pub const CHECK_EVERY: Duration = Duration::from_millis(50);
-/// A thread is starved after so many checks in a row without progress. Together they are shorter
-/// than the 950 ms of each second that the kernel lets real-time tasks have by default. Checks are
-/// counted, and not time, so that stopping the whole process starves nobody.
+/// The number of checks in a row without progress after which a thread counts as starved. Together
+/// they are shorter than the 950 ms of each second that the kernel lets real-time tasks have by
+/// default. Checks are counted instead of time, so that stopping the whole process does not look
+/// like starvation.
 const MAX_IDLE_CHECKS: u32 = 10;
 
 type Work = Box<dyn FnOnce() + Send>;
 
+/// A worker thread that is pinned to one CPU, and runs the jobs that are submitted to it.
 pub struct PinnedThread {
     cpu: CpuId,
     is_starved: Cell<bool>,
-    /// The thread lives until the sender is dropped, even if a job panics.
+    /// The thread's job queue and handle. The thread lives until the sender is dropped, even if a
+    /// job panics.
     running: Option<(mpsc::Sender<Work>, JoinHandle<()>)>,
 }
 
-/// Work that a thread has been given. [`wait_for`] gives its result.
+/// Work that has been submitted to a thread. [`wait_for`] returns its result.
 pub struct Job<'a, T> {
     thread: &'a PinnedThread,
     result: mpsc::Receiver<thread::Result<T>>,
@@ -66,7 +69,8 @@ impl PinnedThread {
         self.cpu
     }
 
-    /// Whether a job was given up. The thread is then no longer on its CPU, and is of no more use.
+    /// Whether a job was abandoned because the thread could not run. The thread is then no longer
+    /// pinned to its CPU, and should not be used again.
     pub fn is_starved(&self) -> bool {
         self.is_starved.get()
     }
@@ -75,18 +79,20 @@ impl PinnedThread {
         self.running.as_ref().expect("only drop takes them")
     }
 
+    /// Queues `work` on the thread, without waiting for it.
     pub fn submit<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Job<'_, T> {
         let (done, result) = mpsc::channel();
         let work = std::panic::AssertUnwindSafe(work);
-        // Nobody listens for the result of a job that was given up.
+        // Sending fails if the job was abandoned, which is harmless.
         let job = move || drop(done.send(std::panic::catch_unwind(work)));
         self.parts().0.send(Box::new(job)).expect("the thread outlives its sender");
         Job { thread: self, result }
     }
 
+    /// Runs `work` on the thread and waits for its result. Fails if the thread is starved.
     pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
         wait_for(vec![self.submit(work)]).remove(0)
     }
@@ -102,7 +108,7 @@ impl Drop for PinnedThread {
     }
 }
 
-/// The error of a job whose thread was starved.
+/// Returns the error for a job whose thread was starved.
 pub fn starvation() -> anyhow::Error {
     let limit = CHECK_EVERY * MAX_IDLE_CHECKS;
     anyhow!("a thread could not run for {limit:?}, as happens behind a real-time task")
@@ -137,8 +143,8 @@ impl<T> Watched<'_, T> {
     }
 }
 
-/// Each job's result, or an error if its thread was starved. Such a job goes on elsewhere, and
-/// dropping its thread waits for its end.
+/// Waits for all `jobs`, and returns the result of each, or an error if its thread was starved. A
+/// starved job continues on another CPU, and dropping its thread waits for it to end.
 pub fn wait_for<T>(jobs: Vec<Job<'_, T>>) -> Vec<Result<T>> {
     let watch = |job| Watched { job, outcome: None, cpu_time: None, idle_checks: 0 };
     let mut all: Vec<_> = jobs.into_iter().map(watch).collect();

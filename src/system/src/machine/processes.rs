@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Sysroot;
 
-/// One process of the running machine, even after its pid has passed to another.
+/// The identity of a process: its pid and its start time. It stays unambiguous after the pid has
+/// been reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
@@ -32,7 +33,7 @@ impl Process {
     }
 }
 
-/// `pid` and everything below it, now.
+/// Returns `pid` and all its current descendants.
 pub fn family(root: &Sysroot, pid: u32) -> Vec<u32> {
     let mut children = BTreeMap::<u32, Vec<u32>>::new();
     for child in root.numbered("proc", "") {
@@ -48,12 +49,14 @@ pub fn family(root: &Sysroot, pid: u32) -> Vec<u32> {
     family
 }
 
-/// Unlike [`family`], this does not read every process on the machine.
+/// Whether `member` is `head` or one of its descendants. Unlike [`family`], this does not read
+/// every process on the machine.
 pub fn is_in_family(root: &Sysroot, member: u32, head: u32) -> bool {
     member == head || lineage(root, member).any(|pid| pid == head)
 }
 
-/// The process that the process or thread `id` belongs to, unless it has ended.
+/// Returns the pid of the process that the process or thread `id` belongs to, or `None` if it has
+/// ended.
 pub fn running(root: &Sysroot, id: u32) -> Option<u32> {
     let status = status(root, id)?;
     // A process whose first thread alone has exited shows as a zombie too.
@@ -61,22 +64,23 @@ pub fn running(root: &Sysroot, id: u32) -> Option<u32> {
     (!has_ended).then_some(status.tgid as u32)
 }
 
-/// The process of `id`, its parent, and so on up.
+/// Returns the process that `id` belongs to, followed by its ancestors, nearest first.
 pub fn lineage(root: &Sysroot, id: u32) -> impl Iterator<Item = u32> {
     std::iter::successors(running(root, id), |&pid| parent_of(root, pid))
 }
 
-/// In clock ticks since boot. It tells a process from a later one with the same pid.
+/// Returns a process's start time in clock ticks since boot. That tells it from a later process
+/// with the same pid.
 pub fn start_time(root: &Sysroot, process: impl std::fmt::Display) -> Option<u64> {
     Some(root.parse::<Stat>(format!("proc/{process}/stat")).ok()?.starttime)
 }
 
-/// The effective user id.
+/// Returns a process's effective uid.
 pub fn user(root: &Sysroot, pid: u32) -> Option<u32> {
     Some(status(root, pid)?.euid)
 }
 
-/// `/proc/{process}/status`, or `None` if the process has gone.
+/// Parses `/proc/{process}/status`, or returns `None` if the process has gone.
 pub fn status(root: &Sysroot, process: impl std::fmt::Display) -> Option<Status> {
     root.parse(format!("proc/{process}/status")).ok()
 }

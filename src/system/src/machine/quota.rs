@@ -19,7 +19,8 @@ pub struct Quota {
 }
 
 impl Quota {
-    /// `None` if there is no limit below `online_cpus`, so that nothing can be throttled.
+    /// Reads this process's quota. Returns `None` if there is no limit below `online_cpus`, since
+    /// nothing can then be throttled.
     pub fn read(root: &Sysroot, online_cpus: usize) -> Option<Self> {
         let (mut groups, mut cpus, mut per_period) = (Vec::new(), f64::INFINITY, Duration::MAX);
         for group in own_groups(root)? {
@@ -33,7 +34,7 @@ impl Quota {
         (!groups.is_empty()).then(|| Self { root: root.clone(), groups, cpus, per_period })
     }
 
-    /// A number that grows whenever one of the cgroups has been throttled.
+    /// Returns a number that grows whenever one of the cgroups has been throttled.
     pub fn throttling(&self) -> u64 {
         let of_line = |line: &str| match line.split_once(' ')? {
             ("nr_throttled" | "throttled_usec" | "throttled_time", count) => count.parse().ok(),
@@ -46,7 +47,7 @@ impl Quota {
     }
 }
 
-/// A cgroup's quota and period, if it has a limit.
+/// Returns a cgroup's quota and period, if it has a limit.
 fn limit(root: &Sysroot, group: &Path) -> Option<(Duration, Duration)> {
     let read = |name| root.read(group.join(name)).ok();
     let both = read("cpu.max").or_else(|| {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use procfs_core::FromRead;
 
-/// The folder that holds `sys` and `proc`.
+/// The root folder of a machine's files, which holds `sys` and `proc`. On a live machine it is `/`.
 #[derive(Clone, Debug)]
 pub struct Sysroot(PathBuf);
 
@@ -26,21 +26,22 @@ impl Sysroot {
         self.path(relative).exists()
     }
 
-    /// A file's text without its trailing newline, or the NUL that some kernels add.
+    /// Reads a file's text, without its trailing newline or the NUL that some kernels add.
     pub fn read(&self, relative: impl AsRef<Path>) -> Result<String> {
         let path = self.path(relative);
         let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
         Ok(String::from_utf8_lossy(&bytes).trim_end_matches(['\n', '\r', '\0']).to_owned())
     }
 
-    /// A file of `/proc`, as one of procfs-core's types.
+    /// Parses a file of `/proc` into one of procfs-core's types.
     pub fn parse<T: FromRead>(&self, relative: impl AsRef<Path>) -> Result<T> {
-        // A name in it need not be UTF-8, which procfs-core would refuse.
+        // A name in the file need not be UTF-8, which procfs-core would refuse, so decode it
+        // lossily first.
         T::from_read(self.read(&relative)?.as_bytes())
             .with_context(|| format!("cannot parse {}", self.path(relative).display()))
     }
 
-    /// The names in a folder, sorted; none if it is missing.
+    /// Returns the sorted names in a folder, or an empty list if the folder is missing.
     pub fn list(&self, relative: impl AsRef<Path>) -> Vec<String> {
         let entries = fs::read_dir(self.path(relative)).into_iter().flatten().flatten();
         let mut names: Vec<_> = entries.filter_map(|e| e.file_name().into_string().ok()).collect();
@@ -48,7 +49,7 @@ impl Sysroot {
         names
     }
 
-    /// The numbers N of a folder's entries that are called `{prefix}N`, ascending.
+    /// Returns the numbers N of a folder's entries that are called `{prefix}N`, in ascending order.
     pub fn numbered(&self, relative: impl AsRef<Path>, prefix: &str) -> Vec<u32> {
         let names = self.list(relative);
         let mut numbers: Vec<_> =
@@ -58,7 +59,7 @@ impl Sysroot {
     }
 }
 
-/// A path in which the kernel has written some bytes as a backslash and three octal digits.
+/// Decodes a path in which the kernel has written some bytes as a backslash and three octal digits.
 pub fn unescape(escaped: &str) -> PathBuf {
     let mut parts = escaped.split('\\');
     let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();

@@ -59,7 +59,7 @@ pub fn isolated_cpus(root: &Sysroot) -> Result<CpuSet> {
     Ok(isolated)
 }
 
-/// Numbers sets of CPUs in the order in which they are first seen.
+/// A numbering of sets of CPUs, in the order in which they are first seen.
 #[derive(Default)]
 struct Groups(BTreeMap<CpuSet, u32>);
 
@@ -70,7 +70,8 @@ impl Groups {
     }
 }
 
-/// `None` if the file is missing or empty; an error if it is malformed.
+/// Reads a set of CPUs from `file`. Returns `None` if the file is missing or empty, and an error if
+/// it is malformed.
 fn read_set(
     root: &Sysroot,
     file: &str,
@@ -81,7 +82,8 @@ fn read_set(
     Ok(Some(set).filter(|set| !set.is_empty()))
 }
 
-/// Old kernels have only the mask.
+/// Reads a set of CPUs from the file `list`, or else from the file `mask`, which is all that old
+/// kernels have.
 fn read_list_or_mask(root: &Sysroot, list: &str, mask: &str) -> Result<Option<CpuSet>> {
     match read_set(root, list, cpu::parse_list)? {
         None => read_set(root, mask, cpu::parse_mask),

@@ -10,10 +10,11 @@ use std::{io, mem, ptr};
 use anyhow::{Context, Result};
 use locktune_core::users::User;
 
-/// Room for the text of one entry in the user database.
+/// The size of the buffer for the strings of one entry in the user database.
 const ENTRY_BYTES: usize = 64 << 10;
 
-/// The user with this uid: by name, if this machine has one that leads back to `uid`.
+/// Returns the user with this uid. The user is given by name if this machine has a name that
+/// resolves back to `uid`, and otherwise by number.
 pub fn user_of(uid: u32) -> User {
     // SAFETY: `look_up` passes pointers that are valid for this call.
     let found = look_up(|entry, text, found| unsafe {
@@ -36,7 +37,8 @@ pub fn uid_of(user: &User) -> Result<u32> {
     found.map(|(_, uid)| uid).with_context(|| format!("there is no user called {user}"))
 }
 
-/// The name and uid of the entry that `query` finds. It is called as `getpwnam_r` is.
+/// Returns the name and uid of the entry that `query` finds. `query` gets the entry, buffer and
+/// result arguments of `getpwnam_r`.
 fn look_up(
     query: impl FnOnce(&mut libc::passwd, &mut [c_char], &mut *mut libc::passwd) -> c_int,
 ) -> io::Result<Option<(String, u32)>> {

@@ -15,15 +15,17 @@ use crate::cache::fingerprint;
 use crate::machine::Machine;
 use crate::{files, trust};
 
-/// The cache keeps a copy of the kernel's options beside the modules.
+/// The name of the copy of the kernel's build options that the cache keeps beside the modules.
 const CACHED_OPTIONS: &str = "auto.conf";
 
 fn cache_folder(machine: &Machine, release: &str) -> PathBuf {
     machine.cache.join("modules").join(format!("{release}-{}", sources::fingerprint()))
 }
 
-/// A module that is built already. Where one of two is signed it serves everywhere, and DKMS signs
-/// all that it builds.
+/// Returns the path of a module that is already built for the kernel `release`, if there is one.
+///
+/// A signed module loads everywhere, so a signed one in the cache comes first, then one from DKMS,
+/// which signs all that it builds, and last an unsigned one in the cache.
 pub fn ready_module(machine: &Machine, release: &str, module: Module) -> Option<PathBuf> {
     let cached =
         Some(cache_folder(machine, release).join(module.file_name())).filter(|path| path.exists());
@@ -31,14 +33,15 @@ pub fn ready_module(machine: &Machine, release: &str, module: Module) -> Option<
     signed.or_else(|| dkms::module(&machine.root, release, module)).or(cached)
 }
 
-/// The running kernel's build options: those that its module was built with, or would be.
+/// Returns the running kernel's build options: those that its modules were built with, or else
+/// those in its headers.
 pub fn options(machine: &Machine) -> Option<String> {
     let kernel = machine.kernel();
     let cached = fs::read_to_string(cache_folder(machine, &kernel.release).join(CACHED_OPTIONS));
     cached.ok().or_else(|| fs::read_to_string(kernel.headers.as_ref()?.join(OPTIONS)).ok())
 }
 
-/// A module for the running kernel, built now if it was not before.
+/// Returns the path of a module for the running kernel, and builds it first if necessary.
 pub fn module_for(machine: &Machine, module: Module) -> Result<PathBuf> {
     let kernel = machine.kernel();
     if let Some(path) = ready_module(machine, &kernel.release, module) {
@@ -50,7 +53,8 @@ pub fn module_for(machine: &Machine, module: Module) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Builds for the kernel whose headers are in `kernel_dir`, and returns the modules' folder.
+/// Builds the modules for the kernel whose headers are in `kernel_dir`, unless the cache has them
+/// already, and returns their folder in the cache.
 pub fn build(machine: &Machine, kernel_dir: &Path) -> Result<PathBuf> {
     let read = |file: &str| {
         fs::read_to_string(kernel_dir.join(file)).with_context(|| {
@@ -92,7 +96,7 @@ pub fn build(machine: &Machine, kernel_dir: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Returns the folder that it compiled in.
+/// Compiles the modules in a new temporary folder, and returns that folder.
 fn compile(kernel_dir: &Path) -> Result<TempDir> {
     let work = trust::scratch_in(&env::temp_dir())?;
     sources::write(work.path())?;
@@ -100,7 +104,7 @@ fn compile(kernel_dir: &Path) -> Result<TempDir> {
         .arg("-sC")
         .arg(kernel_dir)
         .arg(format!("M={}", work.path().display()))
-        // BTF would need pahole, and nothing reads the module's.
+        // BTF would need pahole, and nothing reads the module's BTF.
         .args(["-j4", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
         .output()
         .context("cannot run make (fix: apt install build-essential)")?;

@@ -13,12 +13,13 @@ use crate::machine::control::COMPRESSORS;
 
 const CONFIG: &str = checkout_file!("packaging/dkms.conf");
 
-/// It names the sources, because a binary can use no module but its own.
+/// Returns the version of the DKMS package. It includes the sources' fingerprint, because a binary
+/// can use only modules that were built from its own sources.
 fn version() -> String {
     format!("{}+{}", env!("CARGO_PKG_VERSION"), sources::fingerprint())
 }
 
-/// Returns the folder that it made in `parent`.
+/// Writes the module sources and `dkms.conf` to a new folder in `parent`, and returns that folder.
 pub fn export(parent: &Path) -> Result<PathBuf> {
     let folder = parent.join(format!("locktune-{}", version()));
     let write = || -> Result<()> {
@@ -29,7 +30,7 @@ pub fn export(parent: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// The module that DKMS has built for the kernel `release`, if it has.
+/// Returns the path of the module that DKMS has built for the kernel `release`, if there is one.
 pub fn module(root: &Sysroot, release: &str, module: Module) -> Option<PathBuf> {
     let folder = format!("var/lib/dkms/locktune/{}/{release}/x86_64/module", version());
     let plain = root.path(folder).join(module.file_name());

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! What the two kernel modules have in common: building, signing and loading them, and the format of
-//! their files in `/proc`.
+//! What the two kernel modules have in common: building, signing and loading them, and the format
+//! of their files in `/proc`.
 
 pub mod build;
 pub mod dkms;

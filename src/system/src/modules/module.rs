@@ -9,9 +9,10 @@ use rustix::io::Errno;
 
 use crate::machine::{Machine, Sysroot};
 
-/// Where a kernel's build folder has its options.
+/// The path of the file of build options within a kernel's build folder.
 pub(super) const OPTIONS: &str = "include/config/auto.conf";
 
+/// One of locktune's kernel modules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Module {
     Locks,
@@ -36,12 +37,12 @@ impl Module {
         format!("{}.ko", self.name())
     }
 
-    /// One of the module's files, relative to a [`Sysroot`].
+    /// Returns the path of the module's file `name` in `/proc`, relative to a [`Sysroot`].
     pub fn proc_file(self, name: &str) -> String {
         format!("proc/{}/{name}", self.name())
     }
 
-    /// One of its files of counters; `None` unless it is loaded.
+    /// Reads the module's counter file `name`. Returns `None` if the module is not loaded.
     pub fn read(self, root: &Sysroot, name: &str) -> Result<Option<Vec<u8>>> {
         match fs::read(root.path(self.proc_file(name))) {
             // A file that is removed while open gives EIO.
@@ -88,8 +89,8 @@ fn is_loaded(root: &Sysroot, name: &str) -> bool {
     root.exists(format!("sys/module/{name}"))
 }
 
-/// Succeeds only once the module is seen to be gone. It takes a name, because a later locktune's
-/// journal may have one that is not a [`Module`].
+/// Unloads one of locktune's modules, and succeeds only once it is seen to be gone. This takes a
+/// name, because the journal of a later locktune may list a module that is not a [`Module`].
 pub fn unload(machine: &Machine, name: &str) -> Result<()> {
     ensure!(name.starts_with("locktune_"), "the module {name} is not ours to unload");
     if is_loaded(&machine.root, name) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The lines of the modules' files in `/proc`: a kind, and then `key=value` fields.
+//! Parses the lines of the modules' files in `/proc`. Each has a kind, and then `key=value` fields.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -7,9 +7,10 @@ use std::str::FromStr;
 use anyhow::{Context, Result};
 use locktune_core::counters::causes::Causes;
 
+/// The fields of one line, by key.
 pub struct Record<'a>(HashMap<&'a str, &'a str>);
 
-/// Each line's kind and fields.
+/// Splits `text` into lines, and returns the kind and fields of each.
 pub fn lines(text: &str) -> impl Iterator<Item = (&str, Record<'_>)> {
     let lines = text.lines().filter_map(|line| line.split_once(' '));
     lines.map(|(kind, fields)| (kind, Record::new(fields, ' ', '=')))
@@ -36,17 +37,17 @@ impl<'a> Record<'a> {
         Ok(self.get::<u8>(key)? != 0)
     }
 
-    /// A field such as `key=1,2`.
+    /// Parses a field that is a list, such as `key=1,2`.
     pub fn list<T: FromStr>(&self, key: &str) -> Result<Vec<T>> {
         self.text(key)?.split(',').map(|text| Self::value(key, text)).collect()
     }
 
-    /// A field such as `key=a:1,b:2`.
+    /// Parses a field that has fields of its own, such as `key=a:1,b:2`.
     pub fn nested(&self, key: &str) -> Result<Self> {
         Ok(Self::new(self.text(key)?, ',', ':'))
     }
 
-    /// The same, where every value is a count.
+    /// Parses a field such as `key=a:1,b:2` into a count for each cause.
     pub fn causes(&self, key: &str) -> Result<Causes> {
         let count = |(cause, text): (&str, _)| Ok((cause.into(), Self::value(cause, text)?));
         self.nested(key)?.0.into_iter().map(count).collect::<Result<_>>().map(Causes)

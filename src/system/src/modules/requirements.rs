@@ -9,6 +9,7 @@ use crate::check::{Check, architecture};
 use crate::machine::Machine;
 use crate::machine::kernel::{Capability, Kernel};
 
+/// Checks that this process has `CAP_SYS_MODULE` and `CAP_SYS_ADMIN`.
 pub fn module_privilege(kernel: &Kernel) -> Check {
     let privileged = kernel.grants(Capability::SysModule) && kernel.grants(Capability::SysAdmin);
     Check::new("module privilege", "apply and revert").fails_if(
@@ -18,7 +19,8 @@ pub fn module_privilege(kernel: &Kernel) -> Check {
     )
 }
 
-/// What loading a module takes, apart from its file.
+/// Returns the checks for loading any module. [`module_file`] checks for a particular module's
+/// file.
 pub fn loading(kernel: &Kernel) -> [Check; 4] {
     [
         architecture(),
@@ -48,7 +50,7 @@ pub fn loading(kernel: &Kernel) -> [Check; 4] {
     ]
 }
 
-/// Whether there is, or can be, a file of the module that the kernel accepts.
+/// Checks that a file of the module that the kernel accepts either exists or can be built.
 pub fn module_file(machine: &Machine, module: Module) -> [Check; 2] {
     let kernel = &machine.kernel();
     [headers(machine, kernel, module), signature(machine, kernel, module)]
@@ -71,7 +73,7 @@ fn headers(machine: &Machine, kernel: &Kernel, module: Module) -> Check {
 }
 
 fn signature(machine: &Machine, kernel: &Kernel, module: Module) -> Check {
-    // The kernel is left to judge DKMS's, which may be compressed.
+    // A module from DKMS may be compressed, so the kernel is left to judge its signature.
     let is_signed = |path: PathBuf| {
         signing::is_signed(&path)
             || Some(path) == dkms::module(&machine.root, &kernel.release, module)

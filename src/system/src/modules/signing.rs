@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Signs the cached modules with the user's key, by the kernel's own tool.
+//! Signs the cached modules with the user's key, using the kernel's `sign-file` tool.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -13,7 +13,7 @@ use super::module::{Module, OPTIONS};
 use crate::files;
 
 const MARKER: &[u8] = b"~Module signature appended~\n";
-/// The kernel's `struct module_signature`, which ends with the signature's length.
+/// The size of the kernel's `struct module_signature`, which ends with the signature's length.
 const DESCRIPTOR_BYTES: usize = 12;
 
 fn without_signature(module: &[u8]) -> Option<&[u8]> {
@@ -22,6 +22,7 @@ fn without_signature(module: &[u8]) -> Option<&[u8]> {
     rest.get(..rest.len().checked_sub(length as usize)?)
 }
 
+/// Whether the module file ends with a signature. The signature is not verified.
 pub fn is_signed(module: &Path) -> bool {
     let end = || -> io::Result<_> {
         let (mut file, mut end) = (File::open(module)?, [0; MARKER.len()]);
@@ -31,7 +32,8 @@ pub fn is_signed(module: &Path) -> bool {
     end().is_ok_and(|end| end == MARKER)
 }
 
-/// Replaces any earlier signatures. `key` is a file or a PKCS#11 URI.
+/// Signs the modules in `folder`, replacing any earlier signatures. `key` is a file or a PKCS#11
+/// URI.
 pub fn sign(folder: &Path, kernel_dir: &Path, key: &Path, certificate: &Path) -> Result<()> {
     let options = fs::read_to_string(kernel_dir.join(OPTIONS))?;
     let hash = options.lines().find_map(|line| line.strip_prefix("CONFIG_MODULE_SIG_HASH="));

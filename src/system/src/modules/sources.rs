@@ -11,7 +11,8 @@ use crate::cache;
 /// Each file's path below `kernel/`, and its text.
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/module_sources.rs"));
 
-/// A short name for the sources. A binary can use only modules that were built from its own.
+/// Returns a short hash of the sources. A binary can use only modules that were built from its own
+/// sources.
 pub fn fingerprint() -> String {
     cache::fingerprint(SOURCES.iter().flat_map(|(path, text)| [path, text]))
 }

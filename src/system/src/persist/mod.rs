@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! A plan that is applied again at each boot, unless there is reason to doubt it.
 //!
-//! The plan is kept by its names, so every boot resolves them afresh. A mark is synced before it
-//! takes effect and cleared by an orderly shutdown, so a mark from another boot means a crash.
+//! The plan is stored with names and not addresses, so every boot resolves the names afresh. The
+//! flag `in_force` is synced to disk before the plan takes effect and is cleared by an orderly
+//! shutdown, so a flag that another boot left set means that it crashed.
 
 pub mod unit;
 
@@ -19,15 +20,16 @@ const FILE: StoredFile = StoredFile { name: "persisted.json", version: 1 };
 const NOT_STARTED: &str = "a plan is persisted, but locktune.service is not enabled, so no boot will \
                            apply it; run locktune apply --persist again, or revert";
 
-/// One boot of one machine.
+/// The identity, kernel and topology of one boot of a machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Boot {
     id: String,
     release: String,
-    /// A distribution can change a kernel and keep its release.
+    /// The kernel's `uname -v`. A distribution can change a kernel and keep its release.
     build: String,
     /// The topology's fingerprint.
     topology: String,
+    /// The topology in words, for messages.
     description: String,
 }
 
@@ -44,19 +46,21 @@ impl Boot {
     }
 }
 
+/// The stored plan, with the outcome of the last boot that applied it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Persisted {
     schema_version: u32,
     /// The last boot that had the plan.
     boot: Boot,
-    /// That boot has not yet seen the plan undone in good order.
+    /// Whether that boot has applied the plan and not yet undone it in an orderly shutdown.
     in_force: bool,
-    /// Why it could not be applied then.
+    /// The reason why that boot could not apply the plan, if it could not.
     failure: Option<String>,
-    /// As TOML.
+    /// The plan, as TOML.
     plan: String,
 }
 
+/// Whether a plan is persisted.
 pub fn exists(root: &Sysroot) -> bool {
     FILE.exists(root)
 }
@@ -70,6 +74,8 @@ impl Persisted {
         FILE.write(&journal.machine.root, self)
     }
 
+    /// Returns why the plan must be skipped in the boot `now`: a crash, or a changed kernel or
+    /// topology.
     fn doubt(&self, now: &Boot) -> Option<String> {
         let then = &self.boot;
         let cause = if self.in_force && then.id != now.id {
@@ -89,7 +95,7 @@ impl Persisted {
         ))
     }
 
-    /// Why it is not applied at boot, or why that last failed.
+    /// Returns why the plan will not be applied at boot, or else why applying it last failed.
     pub fn problem(&self, machine: &Machine) -> Result<Option<String>> {
         let failure = self.failure.as_ref().map(|why| format!("the persisted plan failed: {why}"));
         let unstarted = unit::is_left_out(&machine.root).then(|| NOT_STARTED.into());
@@ -97,7 +103,8 @@ impl Persisted {
     }
 }
 
-/// Keeps a plan that has just been applied. Returns false if there is no systemd to apply it again.
+/// Persists a plan that has just been applied. Returns false if there is no systemd to apply it
+/// again.
 pub fn keep(machine: &Machine, plan: &Plan, unit: &unit::Unit) -> Result<bool> {
     let persisted = Persisted {
         schema_version: FILE.version,
@@ -106,12 +113,13 @@ pub fn keep(machine: &Machine, plan: &Plan, unit: &unit::Unit) -> Result<bool> {
         failure: None,
         plan: plan.to_toml()?,
     };
-    // The lock is let go before the unit starts, since that takes it too.
+    // The journal's lock is released before the unit starts, since the unit takes it too.
     persisted.write(&Journal::lock(machine)?)?;
     unit.enable(machine).inspect_err(|_| drop(forget(machine)))
 }
 
-/// Returns whether there was a plan. It needs no disk space.
+/// Removes the persisted plan and disables the unit, which needs no free disk space. Returns
+/// whether there was a plan.
 pub fn forget(machine: &Machine) -> Result<bool> {
     let existed = exists(&machine.root);
     if existed || unit::is_enabled(&machine.root) {
@@ -123,13 +131,15 @@ pub fn forget(machine: &Machine) -> Result<bool> {
     Ok(existed)
 }
 
+/// The result of [`start`].
 pub enum Start {
     NoPlan,
     Skipped(String),
     Applied(Box<Outcome>),
 }
 
-/// Applies the persisted plan, unless it is in doubt.
+/// Applies the persisted plan, unless the last boot that had it crashed, or the kernel or topology
+/// has changed.
 pub fn start(machine: &Machine) -> Result<Start> {
     if !exists(&machine.root) {
         return Ok(Start::NoPlan);
@@ -152,15 +162,16 @@ pub fn start(machine: &Machine) -> Result<Start> {
     outcome.map(|outcome| Start::Applied(Box::new(outcome)))
 }
 
-/// Reverts, keeps the persisted plan, and notes that this boot did not crash under it. `None` if
-/// the plan is not in force.
+/// Reverts the machine, keeps the persisted plan, and records that this boot did not crash under
+/// it. Returns `None` if the plan is not in force.
 pub fn stop(machine: &Machine) -> Result<Option<Reverted>> {
     let this_boot = machine.boot_id()?;
     let is_ours = |persisted: &Persisted| persisted.in_force && persisted.boot.id == this_boot;
     if !Persisted::read(&machine.root)?.is_some_and(|persisted| is_ours(&persisted)) {
         return Ok(None);
     }
-    // A module that lingers is switched off, so that failure is no crash.
+    // A module that cannot be unloaded is still switched off, so this failure is not recorded as a
+    // crash.
     let reverted = transaction::revert(machine);
     let journal = Journal::lock(machine)?;
     if let Some(persisted) = Persisted::read(&machine.root)?.filter(is_ours) {
@@ -175,7 +186,7 @@ mod tests {
 
     use super::*;
 
-    /// The first format, as it is stored.
+    /// A persisted plan in version 1 of the format, as it is stored on disk.
     const STORED: &str = r##"{
         "schema_version": 1,
         "boot": {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The systemd unit that runs `locktune boot`: the package's, or else one for this binary.
+//! Manages the systemd unit that runs `locktune boot`. It is the package's unit, or else one that
+//! is written for this binary.
 
 use std::path::Path;
 use std::{env, fs};
@@ -15,13 +16,14 @@ const PACKAGED_PROGRAM: &str = "/usr/bin/locktune";
 const PACKAGED: &str = "lib/systemd/system/locktune.service";
 const OWN: &str = "etc/systemd/system/locktune.service";
 const WANTED: &str = "etc/systemd/system/multi-user.target.wants/locktune.service";
-/// An administrator's own unit of this name has no such line, and is left alone.
+/// The first line of a unit that locktune wrote. An administrator's own unit of the same name has
+/// no such line, and is left alone.
 const STAMP: &str = "# Written by locktune, which replaces or removes it.\n";
 
-/// The default is the unit that the package installs.
+/// The unit to enable. The default is the unit that the package installs.
 #[derive(Default)]
 pub struct Unit {
-    /// `None` where the package's will do.
+    /// The text of the unit to write for this binary, or `None` if the package's unit will do.
     own_text: Option<String>,
 }
 
@@ -29,6 +31,7 @@ fn has_systemd(root: &Sysroot) -> bool {
     root.path("run/systemd/system").exists()
 }
 
+/// Whether the unit is enabled, or a unit file that locktune wrote is still present.
 pub fn is_enabled(root: &Sysroot) -> bool {
     root.path(WANTED).is_symlink() || is_written(root)
 }
@@ -50,7 +53,8 @@ fn text_for(program: &Path) -> Result<String> {
 }
 
 impl Unit {
-    /// Fails if root could not safely run this binary at boot. Nothing is changed.
+    /// Chooses the unit for this binary, without changing anything. Fails if root could not safely
+    /// run this binary at boot.
     pub fn prepare(root: &Sysroot) -> Result<Self> {
         let own_text = || {
             let program = trust::resolve_for_root(&env::current_exe()?)?;
@@ -63,7 +67,8 @@ impl Unit {
         Ok(Self { own_text })
     }
 
-    /// It is also started, or systemd would not stop it at this boot's end. False without systemd.
+    /// Installs, enables and starts the unit. It must be started, or systemd would not stop it at
+    /// the end of this boot. Returns false if there is no systemd.
     pub(super) fn enable(&self, machine: &Machine) -> Result<bool> {
         let root = &machine.root;
         if !has_systemd(root) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Measures the machine and a workload. A part that cannot be measured becomes a gap in the
-//! profile, and the rest goes on.
+//! Measures the machine and a workload. A part that cannot be measured is recorded as a gap in the
+//! profile, and the other parts still run.
 
 mod description;
 pub mod latency;
@@ -39,6 +39,7 @@ use crate::trace::{self, Route};
 /// How long the shootdown rate is watched when there is no workload.
 const IDLE_WATCH: Duration = Duration::from_secs(1);
 
+/// A part of the probe that `--only` can select.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     Latency,
@@ -51,6 +52,7 @@ impl Part {
     pub const ALL: [Self; 4] = [Self::Latency, Self::Syscall, Self::Tlb, Self::Locks];
 }
 
+/// What a probe is asked to measure, and how.
 pub struct Request {
     pub parts: Vec<Part>,
     pub workload: Option<Workload>,
@@ -70,6 +72,7 @@ struct Probe<'a> {
     profile: Profile,
 }
 
+/// Measures what `request` asks for, and returns the profile.
 pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) -> Result<Profile> {
     let (kernel, topology) = (machine.kernel(), machine.topology()?);
     let profile = Profile {
@@ -96,7 +99,7 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
 }
 
 impl Probe<'_> {
-    /// Records a failure as a gap.
+    /// Returns the value of `result`, or records its error as a gap named `what` in the profile.
     fn keep<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
         let gap = |error: anyhow::Error| Gap { what: what.into(), reason: format!("{error:#}") };
         result.map_err(|error| self.profile.unavailable.push(gap(error))).ok()
@@ -168,7 +171,7 @@ impl Probe<'_> {
                 })
             })
             .flatten();
-        // Last, because its first burst is then on until the workload has begun.
+        // This tracer starts last, so that its first burst is still on when the workload begins.
         let wants_syscalls = self.request.parts.contains(&Part::Syscall);
         let bursts = wants_syscalls
             .then(|| {
@@ -200,7 +203,7 @@ impl Probe<'_> {
             })?;
 
         if let Some(totals) = sites.and_then(|sites| self.keep("locks", sites)) {
-            // Read again, since the workload may have loaded modules.
+            // Read the symbols again, since the workload may have loaded modules.
             let symbols = self.keep("locks[].name", Symbols::read(root)).unwrap_or_default();
             self.add_locks(Scope::Kernel, trace::naming::Namer::new(symbols).locks(&totals.sites));
             self.profile.lost_lock_events = Some(totals.lost);

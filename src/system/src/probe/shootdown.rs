@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
-//! The cost of one TLB shootdown: `mprotect` with another thread running, less the same call with
-//! that thread asleep, when its CPU needs no interrupt.
+//! Measures the cost of one TLB shootdown. That is the time of `mprotect` while another thread is
+//! running, minus the time of the same call while that thread is asleep and its CPU needs no
+//! interrupt.
 #![allow(unsafe_code)]
 
 use std::ptr;
@@ -16,9 +17,11 @@ use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 use crate::machine::pacer::Pacer;
 use crate::machine::pinned::{self, PinnedThread};
 
-/// The rounds with a result that are wanted, the fewest that will do, and the most that are tried.
+/// The number of rounds with a result that are wanted.
 const ROUNDS: usize = 15;
+/// The fewest rounds with a result that are accepted.
 const MIN_ROUNDS: usize = 3;
+/// The most rounds that are tried.
 const MAX_ROUNDS: usize = 45;
 /// How long the sender waits for the receiver to start spinning.
 const START_LIMIT: Duration = Duration::from_millis(10);
@@ -34,7 +37,8 @@ impl Page {
         Ok(Self(unsafe { mm::mmap_anonymous(ptr::null_mut(), 1, access, MapFlags::PRIVATE) }?))
     }
 
-    /// Times taking write access away, which no CPU may go on caching.
+    /// Times an `mprotect` that removes write access, which every CPU must then flush from its TLB.
+    /// The result is in nanoseconds.
     fn time_protect(&self) -> Result<f64> {
         // SAFETY: the page is ours alone, and is written only while it is writable.
         unsafe {
@@ -54,23 +58,25 @@ impl Drop for Page {
     }
 }
 
-/// What the receiver's thread shares with the sender's.
+/// The state that the receiver's thread shares with the sender's.
 #[derive(Default)]
 struct Spinner {
-    /// It grows for as long as the receiver's thread is really running.
+    /// A counter that grows for as long as the receiver's thread is really running.
     turns: AtomicU64,
     must_stop: AtomicBool,
 }
 
 impl Spinner {
     fn spin(&self) {
-        // No pause instruction: a hypervisor would take it for a hint to run someone else.
+        // There is no pause instruction, which a hypervisor would take as a hint to run another
+        // vCPU.
         while !self.must_stop.load(Relaxed) {
             self.turns.fetch_add(1, Relaxed);
         }
     }
 
-    /// Times calls during which the receiver ran. If it was preempted, it needed no interrupt.
+    /// Returns the median time of the calls during which the receiver ran. Other calls are
+    /// discarded, because a preempted receiver needs no interrupt.
     fn time_calls(&self, limit: Duration) -> Result<Option<f64>> {
         let started = Instant::now();
         while self.turns.load(Relaxed) == 0 && started.elapsed() < START_LIMIT {}
@@ -99,24 +105,26 @@ fn typical_protect_ns(
     }
 }
 
-/// What the running receiver adds to a call, or `None` if it did not run at the same time.
+/// Returns the nanoseconds that a running receiver adds to a call, or `None` if it never ran at the
+/// same time as the sender.
 fn round(sender: &PinnedThread, receiver: &PinnedThread, limit: Duration) -> Result<Option<f64>> {
     let alone =
         sender.run(move || typical_protect_ns(limit, |page| page.time_protect().map(Some)))??;
     let spinner = Arc::new(Spinner::default());
     let (spun, watched) = (spinner.clone(), spinner.clone());
     let spinning = receiver.submit(move || spun.spin());
-    let in_company = sender.run(move || {
+    let with_receiver = sender.run(move || {
         let ns = watched.time_calls(limit);
         watched.must_stop.store(true, Relaxed);
         ns
     });
-    // A starved sender has not got that far.
+    // Stop the receiver here too, since a starved sender has not done so.
     spinner.must_stop.store(true, Relaxed);
     pinned::wait_for(vec![spinning]).remove(0)?;
-    Ok(in_company??.zip(alone).map(|(in_company, alone)| in_company - alone))
+    Ok(with_receiver??.zip(alone).map(|(with_receiver, alone)| with_receiver - alone))
 }
 
+/// Measures what one shootdown from the CPU of `sender` to that of `receiver` costs the sender.
 pub fn cost_ns(sender: &PinnedThread, receiver: &PinnedThread, mut pacer: Pacer) -> Result<f64> {
     // The sender runs twice in a round, and the receiver once.
     let limit = ROUND_TIME.min(pacer.step_limit() / 3);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Finds the threads that are blocked in the kernel for the whole of a watch.
+//! Finds the threads that are blocked in the kernel for the whole time that a workload is watched.
 //!
 //! The tracer learns of a wait when it begins. So the worst waits of all, those that began before
 //! the probe and outlast it, would otherwise leave no trace in the profile.
@@ -14,11 +14,13 @@ const PLACES_NAMED: usize = 3;
 
 /// The threads that were in an uninterruptible sleep, as a waiter for a mutex or an rwsem is.
 pub struct Sleepers {
-    /// Each one's folder below `/proc`, and how often it had gone to sleep.
+    /// Each thread's folder below `/proc`, and its number of voluntary context switches at the
+    /// start.
     threads: Vec<(String, u64)>,
 }
 
-/// `None` unless the thread is in an uninterruptible sleep.
+/// Returns the thread's number of voluntary context switches, or `None` unless it is in an
+/// uninterruptible sleep.
 fn sleeps_so_far(root: &Sysroot, thread: &str) -> Option<u64> {
     processes::status(root, thread)
         .filter(|status| status.state.starts_with('D'))?
@@ -40,12 +42,13 @@ impl Sleepers {
         Self { threads: pids.into_iter().flat_map(threads_of).filter_map(if_asleep).collect() }
     }
 
-    /// Says how many of them have not woken since, and where they are.
+    /// Returns a sentence that says how many of the threads have not woken since [`Self::find`],
+    /// and where they sleep. Returns `None` if all have woken.
     pub fn still_blocked(&self, root: &Sysroot) -> Option<String> {
         let mut by_function = BTreeMap::<String, usize>::new();
         for (thread, count) in &self.threads {
             if sleeps_so_far(root, thread).as_ref() == Some(count) {
-                // The kernel gives 0 to a reader who may not know.
+                // The kernel shows 0 to a reader who is not allowed to see the function.
                 let function = root.read(format!("proc/{thread}/wchan")).ok().filter(|f| f != "0");
                 *by_function.entry(function.unwrap_or("an unknown place".into())).or_default() += 1;
             }

@@ -2,7 +2,7 @@
 //! The parts of a probe that time the machine itself, after the workload has been watched.
 //!
 //! They pin threads to CPUs and keep them busy. So they keep off isolated CPUs, give up a CPU that
-//! a real-time task has, and stay within the cgroup's CPU quota.
+//! a real-time task monopolises, and stay within the cgroup's CPU quota.
 
 use std::collections::BTreeMap;
 
@@ -23,17 +23,18 @@ use crate::machine::quota::Quota;
 use crate::machine::topology;
 use crate::ortools;
 
-/// How often a timing moves to other CPUs after losing one, counting its first try.
+/// The most times that a timing is tried. Each retry leaves out the CPUs that starved a thread.
 const MAX_ATTEMPTS: usize = 3;
 const ISOLATED: &str = "isolated and nohz_full CPUs are left alone without --isolated-cpus";
 
-/// A thread on each CPU that a timing may use.
+/// A pinned thread on each CPU that a timing may use.
 struct TimingThreads {
     threads: Vec<PinnedThread>,
-    /// The allowed CPUs that have none, by the reason.
+    /// The CPUs that have no thread, grouped by the reason.
     skipped: BTreeMap<String, CpuSet>,
     pacer: Pacer,
-    /// New threads and helper programs start where their parent may run.
+    /// A guard that keeps this thread off the isolated CPUs, because new threads and helper
+    /// programs inherit its affinity.
     _off_isolated_cpus: Confinement,
 }
 
@@ -50,7 +51,7 @@ impl TimingThreads {
         self.skipped.entry(why.to_string()).or_default().insert(cpu);
     }
 
-    /// Repeats `timing` without the CPUs on which it was starved.
+    /// Runs `timing`. If it fails because a thread was starved, it is repeated without that CPU.
     fn time<T>(mut self, timing: impl Fn(&[PinnedThread], Pacer) -> Result<T>) -> Result<T> {
         let mut attempts = 1;
         loop {
@@ -69,7 +70,7 @@ impl TimingThreads {
     }
 }
 
-/// Two threads, on different cores if there are any.
+/// Chooses two threads for the shootdown timing, on different cores if possible.
 fn sender_and_receiver<'a>(
     threads: &'a [PinnedThread],
     topology: &Topology,
@@ -89,12 +90,12 @@ impl Probe<'_> {
         let usable =
             if self.request.isolated_cpus { &ordinary | &isolated } else { ordinary.clone() };
         ensure!(!usable.is_empty(), "no other CPU is allowed, and {ISOLATED}");
-        let home = if ordinary.is_empty() { &self.allowed } else { &ordinary };
+        let own_cpus = if ordinary.is_empty() { &self.allowed } else { &ordinary };
         let mut timers = TimingThreads {
             threads: Vec::new(),
             skipped: BTreeMap::new(),
             pacer: Pacer::new(Quota::read(&self.machine.root, self.topology.cpus.len())),
-            _off_isolated_cpus: Confinement::to(home)?,
+            _off_isolated_cpus: Confinement::to(own_cpus)?,
         };
         (&isolated - &usable).into_iter().for_each(|cpu| timers.skip(cpu, ISOLATED));
         for (&cpu, started) in usable.iter().zip(PinnedThread::start_on(&usable)) {
@@ -150,7 +151,8 @@ impl Probe<'_> {
         if let Some(matrix) = self.keep("order", latency.matrix()) {
             self.progress.begin("ordering the cores", false);
             let mut search = Search::builtin(&matrix);
-            // Without OR-Tools the built-in ring stands, and `solver` says so.
+            // Without OR-Tools the built-in solver's ring is kept, and the profile's `solver` says
+            // so.
             let _ = ortools::refine(&mut search, None);
             self.profile.order = Some(Order {
                 origin: Origin::Modelled,

@@ -21,26 +21,29 @@ use crate::components::pthread::segment::{Class, Setup, Snapshot};
 use crate::components::pthread::{self, Preload, executable};
 use crate::machine::{Machine, Sysroot, clock};
 
-/// Looking at the command's processes takes at most this share of a CPU.
+/// The largest share of one CPU that inspecting the command's processes may take.
 const LOOKING_SHARE: f64 = 0.02;
-/// Fewer futex calls than this each second are not worth mentioning.
+/// The rate of futex calls per second below which the profile does not mention them.
 const BUSY_FUTEX_RATE: f64 = 1000.0;
 
+/// The preload library and a segment, set up to measure one command's locks.
 pub struct Meter {
     pub preload: Preload,
-    /// Why only the command's children can be measured.
+    /// The reason why the command itself cannot load the library, if only its children can be
+    /// measured.
     obstacle: Option<executable::Obstacle>,
 }
 
-/// Follows the command's processes while it runs.
+/// A tracker of which of the command's processes have the library while the command runs.
 pub struct Follower {
     coverage: Coverage,
     next_look: Instant,
 }
 
+/// The measured locks of a command, and what rules out delegating them.
 pub struct Reading {
     pub locks: Vec<Lock>,
-    /// Which processes' locks are missing from those, and why.
+    /// An explanation of which processes' locks are missing from `locks`, if any are.
     pub unseen: Option<String>,
     pub delegation: Delegation,
 }
@@ -50,7 +53,8 @@ impl Follower {
         Self { coverage: Coverage::default(), next_look: Instant::now() }
     }
 
-    /// Call it often. It looks only as often as is cheap on this machine.
+    /// Inspects the command's processes, unless the last inspection was too recent for its cost. It
+    /// is cheap to call often.
     pub fn follow(&mut self, root: &Sysroot, meter: &Meter, command: u32) {
         let (started, segment) = (Instant::now(), &meter.preload.segment);
         if started >= self.next_look {
@@ -79,12 +83,14 @@ impl Meter {
         Ok(Self { preload, obstacle })
     }
 
-    /// The counters and the clock, to be taken before a command that is still running is stopped.
+    /// Reads the segment and the monotonic clock. Call it before stopping a command that is still
+    /// running.
     pub fn snapshot(&self) -> Result<(Snapshot, Duration)> {
         let found = self.preload.segment.read().context("the command damaged its segment")?;
         Ok((found, clock::monotonic()))
     }
 
+    /// Turns a [`Self::snapshot`] into the profile's locks. Fails if nothing could be measured.
     pub fn interpret(
         &self,
         (found, now): (Snapshot, Duration),
@@ -108,7 +114,7 @@ impl Meter {
     }
 }
 
-/// The reason for the gap that is left by the locks that the library cannot see.
+/// Returns the text of the profile's gap for the kinds of lock that the library cannot see.
 pub fn other_kinds(hot: Option<&HotSyscalls>) -> String {
     let sites = hot.iter().flat_map(|hot| &hot.executables).flat_map(|program| &program.sites);
     let rate: f64 = sites.filter(|site| site.syscall == "futex").map(|site| site.calls_per_s).sum();
@@ -122,7 +128,8 @@ pub fn other_kinds(hot: Option<&HotSyscalls>) -> String {
     )
 }
 
-/// With `now`, the waits that are under way count up to then.
+/// Converts a class of locks to its entry in the profile. If `now` is given, waits that are still
+/// under way count up to that time.
 fn lock(class: &Class, now: Option<Duration>) -> Lock {
     let (waiting, so_far) = now.map(|now| class.unfinished(now)).unwrap_or_default();
     let so_far_ns = so_far.as_nanos() as u64;

@@ -24,11 +24,13 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 const GRACE: Duration = Duration::from_secs(3);
 
+/// The processes that a probe watches.
 #[derive(Clone, Debug)]
 pub enum Target {
     Machine,
+    /// A running process and its descendants.
     Process(u32),
-    /// A program and its arguments.
+    /// A program and its arguments, which the probe starts.
     Command(Vec<OsString>),
 }
 
@@ -39,6 +41,7 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Returns the tracers' filter that selects this workload's events.
     pub fn filter(&self) -> Filter {
         match self.target {
             Target::Machine => Filter::Machine,
@@ -47,7 +50,8 @@ impl Workload {
         }
     }
 
-    /// How long it is watched at most. A command may take as long as it likes.
+    /// Returns the longest time that the workload is watched. A command has no limit unless a
+    /// duration was given.
     pub fn limit(&self) -> Option<Duration> {
         self.duration.or((!matches!(self.target, Target::Command(_))).then_some(DEFAULT_DURATION))
     }
@@ -61,8 +65,8 @@ impl Workload {
     }
 
     /// Waits until the workload ends, its time is up or the user interrupts, and then calls
-    /// `at_end`, before a command that is still running is stopped. Until then, `follow` is called
-    /// again and again with a command's pid.
+    /// `at_end`, before a command that is still running is stopped. While it waits for a command,
+    /// it calls `follow` repeatedly with the command's pid.
     pub fn watch<T>(
         &self,
         machine: &Machine,
@@ -118,7 +122,8 @@ fn spawn(words: &[OsString], preload: Option<&Preload>) -> Result<Child> {
         .with_context(|| format!("cannot run {}", command.get_program().display()))
 }
 
-/// Ends a command of ours and what it started: politely, then not.
+/// Ends a command that we started, and its descendants: with SIGTERM, and after [`GRACE`] with
+/// SIGKILL.
 fn terminate(root: &Sysroot, mut child: Child) -> Result<()> {
     let mut family = processes::family(root, child.id());
     for signal in [Signal::TERM, Signal::KILL] {

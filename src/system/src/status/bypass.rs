@@ -11,11 +11,13 @@ use crate::components::bypass::coverage::Coverage;
 use crate::components::bypass::service;
 use crate::machine::Sysroot;
 
+/// The bypass module's totals, service and processes. `docs/status.md` describes its JSON.
 #[derive(Debug, Serialize)]
 pub struct BypassStatus {
     #[serde(flatten)]
     pub figures: Figures,
-    /// The share of the planned programs' chainable syscalls.
+    /// The share of the planned programs' chainable syscalls that were made without crossing from
+    /// user mode into the kernel.
     pub crossings_avoided: Option<f64>,
     pub cache_bytes: u64,
     pub cache_limit_bytes: u64,
@@ -24,10 +26,10 @@ pub struct BypassStatus {
     pub native: Causes,
     pub service: ServiceStatus,
     pub executables: Vec<String>,
-    /// For each of the executables, in their order.
+    /// The coverage of each of `executables`, in the same order.
     pub coverage: Vec<CoverageStatus>,
     pub processes: Vec<ProcessStatus>,
-    /// The reader lacks the privilege to see the processes.
+    /// Whether the reader lacks the privilege to see the processes.
     #[serde(skip)]
     pub hides_processes: bool,
 }
@@ -39,6 +41,7 @@ pub struct CoverageStatus {
     pub coverage: Coverage,
 }
 
+/// The hits and misses of the whole module, of one process or of one site.
 #[derive(Debug, Serialize)]
 pub struct Figures {
     pub hits: u64,
@@ -63,7 +66,7 @@ impl From<&Tally> for Figures {
 #[derive(Debug, Serialize)]
 pub struct ServiceStatus {
     pub running: bool,
-    /// Unknown also if it is outside our pid namespace.
+    /// The service's pid, or `None` if it is not running or is outside our pid namespace.
     pub pid: Option<u32>,
 }
 
@@ -130,7 +133,8 @@ impl BypassStatus {
     }
 }
 
-/// What keeps the plan from being in force. Unless it is `planned`, the module only waits to go.
+/// Returns warnings about anything that keeps the bypass plan from being in force. `planned` is
+/// false if the current plan has no use for the module, which is then only waiting to be unloaded.
 pub fn warnings(root: &Sysroot, clients: &Clients, planned: bool) -> Vec<String> {
     let mut warnings = Vec::new();
     match clients.service {

@@ -18,7 +18,8 @@ pub enum LockStatus {
     User(UserLock),
 }
 
-/// The number of batches that ran from `min` to `max` waiters' sections.
+/// One bucket of the histogram of batch sizes: the number of batches that ran between `min` and
+/// `max` waiters' critical sections.
 #[derive(Debug, Serialize)]
 pub struct BatchSize {
     pub min: u32,
@@ -26,6 +27,7 @@ pub struct BatchSize {
     pub count: u64,
 }
 
+/// Returns the histogram of a lock's batch sizes.
 pub fn batch_sizes(queue: &QueueCounters) -> Vec<BatchSize> {
     let buckets = BATCH_SIZES.iter().zip(queue.batches);
     buckets

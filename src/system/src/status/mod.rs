@@ -25,33 +25,36 @@ use crate::persist::{self, Persisted};
 use crate::transaction::guard::Record;
 use crate::transaction::journal::{self, Entry, Phase};
 
+/// Everything that `locktune status` reports. `docs/status.md` describes its JSON.
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
     pub components: BTreeSet<InUse>,
     pub order: Vec<CpuId>,
     /// The kernel functions that are hooked now.
     pub hooks: Vec<String>,
-    /// Tasks that still sleep in the module under an earlier plan.
+    /// The number of tasks that still sleep in the lock module under an earlier plan, or `None` if
+    /// the module is not loaded.
     pub draining: Option<u64>,
     pub programs: Vec<Program>,
     pub locks: Vec<LockStatus>,
     pub pairs: Vec<PairStatus>,
-    /// Slow paths, on any lock, that stayed stock because they interrupted a wait in a RON queue, or ran in
-    /// an NMI.
+    /// The number of slow paths, on any lock, that stayed stock because they interrupted a wait in
+    /// a RON queue, or ran in an NMI. It is `None` if the lock module is not loaded.
     pub nested: Option<u64>,
     pub bypass: Option<BypassStatus>,
-    /// `None` if the kernel has no ABIS.
+    /// ABIS's counters, or `None` if the kernel has no ABIS.
     pub tlb: Option<abis::counters::Counters>,
-    /// The time left for `confirm`, while it is awaited.
+    /// The seconds that are left to run `locktune confirm`, if a plan is waiting for that.
     pub confirm_within_s: Option<f64>,
-    /// Whether a plan is kept for each boot. A warning says if it is skipped.
+    /// Whether a plan is stored to be applied at each boot. A warning says if it will be skipped.
     pub persisted: bool,
     pub warnings: Vec<String>,
 }
 
+/// A technique that is in use on the machine.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InUse {
-    /// One that is in use, in the kernel or in a program.
+    /// A lock policy that is in use, in the kernel or in a program.
     Policy(Policy),
     Bypass,
     Abis,
@@ -67,6 +70,7 @@ impl Serialize for InUse {
     }
 }
 
+/// The timed lock handovers from one CPU to another.
 #[derive(Debug, Serialize)]
 pub struct PairStatus {
     pub from: CpuId,
@@ -89,7 +93,7 @@ impl Status {
             Ok(Some(record)) => {
                 status.confirm_within_s =
                     record.confirm_within(machine).map(|left| left.as_secs_f64());
-                status.warnings.push(record.news(machine));
+                status.warnings.push(record.describe(machine));
             }
             Err(error) => status.warnings.push(format!("{error:#}")),
         }
@@ -128,7 +132,7 @@ impl Status {
         self.nested.is_some()
     }
 
-    /// The status of a machine that has only the lock module.
+    /// Builds the status of a machine that has only the lock module, from that module's counters.
     pub fn of_module(counters: Counters) -> Self {
         let tuned = counters.locks.iter().filter(|lock| lock.fallback_reason().is_none());
         let mut status = Self {
@@ -164,7 +168,8 @@ impl Status {
     }
 }
 
-/// `loaded` says which of [`Component::ALL`] are.
+/// Returns warnings if the journal shows an unfinished apply, or lists a component that is no
+/// longer loaded. `loaded` says which of [`Component::ALL`] are loaded.
 fn journal_warnings(entry: &Entry, loaded: [bool; 3]) -> Vec<String> {
     if entry.phase == Phase::Applying {
         return vec!["an apply is running or was interrupted; apply again, or revert".into()];
@@ -188,15 +193,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_json_has_every_counter_and_a_lapsed_lock_is_stock() {
+    fn the_json_has_every_counter_and_a_lock_that_fell_back_is_stock() {
         let counters = Counters::parse(locktune_fixtures::LOCK_COUNTERS).unwrap();
         let status = serde_json::to_value(Status::of_module(counters)).unwrap();
         assert_eq!(status["components"], json!(["tclock"]));
         assert_eq!((&status["hooks"], &status["draining"]), (&json!(["up_write"]), &json!(4)));
-        let [busy, lapsed] = [0, 1].map(|index| &status["locks"][index]);
+        let [busy, fallen_back] = [0, 1].map(|index| &status["locks"][index]);
         assert_eq!(busy["batch_sizes"][2], json!({ "min": 3, "max": 4, "count": 50 }));
         assert_eq!([&busy["collisions"], &busy["fallbacks"]["collision"]], [3, 3]);
-        assert_eq!((&lapsed["policy"], &lapsed["mean_batch"]), (&json!("stock"), &json!(null)));
+        assert_eq!(
+            (&fallen_back["policy"], &fallen_back["mean_batch"]),
+            (&json!("stock"), &json!(null))
+        );
         assert!(status["warnings"][1].as_str().unwrap().starts_with("m:lock is back on stock"));
     }
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! A machine in a temporary folder, whose kernel keeps the modules' files as the real ones do.
+//! A fake machine in a temporary folder, whose fake kernel maintains the modules' files as the real
+//! modules do.
 //!
 //! It has four CPUs, Debian's 6.12 and both modules built. Every change to it is one action of its
 //! [`Control`], and any action can be made to fail, or to end the caller as SIGKILL would.
@@ -27,12 +28,13 @@ use crate::modules;
 use crate::modules::module::Module;
 
 const RELEASE: &str = "6.12.1-test";
-/// Above any pid that the test process can have.
+/// The base of the fake daemons' pids. It is above any pid that the test process can have.
 const FIRST_PID: u32 = 5_000_000;
 
-/// What happens in place of an action.
+/// A fault that is injected in place of an action.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
+    /// The action returns an error.
     Failure,
     /// The caller unwinds without taking any further action.
     Kill,
@@ -43,11 +45,11 @@ pub enum Fault {
 pub struct Memory {
     /// The actions so far, including those that a fault replaced.
     pub actions: Vec<String>,
-    /// Each with the index of the action that it replaces.
+    /// The faults to inject, each with the index of the action that it replaces.
     pub faults: Vec<(usize, Fault)>,
     /// The pid and the input of the latest guard.
     pub guard: Option<(u32, String)>,
-    /// The lock module's lease, in seconds. Zero is none.
+    /// The lock module's lease, in seconds, or 0 if there is none.
     pub lease_s: u64,
     pub uptime: Duration,
     daemons: u32,
@@ -77,7 +79,7 @@ impl FakeMachine {
         Self::with(&[])
     }
 
-    /// The usual machine, with these files added or replaced.
+    /// Creates the default fake machine, with these files added or replaced.
     pub fn with(changes: &[(&str, &str)]) -> Self {
         let status = process_status(std::process::id(), "");
         let usual = [
@@ -115,7 +117,7 @@ impl FakeMachine {
         self.kernel.memory()
     }
 
-    /// Changes a file behind locktune's back.
+    /// Writes a file directly, without recording an action.
     pub fn write(&self, file: &str, text: &str) {
         self.kernel.write(file, text);
     }
@@ -124,7 +126,8 @@ impl FakeMachine {
         self.kernel.remove(format!("proc/{pid}"));
     }
 
-    /// Leaves only what is on disk.
+    /// Simulates a reboot: the modules are unloaded and the boot id changes, but files on disk
+    /// remain.
     pub fn reboot(&self) {
         Module::ALL.iter().for_each(|module| self.kernel.remove_module(module.name()));
         self.write("proc/sys/kernel/random/boot_id", &(self.boot_id().unwrap() + " again"));
@@ -156,7 +159,7 @@ impl FakeKernel {
         self.write(format!("proc/{pid}/stat"), &format!("{pid} (test) S{}", " 1".repeat(49)));
     }
 
-    /// Notes an action, and brings about the fault that is due in its place.
+    /// Records an action, and injects the fault that is due in its place, if there is one.
     fn begin(&self, action: String) -> io::Result<()> {
         let mut memory = self.memory();
         let due = memory.faults.iter().find(|(index, _)| *index == memory.actions.len()).copied();

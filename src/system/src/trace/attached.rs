@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! A probe before and after it is attached, in the same terms for both ways of loading it.
+//! An eBPF probe before and after it is attached. The types are the same for libbpf and BCC.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -12,14 +12,16 @@ use crate::machine::Sysroot;
 /// The key of an array map's first entry.
 pub(super) const FIRST: &[u8] = &0u32.to_ne_bytes();
 
-/// One of `probes/`, compiled and as source.
+/// One of the eBPF probes in `probes/`, both compiled (for libbpf) and as source (for BCC).
 pub(super) struct Probe {
     pub object: &'static [u8],
     pub source: &'static str,
-    /// In the order to attach them. Each has a program of its name.
+    /// The tracepoints, in the order in which to attach them. The probe has a program named after
+    /// each.
     pub tracepoints: &'static [&'static str],
 }
 
+/// The maps, programs and links of an attached probe.
 #[derive(Default)]
 pub(super) struct Attached {
     pub maps: HashMap<String, MapHandle>,
@@ -32,6 +34,7 @@ impl Attached {
         &self.maps[name]
     }
 
+    /// Reads the bytes of the probe's global variable `name`.
     pub fn variable(&self, name: &str) -> Result<Vec<u8>> {
         self.map(name).lookup(FIRST, MapFlags::ANY)?.context("a probe's variable has no value")
     }
@@ -40,13 +43,14 @@ impl Attached {
         super::recursion_misses(root, &self.programs[program])
     }
 
-    /// In the reverse of the order of attaching. The maps can still be read.
+    /// Detaches the programs, in the reverse of the order of attaching. The maps can still be read.
     pub fn detach(&mut self) {
         while self.links.pop().is_some() {}
     }
 }
 
-/// A variable's map is called after its section, as `.data.name` is.
+/// Returns a map's name without its section prefix. A variable's map is named after its section, as
+/// in `.data.name`.
 pub(super) fn short_name(map: &std::ffi::OsStr) -> String {
     map.to_string_lossy().rsplit('.').next().unwrap_or_default().into()
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The route for a kernel without BTF. BCC compiles a probe's source against the kernel's headers,
-//! in a Python subprocess that ends once the probe is attached.
+//! Loads a probe on a kernel without BTF. BCC compiles the probe's source against the kernel's
+//! headers, in a Python subprocess that ends once the probe is attached.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -19,7 +19,7 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 use super::attached::{Attached, FIRST, Probe, short_name};
 use crate::trust;
 
-/// BCC's bindings come with the distribution, so they are this interpreter's.
+/// The distribution's Python interpreter, for which the distribution installs BCC's bindings.
 const PYTHON: &str = "/usr/bin/python3";
 const SCRIPT: &str = checkout_file!("scripts/load_with_bcc.py");
 const HEADERS: [(&str, &str); 3] = [
@@ -32,7 +32,7 @@ pub const INSTALL_HINT: &str = "apt install python3-bpfcc linux-headers-$(uname 
 
 fn python(script: &str) -> Command {
     let mut command = Command::new(PYTHON);
-    // Isolated, or root would import from the working folder.
+    // Use isolated mode, or root would import from the working folder.
     command.args(["-I", "-c", script]);
     command
 }
@@ -78,7 +78,8 @@ pub(super) fn attach(probe: &Probe, open: &OpenObject) -> Result<Attached> {
     Ok(attached)
 }
 
-/// Each tracepoint with its program and its link.
+/// Runs BCC on the source in `folder`, and returns each tracepoint with the descriptors of its
+/// program and its link.
 fn compile_and_attach(folder: &Path, tracepoints: &[&str]) -> Result<Vec<(String, [OwnedFd; 2])>> {
     let log = folder.join("log");
     let mut command = python(SCRIPT);
@@ -86,7 +87,7 @@ fn compile_and_attach(folder: &Path, tracepoints: &[&str]) -> Result<Vec<(String
     let mut child = (command.stderr(fs::File::create(&log)?).spawn())
         .with_context(|| format!("cannot run {PYTHON} (fix: {INSTALL_HINT})"))?;
     let taken = take_descriptors(&mut child, tracepoints);
-    // This closes its stdin.
+    // Waiting closes the child's stdin, which lets it exit.
     if child.wait()?.success() {
         return taken;
     }

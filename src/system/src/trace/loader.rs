@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Loads and attaches a probe by either route. Its reader then cannot tell which it was.
+//! Loads and attaches a probe with libbpf or BCC. The code that reads the probe works the same with
+//! either.
 
 use std::os::fd::AsFd;
 
@@ -10,13 +11,15 @@ use super::attached::{Attached, Probe, short_name};
 use super::{Filter, Route, bcc};
 use crate::machine::Sysroot;
 
+/// Sets the initial value of the probe's variable `name`, before the probe is loaded.
 pub(super) fn preset(open: &mut OpenObject, name: &str, value: &[u8]) -> Result<()> {
     let found = open.maps_mut().find(|map| short_name(map.name()) == name);
     Ok(found.with_context(|| format!("the probe has no {name}"))?.set_initial_value(value)?)
 }
 
 impl Probe {
-    /// `route` is not `Auto`. `presets` are settings and variables, by name.
+    /// Loads and attaches the probe. `route` must not be `Auto`. `presets` are the initial values
+    /// of the probe's settings and variables, by name.
     pub fn attach(
         &self,
         root: &Sysroot,

@@ -34,28 +34,32 @@ const PROBE: Probe = Probe {
 };
 
 pub const WAIT_BUCKETS: usize = 32;
-/// A shorter wait that is under way may only seem so, because the probe was being detached.
+/// The shortest unfinished wait that is counted. A shorter one may have ended unseen while the
+/// probe was being detached.
 const MIN_UNFINISHED_NS: u64 = 100_000_000;
 
 /// One lock as one caller takes it, in the probe's raw terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
-    /// An address, or a small number for a lock that has none worth knowing.
+    /// The lock's address, or a small number for a lock whose address is not worth knowing, such as
+    /// one of the running task's.
     pub lock: u64,
-    /// A return address; 0 if unknown.
+    /// The return address in the caller, or 0 if it is unknown.
     pub caller: u64,
-    /// The tracepoint's `LCB_F_*`.
+    /// The tracepoint's `LCB_F_*` flags.
     pub flags: u64,
 }
 
-/// Sums since the tracer started.
+/// The statistics of the waits at one or more sites since the tracer started.
 #[derive(Clone, Debug, Default)]
 pub struct Waits {
     pub count: u64,
     pub wait_ns: u64,
     pub max_wait_ns: u64,
+    /// The sum, over all waits, of the number of waiters when the wait began.
     pub depth_sum: u64,
     pub max_depth: u64,
+    /// The histogram of wait times. Entry `i` counts the waits from 2^i ns up to twice that.
     pub histogram: [u64; WAIT_BUCKETS],
     pub cpus: CpuSet,
 }
@@ -72,20 +76,22 @@ impl Waits {
     }
 }
 
+/// The waits at every site, and the number of events that were lost.
 pub struct Totals {
     pub sites: HashMap<Site, Waits>,
     pub lost: u64,
 }
 
+/// The attached probe of kernel lock contention.
 pub struct LockTracer {
     root: Sysroot,
     probe: Attached,
-    /// Per-CPU maps hold one value for each of these, in order.
+    /// The possible CPUs. Per-CPU maps hold one value for each of these, in order.
     possible: Vec<CpuId>,
     module_address: Option<String>,
 }
 
-/// As a `struct extent`.
+/// Converts a range to the probe's `struct extent`. `None` becomes an empty range.
 fn extent(found: Option<Range<u64>>) -> [u64; 2] {
     let Range { start, end } = found.unwrap_or_default();
     [start, end]
@@ -95,16 +101,18 @@ fn module_text(symbols: &Symbols) -> [u64; 2] {
     extent(symbols.module_text(Module::Locks.name()))
 }
 
-/// Changes whenever the module is loaded or unloaded somewhere else.
+/// Returns the address of the lock module's code. It changes when the module is loaded, unloaded,
+/// or reloaded elsewhere.
 fn module_address(root: &Sysroot) -> Option<String> {
     root.read(format!("sys/module/{}/sections/.text", Module::Locks.name())).ok()
 }
 
 impl LockTracer {
-    /// Without `symbols`, only the running task's own locks can be told apart.
+    /// Attaches the probe. If `symbols` is empty, only the running task's own locks can be told
+    /// apart.
     pub fn start(root: &Sysroot, route: Route, filter: Filter, symbols: &Symbols) -> Result<Self> {
         let debug_wrapper = symbols.named("do_raw_spin_lock").pop();
-        // In the order of `struct kernel_layout`.
+        // These are in the order of the fields of `struct kernel_layout`.
         let layout = [
             symbols.section("__lock_text"),
             debug_wrapper.map(|symbol| symbol.addresses.clone()),
@@ -121,7 +129,8 @@ impl LockTracer {
         Ok(Self { root: root.clone(), probe, possible, module_address: module_address(root) })
     }
 
-    /// Keeps the module's frames from being taken for callers, if it was loaded after the start.
+    /// Tells the probe where the lock module's code is, if that has changed. This keeps the
+    /// module's stack frames from being taken for a lock's callers.
     pub fn follow_module(&mut self) {
         let address = module_address(&self.root);
         if address == self.module_address {
@@ -134,6 +143,7 @@ impl LockTracer {
         let _ = self.probe.map("module_text").update(FIRST, bytes_of(&text), MapFlags::ANY);
     }
 
+    /// Reads the totals of the waits that have ended so far.
     pub fn read(&self) -> Result<Totals> {
         let mut sites = HashMap::<Site, Waits>::new();
         let used = self.probe.variable("used_sites")?;
@@ -166,14 +176,15 @@ impl LockTracer {
         Ok(Totals { sites, lost })
     }
 
-    /// The long sleeps that are under way, each as if it ended now.
+    /// Returns the long waits for sleeping locks that are still under way, each as if it ended at
+    /// `now`.
     fn unfinished(&self, now: Duration) -> Result<Vec<(Site, Waits)>> {
         let (map, mut found) = (self.probe.map("waits"), Vec::new());
         for slot in 0..map.max_entries() {
             let bytes = map.lookup(&slot.to_ne_bytes(), MapFlags::ANY)?.unwrap_or_default();
             let types::wait { owner, since_ns, depth, key, .. } = decode(&bytes)?;
             let wait_ns = (now.as_nanos() as u64).saturating_sub(since_ns);
-            // A spinlock's entry can be left over from an end that an interrupt hid.
+            // A spinlock's entry can be stale, if an interrupt hid the end of its wait.
             let sleeps = !matches!(kind_of(key.flags), Kind::Spinlock | Kind::Rwlock);
             if owner == 0 || since_ns == 0 || !sleeps || wait_ns < MIN_UNFINISHED_NS {
                 continue;
@@ -186,7 +197,8 @@ impl LockTracer {
         Ok(found)
     }
 
-    /// Stops counting and reads. `now` is the time on `CLOCK_MONOTONIC`.
+    /// Detaches the probe and returns the totals, including long waits that are still under way.
+    /// `now` is the time on `CLOCK_MONOTONIC`.
     pub fn finish(mut self, now: Duration) -> Result<Totals> {
         self.probe.detach();
         let mut totals = self.read()?;
@@ -197,7 +209,7 @@ impl LockTracer {
     }
 }
 
-/// From the kernel's `LCB_F_*` flags.
+/// Returns the kind of lock that the kernel's `LCB_F_*` flags stand for.
 pub(super) fn kind_of(flags: u64) -> Kind {
     let [spin, read, write, realtime, percpu, mutex] =
         [0, 1, 2, 3, 4, 5].map(|bit| flags >> bit & 1 == 1);
@@ -218,7 +230,7 @@ mod tests {
 
     use super::*;
 
-    /// Either would take a spinlock from inside the spinlock slow path.
+    /// A hash map or a kprobe would take a spinlock from inside the spinlock slow path.
     #[test]
     fn the_probe_has_no_hash_map_and_no_kprobe() {
         let open = ObjectBuilder::default().open_memory(PROBE.object).unwrap();

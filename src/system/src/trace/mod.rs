@@ -20,13 +20,13 @@ use crate::check::require;
 use crate::machine::kernel::Kernel;
 use crate::machine::{Sysroot, processes};
 
-/// Whose events count.
+/// The processes whose events a tracer counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Filter {
     Machine,
     /// A process and its descendants, present and future.
     Family(u32),
-    /// Whatever this process starts from now on.
+    /// The processes that this process starts from now on.
     OwnChildren,
 }
 
@@ -40,7 +40,8 @@ impl Filter {
         loader::preset(open, "workload", bytemuck::bytes_of(&fields))
     }
 
-    /// Marks the processes that exist already. Call it once forks are being followed.
+    /// Marks the processes of the filter that exist already. Call it once the probe is following
+    /// forks.
     fn mark_existing(self, root: &Sysroot, marked: &impl MapCore) -> Result<()> {
         let Self::Family(pid) = self else { return Ok(()) };
         for pid in processes::family(root, pid) {
@@ -54,19 +55,20 @@ impl Filter {
     }
 }
 
-/// What loads the probes.
+/// The library that loads the eBPF probes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Route {
-    /// libbpf, or BCC if the kernel has no BTF
+    /// Use libbpf, or BCC if the kernel has no BTF.
     #[default]
     Auto,
-    /// The probes in the binary, fitted to the kernel by its BTF
+    /// Use the probes that are compiled into the binary, fitted to the kernel by its BTF.
     Libbpf,
-    /// The same probes, compiled against the kernel's headers. It traces no system calls
+    /// Use the same probes, compiled against the kernel's headers. BCC traces no system calls.
     Bcc,
 }
 
 impl Route {
+    /// Resolves `Auto` to the route for this kernel. Any other route is returned unchanged.
     pub fn on(self, kernel: &Kernel) -> Self {
         match self {
             Self::Auto if kernel.has_btf => Self::Libbpf,
@@ -75,7 +77,8 @@ impl Route {
         }
     }
 
-    /// The route to take, or the obstacle to it, which the kernel's bare error would not name.
+    /// Resolves the route and checks its requirements. The error names the obstacle, which the
+    /// kernel's bare error would not.
     pub fn check(self, kernel: &Kernel) -> Result<Self> {
         require(requirements::tracing(kernel, self)).map(|()| self.on(kernel))
     }
@@ -85,7 +88,7 @@ fn is_debugging() -> bool {
     std::env::var_os("LOCKTUNE_DEBUG").is_some()
 }
 
-/// libbpf prints its own account of a failure, and `LOCKTUNE_DEBUG` lets it.
+/// Stops libbpf from printing its own account of a failure, unless `LOCKTUNE_DEBUG` is set.
 fn silence_libbpf() {
     if !is_debugging() {
         libbpf_rs::set_print(None);
@@ -101,13 +104,14 @@ macro_rules! any_bit_pattern {
 }
 use any_bit_pattern;
 
-/// A per-CPU value is padded, so there may be more bytes than the type has.
+/// Reads a `T` from the start of a map's key or value. A per-CPU value is padded, so there may be
+/// more bytes than the type has.
 fn decode<T: bytemuck::AnyBitPattern>(bytes: &[u8]) -> Result<T> {
     let value = bytes.get(..size_of::<T>()).context("an eBPF map has the wrong layout")?;
     Ok(bytemuck::pod_read_unaligned(value))
 }
 
-/// Events that the kernel dropped because they interrupted the same program.
+/// Returns the number of events that the kernel dropped because they interrupted the same program.
 fn recursion_misses(root: &Sysroot, program: &impl AsFd) -> Result<u64> {
     let info = root.read(format!("proc/self/fdinfo/{}", program.as_fd().as_raw_fd()))?;
     let misses = info.lines().find_map(|line| line.strip_prefix("recursion_misses:"));

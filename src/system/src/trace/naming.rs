@@ -23,9 +23,11 @@ pub struct Group {
     pub callers: BTreeMap<String, Waits>,
 }
 
+/// A resolver of traced lock addresses and callers to names.
 pub struct Namer {
     symbols: Symbols,
-    /// By address. Finding out whether a symbol is unique takes a pass over all of them.
+    /// A cache of the name of the static lock at each address. Finding out whether a symbol is
+    /// unique takes a pass over all symbols.
     static_names: HashMap<u64, Option<String>>,
 }
 
@@ -69,7 +71,7 @@ impl Namer {
         groups
     }
 
-    /// The profile's locks, longest total wait first.
+    /// Converts the sites to the profile's locks, longest total wait first.
     pub fn locks(&mut self, sites: &HashMap<Site, Waits>) -> Vec<Lock> {
         let mut locks = Vec::new();
         for ((name, kind), Group { total, write_wait_ns, callers }) in self.group(sites) {

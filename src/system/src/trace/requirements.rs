@@ -5,6 +5,7 @@ use super::{Route, bcc};
 use crate::check::Check;
 use crate::machine::kernel::{Capability, Kernel};
 
+/// Checks that this process may trace, and that the kernel has what `route` needs.
 pub fn tracing(kernel: &Kernel, route: Route) -> [Check; 2] {
     let privileged = kernel.grants(Capability::SysAdmin)
         || kernel.grants(Capability::Bpf) && kernel.grants(Capability::Perfmon);

@@ -25,55 +25,64 @@ mod skeleton {
     crate::trace::any_bit_pattern!(types::site_key, types::site, types::file_path);
 }
 
+/// The reasons why a traced call could not be bypassed because of its task.
 pub const NATIVE_CAUSES: [&str; 5] = ["seccomp", "audit", "ptrace", "dispatch", "user_namespace"];
 
-/// Tells files apart while they are traced.
+/// The identity of a file while it is traced: the kernel address of its inode, and the inode's
+/// number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileId {
     pub address: u64,
     pub inode: u64,
 }
 
-/// One thread at one site, during one burst.
+/// The counts of one thread at one syscall site, during one burst. A path is the user code that
+/// runs between one system call and the next.
 #[derive(Clone, Debug, Default)]
 pub struct Record {
     pub executable: FileId,
-    /// As the initial pid namespace numbers them.
+    /// The pid of the process in the initial pid namespace, which also numbers `thread`.
     pub process: u32,
     pub thread: u32,
-    /// The process as our own pid namespace numbers it, or 0 if it is outside that.
+    /// The pid of the process in our own pid namespace, or 0 if it is outside that.
     pub visible_process: u32,
-    /// Real, effective, saved and file system.
+    /// The real, effective, saved and file system uids.
     pub uids: [u32; 4],
     pub process_age: Duration,
     pub site: String,
     pub syscall: u32,
     pub calls: u64,
-    /// Returned without having slept.
+    /// The number of calls that returned without having slept.
     pub awake: u64,
+    /// The number of calls that were followed by a short path and then a chainable call.
     pub short_paths: u64,
-    /// Their total, with the tracer's cost still in it.
+    /// The total time of the short paths, in nanoseconds, including the tracer's cost.
     pub short_path_ns: u64,
+    /// The number of calls that did not sleep, were followed by a short path, and need not stay
+    /// native.
     pub bypassable: u64,
-    /// Calls, indexed like [`NATIVE_CAUSES`].
+    /// The number of calls that must stay native, for each of [`NATIVE_CAUSES`].
     pub native: [u64; NATIVE_CAUSES.len()],
 }
 
-/// The tracepoints are attached while it exists, which slows every system call on the machine.
+/// A burst of tracing that is under way. The tracepoints are attached while it exists, which slows
+/// every system call on the machine.
 pub struct Burst {
     _links: [Link; 2],
     started: Instant,
     empty_path_ns: f64,
 }
 
-/// What one burst saw.
+/// The results of one burst.
 pub struct Sample {
     pub length: Duration,
-    /// What a path of no instructions read as: the way out of the kernel and back, and the tracer.
+    /// The measured time of a path of no instructions, in nanoseconds. It is the cost of leaving
+    /// the kernel and entering it again, plus that of the tracer.
     pub empty_path_ns: f64,
     pub records: Vec<Record>,
 }
 
+/// The loaded system call probe, which counts only during a [`Burst`].
 pub struct SyscallTracer {
     root: Sysroot,
     _forks: Link,
@@ -83,7 +92,8 @@ pub struct SyscallTracer {
 }
 
 impl SyscallTracer {
-    /// A path is short if it takes less than `short_ns` longer than an empty one.
+    /// Loads the probe, without starting a burst. A path counts as short if it takes less than
+    /// `short_ns` longer than an empty one.
     pub fn load(
         root: &Sysroot,
         filter: Filter,
@@ -93,8 +103,8 @@ impl SyscallTracer {
         super::silence_libbpf();
         // The skeleton borrows this for as long as it lives. Leaking a pointer spares every owner
         // a lifetime; the programs and maps are still released on drop.
-        let home = Box::leak(Box::new_uninit());
-        let mut open = SyscallsSkelBuilder::default().open(home)?;
+        let storage = Box::leak(Box::new_uninit());
+        let mut open = SyscallsSkelBuilder::default().open(storage)?;
         filter.preset(root, open.open_object_mut())?;
         let settings = open.maps.rodata_data.as_deref_mut().context("the probe has no settings")?;
         settings.own_pid = std::process::id();
@@ -125,7 +135,8 @@ impl SyscallTracer {
         Ok(Burst { _links: links, started, empty_path_ns: self.calibrate()? })
     }
 
-    /// Times paths of no instructions. Each burst does, because a machine's speed drifts.
+    /// Returns the median time of a path of no instructions, in nanoseconds. Each burst measures it
+    /// again, because a machine's speed drifts.
     fn calibrate(&mut self) -> Result<f64> {
         let (samples, before) =
             self.variables().map(|all| (all.own_paths_ns.len(), all.own_calls))?;
@@ -154,7 +165,8 @@ impl SyscallTracer {
         Ok(Sample { length, empty_path_ns, records })
     }
 
-    /// The path that the executable had when it was first seen, unless that could not be recorded.
+    /// Returns the path that the executable had when it was first seen, unless that could not be
+    /// recorded.
     pub fn path(&self, file: FileId) -> Result<Option<PathBuf>> {
         let key = [file.address, file.inode].map(u64::to_ne_bytes).concat();
         let Some(bytes) = self.skeleton.maps.paths.lookup(&key, MapFlags::ANY)? else {
@@ -168,6 +180,7 @@ impl SyscallTracer {
         }))
     }
 
+    /// Returns the number of events that the probe or the kernel has dropped.
     pub fn lost(&mut self) -> Result<u64> {
         Ok(self.variables()?.lost
             + super::recursion_misses(&self.root, &self.skeleton.progs.sys_enter)?)

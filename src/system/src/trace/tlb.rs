@@ -28,10 +28,11 @@ const PROBE: Probe = Probe {
     tracepoints: &["sched_process_fork", "tlb_flush"],
 };
 
+/// The attached probe that counts TLB shootdown requests by process and cause.
 pub struct TlbTracer {
     root: Sysroot,
     probe: Attached,
-    /// What has been returned so far, by key.
+    /// The number of requests that have been returned so far, for each key of the probe's map.
     reported: HashMap<Vec<u8>, u64>,
 }
 
@@ -43,8 +44,8 @@ impl TlbTracer {
         Ok(Self { root: root.clone(), probe, reported: HashMap::new() })
     }
 
-    /// The requests since the last call, busiest first. A sender that made none gives up its place
-    /// in the map, which processes that come and go would otherwise fill.
+    /// Returns the requests since the last call, busiest sender first. A sender that made none is
+    /// removed from the map, which short-lived processes would otherwise fill.
     pub fn news(&mut self) -> Result<Vec<TlbSender>> {
         let map = self.probe.map("senders");
         let mut senders = Vec::new();
@@ -68,7 +69,7 @@ impl TlbTracer {
         Ok(senders)
     }
 
-    /// The last [`Self::news`], and the number of events lost.
+    /// Detaches the probe, and returns the last [`Self::news`] and the number of events lost.
     pub fn finish(mut self) -> Result<(Vec<TlbSender>, u64)> {
         self.probe.detach();
         let overflowed: u64 = decode(&self.probe.variable("lost")?)?;

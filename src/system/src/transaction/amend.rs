@@ -17,6 +17,7 @@ use crate::components::component::{Component, Setting};
 use crate::components::locks::{self, config};
 use crate::machine::Machine;
 
+/// A change of one kernel lock's policy.
 pub struct Amendment<'a> {
     pub name: &'a str,
     pub kind: Kind,
@@ -24,7 +25,7 @@ pub struct Amendment<'a> {
 }
 
 impl Amendment<'_> {
-    /// A plan for this lock alone, on the machine and ring of `base`.
+    /// Returns a plan for this lock alone, with the machine and ring order of `base`.
     fn plan(&self, base: &Plan) -> Result<Plan> {
         let Self { name, kind, policy } = *self;
         ensure!(name != UNNAMED, "no plan can select the locks that have no name");
@@ -46,7 +47,8 @@ impl Amendment<'_> {
         self.plan(&Plan::default()).is_ok_and(|plan| request::of_plan(&plan, release).is_ok())
     }
 
-    /// The ring of `base` counts only if no lock is tuned yet. Returns why the module lingers.
+    /// Applies the change. The ring order of `base` is used only if no other lock is tuned. If the
+    /// lock module is no longer needed but could not be unloaded, the result says why.
     pub fn apply(&self, machine: &Machine, base: &Plan) -> Result<Vec<anyhow::Error>> {
         let (root, wanted) = (&machine.root, Wanted::of_plan(machine, &self.plan(base)?)?);
 

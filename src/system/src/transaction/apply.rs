@@ -23,12 +23,15 @@ pub struct Outcome {
     pub locks: Change,
     pub bypass: Change,
     pub abis: Change,
-    /// Why a module that the plan has no use for is only switched off, and not unloaded.
+    /// The reasons why modules that the plan does not need were only switched off, and not
+    /// unloaded.
     pub lingering: Vec<anyhow::Error>,
-    /// Unless it is confirmed within this time, the change is undone.
+    /// The time within which the change must be confirmed, or else it is undone.
     pub confirm_within: Option<Duration>,
 }
 
+/// Makes the kernel match `plan`, or on a dry run only checks that it could. With `confirm_within`,
+/// a guard undoes the change unless it is confirmed in that time.
 pub fn apply(
     machine: &Machine,
     plan: &Plan,
@@ -48,7 +51,7 @@ pub fn apply(
     change(machine, journal.as_mut(), plan, wanted, confirm_within)
 }
 
-/// The same, for a caller that has locked the journal already.
+/// Applies `plan` as [`apply`] does, for a caller that has locked the journal already.
 pub fn apply_under(journal: &mut Journal, plan: &Plan) -> Result<Outcome> {
     let machine = journal.machine;
     change(machine, Some(journal), plan, Wanted::of_plan(machine, plan)?, None)
@@ -87,7 +90,7 @@ pub(super) fn carry_out(
     let start_guard = |limit| guard::start(journal, &Checkpoint::take(journal)?, limit, None);
     let record = confirm_within.map(start_guard).transpose().context(UNCHANGED)?;
     if let Err(error) = transaction.run(journal, record.map(|it| it.lease(journal.machine))) {
-        // If this fails, the guard only brings back what is there already.
+        // If dismissing the guard fails, it will only restore what is there already.
         let _ = guard::dismiss(journal);
         return Err(error);
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the kernel had before a change that is on trial, and the way back to it.
+//! Saves the kernel's settings before a provisional change, and restores them.
 
 use std::collections::BTreeSet;
 
@@ -14,13 +14,16 @@ use crate::components::locks;
 use crate::machine::Sysroot;
 use crate::modules::module::Module;
 
+/// The setting of every component at one moment.
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     settings: Settings,
+    /// The other modules that were loaded then. The lock module's setting may hold their addresses.
     other_modules: BTreeSet<String>,
 }
 
-/// The loaded modules that are not ours, each with its address, which procfs-core leaves out.
+/// Returns the name and address of each loaded module that is not ours. It parses `/proc/modules`
+/// itself, because procfs-core leaves out the address.
 fn other_modules(root: &Sysroot) -> BTreeSet<String> {
     let list = root.read("proc/modules").unwrap_or_default();
     let identify = |line: &str| {
@@ -39,7 +42,8 @@ impl Checkpoint {
         Ok(Self { settings: [locks?, bypass?, abis?], other_modules: other_modules(root) })
     }
 
-    /// If that fails, the machine is made stock, and the error says so.
+    /// Restores the saved settings. If that fails, the machine is made stock, and the error says
+    /// so.
     pub fn restore(&self, journal: &Journal) -> Result<()> {
         let Err(error) = self.reapply(journal) else { return Ok(()) };
         let loaded: Vec<_> =
@@ -60,7 +64,7 @@ impl Checkpoint {
         let steps = Step::all(root, self.settings.clone())?;
         let transaction = Transaction::prepare(journal.machine, &steps)?;
         transaction.run(journal, None)?;
-        // A module that lingers is switched off, and `status` shows it.
+        // A module that cannot be unloaded is still switched off, and `locktune status` shows it.
         transaction.unload_unwanted(journal);
         Ok(())
     }

@@ -14,7 +14,8 @@ use crate::components::locks::counters::Counters;
 use crate::machine::Machine;
 use crate::machine::processes::Process;
 
-/// The journal is locked only during a switch, so that `revert` never has to wait for the trials.
+/// A series of temporary kernel settings that are undone at the end. The journal is locked only
+/// during a switch, so that `revert` never has to wait for the trials.
 pub struct Experiment<'a> {
     machine: &'a Machine,
     before: Checkpoint,
@@ -28,7 +29,8 @@ pub fn rehearse(machine: &Machine, wanted: &Wanted) -> Result<()> {
 }
 
 impl<'a> Experiment<'a> {
-    /// The guard ends it after `limit`, or when this process ends.
+    /// Saves the current settings and starts a guard, which restores them after `limit`, or when
+    /// this process ends.
     pub fn begin(machine: &'a Machine, limit: Duration) -> Result<Self> {
         let journal = Journal::lock(machine)?;
         guard::check_absent(machine)?;
@@ -42,7 +44,8 @@ impl<'a> Experiment<'a> {
         Ok(Record::read(journal.machine)?.filter(|record| record.is_ours(&journal.machine.root)))
     }
 
-    /// What `wanted` leaves out is stock. A module stays loaded, without hooks, until the end.
+    /// Switches the kernel to `wanted`, and makes everything else stock. A module that is no longer
+    /// needed stays loaded, without hooks, until the experiment ends.
     pub fn set(&self, wanted: &Wanted) -> Result<()> {
         let journal = Journal::lock(self.machine)?;
         let record = Self::record(&journal)?.filter(|record| record.is_active(&self.machine.root));
@@ -51,13 +54,13 @@ impl<'a> Experiment<'a> {
         Transaction::prepare(self.machine, &steps)?.run(&journal, Some(record.lease(self.machine)))
     }
 
-    /// Why a lock has gone back to stock since it was set, if one has.
+    /// Returns why a lock has fallen back to stock since the last [`Self::set`], if one has.
     pub fn fallback_reason(&self) -> Result<Option<String>> {
         let counters = Counters::read(&self.machine.root)?.unwrap_or_default();
         Ok(counters.locks.iter().find_map(|lock| lock.fallback_reason()))
     }
 
-    /// Brings back what was there before, unless someone has reverted meanwhile.
+    /// Restores the settings from before the experiment, unless someone has reverted meanwhile.
     pub fn end(self) -> Result<()> {
         let journal = Journal::lock(self.machine)?;
         if Self::record(&journal)?.is_none() {

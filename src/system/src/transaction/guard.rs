@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! The guard: a process that undoes a change unless it is dismissed in time.
 //!
-//! It alone knows what was there before, so no kernel address is stored. Its record on disk says
-//! that it is active, and removing that dismisses it. Should it be killed too, the lock module's
-//! lease still returns every lock to stock.
+//! Only the guard knows the earlier settings, so no kernel address is stored on disk. Its record on
+//! disk says that it is active, and removing the record dismisses it. If the guard itself is
+//! killed, the lock module's lease still returns every lock to stock.
 
 use std::io::{self, Seek};
 use std::sync::atomic::AtomicBool;
@@ -22,22 +22,26 @@ use crate::machine::control::Daemon;
 use crate::machine::processes::Process;
 use crate::machine::{Machine, Sysroot};
 
+/// The hidden locktune command that runs the guard.
 pub const COMMAND: &str = "guard";
 const FILE: StoredFile = StoredFile { name: "guard.json", version: 1 };
 const POLL: Duration = Duration::from_millis(200);
-/// The lease runs this much longer, so that the guard normally comes first.
+/// How much longer than the guard's deadline the lock module's lease runs, so that the guard
+/// normally acts first.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
 
+/// The guard's record on disk.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Record {
     schema_version: u32,
     boot_id: String,
     guard: Process,
-    /// A `tune`, whose end counts as the deadline.
+    /// The `locktune tune` process that started the guard, if one did. Its exit counts as the
+    /// deadline.
     owner: Option<Process>,
-    /// Since boot.
+    /// The uptime at which the guard undoes the change.
     deadline: Duration,
-    /// What the guard did, once it has.
+    /// A description of what the guard did, once it has acted.
     outcome: Option<String>,
 }
 
@@ -46,7 +50,7 @@ pub fn has_record(root: &Sysroot) -> bool {
 }
 
 impl Record {
-    /// This boot's, if there is one.
+    /// Reads the record. Returns `None` if there is none, or if it is from another boot.
     pub fn read(machine: &Machine) -> Result<Option<Self>> {
         let Some(record) = FILE.read::<Self>(&machine.root)? else { return Ok(None) };
         Ok((record.boot_id == machine.boot_id()?).then_some(record))
@@ -56,7 +60,7 @@ impl Record {
         machine.uptime().map_or(Duration::ZERO, |now| self.deadline.saturating_sub(now))
     }
 
-    /// What to give the lock module along with a guarded configuration.
+    /// Returns the length of the lease to give the lock module along with a guarded configuration.
     pub(super) fn lease(&self, machine: &Machine) -> Duration {
         self.time_left(machine) + LEASE_MARGIN
     }
@@ -69,13 +73,13 @@ impl Record {
         self.outcome.is_none() && self.owner.is_some() && self.owner == Process::own(root).ok()
     }
 
-    /// How long is left for `confirm`, if it is awaited.
+    /// Returns the time that is left to run `locktune confirm`, if the guard is waiting for that.
     pub fn confirm_within(&self, machine: &Machine) -> Option<Duration> {
         (self.outcome.is_none() && self.owner.is_none()).then(|| self.time_left(machine))
     }
 
-    /// How matters stand, in a sentence.
-    pub fn news(&self, machine: &Machine) -> String {
+    /// Returns a sentence for the user that says what the guard is waiting for, or what it did.
+    pub fn describe(&self, machine: &Machine) -> String {
         match (&self.outcome, self.owner) {
             (Some(outcome), None) => format!("a plan was not confirmed in time; {outcome}"),
             (Some(outcome), Some(_)) => format!("a tune was cut short; {outcome}"),
@@ -93,7 +97,7 @@ impl Record {
     }
 }
 
-/// Starts a guard that brings back `before` after `limit`, or as soon as `owner` has ended.
+/// Starts a guard that restores `before` after `limit`, or as soon as `owner` has ended.
 pub(super) fn start(
     journal: &Journal,
     before: &Checkpoint,
@@ -128,11 +132,12 @@ pub(super) fn start(
 /// Fails if a guard is active, since it would undo any other change along with its own.
 pub(super) fn check_absent(machine: &Machine) -> Result<()> {
     match Record::read(machine).ok().flatten().filter(|record| record.is_active(&machine.root)) {
-        Some(record) => bail!("{}; locktune revert ends that", record.news(machine)),
+        Some(record) => bail!("{}; locktune revert ends that", record.describe(machine)),
         None => Ok(()),
     }
 }
 
+/// Ends the lease and removes the record, so that any guard exits without undoing anything.
 pub(super) fn dismiss(journal: &Journal) -> Result<()> {
     let machine = journal.machine;
     if has_record(&machine.root) {
@@ -141,14 +146,14 @@ pub(super) fn dismiss(journal: &Journal) -> Result<()> {
     FILE.remove(&machine.root)
 }
 
-/// Keeps the plan that `apply --confirm-within` made.
+/// Confirms the plan that `apply --confirm-within` applied, so that the guard does not undo it.
 pub fn confirm(machine: &Machine) -> Result<()> {
     const NOTHING: &str = "no plan is waiting to be confirmed";
     ensure!(has_record(&machine.root), NOTHING);
     let journal = Journal::lock(machine)?;
     let record = Record::read(machine)?.context(NOTHING)?;
     match record.confirm_within(machine) {
-        None => bail!("{NOTHING}: {}", record.news(machine)),
+        None => bail!("{NOTHING}: {}", record.describe(machine)),
         Some(Duration::ZERO) => bail!("the time to confirm the plan is up; see locktune status"),
         Some(_) => {
             let entry = journal::read(machine)?;
@@ -165,14 +170,16 @@ pub fn confirm(machine: &Machine) -> Result<()> {
 pub fn run(machine: &Machine) -> Result<()> {
     let before: Checkpoint = serde_json::from_reader(io::stdin().lock())?;
     let (own, signalled) = (Process::own(&machine.root)?, daemon::catch_signals()?);
-    // It matters most when the machine is in trouble. Without the right, it takes its chance.
+    // The guard matters most when the machine is in trouble, so it hides from the OOM killer.
+    // Without the privilege for that, it runs all the same.
     let _ = machine.control.write_setting(&machine.root.path("proc/self/oom_score_adj"), "-1000");
-    // A name that `pkill locktune` spares.
+    // `pkill locktune` does not match this name.
     daemon::announce_ready(c"lt-guard");
     watch(machine, &before, own, &signalled)
 }
 
-/// Waits as the guard `own` until it is dismissed, or else until it must bring back `before`.
+/// Waits as the guard process `own` until it is dismissed. It restores `before` if the deadline
+/// passes, the owner ends or `signalled` is set first.
 pub(super) fn watch(
     machine: &Machine,
     before: &Checkpoint,
@@ -184,7 +191,7 @@ pub(super) fn watch(
         let is_owned = record.owner.is_none_or(|owner| owner.is_running(&machine.root));
         is_owned && !record.time_left(machine).is_zero() && !signalled.load(Relaxed)
     };
-    // The record is written under this lock.
+    // Wait for our record, which the process that started us writes under this lock.
     drop(Journal::lock(machine)?);
     while record().is_some_and(is_early) {
         machine.control.sleep(POLL);

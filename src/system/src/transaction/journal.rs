@@ -19,6 +19,7 @@ use crate::{modules, trust};
 
 const FILE: StoredFile = StoredFile { name: "journal.json", version: 1 };
 
+/// How far the last change has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
@@ -27,11 +28,11 @@ pub enum Phase {
     Applied,
 }
 
-/// A step back. It must do no harm if the step forward was never taken.
+/// An action that undoes one step of `apply`. It must do no harm if that step was never taken.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "kebab-case")]
 pub enum Undo {
-    /// This includes ending its service, and draining it.
+    /// Unloads a module, after ending its service and draining it.
     UnloadModule {
         name: String,
     },
@@ -47,17 +48,19 @@ impl From<Component> for Undo {
     }
 }
 
+/// The contents of the journal file.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
     schema_version: u32,
-    /// A reboot undoes everything, so an entry from another boot is void.
+    /// The id of the boot that wrote the entry. A reboot undoes everything, so an entry from
+    /// another boot is void.
     boot_id: String,
     #[serde(rename = "state")]
     pub phase: Phase,
     pub undo: Vec<Undo>,
     /// The fingerprint of the modules' sources in the locktune that wrote this.
     pub sources: Option<String>,
-    /// What the last plan said, for `top` to show.
+    /// The last plan's choices, for `top` to show.
     #[serde(default)]
     pub choices: Vec<Choice>,
 }
@@ -66,12 +69,12 @@ pub fn exists(root: &Sysroot) -> bool {
     FILE.exists(root)
 }
 
-/// Where a journal that cannot be read is kept.
+/// Returns the path to which a journal that cannot be read is moved.
 pub fn set_aside_path(root: &Sysroot) -> PathBuf {
     FILE.path(root).with_extension("unreadable")
 }
 
-/// This boot's entry, if there is one.
+/// Reads the journal's entry. Returns `None` if there is none, or if it is from another boot.
 pub fn read(machine: &Machine) -> Result<Option<Entry>> {
     let Some(entry) = FILE.read::<Entry>(&machine.root)? else { return Ok(None) };
     Ok((entry.boot_id == machine.boot_id()?).then_some(entry))
@@ -82,26 +85,27 @@ pub fn choices(machine: &Machine) -> Vec<Choice> {
     read(machine).ok().flatten().map(|entry| entry.choices).unwrap_or_default()
 }
 
-/// The right to change the machine, which one process has at a time. It ends with the process.
+/// The exclusive lock on the journal, which a process must hold to change the machine. It is
+/// released on drop, or when the process ends.
 pub struct Journal<'a> {
     pub machine: &'a Machine,
     _lock: File,
-    /// Those of the plan that is being applied, if one is.
+    /// The choices of the plan that is being applied, if one is.
     pub choices: Option<Vec<Choice>>,
 }
 
 impl<'a> Journal<'a> {
-    /// Waits for any other `apply` or `revert`.
+    /// Takes the lock, after waiting for any other `apply` or `revert` to finish.
     pub fn lock(machine: &'a Machine) -> Result<Self> {
         require([module_privilege(&machine.kernel())])?;
         let path = machine.root.path(FOLDER);
         let take = || -> Result<File> {
             let folder = trust::folder(&path)?;
-            // Whoever can open the file can hold the lock.
+            // The file is private, because whoever can open it can hold the lock.
             let file =
                 File::options().create(true).append(true).mode(0o600).open(folder.join("lock"))?;
             flock(&file, FlockOperation::LockExclusive)?;
-            // A writer that was killed has left its draft behind.
+            // Remove any temporary file that a killed writer has left behind.
             for draft in
                 Sysroot::new(&folder).list("").iter().filter(|name| name.starts_with(".tmp"))
             {
@@ -144,7 +148,7 @@ impl<'a> Journal<'a> {
         FILE.remove(&self.machine.root)
     }
 
-    /// Keeps a journal that this locktune cannot read, for one that can.
+    /// Renames a journal that this locktune cannot read, to keep it for a version that can.
     pub fn set_aside(&self) -> Result<()> {
         let root = &self.machine.root;
         fs::rename(FILE.path(root), set_aside_path(root)).context("cannot set the journal aside")

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! Makes a machine's kernel match a plan, and puts it back.
 //!
-//! Everything that can be checked is checked before anything changes, and the undo is on disk
-//! before each step. The kernel, not the journal, is the truth about what is loaded.
+//! Everything that can be checked is checked before anything changes, and the way to undo each step
+//! is on disk before the step is taken. What is loaded is always read from the kernel, and not from
+//! the journal.
 
 pub mod amend;
 mod apply;

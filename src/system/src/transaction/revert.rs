@@ -9,13 +9,15 @@ use super::{guard, undo};
 use crate::components::component::Component;
 use crate::machine::Machine;
 
+/// What [`revert`] did.
 #[derive(Debug, Default)]
 pub struct Reverted {
     pub unloaded: Vec<Component>,
-    /// Why the journal could not be used, if it could not.
+    /// The reason why the journal could not be read, if it could not.
     pub journal_problem: Option<anyhow::Error>,
 }
 
+/// Undoes everything in the journal, and removes any other component that is loaded.
 pub fn revert(machine: &Machine) -> Result<Reverted> {
     let root = &machine.root;
     if Component::loaded(root).is_empty() && !journal::exists(root) && !guard::has_record(root) {
@@ -36,7 +38,7 @@ pub fn revert(machine: &Machine) -> Result<Reverted> {
     if journal_problem.is_some() {
         journal.set_aside()?;
     }
-    // First, or a guard would bring its plan back. A failure must not hold up the rest.
+    // Dismiss the guard first, or it would restore its plan. A failure must not hold up the rest.
     let _ = guard::dismiss(&journal);
     undo::run(&journal, &steps)?;
     guard::dismiss(&journal)?;

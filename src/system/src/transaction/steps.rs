@@ -16,7 +16,7 @@ use crate::modules::module::Module;
 use crate::modules::requirements::module_file;
 use crate::modules::{self, build};
 
-/// One component's way from what was found to what is wanted.
+/// The change of one component from the setting that was found to the one that is wanted.
 pub struct Step {
     pub component: Component,
     pub change: Change,
@@ -25,6 +25,7 @@ pub struct Step {
 }
 
 impl Step {
+    /// Returns the step for each of [`Component::ALL`] that leads to these settings.
     pub fn all(root: &Sysroot, [locks, bypass, abis]: Settings) -> Result<[Self; 3]> {
         Ok([
             Self::new(root, Component::LOCKS, locks)?,
@@ -33,7 +34,8 @@ impl Step {
         ])
     }
 
-    /// Leaves the other components exactly as they are.
+    /// Returns steps that give the lock module `wanted`, and leave the other components exactly as
+    /// they are.
     pub fn locks_alone(root: &Sysroot, wanted: Option<Setting>) -> Result<[Self; 3]> {
         let keep = |component| -> Result<Self> {
             let found = Setting::in_force(root, component)?;
@@ -58,7 +60,7 @@ impl Step {
         Ok(Self { component, change, wanted, found: Setting::in_force(root, component)? })
     }
 
-    /// The checks that depend on what is loaded.
+    /// Runs the checks that depend on what is loaded now.
     pub fn check(&self, machine: &Machine) -> Result<()> {
         match (self.component, self.change) {
             (Component::Module(module), Change::Load) => require(module_file(machine, module)),
@@ -75,8 +77,9 @@ impl Step {
         }
     }
 
-    /// A module that is to go is only switched off, because that can be undone.
-    fn take(
+    /// Carries out the step. A module that is no longer wanted is only switched off here, because
+    /// that can be undone.
+    fn run(
         &self,
         machine: &Machine,
         file: Option<&(Module, PathBuf)>,
@@ -94,8 +97,8 @@ impl Step {
         }
     }
 
-    /// The step may have failed at any point.
-    fn take_back(&self, machine: &Machine) -> Result<()> {
+    /// Undoes the step, which may have failed at any point.
+    fn undo(&self, machine: &Machine) -> Result<()> {
         match &self.found {
             None => component::remove(machine, self.component),
             _ if Setting::in_force(&machine.root, self.component)? == self.found => Ok(()),
@@ -104,13 +107,15 @@ impl Step {
     }
 }
 
-/// Steps whose modules have been built, so that little is left to fail or to take long.
+/// A set of steps that is ready to run. Their modules have been built, so that little is left to
+/// fail or to take long.
 pub struct Transaction<'a> {
     steps: &'a [Step],
     work: Vec<(&'a Step, Option<(Module, PathBuf)>)>,
 }
 
 impl<'a> Transaction<'a> {
+    /// Builds the modules that `steps` will load, without changing the kernel.
     pub fn prepare(machine: &Machine, steps: &'a [Step]) -> Result<Self> {
         let mut work = Vec::new();
         for step in steps.iter().filter(|step| !matches!(step.change, Change::None | Change::Keep))
@@ -130,8 +135,8 @@ impl<'a> Transaction<'a> {
         self.steps.iter().filter(|step| keep(step)).map(|step| step.component).collect()
     }
 
-    /// Takes the steps between two journal entries, or takes them back. Locks that it changes
-    /// return to stock by themselves after `lease`.
+    /// Carries out the steps, with a journal entry before and after them, and undoes them if one
+    /// fails. Locks that it changes return to stock by themselves after `lease`.
     pub fn run(&self, journal: &Journal, lease: Option<Duration>) -> Result<()> {
         let commit = || journal.commit(&self.components(|step| step.wanted.is_some()));
         if self.work.is_empty() {
@@ -144,7 +149,7 @@ impl<'a> Transaction<'a> {
         let mut begun = Vec::new();
         let taken = self.work.iter().try_for_each(|(step, file)| {
             begun.push(*step);
-            step.take(journal.machine, file.as_ref(), lease)
+            step.run(journal.machine, file.as_ref(), lease)
         });
         if let Err(error) = taken.and_then(|()| commit()) {
             roll_back(journal, &begun).with_context(|| {
@@ -155,8 +160,8 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// Follows [`Self::run`]. Returns why a module that is switched off could not be unloaded; the
-    /// plan is in force all the same.
+    /// Unloads the modules that [`Self::run`] switched off. Returns why any could not be unloaded;
+    /// the plan is in force all the same.
     pub fn unload_unwanted(&self, journal: &Journal) -> Vec<anyhow::Error> {
         let unload = |component| component::unload(journal.machine, component, "apply").err();
         let unwanted = self.components(|step| step.change == Change::Unload);
@@ -169,7 +174,7 @@ impl<'a> Transaction<'a> {
 }
 
 fn roll_back(journal: &Journal, begun: &[&Step]) -> Result<()> {
-    undo::try_all(begun.iter().rev().map(|step| step.take_back(journal.machine)))?;
+    undo::try_all(begun.iter().rev().map(|step| step.undo(journal.machine)))?;
     match &Component::loaded(&journal.machine.root)[..] {
         [] => undo::forget(journal),
         loaded => journal.write(Phase::Applied, loaded),

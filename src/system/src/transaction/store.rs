@@ -14,7 +14,7 @@ use crate::files;
 use crate::machine::Sysroot;
 
 pub const FOLDER: &str = "var/lib/locktune";
-/// The largest file holds a plan.
+/// The size limit of a stored file, in MiB. It must allow for the largest, which holds a plan.
 const MAX_FILE_MIB: u64 = 64;
 
 /// A JSON document in [`FOLDER`].
@@ -32,6 +32,7 @@ impl StoredFile {
         self.path(root).exists()
     }
 
+    /// Parses the file. Returns `None` if it does not exist.
     pub fn read<T: DeserializeOwned>(&self, root: &Sysroot) -> Result<Option<T>> {
         let parse = |text: &str| document::parse_json(text, self.version);
         match files::read(&self.path(root), MAX_FILE_MIB, parse) {
@@ -44,7 +45,8 @@ impl StoredFile {
         files::write(&self.path(root), &serde_json::to_vec_pretty(contents)?)
     }
 
-    /// This needs no disk space, and a crash does not bring the file back.
+    /// Removes the file, if it exists. This needs no free disk space, and a crash does not bring
+    /// the file back.
     pub fn remove(&self, root: &Sysroot) -> Result<()> {
         if !self.exists(root) {
             return Ok(());

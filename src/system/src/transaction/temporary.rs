@@ -21,21 +21,22 @@ use crate::modules::build;
 use crate::modules::module::Module;
 use crate::modules::requirements::module_file;
 
-/// What a benchmark can do with a module while it is loaded.
+/// The interface through which a benchmark controls a module while it is loaded.
 pub trait Handle {
     const MODULE: Module;
     fn new(machine: Machine) -> Self;
 }
 
-/// The right to load a module for a while. It holds the journal's lock, so `apply` and `revert`
-/// wait their turn.
+/// The exclusive right to load a module for a while. It holds the journal's lock, so `apply` and
+/// `revert` wait until it is dropped.
 pub struct Reservation<'a, H> {
     journal: Journal<'a>,
     handle: PhantomData<H>,
 }
 
 impl<'a, H: Handle> Reservation<'a, H> {
-    /// Fails unless the module can be loaded and no component is yet. It changes nothing.
+    /// Takes the reservation, without changing the kernel. Fails if the module cannot be loaded, or
+    /// if any component is loaded already.
     pub fn new(machine: &'a Machine) -> Result<Self> {
         require(Component::Module(H::MODULE).requirements(machine))?;
         let journal = Journal::lock(machine)?;
@@ -47,7 +48,7 @@ impl<'a, H: Handle> Reservation<'a, H> {
         Ok(Self { journal, handle: PhantomData })
     }
 
-    /// Loads the module, calls `work`, and unloads it however that ends.
+    /// Loads the module, calls `work`, and unloads the module even if `work` fails or panics.
     pub fn with_module<T>(self, work: impl FnOnce(&H) -> Result<T>) -> Result<T> {
         let (machine, component) = (self.journal.machine, Component::Module(H::MODULE));
         let file = build::module_for(machine, H::MODULE)?;
@@ -60,6 +61,7 @@ impl<'a, H: Handle> Reservation<'a, H> {
     }
 }
 
+/// A benchmark's handle on the lock module.
 pub struct Locks(Machine);
 
 impl Handle for Locks {
@@ -71,7 +73,8 @@ impl Handle for Locks {
 }
 
 impl Locks {
-    /// Restarts the counters. Without a target nothing is hooked, so the kernel is stock.
+    /// Configures the module for `target`, which resets its counters. Without a target nothing is
+    /// hooked, so the kernel is stock.
     pub fn set(&self, target: Option<&Target>) -> Result<()> {
         config::write(&self.0, &target.map_or(config::OFF.into(), config::text))
     }
@@ -81,6 +84,7 @@ impl Locks {
     }
 }
 
+/// A benchmark's handle on the bypass module.
 pub struct Bypass(Machine);
 
 impl Handle for Bypass {
@@ -92,8 +96,8 @@ impl Handle for Bypass {
 }
 
 impl Bypass {
-    /// Bypasses root's processes of `executable`. A change drops every translation, but the counters
-    /// run on. Without an executable nothing is hooked, so the kernel is stock.
+    /// Bypasses root's processes of `executable`. A change drops every translation, but does not
+    /// reset the counters. Without an executable nothing is hooked, so the kernel is stock.
     pub fn set(&self, executable: Option<&Path>) -> Result<()> {
         let wanted = Vec::from_iter(executable.map(Planned::for_root));
         match bypass::change(&self.0.root, &wanted)? {

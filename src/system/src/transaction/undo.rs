@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Takes a journal's steps back. Each does no harm if it has been taken before.
+//! Carries out the journal's undo actions. Each does no harm if it has been carried out before.
 
 use anyhow::{Result, ensure};
 
@@ -8,6 +8,7 @@ use crate::components::bypass::service;
 use crate::components::component::{self, Component};
 use crate::modules::module::{self, Module};
 
+/// Carries out `undo` in reverse order, and removes the journal if every action succeeds.
 pub fn run(journal: &Journal, undo: &[Undo]) -> Result<()> {
     try_all(undo.iter().rev().map(|step| match step {
         Undo::UnloadModule { name } => match Module::named(name) {
@@ -19,13 +20,15 @@ pub fn run(journal: &Journal, undo: &[Undo]) -> Result<()> {
     forget(journal)
 }
 
-/// For when nothing is loaded any more.
+/// Removes the journal, and the bypass service's log if that is empty. Call it once nothing is
+/// loaded.
 pub fn forget(journal: &Journal) -> Result<()> {
     service::remove_empty_log(&journal.machine.root);
     journal.remove()
 }
 
-/// One component that cannot be put back must not keep another from it.
+/// Runs every step even if some fail, and returns their errors together. One component that cannot
+/// be restored must not keep the others from being restored.
 pub fn try_all(steps: impl Iterator<Item = Result<()>>) -> Result<()> {
     let errors: Vec<_> = steps.filter_map(Result::err).map(|error| format!("{error:#}")).collect();
     ensure!(errors.is_empty(), "{}", errors.join("\n"));

@@ -13,15 +13,18 @@ use crate::components::locks::resolve::Target;
 use crate::components::locks::{Resolver, config};
 use crate::machine::{Machine, Sysroot};
 
-/// The default is a stock kernel.
+/// The settings that a plan asks of the kernel's components. The default is a stock kernel.
 #[derive(Debug, Default, PartialEq)]
 pub struct Wanted {
+    /// The kernel locks to tune, or `None` if all stay stock.
     pub target: Option<Target>,
+    /// The executables to bypass.
     pub executables: Vec<Planned>,
     pub abis: Option<abis::Config>,
 }
 
 impl Wanted {
+    /// Checks that the machine supports `plan`, and resolves the plan against the running kernel.
     pub fn of_plan(machine: &Machine, plan: &Plan) -> Result<Self> {
         let requests = request::of_plan(plan, &machine.kernel().release)?;
         let executables = executables::of_plan(&machine.root, plan)?;
@@ -41,7 +44,7 @@ impl Wanted {
         *self == Self::default()
     }
 
-    /// What is in order, but may not be what the plan's author meant.
+    /// Returns warnings about settings that are valid, but may not be what the plan's author meant.
     pub fn warnings(&self, root: &Sysroot) -> Vec<String> {
         self.executables.iter().flat_map(|file| file.warnings(root)).collect()
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What a plan asks of ABIS, and the kernel's switches that hold it.
+//! Reads and writes ABIS's configuration through the kernel's switches in sysfs.
 
 use std::io;
 
@@ -9,11 +9,11 @@ use locktune_core::plan::abis::{Config, HOW_TO_GET, Processes};
 use super::{FOLDER, INSERTION_SWITCH, OUTDATED, UNFIT, insertion, is_in_kernel, is_outdated};
 use crate::machine::{Machine, Sysroot};
 
-/// The kernel's word for each mode.
+/// Each mode of ABIS, with the word that stands for it in the kernel's `enabled` file.
 const MODES: [(Option<Processes>, &str); 3] =
     [(None, "never"), (Some(Processes::Chosen), "chosen"), (Some(Processes::All), "always")];
 
-/// `None` if ABIS is off or absent.
+/// Reads ABIS's current configuration. Returns `None` if ABIS is off or the kernel lacks it.
 pub fn in_force(root: &Sysroot) -> Result<Option<Config>> {
     if !is_in_kernel(root) {
         return Ok(None);
@@ -25,12 +25,16 @@ pub fn in_force(root: &Sysroot) -> Result<Option<Config>> {
     Ok(processes.map(|processes| Config { processes, insertion }))
 }
 
-/// Insertion is switched off first and on last, so it is never on where `revert` would not look.
+/// Gives ABIS the configuration `wanted`, or switches it off if that is `None`.
+///
+/// Direct insertion is switched off first and on last. It is therefore never on while ABIS is off,
+/// a state in which `revert` would overlook it.
 pub fn set(machine: &Machine, wanted: Option<Config>) -> Result<()> {
     let inserts = wanted.is_some_and(|config| config.insertion);
     let processes = wanted.map(|config| config.processes);
     if is_outdated(&machine.root) {
-        // No plan gets this far, but undoing a change may bring back what was there.
+        // A plan is refused before this point, but a rollback may restore the earlier
+        // configuration.
         ensure!(wanted.is_none() || inserts, "{OUTDATED} (fix: {HOW_TO_GET})");
         return set_mode(machine, processes);
     }

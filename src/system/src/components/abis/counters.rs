@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The kernel's counts of shootdowns, by reason. It counts only while ABIS is on.
+//! The kernel's counts of TLB shootdowns sent and avoided, by reason. The kernel counts only while
+//! ABIS is on.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,14 +12,15 @@ use serde::Serialize;
 use super::{FOLDER, insertion};
 use crate::machine::Sysroot;
 
+/// Counts of shootdowns, keyed by the kernel's name for the reason.
 pub type ByReason = BTreeMap<String, u64>;
 
-/// This is `tlb` in the JSON of `locktune status`.
+/// ABIS's mode and its shootdown totals. This is `tlb` in the JSON of `locktune status`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Counters {
-    /// `None` while ABIS is off.
+    /// The processes that ABIS applies to, or `None` while ABIS is off.
     pub processes: Option<Processes>,
-    /// See [`insertion::state`].
+    /// The state of direct insertion, as [`insertion::state`] returns it.
     pub insertion: String,
     pub avoided: u64,
     pub sent: u64,
@@ -31,7 +33,7 @@ impl Counters {
         self.processes.is_some()
     }
 
-    /// `None` if the kernel has no ABIS.
+    /// Reads the counters. Returns `None` if the kernel has no ABIS.
     pub fn read(root: &Sysroot) -> Result<Option<Self>> {
         if !super::is_in_kernel(root) {
             return Ok(None);
@@ -57,7 +59,8 @@ fn by_reason(root: &Sysroot, group: &str) -> Result<ByReason> {
     root.list(format!("{FOLDER}/{group}")).into_iter().map(count).collect()
 }
 
-/// What each reason has added since `earlier`, most first, and without those that added nothing.
+/// Returns how much each reason's count has grown since `earlier`, largest first. Reasons whose
+/// count has not grown are left out.
 pub fn ranked<'a>(now: &'a ByReason, earlier: &ByReason) -> Vec<(&'a str, u64)> {
     let growth = |(reason, count): (&'a String, &u64)| {
         (&**reason, count.saturating_sub(earlier.get(reason).copied().unwrap_or(0)))

@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: MIT
-//! Whether direct insertion is in effect, and why not.
+//! Reports whether ABIS's direct TLB insertion is in effect, and if not, why not.
 
 use anyhow::Result;
 
 use super::{FOLDER, is_outdated};
 use crate::machine::Sysroot;
 
-/// `on`, `partly`, or the kernel's word for why no CPU inserts.
+/// Reads the state of direct insertion: `on`, `partly` if some CPUs may still insert, or the
+/// kernel's word for why no CPU does.
 pub fn state(root: &Sysroot) -> Result<String> {
     let word = root.read(format!("{FOLDER}/insertion"))?;
-    // An outdated kernel gives the worst CPU's result, and lets the other CPUs go on.
+    // An outdated kernel reports the worst CPU's self-test, but lets the other CPUs keep inserting.
     let is_partial = is_outdated(root) && ["not_kept", "unsafe"].contains(&&*word);
     Ok(if is_partial { "partly".into() } else { word })
 }
 
-/// Why the kernel refuses insertion, for one of its words.
+/// Explains why the kernel refuses direct insertion, given a word from [`state`].
 pub fn cause(state: &str) -> &str {
     match state {
         "pti" => "PTI gives user mode another PCID",
@@ -25,7 +26,7 @@ pub fn cause(state: &str) -> &str {
     }
 }
 
-/// The state as `status` gives it.
+/// Describes a word from [`state`] for the output of `locktune status`.
 pub fn describe(state: &str) -> String {
     match state {
         "on" | "off" => state.into(),

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! ABIS, which is part of the kernel or absent: its switches, its counters and its packages.
+//! The client of ABIS, which avoids TLB shootdowns: its switches, its counters and its kernel
+//! packages. ABIS cannot be a module, so a kernel either has it built in or lacks it.
 
 mod config;
 pub mod counters;
@@ -22,7 +23,8 @@ pub const UNFIT: &str = "a CPU failed ABIS's self-test, so it might cache a page
 pub const OUTDATED: &str = "this kernel's ABIS is outdated: it cannot switch direct insertion off, \
                             and may skip an mprotect that a program uses as a barrier";
 
-/// One process's exception to the plan. Its later children inherit it.
+/// A per-process override of the plan's ABIS setting. Children that the process starts later
+/// inherit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {
     On,
@@ -32,6 +34,7 @@ pub enum Choice {
 }
 
 impl Choice {
+    /// Returns the word that stands for this choice in `/proc/PID/abis`.
     pub fn word(self) -> &'static str {
         match self {
             Self::On => "on",
@@ -45,7 +48,8 @@ pub fn is_in_kernel(root: &Sysroot) -> bool {
     root.exists(FOLDER)
 }
 
-/// Whether the kernel has the first patches, in which direct insertion comes on with ABIS.
+/// Whether the kernel has the first version of the ABIS patches, in which direct insertion has no
+/// switch of its own and comes on with ABIS.
 pub fn is_outdated(root: &Sysroot) -> bool {
     is_in_kernel(root) && !root.exists(INSERTION_SWITCH)
 }
@@ -56,7 +60,7 @@ pub fn is_unfit(root: &Sysroot) -> bool {
     insertion::state(root).is_ok_and(|state| state == "unsupported")
 }
 
-/// What `status` must warn of.
+/// Returns the warnings about ABIS that `locktune status` shows.
 pub fn warnings(root: &Sysroot) -> Vec<String> {
     let mut warnings = Vec::new();
     if is_outdated(root) && matches!(in_force(root), Ok(Some(_))) {
@@ -73,7 +77,7 @@ pub fn warnings(root: &Sysroot) -> Vec<String> {
     warnings
 }
 
-/// Gives a process and its descendants a choice, and returns how many took it.
+/// Sets `choice` for process `pid` and its descendants, and returns how many processes accepted it.
 pub fn choose(machine: &Machine, pid: u32, choice: Choice) -> Result<usize> {
     let root = &machine.root;
     ensure!(is_in_kernel(root), "{ABSENT} (fix: {HOW_TO_GET})");
@@ -82,7 +86,7 @@ pub fn choose(machine: &Machine, pid: u32, choice: Choice) -> Result<usize> {
         let file = root.path(format!("proc/{member}/abis"));
         match machine.control.write_setting(&file, choice.word()) {
             Ok(_) => changed += 1,
-            // It has ended, or is a kernel thread.
+            // The process has ended, or is a kernel thread.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
             Err(error) => bail!("cannot switch process {member}, after {changed} others: {error}"),
@@ -92,7 +96,7 @@ pub fn choose(machine: &Machine, pid: u32, choice: Choice) -> Result<usize> {
     Ok(changed)
 }
 
-/// What ABIS needs of a machine.
+/// Checks that the kernel has an up-to-date ABIS, and that no CPU has failed its self-test.
 pub fn requirement(root: &Sysroot) -> Check {
     Check::new("ABIS", "avoiding TLB shootdowns")
         .fails_if(!is_in_kernel(root), ABSENT, HOW_TO_GET)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Turns the distribution's kernel source into Debian packages with the ABIS series. It writes only
-//! to its output folder, and installs nothing.
+//! Builds Debian kernel packages from the distribution's kernel source and the ABIS patches. The
+//! build writes only to its output folder, and installs nothing.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -12,25 +12,31 @@ use anyhow::{Context, Result, ensure};
 use crate::files;
 use crate::machine::Sysroot;
 
-/// Each patch's name and text, in order.
+/// The name and text of each ABIS patch, in the order in which they apply.
 const SERIES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/abis_series.rs"));
 pub const DEFAULT_SOURCE: &str = "/usr/src/linux-source-6.12.tar.xz";
 const TOOLS: &str = "apt install bc bison build-essential cpio debhelper dwarves flex kmod \
                      libelf-dev libssl-dev python3 rsync xz-utils";
-/// Arguments for the kernel's `scripts/config`. The distribution's keys are not in its source.
+/// The arguments for the kernel's `scripts/config`. They unset the distribution's signing keys,
+/// which are not shipped with its source.
 const OPTIONS: &str = "--enable ABIS --set-str LOCALVERSION -abis --disable LOCALVERSION_AUTO \
                        --undefine SYSTEM_TRUSTED_KEYS --undefine SYSTEM_REVOCATION_KEYS \
                        --undefine MODULE_SIG_KEY";
 
+/// The inputs of a kernel build.
 pub struct Request<'a> {
-    /// A tar archive, or an unpacked tree, which is copied.
+    /// The kernel source: a tar archive, or an unpacked tree, which is copied.
     pub source: &'a Path,
+    /// The kernel config to start from.
     pub config: &'a Path,
+    /// The folder in which the kernel is built and the packages are left.
     pub output: &'a Path,
+    /// Whether to keep the patched source tree after the build.
     pub keep_tree: bool,
 }
 
-/// Returns the packages of the kernel and of its headers.
+/// Builds the kernel, and returns the paths of its image and headers packages. `say` receives
+/// progress messages.
 pub fn build(request: &Request, say: impl Fn(&str)) -> Result<Vec<PathBuf>> {
     let Request { source, config, output, keep_tree } = *request;
     ensure!(
@@ -52,7 +58,8 @@ pub fn build(request: &Request, say: impl Fn(&str)) -> Result<Vec<PathBuf>> {
         "the kernel cannot be built in a path with a space or a colon: {}",
         output.display()
     );
-    // The packages appear beside the tree, so it gets a folder where nothing can be overwritten.
+    // make writes the packages beside the tree, so a fresh parent folder keeps it from overwriting
+    // anything.
     let mut work = tempfile::Builder::new().prefix("build-").tempdir_in(output)?;
     work.disable_cleanup(keep_tree);
     let tree = &work.path().join("linux");
@@ -69,7 +76,7 @@ pub fn build(request: &Request, say: impl Fn(&str)) -> Result<Vec<PathBuf>> {
     collect(work.path(), output)
 }
 
-/// The command's output is progress, so all of it goes to stderr.
+/// Runs a build command. Its output is only progress, so all of it goes to stderr.
 fn run(command: &mut Command) -> Result<()> {
     let name = command.get_program().display().to_string();
     let status = command.stdin(Stdio::null()).stdout(io::stderr()).status();
@@ -102,7 +109,7 @@ fn patch(tree: &Path) -> Result<()> {
     for (name, text) in SERIES {
         let file = tree.with_file_name(name);
         fs::write(&file, text)?;
-        // Code that has changed around a hunk may have changed what the hunk relies on.
+        // No fuzz: code that has changed around a hunk may have changed what the hunk relies on.
         let options = ["-p1", "--fuzz=0", "--force", "--silent", "--no-backup-if-mismatch", "-i"];
         run(Command::new("patch").args(options).arg(file).current_dir(tree))
             .with_context(|| format!("{name} does not fit this source; nothing was built"))?;
@@ -123,7 +130,8 @@ fn configure(tree: &Path, options: &str) -> Result<()> {
     Ok(())
 }
 
-/// Leaves out linux-libc-dev, which would replace the distribution's.
+/// Moves the built packages from `work` to `output`, and returns their new paths. It leaves out
+/// linux-libc-dev, which would replace the distribution's package.
 fn collect(work: &Path, output: &Path) -> Result<Vec<PathBuf>> {
     let mut packages = Vec::new();
     for name in Sysroot::new(work).list("") {

@@ -10,7 +10,8 @@ use crate::machine::{Sysroot, cgroups};
 
 const USUAL_MOUNT: &str = "/sys/fs/cgroup";
 
-/// The path as the kernel writes it. `given` may also be the cgroup's folder in the file system.
+/// Returns the cgroup's path as the kernel writes it in `/proc/PID/cgroup`. `given` is either such
+/// a path or the cgroup's folder in the file system.
 pub fn resolve(root: &Sysroot, given: &str) -> Result<String> {
     let mounts = cgroups::mounts(root);
     let inside = mounts.iter().filter_map(|mount| {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The bypass module's `stats` file. `docs/status.md` says what each figure counts.
+//! Parses the bypass module's `stats` file. `docs/status.md` says what each figure counts.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -23,17 +23,22 @@ fn parse_tally(record: &Record) -> Result<Tally> {
     })
 }
 
+/// The counters of one process that the module tracks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
-    /// Unlike the pid, it changes at an exec and is not reused while the module is loaded.
+    /// The module's id for the process. Unlike the pid, it changes at an exec and is not reused
+    /// while the module is loaded.
     pub id: u64,
-    /// Unknown if it is outside our pid namespace.
+    /// The pid, or `None` if the process is outside our pid namespace.
     pub pid: Option<u32>,
     pub exe: Option<PathBuf>,
     pub exited: bool,
-    /// Why its latest call was not bypassed.
+    /// The reason why the process's latest syscall was not bypassed, if there was one. [`explain`]
+    /// puts it in plain words.
     pub native: Option<String>,
+    /// The size of the process's translated code.
     pub cache_bytes: u64,
+    /// The number of its translations that were dropped because their code was unmapped or changed.
     pub drops: u64,
     pub sites: Vec<Site>,
 }
@@ -51,7 +56,7 @@ impl Process {
     }
 }
 
-/// A reason in [`Process::native`], in plain words.
+/// Explains a reason from [`Process::native`] in plain words.
 pub fn explain(reason: &str) -> &str {
     match reason {
         "seccomp" => "a seccomp filter must see each of its syscalls",
@@ -70,11 +75,12 @@ pub fn explain(reason: &str) -> &str {
     }
 }
 
-/// A file whose processes are bypassed.
+/// An executable whose processes the module bypasses.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hooked {
     pub path: PathBuf,
-    /// The module holds a file that is no longer at `path`.
+    /// Whether the file has been replaced or removed, so that the module holds one that is no
+    /// longer at `path`.
     pub replaced: bool,
     pub coverage: Coverage,
 }
@@ -95,7 +101,8 @@ impl Hooked {
         })
     }
 
-    /// Only the module of an earlier locktune, which is still loaded after an upgrade, does.
+    /// Whether the executable is bypassed for every user in every cgroup. That happens only if the
+    /// module of an earlier locktune is still loaded after an upgrade.
     pub fn covers_everyone(&self) -> bool {
         self.coverage.users.is_empty() && self.coverage.cgroup.is_none()
     }
@@ -105,18 +112,21 @@ impl Hooked {
     }
 }
 
-/// Who uses the module. It is read apart from the counts, so that `revert` depends on no more.
+/// The service, executables and tasks that use the module. They are parsed separately from the
+/// counts, so that `revert` works even if the counts cannot be parsed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Clients {
-    /// The service's pid, which is 0 if it is outside our pid namespace.
+    /// The pid of the translator service, or `None` if there is no service. The pid is 0 if the
+    /// service is outside our pid namespace.
     pub service: Option<u32>,
+    /// The hooked executables, keyed by their index in the module.
     pub executables: BTreeMap<u32, Hooked>,
-    /// Tasks that are running or asleep in the module.
+    /// The number of tasks that are running or asleep in the module.
     pub inside: u64,
 }
 
 impl Clients {
-    /// There are none unless the module is loaded.
+    /// Reads the module's clients. The result is empty if the module is not loaded.
     pub fn read(root: &Sysroot) -> Result<Self> {
         Self::parse(&read_stats(root)?.unwrap_or_default())
     }
@@ -138,7 +148,8 @@ impl Clients {
     }
 }
 
-/// A path need not be UTF-8, so the bytes that the kernel leaves bare are escaped like the rest.
+/// Reads the `stats` file as text, or returns `None` if the module is not loaded. A path in the
+/// file need not be UTF-8, so invalid bytes get the same octal escapes that the kernel uses.
 fn read_stats(root: &Sysroot) -> Result<Option<String>> {
     let Some(bytes) = Module::Bypass.read(root, "stats")? else { return Ok(None) };
     let mut text = String::with_capacity(bytes.len());
@@ -149,25 +160,28 @@ fn read_stats(root: &Sysroot) -> Result<Option<String>> {
     Ok(Some(text))
 }
 
-/// Totals since the module was loaded.
+/// The bypass module's totals since it was loaded.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Counters {
     pub clients: Clients,
     pub total: Tally,
-    /// Chainable syscalls that the planned programs entered from user mode.
+    /// The number of chainable syscalls that the planned programs entered from user mode.
     pub calls: u64,
-    /// Those of tasks that had to stay native.
+    /// The number of syscalls that were not bypassed because their task had to stay native, by
+    /// reason.
     pub native: Causes,
     pub cache_bytes: u64,
     pub cache_limit_bytes: u64,
+    /// The number of translations that were loaded.
     pub loads: u64,
     pub drops: u64,
-    /// Empty for a reader without `CAP_SYS_ADMIN`.
+    /// The counters of each tracked process. The list is empty for a reader without
+    /// `CAP_SYS_ADMIN`.
     pub processes: Vec<Process>,
 }
 
 impl Counters {
-    /// `None` unless the module is loaded.
+    /// Reads the counters. Returns `None` if the module is not loaded.
     pub fn read(root: &Sysroot) -> Result<Option<Self>> {
         read_stats(root)?.as_deref().map(Self::parse).transpose()
     }
@@ -222,21 +236,23 @@ impl Counters {
         })
     }
 
-    /// The share of the chainable syscalls that were made without entering the kernel.
+    /// Returns the share of the chainable syscalls that were made without crossing from user mode
+    /// into the kernel.
     pub fn crossings_avoided(&self) -> Option<f64> {
         mean(self.total.hits, self.total.hits.saturating_add(self.calls))
     }
 
-    /// The sum over a process's sites. It has every cause, even without a site.
+    /// Sums the tallies of a process's syscall sites. The result lists every exit cause, even if
+    /// the process has no sites.
     pub fn tally_of(&self, process: &Process) -> Tally {
         let nothing = self.total.zip_with(&self.total, |_, _| 0);
         process.sites.iter().fold(nothing, |sum, at| sum.zip_with(&at.tally, u64::saturating_add))
     }
 
-    /// The same, with only the calls that were counted after `earlier`.
+    /// Returns these counters with only the calls that were counted after `earlier`.
     pub fn since(&self, earlier: &Self) -> Self {
         let mut grown = self.clone();
-        // Only a module that was loaded again counts less than before, and it counts from zero.
+        // A count can fall only if the module was reloaded, and then it started again from zero.
         if !self.total.continues(&earlier.total) || self.calls < earlier.calls {
             return grown;
         }
@@ -254,8 +270,8 @@ impl Counters {
                     Some(before) if tally.continues(before) => {
                         tally.zip_with(before, u64::saturating_sub)
                     }
-                    // It is new, or the earlier reading missed it. Either way, it is a part of
-                    // the whole.
+                    // The site is new, or the earlier reading missed it. Either way, it cannot have
+                    // grown by more than the total.
                     _ => tally.zip_with(&grown.total, u64::min),
                 };
             }
@@ -320,7 +336,7 @@ mod tests {
         let busy = &counters(500).since(&nobody(499)).processes[1].sites[1];
         assert_eq!(busy.tally.hits, 96_000);
 
-        // The same pid, after an exec.
+        // A process that has called exec keeps its pid but gets a new id.
         let mut after = Counters { processes: counters(1).processes, ..counters(5) };
         after.processes[1].id += 1;
         assert_eq!(after.since(&counters(3)).processes, after.processes);

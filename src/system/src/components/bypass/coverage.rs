@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
-//! Whose processes of a planned executable are bypassed. The module decides that, in
-//! `kernel/bypass/executables.c`; this is what it is told, and what people are told.
+//! Which processes of a planned executable are bypassed. The module makes that decision, in
+//! `kernel/bypass/executables.c`. This file builds the conditions that the module is given, and
+//! explains them to the user.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -18,24 +19,25 @@ use crate::machine::{Sysroot, cgroups, processes};
 
 const ROOT: u32 = 0;
 
-/// A task is covered if it meets both conditions.
+/// The conditions on users and cgroup under which a task is bypassed. A task must meet both.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Coverage {
-    /// Each of the task's uids is one of these. If there are none, any user will do.
+    /// The allowed uids. Each of the task's uids must be one of these; an empty set allows any
+    /// user.
     pub users: BTreeSet<u32>,
-    /// The task is in this cgroup or below it.
+    /// The cgroup that the task must be in or below, or `None` for any cgroup.
     pub cgroup: Option<String>,
 }
 
 impl Default for Coverage {
-    /// Root's processes.
+    /// By default, only root's processes are covered.
     fn default() -> Self {
         Self { users: [ROOT].into(), cgroup: None }
     }
 }
 
 impl Coverage {
-    /// What the keys of a `[[bypass]]` table mean on this machine.
+    /// Resolves the `users` and `cgroup` keys of a `[[bypass]]` table on this machine.
     pub fn resolve(root: &Sysroot, users: Option<&[User]>, cgroup: Option<&str>) -> Result<Self> {
         if users.is_none() && cgroup.is_none() {
             return Ok(Self::default());
@@ -67,18 +69,18 @@ impl fmt::Display for Coverage {
     }
 }
 
-/// What decides whether a running process is covered.
+/// The properties of a running process that decide whether it is covered.
 #[derive(Clone, Debug)]
 pub struct Identity {
-    /// Its real, effective, saved and file system uids.
+    /// The process's real, effective, saved and file system uids.
     pub users: BTreeSet<u32>,
     pub cgroup: String,
-    /// It is in another user namespace than ours.
+    /// Whether the process is in a different user namespace from ours.
     pub in_user_namespace: bool,
 }
 
 impl Identity {
-    /// `None` if the process has gone.
+    /// Reads the identity of process `pid`. Returns `None` if the process has gone.
     pub fn of(root: &Sysroot, pid: u32) -> Option<Self> {
         let status = processes::status(root, pid)?;
         let namespace = |of: &str| root.path(format!("proc/{of}/ns/user")).read_link().ok();
@@ -97,7 +99,7 @@ impl fmt::Display for Identity {
     }
 }
 
-/// An executable, and whom it is bypassed for.
+/// An executable that a plan bypasses, with the conditions that its processes must meet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Planned {
     pub path: PathBuf,
@@ -105,11 +107,12 @@ pub struct Planned {
 }
 
 impl Planned {
+    /// Plans to bypass root's processes of the executable at `path`.
     pub fn for_root(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), coverage: Coverage::default() }
     }
 
-    /// Why it bypasses less than its author is likely to expect.
+    /// Returns warnings if fewer processes are bypassed than the plan's author is likely to expect.
     pub fn warnings(&self, root: &Sysroot) -> impl Iterator<Item = String> + use<> {
         self.missing_cgroup(root).into_iter().chain(self.left_out(root))
     }
@@ -124,8 +127,10 @@ impl Planned {
         Some(format!("{path} is bypassed only in the cgroup {cgroup}, {problem}"))
     }
 
-    /// To leave some processes out is the purpose of `users` and `cgroup`, so with those it is
-    /// worth a word only if no process is left.
+    /// Returns a warning that names a running process of the executable that is not covered.
+    ///
+    /// The purpose of `users` and `cgroup` is to leave some processes out, so a plan that sets them
+    /// gets the warning only if no running process is covered.
     fn left_out(&self, root: &Sysroot) -> Option<String> {
         let file = self.path.canonicalize().ok()?;
         let runs_it = |pid: &u32| {
@@ -147,7 +152,7 @@ impl Planned {
     }
 }
 
-/// The service gets each as an argument, in JSON.
+/// Parses the JSON form in which the translator service receives each executable as an argument.
 impl FromStr for Planned {
     type Err = serde_json::Error;
 

@@ -21,8 +21,9 @@ use crate::trust;
 
 type Header = FileHeader64<LittleEndian>;
 
-/// Where the module translates an executable, by the kernel's names and numbers. It judges a file
-/// in an overlay by the layer that holds it, which cannot be seen from here.
+/// The file systems on which the module translates an executable, by the kernel's names and magic
+/// numbers. The module judges a file in an overlay by the layer that holds it, which user space
+/// cannot see.
 const FILE_SYSTEMS: [(&str, u32); 10] = [
     ("BTRFS_SUPER_MAGIC", 0x9123_683e),
     ("EXT4_SUPER_MAGIC", 0xef53),
@@ -36,11 +37,13 @@ const FILE_SYSTEMS: [(&str, u32); 10] = [
     ("OVERLAYFS_SUPER_MAGIC", 0x794c_7630),
 ];
 
-/// What the module matches a process by: its executable's device and inode.
+/// Returns the device and inode of the file at `path`. The module matches a process's executable by
+/// these.
 pub fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
     path.as_ref().metadata().ok().map(|found| (found.dev(), found.ino()))
 }
 
+/// Checks each `[[bypass]]` table of `plan`, and returns its executable and coverage.
 pub fn of_plan(root: &Sysroot, plan: &Plan) -> Result<Vec<Planned>> {
     let mut all: Vec<Planned> = Vec::new();
     for entry in &plan.bypass {
@@ -56,7 +59,8 @@ pub fn of_plan(root: &Sysroot, plan: &Plan) -> Result<Vec<Planned>> {
     Ok(all)
 }
 
-/// Returns the path without its links, if the file is a program whose code may run in the kernel.
+/// Checks that the file is a program whose code may run in the kernel, and returns its path with
+/// symbolic links resolved.
 pub fn check(path: &Path) -> Result<PathBuf> {
     ensure!(path.is_absolute(), "the path must be absolute");
     ensure!(path.metadata()?.is_file(), "it is not a regular file");
@@ -85,7 +89,8 @@ pub fn check(path: &Path) -> Result<PathBuf> {
     Ok(real)
 }
 
-/// Such a file runs with more rights than whoever starts it and chooses its input.
+/// Fails if the file is setuid or setgid, or has capabilities. Such a file runs with more rights
+/// than the user who starts it and chooses its input.
 fn check_unprivileged(file: &File) -> Result<()> {
     const DANGER: &str = "so it runs with rights that its caller lacks";
     let mode = Mode::from_raw_mode(file.metadata()?.mode());

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
-//! The client of Userspace Bypass: a module that is set by running the translator service for some
-//! executables. [`service`] starts and stops that process, and [`learning`] is what it runs.
+//! The client of Userspace Bypass. Its kernel module is configured by running the translator
+//! service for a set of executables. [`service`] starts and stops that process, and [`learning`] is
+//! what it runs.
 
 mod cgroup_path;
 pub mod counters;
@@ -20,17 +21,17 @@ use self::executables::identity;
 use super::Change;
 use crate::machine::{Machine, Sysroot};
 
-/// What is hooked now, and could be hooked again.
+/// Returns the executables that are hooked now and still exist, so that they could be hooked again.
 pub fn in_force(root: &Sysroot) -> Result<Vec<Planned>> {
     let hooked = Clients::read(root)?.executables;
     Ok(hooked.values().filter(|file| file.path.exists()).map(Hooked::planned).collect())
 }
 
-/// What it takes to make the loaded module serve `wanted`.
+/// Returns the change that is needed to make the loaded module bypass exactly `wanted`.
 pub fn change(root: &Sysroot, wanted: &[Planned]) -> Result<Change> {
-    let users = Clients::read(root)?;
-    let Some(pid) = users.service else { return Ok(Change::Restart("its service had died")) };
-    let hooked = || users.executables.values();
+    let clients = Clients::read(root)?;
+    let Some(pid) = clients.service else { return Ok(Change::Restart("its service had died")) };
+    let hooked = || clients.executables.values();
     let files: BTreeSet<_> = hooked().map(|file| (identity(&file.path), &file.coverage)).collect();
     let program = identity(root.path(format!("proc/{pid}/exe")));
     Ok(if files != wanted.iter().map(|file| (identity(&file.path), &file.coverage)).collect() {
@@ -46,17 +47,19 @@ pub fn change(root: &Sysroot, wanted: &[Planned]) -> Result<Change> {
     })
 }
 
-/// With no executables, nothing is hooked and there is no service.
+/// Restarts the translator service for `executables`. If there are none, the service is only
+/// stopped, which removes the hooks.
 pub fn set(machine: &Machine, executables: &[Planned]) -> Result<()> {
     service::stop(machine)?;
     if executables.is_empty() { Ok(()) } else { service::start(machine, executables) }
 }
 
-/// Unloading would wait without limit for a task that is blocked in the module.
+/// Fails if tasks are still in the module after a short wait. Unloading would wait without limit
+/// for a task that is blocked there.
 pub fn check_empty(root: &Sysroot) -> Result<()> {
-    let inside = || Clients::read(root).map(|users| users.inside);
+    let inside = || Clients::read(root).map(|clients| clients.inside);
     ensure!(
-        service::soon(|| Ok(inside()? == 0))?,
+        service::poll_until(|| Ok(inside()? == 0))?,
         "every program is native already, but the bypass module cannot go while tasks are blocked \
          in a call that it made ({} now)",
         inside()?

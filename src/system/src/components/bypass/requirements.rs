@@ -8,7 +8,8 @@ use crate::machine::Machine;
 use crate::machine::kernel::{cpu_flags, has_kpti};
 use crate::modules::build;
 
-/// What is unknown passes: the module checks for itself when it is loaded.
+/// Checks that the kernel and CPU can run Userspace Bypass. A condition that cannot be determined
+/// passes, because the module checks for itself when it is loaded.
 pub fn bypass(machine: &Machine) -> Check {
     let (root, kernel) = (&machine.root, machine.kernel());
     let unbuilt = no_bypass(&kernel.release, build::options(machine).as_deref());

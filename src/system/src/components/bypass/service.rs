@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! The translator service as a process: starting it detached, and ending it.
 //!
-//! The module says which process it is, so there is no pid file to go stale.
+//! The module reports the service's pid, so there is no pid file to go stale.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -17,17 +17,18 @@ use super::coverage::Planned;
 use crate::machine::control::Daemon;
 use crate::machine::{Machine, Sysroot, processes};
 
+/// The hidden locktune command that runs the service.
 pub const COMMAND: &str = "bypass-service";
 const LOG: &str = "var/lib/locktune/bypass.log";
 
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 
-/// Where the service writes why a process stays native.
+/// Returns the path of the log in which the service records why a process stays native.
 pub fn log(root: &Sysroot) -> PathBuf {
     root.path(LOG)
 }
 
-/// Returns once the executables are hooked.
+/// Starts the service for `executables`, and returns once they are hooked.
 pub fn start(machine: &Machine, executables: &[Planned]) -> Result<()> {
     let path = log(&machine.root);
     let log = (File::options().create(true).read(true).append(true).mode(0o600).open(&path))
@@ -38,34 +39,35 @@ pub fn start(machine: &Machine, executables: &[Planned]) -> Result<()> {
     machine.control.start_daemon(service).map(drop).context("the translator service did not start")
 }
 
-/// Ends the service, if there is one. The module unhooks when its control file closes.
+/// Ends the service, if there is one. The module removes its hooks when its control file is closed.
 pub fn stop(machine: &Machine) -> Result<()> {
     let root = &machine.root;
-    let service = || Clients::read(root).map(|users| users.service);
+    let service = || Clients::read(root).map(|clients| clients.service);
     let Some(pid) = service()? else { return Ok(()) };
     let id = Pid::from_raw(pid.try_into()?).context(
         "the translator service is outside this pid namespace; run this where it was started",
     )?;
-    // It has nothing to save, and only SIGKILL ends a process that is stopped.
+    // The service has nothing to save, and only SIGKILL ends a process that is stopped.
     let handle = (machine.control.kill(id, &|| Ok(service()? == Some(pid))))
         .with_context(|| format!("cannot end the translator service (pid {pid})"))?;
-    // The unhooking is a part of its exit.
+    // The hooks are removed as the service exits, so wait for the exit to finish.
     let is_exiting = || handle.is_some() && processes::running(root, pid).is_some();
     ensure!(
-        soon(|| Ok(!is_exiting() && service()?.is_none()))?,
+        poll_until(|| Ok(!is_exiting() && service()?.is_none()))?,
         "the translator service (pid {pid}) was killed, but has not ended after {STOP_LIMIT:?}; \
          try again"
     );
     if let Some(handle) = handle {
-        // It is our child if this same command started it.
+        // Reap the service, which is our child if this same command started it.
         let _ =
             waitid(WaitId::PidFd(handle.as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
     }
     Ok(())
 }
 
-/// Whether `holds` comes true within the time that a service and its tasks get to leave.
-pub fn soon(holds: impl Fn() -> Result<bool>) -> Result<bool> {
+/// Polls `holds`, and returns whether it came true within the time that the service and the tasks
+/// in the module are given to leave.
+pub fn poll_until(holds: impl Fn() -> Result<bool>) -> Result<bool> {
     let deadline = Instant::now() + STOP_LIMIT;
     while Instant::now() < deadline {
         if holds()? {
@@ -76,14 +78,14 @@ pub fn soon(holds: impl Fn() -> Result<bool>) -> Result<bool> {
     holds()
 }
 
-/// A log that says something is kept.
+/// Removes the service's log if it is empty.
 pub fn remove_empty_log(root: &Sysroot) {
     if fs::metadata(log(root)).is_ok_and(|found| found.len() == 0) {
         let _ = fs::remove_file(log(root));
     }
 }
 
-/// Whether a signal has stopped it.
+/// Whether a signal has stopped process `pid`.
 pub fn is_stopped(root: &Sysroot, pid: u32) -> bool {
     processes::status(root, pid).is_some_and(|status| status.state.starts_with('T'))
 }
@@ -109,7 +111,7 @@ mod tests {
         let log = tempfile::tempfile().unwrap();
         let pid = daemon::launch(shell(script), log, START_LIMIT).map(|child| child.id()).unwrap();
         let (id, live) = (Pid::from_raw(pid as i32).unwrap(), Sysroot::new("/"));
-        assert!(soon(|| Ok(is_stopped(&live, pid))).unwrap());
+        assert!(poll_until(|| Ok(is_stopped(&live, pid))).unwrap());
         let found = (
             getsid(Some(id)).unwrap(),
             fs::read_link(format!("/proc/{pid}/cwd")).unwrap(),
@@ -118,9 +120,9 @@ mod tests {
 
         fs::write(root.path(stats), format!("service pid={pid}\n")).unwrap();
         std::thread::scope(|scope| {
-            // The module's part.
+            // This thread stands in for the module, which stops listing a service that has ended.
             scope.spawn(|| {
-                soon(|| Ok(processes::running(&live, pid).is_none())).unwrap();
+                poll_until(|| Ok(processes::running(&live, pid).is_none())).unwrap();
                 fs::write(root.path(stats), "").unwrap();
             });
             stop(&machine).unwrap();

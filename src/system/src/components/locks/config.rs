@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The module's configuration: its text, and the file in `/proc` that takes it.
+//! Builds the text of the lock module's configuration, and reads and writes its file in `/proc`.
 
 use std::ops::Range;
 
@@ -12,9 +12,10 @@ use crate::machine::{Machine, Sysroot};
 use crate::modules::module::Module;
 use crate::modules::record;
 
-/// Returns every lock to stock, and removes every hook.
+/// The configuration that returns every lock to stock and removes every hook.
 pub const OFF: &str = "off";
 
+/// Returns the configuration for `target`, in the format that the module parses.
 pub fn text(target: &Target) -> String {
     let range = |word, at: &Range<u64>| format!("{word} {:x} {:x}", at.start, at.end);
     let mut lines = vec![format!("order {}", cpu::format_ring(&target.order))];
@@ -41,7 +42,8 @@ pub fn text(target: &Target) -> String {
     lines.join("\n")
 }
 
-/// `text` without the locks that `is_unwanted` names. `None` if no lock is left.
+/// Returns the configuration `text` without the locks whose names pass `is_unwanted`, or `None` if
+/// no lock is left.
 pub fn without(text: &str, is_unwanted: impl Fn(&str) -> bool) -> Option<String> {
     let mut parts = text.split("\nlock ");
     let order = parts.next()?;
@@ -50,17 +52,17 @@ pub fn without(text: &str, is_unwanted: impl Fn(&str) -> bool) -> Option<String>
     (!kept.is_empty()).then(|| format!("{order}\nlock {}", kept.join("\nlock ")))
 }
 
-/// `text`, and after it the locks of `more`.
+/// Returns the configuration `text` with the locks of the configuration `more` appended.
 pub fn joined(text: &str, more: &str) -> String {
     text.to_owned() + more.find("\nlock ").map_or("", |start| &more[start..])
 }
 
-/// The configuration in force, as it was written; empty if there is none.
+/// Reads the configuration in force, as it was written. The text is empty if there is none.
 pub fn read(root: &Sysroot) -> Result<String> {
     root.read(Module::Locks.proc_file("config"))
 }
 
-/// What the module last failed to find.
+/// Returns the name of the kernel function that the module last failed to find.
 fn missing_function(root: &Sysroot) -> String {
     let stats = root.read(Module::Locks.proc_file("stats")).unwrap_or_default();
     let found = record::lines(&stats).find(|(kind, _)| *kind == "missing");
@@ -68,6 +70,7 @@ fn missing_function(root: &Sysroot) -> String {
     name.map_or("a function that it must hook", |name| name.trim_end_matches(['.', '*'])).into()
 }
 
+/// Writes a configuration to the module. If the module refuses it, the error explains why.
 pub fn write(machine: &Machine, text: &str) -> Result<()> {
     let root = &machine.root;
     // The module takes one write as one whole configuration.

@@ -11,14 +11,16 @@ use crate::machine::Sysroot;
 use crate::modules::module::Module;
 use crate::modules::record::{self, Record};
 
-/// Why a waiter took the stock wait. The module counts a further cause, collisions, apart.
+/// The causes for which a waiter falls back to the stock wait. The module reports one more cause,
+/// collisions, in a field of its own.
 const CAUSES: [&str; 6] = ["section", "context", "full", "timeout", "signal", "identity"];
 
 fn parse_cost(record: &Record) -> Result<Cost> {
     Ok(Cost { samples: record.get("samples")?, total_ns: record.get("total_ns")? })
 }
 
-/// The fallbacks have every cause, also those that did not occur.
+/// Parses a lock's queue counters. The fallbacks list every cause, including those with a count of
+/// 0.
 fn parse_queue(record: &Record) -> Result<QueueCounters> {
     let mut fallbacks = Causes([("collision".into(), record.get("collisions")?)].into());
     let counts = record.nested("fallbacks")?;
@@ -39,22 +41,24 @@ fn parse_queue(record: &Record) -> Result<QueueCounters> {
     })
 }
 
-/// One lock of the configuration, with its totals since that was written.
+/// One lock of the configuration, with its totals since the configuration was written.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LockCounters {
     pub name: String,
-    /// The one that was applied, even if the lock has fallen back since.
+    /// The policy that was applied, even if the lock has fallen back to stock since.
     pub policy: Policy,
-    /// The kernel module that held the lock was unloaded.
+    /// Whether the kernel module that contained the lock has been unloaded.
     pub gone: bool,
-    /// An `enum lt_stop`: 0, or why the module returned it to stock.
+    /// The reason why the module returned the lock to stock, as an `enum lt_stop`, or 0 if it has
+    /// not.
     pub stopped: u32,
+    /// The longest wait that the watchdog allows before it returns the lock to stock.
     pub max_wait_ms: u32,
     pub queue: QueueCounters,
 }
 
 impl LockCounters {
-    /// Why the lock is stock until the next `apply`, if it is.
+    /// Returns why the lock has fallen back to stock until the next `apply`, if it has.
     pub fn fallback_reason(&self) -> Option<String> {
         Some(match self.stopped {
             _ if self.gone => "its module was unloaded".into(),
@@ -83,6 +87,7 @@ impl LockCounters {
     }
 }
 
+/// The cost of the timed lock handovers from one CPU to another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PairCounters {
     pub from: CpuId,
@@ -90,21 +95,24 @@ pub struct PairCounters {
     pub cost: Cost,
 }
 
-/// Totals since the configuration was written.
+/// The lock module's totals since its configuration was written.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counters {
+    /// The CPUs in ring order.
     pub order: Vec<CpuId>,
+    /// The number of slow paths that stayed stock because they interrupted a wait in a RON queue,
+    /// or ran in an NMI.
     pub nested: u64,
-    /// The functions that are hooked now.
+    /// The kernel functions that are hooked now.
     pub hooks: Vec<String>,
-    /// Tasks that still sleep in the module under an earlier configuration.
+    /// The number of tasks that still sleep in the module under an earlier configuration.
     pub draining: u64,
     pub locks: Vec<LockCounters>,
     pub pairs: Vec<PairCounters>,
 }
 
 impl Counters {
-    /// `None` unless the module is loaded.
+    /// Reads the counters. Returns `None` if the module is not loaded.
     pub fn read(root: &Sysroot) -> Result<Option<Self>> {
         let mut text = String::new();
         for file in ["stats", "pairs"] {

@@ -10,6 +10,7 @@ use crate::machine::Machine;
 use crate::machine::kernel::Kernel;
 use crate::modules::build;
 
+/// Checks that the kernel shows its addresses, which are needed to resolve lock names.
 pub fn addresses(kernel: &Kernel) -> Check {
     Check::new("kernel addresses", "lock names").fails_if(
         kernel.hides_addresses,
@@ -18,6 +19,7 @@ pub fn addresses(kernel: &Kernel) -> Check {
     )
 }
 
+/// Checks that the kernel uses native queued spinlocks, and not paravirtual ones.
 pub fn queued_spinlocks(kernel: &Kernel) -> Check {
     Check::new("queued spinlocks", "ron and tclock on kernel spinlocks").fails_if(
         kernel.spinlock == SpinlockMode::Paravirtual,
@@ -26,7 +28,8 @@ pub fn queued_spinlocks(kernel: &Kernel) -> Check {
     )
 }
 
-/// Options that are unknown pass: the check for the module's file then fails.
+/// Checks that the kernel's release and build options allow CST and TCLocks. Unknown options pass
+/// here, because the check for the module's file then fails.
 pub fn cst_and_tclocks(machine: &Machine) -> Check {
     let obstacle = only_ron(&machine.kernel().release, build::options(machine).as_deref());
     Check::new("kernel CST and TCLocks", "cst and tclock in the kernel").fails_if(
@@ -36,6 +39,7 @@ pub fn cst_and_tclocks(machine: &Machine) -> Check {
     )
 }
 
+/// Checks that critical sections may be delegated on the running kernel.
 pub fn kernel_delegation(machine: &Machine) -> Check {
     let refusal = delegation_refusal(machine);
     Check::new("kernel delegation", "tclock in the kernel").fails_if(
@@ -45,15 +49,15 @@ pub fn kernel_delegation(machine: &Machine) -> Check {
     )
 }
 
-/// Why nothing may be delegated on the running kernel.
+/// Returns why no critical section may be delegated on the running kernel, or `None` if they may.
 pub fn delegation_refusal(machine: &Machine) -> Option<String> {
     let kernel = &machine.kernel();
     delegation_obstacle(kernel, build::options(machine).as_deref())
         .or_else(|| clearance::unread(&kernel.release, &kernel.version))
 }
 
-/// What rules delegation out even if the source was read. The module refuses CFI by itself, so
-/// unknown `options` pass.
+/// Returns what rules out delegation even on a kernel whose source has been audited. Unknown build
+/// `options` pass, because the module itself refuses a kernel with CFI.
 pub fn delegation_obstacle(kernel: &Kernel, options: Option<&str>) -> Option<String> {
     // FineIBT implies this option.
     if options.is_some_and(|options| is_set(options, "CFI_CLANG")) {

@@ -21,26 +21,29 @@ use crate::machine::kallsyms::Symbols;
 /// How the module recognises a lock.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Selector {
-    /// It is this field of the running task's.
+    /// The lock is this field of the running task, such as `mm_struct.mmap_lock`.
     Task(String),
+    /// The lock lies within this range of addresses, which is that of a static variable.
     Address(Range<u64>),
-    /// Functions, and the compiler's clones of them.
+    /// The lock is taken from one of these ranges of code: functions, and the compiler's clones of
+    /// them.
     Callers(Vec<Range<u64>>),
 }
 
+/// One lock of a plan, resolved against the running kernel.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TargetLock {
-    /// As the plan has it.
+    /// The lock's name, as the plan gives it.
     pub name: String,
     pub policy: Policy,
     pub parameters: Parameters,
     pub kind: Kind,
     pub selector: Selector,
-    /// What TCLocks may delegate.
+    /// The critical sections that TCLocks may delegate, if the policy delegates.
     pub sections: Option<Sections>,
 }
 
-/// A plan, in the terms of the running kernel.
+/// A plan's ring order and kernel locks, resolved to the running kernel's CPUs and addresses.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub order: Vec<CpuId>,
@@ -82,7 +85,8 @@ impl TargetLock {
     }
 }
 
-/// `symbols` is called only if a request needs it.
+/// Resolves the ring order of `plan` and its lock `requests`. `symbols` is called only if a request
+/// needs the kernel's symbols.
 pub fn target<'a>(
     plan: &Plan,
     requests: &[Request],
@@ -114,7 +118,8 @@ pub fn target<'a>(
     Ok(Target { order, locks })
 }
 
-/// By the entry's own name if that is a task field or a variable, and otherwise by its functions.
+/// Chooses the selector for a catalogue entry. It uses the entry's own name if that is a task field
+/// or a variable, and otherwise the entry's functions.
 fn select_entry(
     entry: &Entry,
     delegated: Option<&Sections>,
@@ -175,7 +180,7 @@ mod tests {
     use crate::machine::kallsyms::tests::symbols;
     use crate::testing::{entry, fake};
 
-    /// CPUs 0-3, of which 3 is offline.
+    /// Returns a topology with CPUs 0-3, of which 3 is offline.
     fn topology() -> Topology {
         let (_dir, root) = fake(&[
             ("sys/devices/system/cpu/online", "0-2"),

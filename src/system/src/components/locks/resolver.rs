@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Puts plans in the terms of a machine's running kernel, after checking that it can have them.
+//! Resolves plans against a machine's running kernel, after checking that the kernel supports them.
 
 use std::cell::OnceCell;
 
@@ -15,7 +15,8 @@ use crate::machine::Machine;
 use crate::machine::kallsyms::Symbols;
 use crate::modules::requirements::loading;
 
-/// It reads the kernel's symbols once, and only if a plan needs them.
+/// A resolver of plans for one machine. It reads the kernel's symbols at most once, and only if a
+/// plan needs them.
 pub struct Resolver<'a> {
     machine: &'a Machine,
     symbols: OnceCell<Symbols>,
@@ -26,7 +27,8 @@ impl<'a> Resolver<'a> {
         Self { machine, symbols: OnceCell::new() }
     }
 
-    /// `locks` are the requests of `plan`.
+    /// Checks that the kernel supports the requested policies, and resolves `plan` against it.
+    /// `locks` are the plan's kernel lock requests.
     pub fn target(&self, plan: &Plan, locks: &[Request]) -> Result<Target> {
         let kernel = &self.machine.kernel();
         require(loading(kernel))?;

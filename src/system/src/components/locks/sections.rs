@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Finds a lock's audited functions in the running kernel. What is in doubt stays stock.
+//! Finds a lock's audited functions in the running kernel. A function that cannot be identified for
+//! certain is skipped, so its critical sections are not delegated.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -8,19 +9,21 @@ use locktune_core::catalogue::{Delegation, Identity};
 
 use crate::machine::kallsyms::Symbols;
 
+/// An audited function that was found in the running kernel.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     pub name: String,
-    /// The function and the compiler's clones of it.
+    /// The address ranges of the function and of the compiler's clones of it.
     pub code: Vec<Range<u64>>,
     pub out_of_order: bool,
 }
 
+/// The audited functions of one lock, whose critical sections TCLocks may delegate.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sections {
     pub shares: Vec<Identity>,
     pub found: Vec<Function>,
-    /// The other listed functions, each with the reason.
+    /// The audited functions that were skipped, each followed by the reason in parentheses.
     pub skipped: Vec<String>,
 }
 
@@ -47,6 +50,7 @@ impl Sections {
         Self { shares: delegation.shares.clone(), found, skipped }
     }
 
+    /// Returns the address ranges of all the functions that were found.
     pub fn code(&self) -> impl Iterator<Item = Range<u64>> {
         self.found.iter().flat_map(|function| function.code.clone())
     }

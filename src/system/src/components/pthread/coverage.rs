@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Finds the processes of a program that do not have the library, whose locks are therefore unseen.
+//! Finds the processes of a program that have not loaded the preload library, and whose locks
+//! therefore cannot be measured or tuned.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,26 +10,28 @@ use super::executable;
 use crate::machine::maps::Maps;
 use crate::machine::{Sysroot, processes};
 
-/// More would not fit in a sentence.
+/// The most programs that a warning names. More would not fit in a sentence.
 const MAX_NAMED: usize = 3;
 
-/// What is known of a process since it last started a program.
+/// What is known about a process since its last exec.
 #[derive(Default)]
 struct History {
     looks: u32,
     has_library: bool,
 }
 
-/// Builds up over repeated looks at a process and its descendants.
+/// A record of which of a program's processes have the library. It builds up over repeated calls of
+/// [`Self::look`].
 #[derive(Default)]
 pub struct Coverage {
-    /// By pid and executable.
+    /// The history of each process, keyed by pid and executable.
     histories: HashMap<(u32, Option<PathBuf>), History>,
-    /// A clause for each program that was found without the library.
+    /// An explanation for each program that was found without the library.
     unseen: Vec<String>,
-    /// Some process with the library has code that no file holds.
+    /// Whether some process with the library has executable memory that no file backs.
     pub generates_code: bool,
-    /// At the latest look that found any process, one with the library had several threads.
+    /// Whether some process with the library had several threads, at the latest look that found any
+    /// process.
     pub had_threads: bool,
 }
 
@@ -52,7 +55,8 @@ fn why_unseen(root: &Sysroot, pid: u32, program: Option<&Path>, owner: u32) -> S
 }
 
 impl Coverage {
-    /// `owner` is the user whose `segment` it is.
+    /// Inspects process `head` and its descendants once. `segment` is the path of the segment that
+    /// they should have mapped, and `owner` is the uid that owns it.
     pub fn look(&mut self, root: &Sysroot, head: u32, segment: &Path, owner: u32) {
         let (mut earlier, mut has_threads) = (std::mem::take(&mut self.histories), false);
         for pid in processes::family(root, head) {
@@ -86,13 +90,15 @@ impl Coverage {
         }
     }
 
+    /// Records a reason why some process lacks the library, unless it is known or the list is full.
     pub fn note_unseen(&mut self, why: String) {
         if self.unseen.len() < MAX_NAMED && !self.unseen.contains(&why) {
             self.unseen.push(why);
         }
     }
 
-    /// `None` if every process that was found has the library.
+    /// Returns why some processes lack the library, or `None` if every process that was found has
+    /// it.
     pub fn unseen(&self) -> Option<String> {
         (!self.unseen.is_empty()).then(|| self.unseen.join("; "))
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Finds out beforehand whether the library can get into a program.
+//! Finds out, before a program runs, whether the library can be preloaded into it.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -17,9 +17,10 @@ use crate::executable::{open_regular, script_interpreter};
 
 /// The kernel's limit on a chain of `#!` lines.
 const MAX_SCRIPTS: usize = 5;
-/// The x86-64 ABI fixes this path.
+/// The path of the dynamic linker, which the x86-64 ABI fixes.
 const DYNAMIC_LINKER: &str = "/lib64/ld-linux-x86-64.so.2";
 
+/// The property of an executable that keeps the library from being preloaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Static,
@@ -30,16 +31,18 @@ pub enum Cause {
     Musl,
 }
 
+/// An executable into which the library cannot be preloaded, with the cause.
 #[derive(Debug)]
 pub struct Obstacle {
-    /// The program, or a script's interpreter.
+    /// The path of the program or, for a script, of its interpreter.
     pub path: PathBuf,
     pub cause: Cause,
 }
 
 impl Obstacle {
-    /// A static program ignores the variables and passes them on. Any other dynamic linker would
-    /// drop them, complain or fail.
+    /// Whether the program's children can still get the library. A static program ignores the
+    /// environment variables and passes them on. In the other cases, the dynamic linker would drop
+    /// them, complain or fail.
     pub fn spares_children(&self) -> bool {
         self.cause == Cause::Static
     }
@@ -59,7 +62,7 @@ impl fmt::Display for Obstacle {
     }
 }
 
-/// The file that the kernel loads for a command: the program, or a script's interpreter.
+/// Returns the file that the kernel loads for a command: the program, or a script's interpreter.
 fn resolve(program: &OsStr) -> Option<PathBuf> {
     let mut path = which::which(program).ok()?;
     for _ in 0..MAX_SCRIPTS {
@@ -69,12 +72,14 @@ fn resolve(program: &OsStr) -> Option<PathBuf> {
     Some(path)
 }
 
-/// That file, and the libraries that the dynamic linker would load with it.
+/// Returns the file that the kernel loads for a command, followed by the libraries that the dynamic
+/// linker would load with it.
 pub fn files(program: &OsStr) -> Vec<PathBuf> {
     let Some(path) = resolve(program).and_then(|path| path.canonicalize().ok()) else {
         return Vec::new();
     };
-    // This runs none of the program's code. Each line is `name => path (address)` or `path (address)`.
+    // This runs none of the program's code. Each line is `name => path (address)` or `path
+    // (address)`.
     let listing = Command::new(DYNAMIC_LINKER).arg("--list").arg(&path).output();
     let listing = listing.map(|output| output.stdout).unwrap_or_default();
     let library = |line: &str| {
@@ -88,7 +93,8 @@ pub fn files(program: &OsStr) -> Vec<PathBuf> {
         .collect()
 }
 
-/// `None` also for a program that cannot be found or read: running it will tell.
+/// Returns what keeps the library from being preloaded into `program`, if anything does. A program
+/// that cannot be found or read also gives `None`, since running it will report the error.
 pub fn obstacle(program: &OsStr) -> Option<Obstacle> {
     let path = resolve(program)?;
     let cause = privilege(&path).or_else(|| linkage(&path))?;
@@ -124,7 +130,7 @@ fn linkage(path: &Path) -> Option<Cause> {
         |path: &Path, name| path.file_name().is_some_and(|all| all.as_bytes().starts_with(name));
     match linker.map(OsStr::from_bytes) {
         Some(linker) => is_named(linker.as_ref(), b"ld-musl").then_some(Cause::Musl),
-        // The dynamic linker can be run as a program, and names no other.
+        // The dynamic linker can itself be run as a program, and has no interpreter.
         None => (!is_named(path, b"ld-linux")).then_some(Cause::Static),
     }
 }

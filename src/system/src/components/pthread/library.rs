@@ -16,12 +16,15 @@ use rustix::process::geteuid;
 use crate::check::{architecture, require};
 use crate::{cache, trust};
 
+/// The compiled preload library.
 pub const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblocktune.so"));
 pub const VARIABLE: &str = "LD_PRELOAD";
+/// The start of the unpacked library's file name.
 pub const PREFIX: &str = "liblocktune-";
 const SEPARATORS: &[u8] = b" :";
 
-/// The library's path: in the cache or, if that will not do, in a temporary folder.
+/// Writes the library to disk unless it is there already, and returns its path. It goes in `cache`
+/// or, if that folder is unsuitable, in a temporary folder.
 pub fn unpack(cache: &Path) -> Result<PathBuf> {
     require([architecture()])?;
     let own = format!("locktune-{}", geteuid().as_raw());
@@ -42,7 +45,7 @@ fn unpack_in_first(folders: &[PathBuf]) -> Result<PathBuf> {
 fn unpack_in(folder: &Path) -> Result<PathBuf> {
     if !folder.exists() {
         DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-        // Whatever the umask: a server's children may run as another user.
+        // The mode must not depend on the umask, since a server's children may run as another user.
         fs::set_permissions(folder, Permissions::from_mode(0o755))?;
     }
     let folder = trust::resolve(folder)?;
@@ -50,7 +53,7 @@ fn unpack_in(folder: &Path) -> Result<PathBuf> {
 
     let library = folder.join(format!("{PREFIX}{}.so", cache::fingerprint([BYTES])));
     if !fs::read(&library).is_ok_and(|bytes| bytes == BYTES) {
-        // A rename, because running programs have the old file mapped.
+        // Replace the file by a rename, because running programs have the old file mapped.
         let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
         draft.write_all(BYTES)?;
         draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
@@ -59,7 +62,8 @@ fn unpack_in(folder: &Path) -> Result<PathBuf> {
     Ok(library)
 }
 
-/// Fails where the dynamic linker would skip a library at or under `path` and carry on.
+/// Fails if the dynamic linker would skip a library at or under `path` and run the program without
+/// it.
 pub fn check_loadable(path: &Path) -> Result<()> {
     ensure!(
         !path.as_os_str().as_bytes().iter().any(|byte| SEPARATORS.contains(byte) || *byte == b'$'),
@@ -69,8 +73,8 @@ pub fn check_loadable(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// `inherited` without any outer locktune's library, and then `library`. It goes last because a
-/// sanitizer's runtime has to be first.
+/// Returns a value for `LD_PRELOAD`: `inherited` without the library of any outer locktune,
+/// followed by `library`. Ours goes last because a sanitizer's runtime has to be first.
 pub fn preload_list(inherited: &OsStr, library: Option<&Path>) -> OsString {
     let is_ours = |entry: &OsStr| {
         let name = Path::new(entry).file_name().unwrap_or_default();

@@ -39,13 +39,15 @@ pub struct Preload {
 }
 
 impl Preload {
+    /// Unpacks the library and creates a segment from `setup`.
     pub fn prepare(machine: &Machine, setup: &Setup) -> Result<Self> {
         let library = library::unpack(&machine.cache)?;
         Ok(Self { library, segment: Segment::create(machine, setup)? })
     }
 }
 
-/// A command that runs with `preload` or with stock locks, in place of any outer locktune's.
+/// Builds the command that runs `words` with `preload`, or with stock locks if that is `None`. The
+/// library and segment of any outer locktune are removed from its environment.
 pub fn command(words: &[OsString], preload: Option<&Preload>) -> Result<Command> {
     let (program, arguments) = words.split_first().context("the command is empty")?;
     let mut command = Command::new(program);
@@ -58,15 +60,18 @@ pub fn command(words: &[OsString], preload: Option<&Preload>) -> Result<Command>
     Ok(command)
 }
 
+/// Joins a command's words into one line for display.
 pub fn describe(words: &[OsString]) -> String {
     words.join(" ".as_ref()).to_string_lossy().into_owned()
 }
 
-/// Becomes the command, so that its pid, signals and exit status need no passing on.
+/// Replaces this process with the command, so that its pid, signals and exit status need no
+/// forwarding. Without a `setup`, the command runs with stock locks.
 pub fn exec(machine: &Machine, words: &[OsString], setup: Option<&Setup>) -> Result<Infallible> {
     for outer in Registry::scan(machine).live {
-        // An outer `run` made this very process, which is about to leave its segment.
-        if outer.settings.pid == std::process::id() && outer.has_founder(&machine.root) {
+        // An outer `run` created its segment for this very process, which is about to stop using
+        // it.
+        if outer.settings.pid == std::process::id() && outer.is_creator_running(&machine.root) {
             let _ = Segment::open(&outer.path, true).map(|outer| outer.disown());
         }
     }

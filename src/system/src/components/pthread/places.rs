@@ -8,16 +8,18 @@ use locktune_core::topology::Topology;
 
 use super::layout::{MAX_NODES, Place};
 
+/// The table that gives the library each CPU's ring position and node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Places {
-    /// One for every CPU id that Linux can have.
+    /// The place of every CPU id that Linux can have, indexed by that id.
     pub by_cpu: Vec<Place>,
     pub ring_size: u32,
     pub node_count: u32,
 }
 
 impl Places {
-    /// Online CPUs that `order` leaves out follow it, neighbours side by side.
+    /// Builds the table for the ring `order`. Online CPUs that `order` leaves out are appended to
+    /// the ring, with neighbours in the topology side by side.
     pub fn new(order: &[CpuId], topology: &Topology) -> Self {
         let mut seen = CpuSet::new();
         let ring: Vec<_> = (order.iter().copied().chain(topology.natural_order()))

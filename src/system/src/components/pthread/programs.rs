@@ -18,48 +18,50 @@ use super::segment::{Class, Segment, Snapshot};
 use super::switch::unmatched;
 use crate::machine::{Machine, Sysroot, processes};
 
+/// A running program that was started with the preload library.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Program {
-    /// Its first process. The figures include all descendants.
+    /// The pid of the program's first process. The figures include all its descendants.
     pub pid: u32,
     pub uid: u32,
     pub command: String,
-    /// Unlike the pid, this is unique.
+    /// The path of the program's segment. Unlike the pid, it is unique.
     pub segment: String,
-    /// For locks that no rule names.
+    /// The policy for locks that no rule names.
     pub policy: Policy,
-    /// `probe` is watching it, so every lock is stock.
+    /// Whether `probe` is measuring the program, in which case every lock is stock.
     pub measuring: bool,
-    /// How many times the library was loaded into it. Until then every lock is stock.
+    /// The number of times that the program's processes have loaded the library. While it is 0,
+    /// every lock is stock.
     pub attached: u32,
-    /// Why its locks may be stock or unseen, although a policy was asked for.
+    /// The reasons why some locks may be stock or unseen, although a policy was asked for.
     #[serde(skip)]
     pub warnings: Vec<String>,
     #[serde(skip)]
     pub segment_path: PathBuf,
-    /// Most contended first.
+    /// The program's locks, most contended first.
     #[serde(skip)]
     pub locks: Vec<UserLock>,
 }
 
-/// All of a program's locks of one name and kind, with their totals since it started.
+/// All of a program's locks of one name and kind, with their totals since the program started.
 #[derive(Clone, Debug, Default)]
 pub struct UserLock {
     pub name: String,
 
     pub pid: u32,
-    /// Unknown until it is first contended.
+    /// The kind of lock, which is unknown until the lock is first contended.
     pub kind: Kind,
-    /// In effect now.
+    /// The policy that is in effect now.
     pub policy: Policy,
-    /// What the rules ask for.
+    /// The policy that the rules ask for.
     pub planned_policy: Policy,
     pub fallback_reason: Option<String>,
-    /// The acquisitions that had to wait, under any policy.
+    /// The number of acquisitions that had to wait, under any policy.
     pub contended: u64,
-    /// Their total wait.
+    /// The total time that the contended acquisitions waited, in nanoseconds.
     pub wait_ns: u64,
-    /// Their histogram. Entry `i` counts the waits of 2^i ns and up to twice that.
+    /// The histogram of wait times. Entry `i` counts the waits from 2^i ns up to twice that.
     pub waits: Vec<u64>,
     pub queue: QueueCounters,
 }
@@ -96,7 +98,7 @@ impl Program {
             .map(|(name, ..)| lock(&Class::uncontended(name)));
         let mut locks: Vec<_> = classes.iter().map(lock).chain(quiet).collect();
         locks.sort_by_key(|lock| Reverse(lock.contended));
-        // Until some lock is contended, it is no news that these are not.
+        // Warn of rules that match no lock only once some lock has been contended.
         let tuned =
             rules.named().filter(|(_, rule)| rule.policy != Policy::Stock && !classes.is_empty());
         let unmatched = tuned.filter_map(|(name, _)| unmatched(name, &classes));
@@ -114,14 +116,15 @@ impl Program {
         }
     }
 
-    /// A warning if one of its processes has threads but not the library. This reads all of `/proc`.
+    /// Returns a warning if one of the program's processes has threads but not the library. This
+    /// reads all of `/proc`.
     pub fn check_coverage(&self, root: &Sysroot) -> Option<String> {
         let mut coverage = Coverage::default();
         coverage.look(root, self.pid, &self.segment_path, self.uid);
         coverage.unseen().as_deref().map(unseen_warning)
     }
 
-    /// Those that some lock has, or would get when contended.
+    /// Returns the policies, other than stock, that some lock has or would get when contended.
     pub fn policies_in_use(&self) -> impl Iterator<Item = Policy> {
         let default = (self.attached > 0 && !self.measuring).then_some(self.policy);
         let all = self.locks.iter().map(|lock| lock.policy).chain(default);
@@ -129,7 +132,8 @@ impl Program {
     }
 }
 
-/// The programs, or only those in the family of process `of`, and why any were left out.
+/// Returns the running programs, and the reasons why any were left out. With `of`, it returns only
+/// the program that this process belongs to and those that descend from it.
 pub fn running(machine: &Machine, of: Option<u32>) -> (Vec<Program>, Vec<String>) {
     let (root, mut registry) = (&machine.root, Registry::scan(machine));
     let above = of.filter(|_| !registry.live.is_empty());

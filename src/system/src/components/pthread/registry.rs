@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The folder of segments: which programs are running, and clearing up after those that ended.
+//! Scans the folder of segments to find the running programs, and cleans up after those that ended.
 
 use std::collections::HashMap;
 use std::fs;
@@ -12,15 +12,17 @@ use super::segment::{PREFIX, SUFFIX, Segment};
 use crate::machine::maps::Maps;
 use crate::machine::{Machine, Sysroot, processes};
 
-/// Anyone can put files in the folder, and one user's must not crowd out another's.
+/// The most segments that are listed for one user. Anyone can put files in the folder, and one
+/// user's must not crowd out another's.
 const MAX_PER_USER: usize = 256;
 const MAX_PROBLEMS: usize = 8;
 
+/// The result of one scan of the folder of segments.
 #[derive(Default)]
 pub struct Registry {
-    /// By pid.
+    /// The segments of the running programs, sorted by pid.
     pub live: Vec<Segment>,
-    /// Why a program that may be running is left out.
+    /// The reasons why programs that may be running were left out.
     pub problems: Vec<String>,
 }
 
@@ -30,7 +32,8 @@ fn pid_in_name(path: &Path) -> Option<u32> {
 }
 
 impl Registry {
-    /// Also removes this user's segments of programs that have ended.
+    /// Finds the segments of running programs. It also removes this user's segments of programs
+    /// that have ended.
     pub fn scan(machine: &Machine) -> Self {
         let (folder, root) = (&machine.segments, &machine.root);
         let mut registry = Self::default();
@@ -63,6 +66,7 @@ impl Registry {
         registry
     }
 
+    /// Records that the segment at `path` is left out because of `error`.
     pub fn skip(&mut self, path: &Path, error: &anyhow::Error) {
         self.note(printable(&format!("{} cannot be read: {error:#}", path.display())));
     }
@@ -73,8 +77,9 @@ impl Registry {
         }
     }
 
-    /// The segment that governs a process: the one that it maps, or else that of the nearest
-    /// program above it. The pid of a program whose first process has ended serves too.
+    /// Returns the segment that governs process `pid`: the one that it maps, or else that of its
+    /// nearest ancestor that has one. `pid` may also be that of a program's first process that has
+    /// ended.
     pub fn governing(&self, root: &Sysroot, pid: u32) -> Option<&Segment> {
         if processes::running(root, pid).is_none() {
             return self.live.iter().find(|segment| segment.settings.pid == pid);
@@ -84,12 +89,12 @@ impl Registry {
             |segment: &&Segment| maps.as_ref().is_some_and(|maps| maps.has(&segment.path));
         self.live.iter().find(is_mapped).or_else(|| {
             processes::lineage(root, pid).find_map(|pid| {
-                // A file can claim any pid.
+                // A file can claim any pid, so it must belong to us or to that process's user.
                 let users = [Some(geteuid().as_raw()), processes::user(root, pid)];
                 self.live.iter().find(|segment| {
                     segment.settings.pid == pid
                         && users.contains(&Some(segment.owner))
-                        && segment.has_founder(root)
+                        && segment.is_creator_running(root)
                 })
             })
         })

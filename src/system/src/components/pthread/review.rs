@@ -1,23 +1,25 @@
 // SPDX-License-Identifier: MIT
-//! The result of reading a program's code for hazards. [`super::code`] does the reading.
+//! The result of scanning a program's code for hazards. [`super::code`] does the scanning.
 
 use std::collections::BTreeSet;
 
-/// What was found in some files. The default says that all were read, and are harmless.
+/// The findings of a scan of some of a program's files. The default value means that every file was
+/// read and is harmless.
 #[derive(Clone, Debug, Default)]
 pub struct Review {
-    /// What makes delegation unsafe.
+    /// A description of the code that makes delegation unsafe, if any was found.
     pub hazard: Option<String>,
     /// Whether the program could install a seccomp filter that the library would not see.
     pub hides_filter: bool,
-    /// Why some of the code could not be read.
+    /// The reason why some of the code could not be scanned, if there is one.
     pub gap: Option<String>,
     /// The files that have been read, by device and inode.
     pub(super) seen: BTreeSet<(u64, u64)>,
 }
 
 impl Review {
-    /// Why delegation must not be chosen automatically.
+    /// Returns why delegation must not be chosen automatically: a hazard, or else a gap in the
+    /// scan.
     pub fn doubt(&self) -> Option<String> {
         self.hazard.clone().or(self.gap.clone())
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::layout::MAX_RULES;
 use super::review::Review;
 
-/// What the locks of one name get.
+/// The policy and parameters for the locks of one name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     pub policy: Policy,
@@ -23,29 +23,31 @@ pub struct Rule {
     pub build: u64,
 }
 
+/// A program's rules by lock name, and its default policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
-    /// For locks that no rule names.
+    /// The policy for locks that no rule names.
     pub default: Policy,
     named: BTreeMap<String, Rule>,
 }
 
-/// A seccomp filter could forbid a policy's extra system calls, and delegation is safe only for some
-/// code.
+/// Whether the program's code must be scanned before it gets `policy`. A seccomp filter could
+/// forbid a policy's extra system calls, and delegation is safe only for some code.
 fn needs_review(policy: Policy) -> bool {
     policy.descriptor().makes_extra_calls || policy.delegates()
 }
 
 impl Rules {
+    /// Returns rules that give every lock the policy `default`.
     pub fn all(default: Policy) -> Self {
         Self { default, named: BTreeMap::new() }
     }
 
-    /// The plan's user locks. All others stay stock.
+    /// Returns the rules for the plan's user locks. All other locks stay stock.
     pub fn of_plan(plan: &Plan) -> Result<Self> {
         let mut rules = Self::default();
         for lock in plan.locks.iter().filter(|lock| lock.scope == Scope::User) {
-            // `plan` also lists what it cannot select, as stock.
+            // `locktune plan` also lists locks that no rule can select, with the stock policy.
             if lock.policy != Policy::Stock || check_user_name(&lock.name).is_ok() {
                 let id = lock.evidence.as_ref().and_then(|evidence| evidence.build_id.as_ref());
                 let build = id.and_then(|id| u64::from_str_radix(id, 16).ok()).unwrap_or(0);
@@ -79,18 +81,19 @@ impl Rules {
         self.named.values().map(|rule| rule.policy).chain([self.default]).any(test)
     }
 
-    /// Whether the program's code must be read first.
+    /// Whether the program's code must be scanned before these rules take effect.
     pub fn need_review(&self) -> bool {
         self.uses(needs_review)
     }
 
-    /// What to tell the user if the review rules out one of these policies.
+    /// Returns a warning for the user if `review` rules out a policy that these rules use.
     pub fn refusal(&self, review: &Review) -> Option<String> {
         let is_refused = if review.hides_filter { needs_review } else { Policy::delegates };
         self.refusal_for(review.hazard.as_ref()?, is_refused)
     }
 
-    /// The same for a `hazard` that rules out the policies that pass `is_refused`.
+    /// Returns a warning for the user if these rules use a policy that `hazard` rules out.
+    /// `is_refused` says which policies those are.
     pub fn refusal_for(&self, hazard: &str, is_refused: fn(Policy) -> bool) -> Option<String> {
         let mut refused = Policy::ALL.to_vec();
         refused.retain(|&policy| is_refused(policy));
@@ -99,7 +102,8 @@ impl Rules {
         self.uses(is_refused).then(sentence)
     }
 
-    /// Chooses as the library does.
+    /// Returns the policy of the lock with this name. Like the library, it prefers a rule for the
+    /// full name, then one for the function, then the default.
     pub fn policy_of(&self, lock: &str) -> Policy {
         names_for(lock)
             .find_map(|name| self.named.get(name))

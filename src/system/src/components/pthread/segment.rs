@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-//! The file that locktune shares with a program.
+//! The segment: the file through which locktune gives rules to a program and reads its counters.
 //!
-//! Its owner can write anything to it and shorten it at any time, so it is never mapped here, and
-//! no number in it is trusted.
+//! The file's owner can write anything to it and truncate it at any time, so it is never mapped
+//! here, and no number in it is trusted.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -30,30 +30,34 @@ use super::rules::{Rule, Rules};
 use super::tick;
 use crate::machine::{Machine, Sysroot, processes};
 
-/// A segment is called `locktune-PID-RANDOM.segment`.
+/// The start of a segment's file name, which has the form `locktune-PID-RANDOM.segment`.
 pub const PREFIX: &str = "locktune-";
 pub const SUFFIX: &str = ".segment";
+/// How long a change of rules waits for another change to finish.
 const TURN_WAIT: Duration = Duration::from_secs(5);
 
-/// What a new segment tells the library.
+/// The initial contents of a new segment, which configure the library.
 pub struct Setup<'a> {
     pub command: &'a str,
     pub places: &'a Places,
     pub rules: &'a Rules,
+    /// Whether the library only measures the locks, and leaves them stock.
     pub measuring: bool,
-    /// Without it, the policies that need one fall back to stock.
+    /// The scan of the program's code. Without it, the policies that need one fall back to stock.
     pub review: Option<&'a Review>,
 }
 
+/// An open segment file.
 #[derive(Debug)]
 pub struct Segment {
     file: File,
     pub path: PathBuf,
-    /// A user id.
+    /// The uid of the file's owner.
     pub owner: u32,
-    /// As they were when it was opened.
+    /// The settings as they were when the file was opened.
     pub settings: Settings,
-    /// This process made it, and removes it unless it execs first.
+    /// Whether this process created the file, and so removes it on drop. An exec leaves it in
+    /// place.
     temporary: bool,
 }
 
@@ -62,15 +66,18 @@ pub struct Segment {
 pub struct Class {
     pub name: String,
     pub kind: Kind,
-    /// Why it runs as stock for now, whatever the rules say.
+    /// The reason why these locks run as stock for now, whatever the rules say.
     pub fallback_reason: Option<String>,
     pub max_wait_ns: u64,
     pub max_hold_ns: u64,
+    /// The largest number of waiters that was seen at once.
     pub max_depth: u64,
+    /// The histogram of wait times. Entry `i` counts the waits from 2^i ns up to twice that.
     pub waits: Vec<u64>,
     /// The start of the build id of the file that the name is from, or 0.
     build: u64,
-    /// Packed as `preload/segment.h` says.
+    /// The number of waits under way and the sum of their start times, packed as
+    /// `preload/segment.h` describes.
     unfinished: u64,
     totals: [u64; layout::COUNTERS],
 }
@@ -84,12 +91,13 @@ impl Class {
         self.totals[counter as usize]
     }
 
-    /// As profiles and plans give it.
+    /// Returns the start of the build id in hex, as profiles and plans give it, if it is known.
     pub fn build_id(&self) -> Option<String> {
         (self.build != 0).then(|| format!("{:016x}", self.build))
     }
 
-    /// While measuring: how many waits are under way, and how long they have lasted in all.
+    /// Returns how many waits are under way, and how long they have lasted in all at the time
+    /// `monotonic_clock`. The library tracks this only while measuring.
     pub fn unfinished(&self, monotonic_clock: Duration) -> (u64, Duration) {
         let count = self.unfinished & 0xffff;
         // The sum of the starts has lost its top bits, and so must the sum of the ends.
@@ -116,7 +124,8 @@ impl Class {
     fn decode(index: usize, raw: &LockClass, generation: u32) -> Option<Self> {
         let sum = |i: usize| raw.counters.iter().map(|shard| shard[i]).fold(0, u64::saturating_add);
         let (name, kind) = match index {
-            // It mixes all kinds, and is there from the start.
+            // Class 0 holds unnamed locks of all kinds. It always exists, so it is listed only once
+            // contended.
             0 if sum(Counter::Contended as usize) > 0 => (UNNAMED.into(), None),
             1.. if raw.ready != 0 => {
                 (format::from_field(&raw.name), layout::KINDS.get(raw.kind as usize))
@@ -146,9 +155,9 @@ pub struct Snapshot {
     pub settings: Settings,
     pub rules: Rules,
     pub classes: Vec<Class>,
-    /// What the library has found that rules out delegation.
+    /// The hazard that rules out delegation, if the library has found one at run time.
     pub hazard: Option<String>,
-    /// Why the library leaves some process's locks alone.
+    /// The reason why the library leaves some process's locks alone, if it does.
     pub unseen: Option<String>,
 }
 
@@ -159,7 +168,8 @@ pub struct ListedFile {
     pub size: u64,
 }
 
-/// How many seccomp filters this process runs under. Linux before 5.9 gives only the mode.
+/// Returns the number of seccomp filters that this process runs under. Linux before 5.9 reports
+/// only the mode, and then the result is at most 1.
 fn own_filters(root: &Sysroot) -> u32 {
     // procfs-core has the mode, but not the count.
     let status = root.read("proc/self/status").unwrap_or_default();
@@ -168,7 +178,8 @@ fn own_filters(root: &Sysroot) -> u32 {
     count.or_else(|| Some(processes::status(root, "self")?.seccomp?.min(1))).unwrap_or(0)
 }
 
-/// Only the time stamp counter is sure to be read without entering the kernel.
+/// Whether reading the clock may need a system call. Only the time stamp counter is sure to be read
+/// without entering the kernel.
 fn clock_needs_call(root: &Sysroot) -> bool {
     let source = root.read("sys/devices/system/clocksource/clocksource0/current_clocksource");
     !source.is_ok_and(|name| name == "tsc")
@@ -192,7 +203,7 @@ fn read_settings(file: &File) -> Result<Settings> {
 }
 
 impl Segment {
-    /// A segment for this process and whatever it runs.
+    /// Creates a segment for this process and whatever it runs.
     pub fn create(machine: &Machine, setup: &Setup) -> Result<Self> {
         let (pid, root, folder) = (std::process::id(), &machine.root, &machine.segments);
         let stderr = rustix::fs::fstat(io::stderr()).ok();
@@ -223,7 +234,7 @@ impl Segment {
             let owner = rustix::process::geteuid().as_raw();
             let segment = Self { file, path, owner, settings, temporary: true };
             segment.file.set_permissions(Permissions::from_mode(0o600))?;
-            // A locktune in another pid namespace can see only this.
+            // This lock is the only sign of life that a locktune in another pid namespace can see.
             flock(&segment.file, FlockOperation::LockShared)?;
             // Every page is written, since a hole on a full disk is a SIGBUS in the program.
             segment.write_at(0, &vec![0u8; size_of::<Layout>()])?;
@@ -252,12 +263,13 @@ impl Segment {
         self.file.write_all_at(bytemuck::cast_slice(values), offset as u64)
     }
 
-    /// Whether the process that made it still runs, as the program or as its parent.
-    pub fn has_founder(&self, root: &Sysroot) -> bool {
+    /// Whether the process that created the segment still runs, as the program or as its parent.
+    pub fn is_creator_running(&self, root: &Sysroot) -> bool {
         let Settings { pid, started, .. } = self.settings;
         processes::running(root, pid).is_some() && processes::start_time(root, pid) == Some(started)
     }
 
+    /// Whether the segment is in use: its creator still runs, or some process has it mapped.
     pub fn is_live(&self, root: &Sysroot) -> bool {
         let is_mapped = || {
             let refused = flock(&self.file, FlockOperation::NonBlockingLockExclusive).is_err();
@@ -266,10 +278,11 @@ impl Segment {
             }
             refused
         };
-        self.has_founder(root) || is_mapped()
+        self.is_creator_running(root) || is_mapped()
     }
 
-    /// From now on it lives only while some process maps it.
+    /// Detaches the segment from its creator, so that it stays live only while some process maps
+    /// it.
     pub fn disown(&self) -> io::Result<()> {
         self.write_at(offset_of!(Settings, started), &[u64::MAX])
     }
@@ -307,7 +320,7 @@ impl Segment {
         Ok((note.state == layout::NOTE_READY).then(|| format::from_field(&note.text)))
     }
 
-    /// The files of every process that has met contention.
+    /// Returns the code files of every process that has contended a lock.
     pub fn files_in_use(&self) -> Result<Vec<ListedFile>> {
         let all =
             read_at::<layout::File>(&self.file, offset_of!(Layout, files), layout::MAX_FILES)?;
@@ -318,7 +331,8 @@ impl Segment {
         Ok(all.iter().filter(|file| file.is_in_use != 0).map(decode).collect())
     }
 
-    /// Tells the library what the program's code allows. A hazard stays once it has been found.
+    /// Tells the library what a scan of the program's code found. Once a hazard has been written, a
+    /// later review does not clear it.
     pub fn write_review(&self, review: &Review) -> Result<()> {
         let at = offset_of!(Layout, code_hazard);
         let is_first = self.read_note(at)?.is_none();
@@ -334,7 +348,8 @@ impl Segment {
         Ok(())
     }
 
-    /// Only these fields are written, since the program writes their neighbours.
+    /// Writes the rules and the default policy field by field, since the program writes the fields
+    /// next to them.
     fn write_rules(&self, rules: &Rules) -> io::Result<()> {
         let encode = |(name, rule): (_, Rule)| layout::Rule {
             parameters: rule.parameters.into(),
@@ -348,10 +363,10 @@ impl Segment {
         self.write_at(offset_of!(Settings, policy), &[rules.default as u32])
     }
 
-    /// Replaces the rules with what `change` makes of the present state, which it returns.
-    /// Simultaneous changes take turns.
+    /// Replaces the rules with those that `change` derives from the current snapshot, and returns
+    /// that snapshot. Concurrent changes run one after the other.
     pub fn change_rules(self, change: impl FnOnce(&Snapshot) -> Result<Rules>) -> Result<Snapshot> {
-        // A record lock, because the program holds the flock. Closing the file releases it.
+        // This is a record lock, because the program holds the flock. Closing the file releases it.
         let asked = Instant::now();
         while let Err(errno) = fcntl_lock(&self.file, FlockOperation::NonBlockingLockExclusive) {
             ensure!(matches!(errno, Errno::AGAIN | Errno::ACCESS), errno);
@@ -360,7 +375,8 @@ impl Segment {
         }
         let before = self.read()?;
         self.write_rules(&change(&before)?)?;
-        // Last, so that a choice made from half-written rules is made again.
+        // The generation is written last, so that the library repeats any choice that it made from
+        // half-written rules.
         let generation = before.settings.generation % layout::MAX_GENERATION + 1;
         self.write_at(offset_of!(Settings, generation), &[generation])?;
         Ok(before)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
-//! Hands SIGPIPE on as locktune received it. Rust ignores the signal before `main` and resets it
-//! before `exec`, which would kill a server that counts on systemd having ignored it.
+//! Passes the disposition of SIGPIPE on to a command as locktune inherited it. Rust ignores the
+//! signal before `main` and resets it before `exec`, which would kill a server that counts on
+//! systemd having ignored it.
 #![allow(unsafe_code)]
 
 use std::os::unix::process::CommandExt;
@@ -25,6 +26,7 @@ extern "C" fn remember() {
     WAS_IGNORED.store(handler == libc::SIG_IGN, Relaxed);
 }
 
+/// Makes `command` ignore SIGPIPE if the signal was ignored when locktune started.
 pub fn pass_on(command: &mut Command) {
     if WAS_IGNORED.load(Relaxed) {
         // SAFETY: `signal` is async-signal-safe, and SIG_IGN runs no code.

@@ -13,22 +13,23 @@ use super::rules::Rules;
 use super::segment::{Class, Segment};
 use crate::machine::{Machine, processes};
 
+/// A change to a running program's rules.
 pub enum Change {
     /// Replaces every rule. The places are those that the plan's order asks for, if it has one.
     All(Rules, Option<Places>),
-    One {
-        lock: String,
-        policy: Policy,
-    },
+    /// Sets the policy of the locks of one name, and keeps the other rules.
+    One { lock: String, policy: Policy },
 }
 
+/// The program whose rules were changed, and any warnings for the user.
 pub struct Switched {
     pub pid: u32,
     pub command: String,
     pub warnings: Vec<String>,
 }
 
-/// The segment that governs a process, if its rules can be changed.
+/// Opens the segment that governs process `pid` for writing. Fails if there is none, or if its
+/// rules cannot be changed because `probe` is measuring.
 pub fn segment_of(machine: &Machine, pid: u32) -> Result<Segment> {
     let (root, registry) = (&machine.root, Registry::scan(machine));
     let Some(found) = registry.governing(root, pid) else {
@@ -42,6 +43,7 @@ pub fn segment_of(machine: &Machine, pid: u32) -> Result<Segment> {
     Ok(segment)
 }
 
+/// Applies `change` to the program that process `pid` belongs to.
 pub fn switch(machine: &Machine, pid: u32, change: &Change) -> Result<Switched> {
     let segment = segment_of(machine, pid)?;
     let mut warnings = Vec::new();
@@ -84,7 +86,7 @@ pub fn switch(machine: &Machine, pid: u32, change: &Change) -> Result<Switched> 
     Ok(Switched { pid: before.settings.pid, command, warnings })
 }
 
-/// A warning, if a rule of this name selects none of the locks that have been contended.
+/// Returns a warning if a rule of this name selects none of the locks that have been contended.
 pub fn unmatched(name: &str, classes: &[Class]) -> Option<String> {
     let seen = || classes.iter().flat_map(|class| names_for(&class.name));
     if seen().any(|other| other == name) {

@@ -5,7 +5,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// A reading is good to about 50 ns, so this gives the tick to a few parts in ten thousand.
+/// The time between the two readings. A reading is good to about 50 ns, so this gives the tick to a
+/// few parts in ten thousand.
 const INTERVAL: Duration = Duration::from_micros(250);
 const TRIES: usize = 4;
 
@@ -15,13 +16,14 @@ fn counter() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
-/// The library is built for x86-64 alone.
+/// A stub for other architectures, since the library is built only for x86-64.
 #[cfg(not(target_arch = "x86_64"))]
 fn counter() -> u64 {
     0
 }
 
-/// The clock and the counter at one moment. The quickest of some tries was not interrupted.
+/// Reads the clock and the counter at one moment. It keeps the quickest of several tries, which is
+/// the least likely to have been interrupted.
 fn reading() -> (Instant, u64) {
     let tries = (0..TRIES).map(|_| (Instant::now(), counter(), Instant::now()));
     let quickest = tries.min_by_key(|&(before, _, after)| after - before);
@@ -29,7 +31,7 @@ fn reading() -> (Instant, u64) {
     (before + (after - before) / 2, ticks)
 }
 
-/// How long a tick lasts.
+/// Measures the length of one tick of the time stamp counter, in picoseconds.
 pub fn picoseconds() -> u32 {
     let (start, first) = reading();
     thread::sleep(INTERVAL);

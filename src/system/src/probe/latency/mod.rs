@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! The core-to-core latency matrix.
 //!
-//! Disjoint pairs run at once, so N CPUs take N-1 rounds. The whole schedule is repeated to see
-//! whether the machine holds still. This file decides what to measure and when; a [`Bench`] does
-//! the measuring and keeps the time.
+//! Disjoint pairs of CPUs are measured at the same time, so one pass over N CPUs takes N-1 rounds.
+//! The pass is repeated to see whether the latencies are stable. This file decides what to measure
+//! and when; a [`Bench`] does the measuring and keeps the time.
 
 pub mod pingpong;
 pub mod sampling;
@@ -20,35 +20,42 @@ use self::sampling::Estimate;
 
 pub const DEFAULT_BUDGET: Duration = Duration::from_secs(8);
 
-/// Every pair gets a few samples even when the budget is spent, but only for this much longer.
+/// How far the measurement may run over its budget, so that every pair still gets a few samples.
 const MAX_OVERRUN: Duration = Duration::from_secs(60);
-/// About the least CPU time that one pair takes, over both threads and two passes.
+/// The approximate minimum CPU time for one pair, summed over both threads and two passes.
 const PAIR_CPU_TIME: Duration = Duration::from_micros(1500);
 
-/// Virtual CPUs move every second or so. A quick schedule is repeated, with rests, for this long.
+/// The time over which quick passes are repeated, with sleeps between them. Virtual CPUs move every
+/// second or so, and this is long enough to notice that.
 const STABILITY_WINDOW: Duration = Duration::from_secs(3);
 const MAX_PASSES: u32 = 12;
 const LONGEST_SLICE: Duration = Duration::from_millis(20);
-/// Held back from the rounds, for the pairs that are measured alone.
+/// The share of the budget that is reserved for measuring pairs alone.
 const RESERVED_SHARE: f64 = 0.1;
 const PAIRS_CHECKED_ALONE: usize = 16;
 
-/// A pair has changed when it moves by more than this factor and this many nanoseconds.
+/// A pair's latency counts as changed between passes if it moves by more than this factor and also
+/// by more than [`CHANGE_NS`].
 const CHANGE_FACTOR: f64 = 1.25;
 const CHANGE_NS: f64 = 5.0;
+/// The largest share of the pairs that may change in a matrix that counts as stable.
 const MAX_CHANGED_SHARE: f64 = 0.05;
 
-/// Indices into the list of CPUs, the higher first.
+/// Two indices into the list of CPUs, the higher first.
 pub type Pair = (usize, usize);
 
+/// The means of measuring pairs of CPUs, and a clock. Tests can substitute a simulated machine.
 pub trait Bench {
-    /// Measures disjoint pairs at once, each for about `slice` at most.
+    /// Measures disjoint pairs at the same time, each for about `slice` at most.
     fn measure(&mut self, pairs: &[Pair], slice: Duration) -> Vec<Option<Estimate>>;
+    /// Sleeps for `time`.
     fn rest(&mut self, time: Duration);
+    /// Returns the time since the measurement began.
     fn elapsed(&self) -> Duration;
 }
 
-/// Fails at once if a quota that leaves `quota_cpus` could not pay for all the pairs in time.
+/// Fails if the pairs of `size` CPUs could not be measured in time while using only `quota_cpus`
+/// CPUs on average.
 pub fn check_affordable(size: usize, quota_cpus: Option<f64>, budget: Duration) -> Result<()> {
     let Some(quota_cpus) = quota_cpus else { return Ok(()) };
     let pairs = size * size.saturating_sub(1) / 2;
@@ -67,7 +74,8 @@ pub fn is_overdue(bench: &impl Bench, budget: Duration) -> bool {
     bench.elapsed() >= budget + MAX_OVERRUN
 }
 
-/// Every pair once, by the circle method of round-robin tournaments.
+/// Returns rounds of disjoint pairs that cover every pair once. It uses the circle method of
+/// round-robin tournaments.
 fn rounds(size: usize) -> impl ExactSizeIterator<Item = Vec<Pair>> {
     let circle = size.next_multiple_of(2).saturating_sub(1);
     (0..circle).map(move |round| {
@@ -78,7 +86,7 @@ fn rounds(size: usize) -> impl ExactSizeIterator<Item = Vec<Pair>> {
     })
 }
 
-/// One estimate for each pair.
+/// The results of one pass over all pairs, with `None` for a pair that was not measured.
 struct Pass(Vec<Option<Estimate>>);
 
 impl Pass {
@@ -119,7 +127,7 @@ pub fn measure(
         let started = bench.elapsed();
         let deadline = if number == 0 { for_rounds / 2 } else { for_rounds };
         passes.push(run_pass(size, bench, deadline, budget, &mut |share, elapsed| {
-            // Both the two passes and the window must be through.
+            // The measurement ends only when two passes are done and the window has elapsed.
             let of_passes = (f64::from(number) + share) / 2.0;
             progress(of_passes.min(elapsed.div_duration_f64(window)).min(1.0));
         }));
@@ -167,7 +175,7 @@ fn run_pass(
         if is_overdue(bench, budget) {
             break;
         }
-        // Time that a round leaves unused, or overdraws, is shared by the rest.
+        // Time that a round leaves unused, or overruns, is spread over the remaining rounds.
         let slice = deadline.saturating_sub(bench.elapsed()) / (count - done) as u32;
         for (&pair, estimate) in round.iter().zip(bench.measure(&round, slice.min(LONGEST_SLICE))) {
             pass.0[Pass::index(pair)] = estimate;
@@ -177,7 +185,7 @@ fn run_pass(
     pass
 }
 
-/// Gives pairs that failed another chance, with the machine to themselves.
+/// Measures the pairs that failed again, one at a time.
 fn retry_alone(size: usize, passes: &mut [Pass], bench: &mut impl Bench, deadline: Duration) {
     for pass in passes.iter_mut().take(2) {
         for (pair, estimate) in pairs(size).zip(&mut pass.0).filter(|(_, found)| found.is_none()) {
@@ -189,7 +197,8 @@ fn retry_alone(size: usize, passes: &mut [Pass], bench: &mut impl Bench, deadlin
     }
 }
 
-/// Measures some pairs in company and then at once alone, so that drift cancels.
+/// Returns the median ratio of a pair's latency alongside other pairs to its latency alone. The two
+/// are measured back to back, so that drift cancels.
 fn interference(size: usize, bench: &mut impl Bench, budget: Duration) -> Option<f64> {
     let stride = size.div_ceil(PAIRS_CHECKED_ALONE).max(1);
     let mut ratios = Vec::new();

@@ -1,26 +1,30 @@
 // SPDX-License-Identifier: MIT
-//! How many samples one pair gets.
+//! Decides how many latency samples one pair of CPUs gets, and summarises them.
 
 use std::time::Duration;
 
 use locktune_core::statistics::{interquartile_range, median};
 
-/// A line's address decides which cache slice serves it, so one line is not typical.
+/// The number of cache lines that each pair is timed on. A line's address decides which cache slice
+/// serves it, so one line is not typical.
 pub const LINES: usize = 8;
+/// The number of round trips that are timed for one sample.
 pub const ROUND_TRIPS: u32 = 200;
 const MIN_SWEEPS_TO_JUDGE: usize = 2;
 const MAX_SWEEPS: usize = 32;
 /// Sampling stops once the median is known to about this share of itself.
 const PRECISION: f64 = 0.01;
 
+/// The one-way latency between two CPUs: the median and the interquartile range of its samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub median_ns: f64,
     pub spread_ns: f64,
 }
 
-/// Sweeps over the lines until the median settles or `slice` is spent, and at least once.
-/// `time_line` times [`ROUND_TRIPS`] on a line, or gives `None` if the partner was lost.
+/// Estimates a pair's latency. It sweeps over the lines at least once, and then until the median
+/// settles or `slice` is spent. `time_line` times [`ROUND_TRIPS`] round trips on a line, or returns
+/// `None` if the partner thread was lost.
 pub fn estimate(
     slice: Duration,
     mut time_line: impl FnMut(usize) -> Option<Duration>,

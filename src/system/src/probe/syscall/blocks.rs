@@ -4,7 +4,7 @@
 
 use std::arch::asm;
 
-/// Instructions in one step of [`Workspace::run`].
+/// The number of instructions in one step of [`Workspace::run`].
 pub const STEP: u64 = 16;
 const BYTES: usize = 16 * 1024;
 const STRIDE: usize = 64 * 67;
@@ -25,7 +25,7 @@ impl Workspace {
     pub fn run(&self, steps: u64) {
         assert!(steps > 0);
         #[cfg(target_arch = "aarch64")]
-        // SAFETY: as below.
+        // SAFETY: the offset is masked to a line within `self`, which is only read.
         unsafe {
             asm!(
                 ".p2align 6",
@@ -75,7 +75,7 @@ impl Workspace {
     }
 }
 
-/// Takes `hundreds` times 100 cycles: each addition needs the result of the one before.
+/// Spends `hundreds` times 100 cycles, on additions that each need the result of the one before.
 pub fn spend_cycles(hundreds: u64) {
     let mut chain = 1u64;
     for _ in 0..hundreds {

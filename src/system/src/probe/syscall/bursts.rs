@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Traces system calls a moment at a time, because tracing them all would slow the workload.
+//! Traces system calls in short bursts, because tracing them all would slow the workload.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -22,17 +22,19 @@ use crate::trace::syscalls::{Burst, SyscallTracer};
 use crate::trace::{Filter, Route};
 
 const BURST: Duration = Duration::from_millis(20);
-/// Pauses double from one burst's length to this, so that a short command is seen several times.
+/// The longest mean pause between bursts. Pauses start at one burst's length and double, so that a
+/// short command is sampled several times.
 const LONGEST_PAUSE: Duration = Duration::from_millis(380);
 
-/// Dropping it ends the tracing too.
+/// A background thread that traces system calls in bursts. Dropping this ends the tracing too.
 pub struct Bursts {
     stop: Sender<()>,
     thread: JoinHandle<Result<HotSyscalls>>,
 }
 
 impl Bursts {
-    /// The first burst is on when this returns, so that even the shortest command has one.
+    /// Starts tracing. The first burst is on when this returns, so that even the shortest command
+    /// is sampled.
     pub fn start(machine: &Machine, route: Route, filter: Filter) -> Result<Self> {
         require([architecture()])?;
         let (root, origin) = (machine.root.clone(), machine.clock_origin);
@@ -58,7 +60,8 @@ impl Bursts {
         Ok(Self { stop, thread })
     }
 
-    /// The savings are not modelled yet.
+    /// Stops tracing and returns the results. They have no modelled savings yet;
+    /// [`super::hot::rank`] adds those.
     pub fn finish(self) -> Result<HotSyscalls> {
         drop(self.stop);
         self.thread.join().map_err(|_| anyhow!("the tracing thread panicked"))?
@@ -87,7 +90,8 @@ fn repeat(
     let (mut tally, mut paused) = (Tally::default(), Duration::ZERO);
     loop {
         let goes_on = goes_on_after(BURST);
-        // A burst stands for the pause before it too, or a command's start would count for too much.
+        // A burst is weighted to stand for the pause before it too. Otherwise a command's start,
+        // where pauses are short, would count for too much.
         tally.add(tracer.end(burst)?, 1.0 + paused.div_duration_f64(BURST), cgroup_of);
         paused = (2 * paused).clamp(BURST, LONGEST_PAUSE);
         // A random pause cannot fall in step with the workload.
@@ -98,7 +102,10 @@ fn repeat(
     }
 }
 
-/// Only inode numbers are compared: btrfs and overlayfs give `stat` a device of their own.
+/// Returns an executable's path as text, and the reason why a plan cannot use it, if there is one.
+///
+/// To see whether the path still leads to the traced file, only inode numbers are compared, because
+/// btrfs and overlayfs give stat(2) a device of their own.
 fn name(path: Option<PathBuf>, inode: u64) -> Named {
     let Some(path) = path else {
         return ("(unknown)".into(), Some("its path could not be recorded".into()));

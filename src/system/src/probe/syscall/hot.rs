@@ -17,10 +17,11 @@ use crate::trace::syscalls::{FileId, NATIVE_CAUSES, Sample};
 const EXECUTABLES_KEPT: usize = 64;
 const SITES_KEPT: usize = 16;
 
-/// A path, and why a plan cannot use it.
+/// An executable's path, and the reason why a plan cannot use it, if there is one.
 pub type Named = (String, Option<String>);
 
-/// Its counts are weighted, and so are estimates for the whole watch.
+/// The sums over all bursts. The counts are weighted, so they estimate the whole time that the
+/// workload was watched.
 #[derive(Default)]
 pub struct Tally {
     traced: Duration,
@@ -34,10 +35,10 @@ struct Program {
     processes: BTreeSet<u32>,
     threads: BTreeSet<u32>,
     uids: BTreeSet<u32>,
-    /// The lowest around all that are known.
+    /// The deepest cgroup that contains all the program's processes whose cgroup is known.
     cgroup: Option<String>,
     native: [f64; NATIVE_CAUSES.len()],
-    /// By name and system call.
+    /// The counts of each site, keyed by the site's name and the system call's number.
     sites: BTreeMap<(String, u32), Counts>,
 }
 
@@ -52,7 +53,8 @@ struct Counts {
 }
 
 impl Tally {
-    /// `cgroup_of` gives the cgroup of a process, if that is wanted and can still be found.
+    /// Adds one burst, with its counts multiplied by `weight`. `cgroup_of` returns the cgroup of a
+    /// process, if that is wanted and can still be found.
     pub fn add(&mut self, sample: Sample, weight: f64, cgroup_of: impl Fn(u32) -> Option<String>) {
         let mut cgroups = BTreeMap::new();
         self.traced += sample.length;
@@ -83,6 +85,7 @@ impl Tally {
         }
     }
 
+    /// Turns the sums into the profile's rates and shares. `name` finds each executable's path.
     pub fn report(self, name: impl Fn(FileId) -> Result<Named>) -> Result<HotSyscalls> {
         // A file that left the inode cache between two runs has two ids.
         let mut programs = BTreeMap::<Named, Program>::new();
@@ -164,7 +167,8 @@ impl Program {
     }
 }
 
-/// Adds the savings, if there is a model, and keeps what matters most.
+/// Adds the modelled savings, if there is a model. It then sorts the executables by savings and
+/// their sites by call rate, and keeps only the first of each list.
 pub fn rank(hot: &mut HotSyscalls, model: Option<&Model>) {
     for executable in &mut hot.executables {
         if let Some(model) = model {
@@ -179,7 +183,7 @@ pub fn rank(hot: &mut HotSyscalls, model: Option<&Model>) {
     hot.executables.truncate(EXECUTABLES_KEPT);
 }
 
-/// The calls that the runtime makes without leaving the kernel.
+/// The system calls that the bypass module can make without returning to user mode.
 #[rustfmt::skip]
 pub const CHAINABLE: &[Sysno] = {
     use Sysno::*;

@@ -12,18 +12,19 @@ use super::{blocks, pfm};
 use crate::machine::Sysroot;
 use crate::machine::pacer::Pacer;
 
-/// A cost. `instructions` is `None` where they are not counted.
+/// The cost of running some code. `instructions` is `None` if the meter does not count them.
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub cycles: f64,
     pub instructions: Option<f64>,
 }
 
+/// A way to measure the cost of running some code.
 pub trait Meter {
     fn measure(&mut self, work: &mut dyn FnMut()) -> Result<Reading>;
 }
 
-/// Time, converted at the speed that the core was seen to run at.
+/// A meter that converts elapsed time to cycles, at the speed that the core was seen to run at.
 pub struct Clock {
     pub cycles_per_ns: f64,
 }
@@ -36,7 +37,7 @@ impl Clock {
             blocks::spend_cycles(HUNDREDS);
             (100 * HUNDREDS) as f64 / started.elapsed().as_nanos().max(1) as f64
         };
-        // Interruptions only ever make it look slower.
+        // Keep the fastest try, since interruptions only ever make the core look slower.
         let fastest = (0..200).try_fold(0.0, |best, _| pacer.run(speed).map(|one| one.max(best)));
         Ok(Self { cycles_per_ns: fastest? })
     }
@@ -51,14 +52,14 @@ impl Meter for Clock {
     }
 }
 
-/// The calling thread's user-mode cycles and instructions.
+/// A meter that counts the calling thread's user-mode cycles and instructions with perf events.
 pub struct Counters {
     cycles: Counter,
     instructions: Counter,
 }
 
 impl Counters {
-    /// For a thread that is pinned to `cpu`.
+    /// Opens the hardware counters for the calling thread, which must be pinned to `cpu`.
     pub fn hardware(root: &Sysroot, cpu: CpuId) -> Result<Self> {
         let names = [c"perf::PERF_COUNT_HW_CPU_CYCLES", c"perf::PERF_COUNT_HW_INSTRUCTIONS"];
         Self::open(names, hybrid_pmu(root, cpu))
@@ -102,7 +103,8 @@ impl Meter for Counters {
     }
 }
 
-/// Each core type of a hybrid CPU has its own PMU, and another type's counters stay at zero.
+/// Returns the type of the PMU that serves `cpu` on a hybrid processor. Each core type has its own
+/// PMU, and the counters of another type stay at zero.
 fn hybrid_pmu(root: &Sysroot, cpu: CpuId) -> Option<u64> {
     let devices = "sys/bus/event_source/devices";
     root.list(devices).iter().filter(|pmu| pmu.starts_with("cpu_")).find_map(|pmu| {

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! What a system call costs, directly and through the slower user code that follows it.
 //!
-//! The decay curve comes from differences. A loop of "call, then N instructions" is metered for
-//! several N; what the longer run adds is the cost of its extra instructions alone. Nothing has
-//! to be read between the call and the code, which would disturb both.
+//! The decay curve gives the instructions per cycle (IPC) of user code after a call, and comes from
+//! differences. A loop of "call, then N instructions" is measured for several N; what the longer
+//! run adds is the cost of its extra instructions alone. No counter has to be read between the call
+//! and the code, which would disturb both.
 
 mod blocks;
 pub mod bursts;
@@ -26,26 +27,30 @@ use crate::machine::pacer::Pacer;
 use crate::machine::pinned::{self, PinnedThread};
 use crate::machine::{Machine, Sysroot, kernel};
 
-/// Instructions after the call at which the curve has points. The first only anchors the second.
+/// The numbers of instructions after the call at which the curve has points. The first is only the
+/// baseline for the second.
 const CHECKPOINTS: [u64; 9] = [STEP, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768];
 const CALLS_PER_BATCH: u32 = 40;
 const CURVE_TIME: Duration = Duration::from_millis(400);
 const MIN_SWEEPS: usize = 5;
-/// Beyond any real core: such a figure is noise.
+/// An IPC beyond that of any real core. A higher figure is discarded as noise.
 const MAX_IPC: f64 = 12.0;
 
+/// The results of [`measure`].
 pub struct Measured {
     pub syscall: Syscall,
-    /// Why the curve is only an estimate, if it is.
+    /// The reason why hardware counters could not be used, in which case the curve is only an
+    /// estimate.
     pub no_counters: Option<anyhow::Error>,
 }
 
+/// Measures the cost of system calls, and the decay curve, on the CPU of `thread`.
 pub fn measure(machine: &Machine, thread: &PinnedThread, mut pacer: Pacer) -> Result<Measured> {
     let (machine, cpu) = (machine.clone(), thread.cpu());
     thread.run(move || measure_here(&machine, cpu, &mut pacer))?
 }
 
-/// The calling thread is pinned to `cpu`.
+/// Does the work of [`measure`] on the calling thread, which must be pinned to `cpu`.
 fn measure_here(machine: &Machine, cpu: CpuId, pacer: &mut Pacer) -> Result<Measured> {
     let root = &machine.root;
     let file = tempfile::tempfile().context("cannot create a file to write to")?;
@@ -82,7 +87,8 @@ fn measure_here(machine: &Machine, cpu: CpuId, pacer: &mut Pacer) -> Result<Meas
     Ok(Measured { syscall, no_counters })
 }
 
-/// Whether the curve can be measured on `cpu` rather than estimated.
+/// Fails unless hardware counters work on `cpu`, so that the curve can be measured and not
+/// estimated.
 pub fn check_counters(root: &Sysroot, cpu: CpuId) -> Result<()> {
     let root = root.clone();
     pinned::run_on(cpu, move || Counters::hardware(&root, cpu).map(drop))
@@ -99,7 +105,7 @@ fn cost_ns(pacer: &mut Pacer, call: &dyn Fn()) -> Result<Option<f64>> {
     Ok(median(&batches).map(rounded))
 }
 
-/// Instructions per cycle between each checkpoint after `call` and the next.
+/// Measures the instructions per cycle between each checkpoint after `call` and the next.
 fn decay(meter: &mut dyn Meter, pacer: &mut Pacer, call: &dyn Fn()) -> Result<Vec<Option<f64>>> {
     let workspace = Workspace::new();
     let mut sweeps: Vec<Vec<Reading>> = Vec::new();
@@ -119,7 +125,8 @@ fn decay(meter: &mut dyn Meter, pacer: &mut Pacer, call: &dyn Fn()) -> Result<Ve
     Ok((1..CHECKPOINTS.len()).map(|point| window_ipc(&sweeps, point)).collect())
 }
 
-/// Differences are taken within a sweep, so that drift between sweeps cancels.
+/// Returns the IPC between checkpoint `point` and the one before. Differences are taken within a
+/// sweep, so that drift between sweeps cancels.
 fn window_ipc(sweeps: &[Vec<Reading>], point: usize) -> Option<f64> {
     let added = |figure: fn(Reading) -> Option<f64>| {
         let difference =

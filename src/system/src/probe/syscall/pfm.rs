@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Event names, resolved by the system's libpfm4. It is loaded at run time so that locktune needs
-//! no library to start, and knows every CPU that the distribution does.
+//! Resolves perf event names with the system's libpfm4. The library is loaded at run time, so that
+//! locktune can start without it, and knows every CPU that the distribution does.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int};

@@ -6,7 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyhow::Result;
 
 use super::{
-    EVERYTHING, EVERYTHING_ELSE, Goal, LOCKS_ONLY, STOCK, assert_at, in_force, machine_at, pursue,
+    EVERYTHING, EVERYTHING_ELSE, Goal, LOCKS_ONLY, STOCK, apply_goal, assert_at, in_force,
+    machine_at,
 };
 use crate::components::component::Component;
 use crate::status::Status;
@@ -44,7 +45,7 @@ fn at_each_action<T>(
     }
 }
 
-/// The journal must be able to undo whatever is loaded. Returns its phase.
+/// Asserts that the journal can undo whatever is loaded, and returns its phase.
 #[track_caller]
 fn assert_journalled(machine: &FakeMachine) -> Option<Phase> {
     let entry = journal::read(machine).unwrap();
@@ -72,7 +73,7 @@ fn a_failure_at_any_action_leaves_the_old_plan_or_the_new() {
                 }
             }
         };
-        at_each_action(old, Fault::Failure, |machine| pursue(machine, new, None), check);
+        at_each_action(old, Fault::Failure, |machine| apply_goal(machine, new, None), check);
     }
 }
 
@@ -84,7 +85,7 @@ fn after_a_kill_at_any_action_revert_makes_the_machine_stock() {
             assert_at(machine, STOCK);
             assert!(!journal::exists(&machine.root));
         };
-        at_each_action(old, Fault::Kill, |machine| pursue(machine, new, None), check);
+        at_each_action(old, Fault::Kill, |machine| apply_goal(machine, new, None), check);
     }
 }
 
@@ -96,11 +97,11 @@ fn a_killed_apply_is_in_the_journal_and_can_be_completed() {
             let warnings = Status::read(machine).unwrap().warnings;
             assert!(warnings.iter().any(|it| it.contains("was interrupted")), "{warnings:?}");
 
-            pursue(machine, new, None).unwrap();
+            apply_goal(machine, new, None).unwrap();
             assert_at(machine, new);
             assert_eq!(assert_journalled(machine), Some(Phase::Applied));
         };
-        at_each_action(old, Fault::Kill, |machine| pursue(machine, new, None), check);
+        at_each_action(old, Fault::Kill, |machine| apply_goal(machine, new, None), check);
     }
 }
 
@@ -126,7 +127,7 @@ fn a_failed_rollback_says_to_revert_and_keeps_the_journal() {
     // The bypass module fails to load, and then the lock module cannot be switched off.
     machine.memory().faults = vec![(2, Fault::Failure), (3, Fault::Failure)];
 
-    let error = pursue(&machine, EVERYTHING, None).unwrap_err().to_string();
+    let error = apply_goal(&machine, EVERYTHING, None).unwrap_err().to_string();
 
     assert!(error.ends_with("undoing that failed too, so run locktune revert"), "{error}");
     assert_eq!(assert_journalled(&machine), Some(Phase::Applying));

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::{
-    EVERYTHING, EVERYTHING_ELSE, LOCKS_ONLY, STOCK, assert_at, machine_at, pursue, wanted,
+    EVERYTHING, EVERYTHING_ELSE, LOCKS_ONLY, STOCK, apply_goal, assert_at, machine_at, wanted,
 };
 use crate::machine::processes::Process;
 use crate::testing::{FakeMachine, Fault};
@@ -23,8 +23,8 @@ fn run_guard(machine: &FakeMachine, is_signalled: bool) -> Duration {
     machine.memory().uptime
 }
 
-fn news(machine: &FakeMachine) -> String {
-    Record::read(machine).unwrap().unwrap().news(machine)
+fn guard_message(machine: &FakeMachine) -> String {
+    Record::read(machine).unwrap().unwrap().describe(machine)
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn an_unconfirmed_plan_is_undone_at_its_deadline_or_at_a_signal() {
         [(STOCK, false, LIMIT), (EVERYTHING, false, LIMIT), (EVERYTHING, true, Duration::ZERO)]
     {
         let machine = machine_at(old);
-        pursue(&machine, EVERYTHING_ELSE, Some(LIMIT)).unwrap();
+        apply_goal(&machine, EVERYTHING_ELSE, Some(LIMIT)).unwrap();
         assert_eq!(machine.memory().actions[0], "start guard");
         assert!(machine.memory().lease_s > LIMIT.as_secs());
 
@@ -41,7 +41,7 @@ fn an_unconfirmed_plan_is_undone_at_its_deadline_or_at_a_signal() {
 
         assert_at(&machine, old);
         assert_eq!(machine.memory().lease_s, 0);
-        assert!(news(&machine).ends_with("what was there before is back"));
+        assert!(guard_message(&machine).ends_with("what was there before is back"));
         assert!(guard::confirm(&machine).is_err());
     }
 }
@@ -50,7 +50,7 @@ fn an_unconfirmed_plan_is_undone_at_its_deadline_or_at_a_signal() {
 fn confirming_or_reverting_dismisses_the_guard() {
     for is_confirmed in [true, false] {
         let machine = machine_at(LOCKS_ONLY);
-        pursue(&machine, EVERYTHING, Some(LIMIT)).unwrap();
+        apply_goal(&machine, EVERYTHING, Some(LIMIT)).unwrap();
         if is_confirmed { guard::confirm(&machine) } else { revert(&machine).map(drop) }.unwrap();
 
         assert_eq!(run_guard(&machine, false), Duration::ZERO);
@@ -63,14 +63,14 @@ fn confirming_or_reverting_dismisses_the_guard() {
 #[test]
 fn no_other_change_is_made_while_a_guard_lives() {
     let machine = machine_at(STOCK);
-    pursue(&machine, EVERYTHING, Some(LIMIT)).unwrap();
-    let error = format!("{:#}", pursue(&machine, LOCKS_ONLY, None).unwrap_err());
+    apply_goal(&machine, EVERYTHING, Some(LIMIT)).unwrap();
+    let error = format!("{:#}", apply_goal(&machine, LOCKS_ONLY, None).unwrap_err());
     assert!(error.contains("undone in 30 s"), "{error}");
 
     let (pid, _) = machine.memory().guard.clone().unwrap();
     machine.end_process(pid);
-    assert!(news(&machine).contains("has been killed"));
-    pursue(&machine, LOCKS_ONLY, None).unwrap();
+    assert!(guard_message(&machine).contains("has been killed"));
+    apply_goal(&machine, LOCKS_ONLY, None).unwrap();
     assert_at(&machine, LOCKS_ONLY);
 }
 
@@ -78,7 +78,7 @@ fn no_other_change_is_made_while_a_guard_lives() {
 fn a_killed_apply_cannot_be_confirmed_and_is_undone() {
     let machine = machine_at(EVERYTHING);
     machine.memory().faults.push((4, Fault::Kill));
-    let apply = || pursue(&machine, EVERYTHING_ELSE, Some(LIMIT));
+    let apply = || apply_goal(&machine, EVERYTHING_ELSE, Some(LIMIT));
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(apply)).is_err());
 
     assert!(guard::confirm(&machine).unwrap_err().to_string().contains("interrupted"));
@@ -90,13 +90,13 @@ fn a_killed_apply_cannot_be_confirmed_and_is_undone() {
 fn a_plan_whose_addresses_may_be_stale_is_not_brought_back() {
     let machine = machine_at(LOCKS_ONLY);
     machine.write("proc/modules", "ext4 4096 1 - Live 0xffffffffc0000000");
-    pursue(&machine, EVERYTHING, Some(LIMIT)).unwrap();
+    apply_goal(&machine, EVERYTHING, Some(LIMIT)).unwrap();
     machine.write("proc/modules", "ext4 4096 1 - Live 0xffffffffc0100000");
 
     run_guard(&machine, false);
 
     assert_at(&machine, STOCK);
-    assert!(news(&machine).contains("addresses may be stale"));
+    assert!(guard_message(&machine).contains("addresses may be stale"));
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::fs;
 
 use locktune_core::policy::Policy;
 
-use super::{EVERYTHING, EVERYTHING_ELSE, LOCKS_ONLY, STOCK, assert_at, machine_at, plan, pursue};
+use super::{
+    EVERYTHING, EVERYTHING_ELSE, LOCKS_ONLY, STOCK, apply_goal, assert_at, machine_at, plan,
+};
 use crate::components::component::Component;
 use crate::persist::unit::Unit;
 use crate::persist::{self, Start};
@@ -14,7 +16,8 @@ use crate::transaction::revert;
 
 const FILE: &str = "var/lib/locktune/journal.json";
 
-/// The first format, as it is stored, with a module that only a later locktune has.
+/// A journal in version 1 of the format, as it is stored, with a module that only a later locktune
+/// has.
 const STORED: &str = r#"{
   "schema_version": 1,
   "boot_id": "first",
@@ -37,7 +40,7 @@ fn the_first_format_is_read_and_undone() {
     assert_eq!((entry.phase, entry.choices[0].policy), (Phase::Applied, Policy::Ron));
 
     // Another version's bypass module cannot be given this version's service.
-    let error = pursue(&machine, EVERYTHING_ELSE, None).unwrap_err();
+    let error = apply_goal(&machine, EVERYTHING_ELSE, None).unwrap_err();
     assert!(format!("{error:#}").contains("another version of locktune"));
 
     revert(&machine).unwrap();

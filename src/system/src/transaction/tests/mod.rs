@@ -37,17 +37,21 @@ fn plan(text: &str) -> Plan {
 }
 
 fn wanted(machine: &FakeMachine, (text, program): Goal) -> Wanted {
-    // A plan's own programs would have to be real, and root's.
+    // The programs are added here, because those in a plan would have to be real and owned by root.
     let executables = Vec::from_iter(program.map(|it| Planned::for_root(machine.root.path(it))));
     Wanted { executables, ..Wanted::of_plan(machine, &plan(text)).unwrap() }
 }
 
-fn pursue(machine: &FakeMachine, goal: Goal, confirm_within: Option<Duration>) -> Result<Outcome> {
+fn apply_goal(
+    machine: &FakeMachine,
+    goal: Goal,
+    confirm_within: Option<Duration>,
+) -> Result<Outcome> {
     let (mut journal, wanted) = (Journal::lock(machine)?, wanted(machine, goal));
     apply::change(machine, Some(&mut journal), &plan(goal.0), wanted, confirm_within)
 }
 
-/// A machine with ABIS that has reached `goal`, and whose list of actions starts afresh.
+/// Returns a machine with ABIS that has reached `goal`, and whose list of actions is empty.
 fn machine_at(goal: Goal) -> FakeMachine {
     let machine = FakeMachine::with(&[
         ("sys/kernel/mm/abis/enabled", "never"),
@@ -56,7 +60,7 @@ fn machine_at(goal: Goal) -> FakeMachine {
         ("bin/one", ""),
         ("bin/two", ""),
     ]);
-    pursue(&machine, goal, None).unwrap();
+    apply_goal(&machine, goal, None).unwrap();
     machine.memory().actions.clear();
     machine
 }
@@ -65,7 +69,8 @@ fn in_force(machine: &FakeMachine) -> Settings {
     Component::ALL.map(|component| Setting::in_force(&machine.root, component).unwrap())
 }
 
-/// The kernel has exactly the goal's settings, and no component that the goal leaves out.
+/// Asserts that the kernel has exactly the goal's settings, and no component that the goal leaves
+/// out.
 #[track_caller]
 fn assert_at(machine: &FakeMachine, goal: Goal) {
     let (settings, actions) = (wanted(machine, goal).settings(), machine.memory().actions.clone());
@@ -85,7 +90,7 @@ fn a_plan_is_loaded_kept_replaced_and_unloaded() {
         (LOCKS_ONLY, [Keep, Unload, Unload]),
     ] {
         machine.memory().actions.clear();
-        let Outcome { locks, bypass, abis, .. } = pursue(&machine, goal, None).unwrap();
+        let Outcome { locks, bypass, abis, .. } = apply_goal(&machine, goal, None).unwrap();
 
         assert_eq!([locks, bypass, abis], changes);
         assert_eq!(machine.memory().actions.is_empty(), changes == [Keep; 3]);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The service's requests to the module. Dropping [`Control`] makes every program native again.
+//! The translator service's ioctl requests to the bypass module. Dropping [`Control`] makes every
+//! program run natively again.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -26,12 +27,16 @@ const LOAD: Opcode = opcode::write::<Load>(GROUP, 3);
 const FORGET: Opcode = opcode::write::<u64>(GROUP, 4);
 const ADD: Opcode = opcode::write::<Add>(GROUP, 5);
 
-/// What the service needs of the module for one process.
+/// The requests to the module that are needed to translate one process. `id` is the module's id for
+/// the process.
 pub trait Runtime {
+    /// Reads the page of the process's code at `address`.
     fn page(&self, id: u32, address: u64) -> Result<Box<Page>, Unreadable>;
+    /// Replaces the process's translated image, and tells the module how to treat each site.
     fn load(&self, id: u32, image: Option<&Checked>, sites: [SiteOrder; SITES]) -> io::Result<()>;
 }
 
+/// The module's open `control` file.
 pub struct Control(File);
 
 impl Control {
@@ -46,7 +51,8 @@ impl Control {
         unsafe { ioctl(&self.0, Updater::<OPCODE, T>::new(argument)) }
     }
 
-    /// Plans an executable. Nothing is bypassed before [`Self::enable`].
+    /// Adds an executable to those that the module bypasses. Nothing is bypassed before
+    /// [`Self::enable`].
     pub fn add(&self, executable: &File, coverage: &Coverage) -> Result<()> {
         let (users, cgroup) = (&coverage.users, coverage.cgroup.as_deref().unwrap_or_default());
         ensure!(users.len() <= MAX_USERS, "the limit is {MAX_USERS} users");
@@ -61,6 +67,7 @@ impl Control {
         }
     }
 
+    /// Makes the module hook system calls.
     pub fn enable(&self) -> Result<()> {
         // SAFETY: this request has no argument.
         unsafe { ioctl(&self.0, NoArg::<ENABLE>::new()) }.map_err(|errno| {
@@ -73,7 +80,7 @@ impl Control {
         })
     }
 
-    /// The first process whose id is at least `id`.
+    /// Returns the report on the first process whose id is at least `id`, if there is one.
     pub fn report(&self, id: u32) -> Result<Option<Report>> {
         let mut report = Report { id, ..Report::zeroed() };
         match self.request::<REPORT, _>(&mut report) {
@@ -82,6 +89,7 @@ impl Control {
         }
     }
 
+    /// Tells the module to discard its record of a process that has exited.
     pub fn forget(&self, id: u32) -> Result<()> {
         self.request::<FORGET, _>(&mut u64::from(id)).context("the module does not answer")
     }

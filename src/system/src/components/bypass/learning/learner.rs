@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Keeps one process's image in step with the module's reports on it.
+//! Keeps one process's translated image up to date with the module's reports on that process.
 
 use std::time::{Duration, Instant};
 
@@ -12,12 +12,15 @@ use locktune_translate::translator::{Page, Paths, Program, Unreadable, translate
 use super::control::Runtime;
 use super::site::{Site, Tally};
 
-/// A way that fewer paths than one in this many take is not worth a new image.
+/// A new image is worth building only if at least one path in this many ends in a miss that more
+/// translation could avoid.
 const RARE: u64 = 500;
-/// After each drop the process is learned afresh, so code that keeps changing is let be.
+/// The number of dropped translations within [`DROP_WINDOW`] at which a process's sites are
+/// retired. Each drop means learning the process afresh, so code that keeps changing is left alone.
 const MAX_DROPS: u32 = 10;
 const DROP_WINDOW: Duration = Duration::from_secs(10);
 
+/// The code of the process with this id, read through the module.
 struct Code<'a>(&'a dyn Runtime, u32);
 
 impl Program for Code<'_> {
@@ -26,16 +29,19 @@ impl Program for Code<'_> {
     }
 }
 
+/// What the service has learned about one process: its syscall sites and the paths that follow
+/// them.
 pub struct Learner {
     sites: [Site; SITES],
-    /// For each site that was ever translated.
+    /// The name of each site that has ever been translated.
     names: [Option<String>; SITES],
     paths: Paths,
+    /// The time at which `paths` last grew.
     learned: Instant,
-    /// All sites together, when lessons were last weighed.
+    /// The sum over all sites at the last call of [`Self::has_much_to_learn`].
     tally: Tally,
     drops: u32,
-    /// The start of the window, and the drops before it.
+    /// The start of the current [`DROP_WINDOW`], and the number of drops before it.
     drop_window: (Instant, u32),
 }
 
@@ -56,8 +62,9 @@ impl Learner {
         self.names.iter().any(Option::is_some)
     }
 
-    /// Returns whether the image changed. After an error the process's sites are retired.
-    pub fn attend(
+    /// Takes in a new report on the process, and loads a new image if one is needed. Returns
+    /// whether the image changed. After an error the process's sites are retired.
+    pub fn update(
         &mut self,
         runtime: &dyn Runtime,
         report: &Report,
@@ -108,9 +115,9 @@ impl Learner {
             self.drop_window = (now, self.drops);
         }
         (self.paths, self.drops) = (Paths::default(), drops);
-        let is_restless = drops.wrapping_sub(self.drop_window.1) >= MAX_DROPS;
+        let keeps_changing = drops.wrapping_sub(self.drop_window.1) >= MAX_DROPS;
         for site in &mut self.sites {
-            if is_restless { site.retire(now) } else { site.cool(now) }
+            if keeps_changing { site.retire(now) } else { site.cool(now) }
         }
     }
 
@@ -144,7 +151,7 @@ impl Learner {
                 order.entry = *entries.next().context("a site has no entry")?;
             }
             order.retired = site.is_retired().into();
-            // The end of a name says most.
+            // If the name is too long, keep its end, which is the most specific part.
             let name = name.as_deref().unwrap_or_default().as_bytes();
             let name = &name[name.len().saturating_sub(SITE_NAME_BYTES - 1)..];
             order.name[..name.len()].copy_from_slice(name);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! What the translator service runs: it asks the module about each process, and gives it better
-//! images.
+//! The main loop of the translator service. It polls the module for a report on each process, and
+//! loads translated images that cover more of the process's paths.
 
 mod control;
 mod learner;
@@ -22,12 +22,14 @@ use crate::machine::Sysroot;
 use crate::machine::maps::Maps;
 
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
-/// Long enough for a new image to meet its next miss.
+/// The pause between polls while images are changing. It is long enough for a new image to reach
+/// its next miss.
 const LEARNING_PAUSE: Duration = Duration::from_millis(10);
-/// How long `status` can still show a process that has exited.
+/// How long `locktune status` can still show a process that has exited.
 const KEPT_AFTER_EXIT: Duration = Duration::from_secs(10);
-/// Programs can cause complaints at will, and must not fill the log's disk.
-const MAX_COMPLAINTS: u32 = 1000;
+/// The most errors that the service logs. Programs can cause errors at will, and must not be able
+/// to fill the log's disk.
+const MAX_LOGGED_ERRORS: u32 = 1000;
 
 struct Followed {
     learner: Learner,
@@ -36,14 +38,15 @@ struct Followed {
 
 struct Service<'a> {
     root: &'a Sysroot,
-    /// Takes each reason why a process stays native.
+    /// The function that logs each reason why a process stays native.
     log: &'a dyn Fn(&str),
     control: Control,
     processes: HashMap<u32, Followed>,
-    complaints: u32,
+    logged_errors: u32,
 }
 
-/// Serves the processes of `executables` until this one is killed or the module goes.
+/// Translates the processes of `executables` until the service is killed or the module goes away.
+/// `ready` is called once the executables are hooked.
 pub fn run(
     root: &Sysroot,
     executables: &[Planned],
@@ -52,25 +55,26 @@ pub fn run(
 ) -> Result<()> {
     let control = Control::open(root)?;
     for Planned { path, coverage } in executables {
-        // This is checked again here, since an earlier plan may be brought back at any time.
+        // The file is checked again here, since an earlier plan may be restored at any time.
         let add = || control.add(&File::open(executables::check(path)?)?, coverage);
         add().with_context(|| format!("cannot bypass {}", path.display()))?;
     }
     control.enable()?;
     ready();
 
-    let mut service = Service { root, log, control, processes: HashMap::new(), complaints: 0 };
+    let mut service = Service { root, log, control, processes: HashMap::new(), logged_errors: 0 };
     loop {
         let (mut next_id, mut is_learning) = (0, false);
         while let Some(report) = service.control.report(next_id)? {
-            is_learning |= service.attend(&report)?;
+            is_learning |= service.handle_report(&report)?;
             next_id = report.id + 1;
         }
         thread::sleep(if is_learning { LEARNING_PAUSE } else { IDLE_PAUSE });
     }
 }
 
-/// The file and offset of `address` as one word of ASCII, which is the same in every process.
+/// Names a syscall site by the file and offset of `address`. The name is one word of ASCII, and is
+/// the same in every process.
 fn site_name(root: &Sysroot, pid: u32, address: u64) -> String {
     match Maps::read(root, pid).ok().and_then(|maps| maps.locate(address)) {
         Some((file, offset)) => {
@@ -81,8 +85,8 @@ fn site_name(root: &Sysroot, pid: u32, address: u64) -> String {
 }
 
 impl Service<'_> {
-    /// Returns whether the process got a new image.
-    fn attend(&mut self, report: &Report) -> Result<bool> {
+    /// Handles the module's report on one process, and returns whether the process got a new image.
+    fn handle_report(&mut self, report: &Report) -> Result<bool> {
         let now = Instant::now();
         let new = || Followed { learner: Learner::new(now), last_alive: now };
         let process = self.processes.entry(report.id).or_insert_with(new);
@@ -97,9 +101,9 @@ impl Service<'_> {
 
         process.last_alive = now;
         let name_of = |address| site_name(self.root, report.pid, address);
-        process.learner.attend(&self.control, report, name_of, now).or_else(|error| {
-            if self.complaints < MAX_COMPLAINTS {
-                self.complaints += 1;
+        process.learner.update(&self.control, report, name_of, now).or_else(|error| {
+            if self.logged_errors < MAX_LOGGED_ERRORS {
+                self.logged_errors += 1;
                 (self.log)(&format!("process {} stays native: {error:#}", report.pid));
             }
             Ok(false)

@@ -1,26 +1,31 @@
 // SPDX-License-Identifier: MIT
-//! When a site is translated, and when it is given up. Time comes from the caller.
+//! Decides when a syscall site is translated, and when it is retired because too few of its paths
+//! are hits. The caller supplies the time.
 
 use std::time::{Duration, Instant};
 
 use locktune_translate::abi::{Cause, SiteReport};
 
-/// So many calls within [`HEAT_WINDOW`] make a site worth translating.
+/// The number of calls within [`HEAT_WINDOW`] that makes a site worth translating.
 const HOT: u64 = 100;
 const HEAT_WINDOW: Duration = Duration::from_secs(1);
-/// A site is judged on at least this many paths, over at least this long.
+/// The fewest paths in a trial, which is the period over which an active site's hit rate is judged.
+/// A trial also lasts at least [`TRIAL_TIME`].
 const TRIAL_PATHS: u64 = 256;
 const TRIAL_TIME: Duration = Duration::from_millis(500);
-/// One bad trial may be a burst of page faults or signals.
+/// The number of bad trials in a row that retires a site. A single bad trial may be just a burst of
+/// page faults or signals.
 const BAD_TRIALS: u32 = 2;
-const FIRST_REST: Duration = Duration::from_secs(30);
-const MAX_REST_DOUBLINGS: u32 = 6;
+/// How long a site stays retired the first time. The time doubles with each further retirement.
+const FIRST_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_BACKOFF_DOUBLINGS: u32 = 6;
 
+/// The counts of the translated paths that began at a site, by outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub paths: u64,
     pub hits: u64,
-    /// Misses that more translation could turn into hits.
+    /// The number of misses that more translation could turn into hits.
     pub learnable: u64,
 }
 
@@ -45,15 +50,19 @@ impl Tally {
 
 #[derive(Clone, Copy, Debug)]
 enum State {
+    /// The site is not translated. `heat` is its number of calls in the current window.
     Cold { heat: u64 },
+    /// The site is translated. `start` is its tally at the start of the current trial.
     Active { start: Tally, bad_trials: u32 },
+    /// The site is not translated, and is ignored until its back-off time has passed.
     Retired,
 }
 
+/// The service's view of one syscall site: cold, active or retired.
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
     state: State,
-    /// When the heat's window, the trial or the rest began.
+    /// The start of the current heat window, trial or back-off, depending on `state`.
     since: Instant,
     retirements: u32,
 }
@@ -71,7 +80,8 @@ impl Site {
         matches!(self.state, State::Retired)
     }
 
-    /// `learned` is when the process's translation last grew.
+    /// Updates the site from the module's latest report. `learned` is the time at which the
+    /// process's translation last grew.
     pub fn observe(&mut self, report: &SiteReport, learned: Instant, now: Instant) {
         let (tally, elapsed) = (Tally::of(report), now - self.since);
         match self.state {
@@ -94,7 +104,7 @@ impl Site {
                     bad_trials => self.enter(State::Active { start: tally, bad_trials }, now),
                 }
             }
-            State::Retired if elapsed >= self.rest() => self.enter(State::Cold { heat: 0 }, now),
+            State::Retired if elapsed >= self.backoff() => self.enter(State::Cold { heat: 0 }, now),
             State::Retired => {}
         }
     }
@@ -106,15 +116,15 @@ impl Site {
         }
     }
 
-    /// Its code has gone, so it has to show again that it is hot.
+    /// Makes an active site cold. Its translation was dropped, so it has to become hot again.
     pub fn cool(&mut self, now: Instant) {
         if self.is_active() {
             self.enter(State::Cold { heat: 0 }, now);
         }
     }
 
-    fn rest(&self) -> Duration {
-        FIRST_REST * (1 << MAX_REST_DOUBLINGS.min(self.retirements - 1))
+    fn backoff(&self) -> Duration {
+        FIRST_BACKOFF * (1 << MAX_BACKOFF_DOUBLINGS.min(self.retirements - 1))
     }
 
     fn enter(&mut self, state: State, now: Instant) {
@@ -126,24 +136,24 @@ impl Site {
 mod tests {
     use super::*;
 
-    struct Life {
+    struct Fixture {
         site: Site,
         report: SiteReport,
         learned: Instant,
         now: Instant,
     }
 
-    impl Life {
+    impl Fixture {
         fn new() -> Self {
             let now = Instant::now();
             Self { site: Site::new(now), report: SiteReport::default(), learned: now, now }
         }
 
         fn hot() -> Self {
-            let mut life = Self::new();
-            life.calls(1, HOT);
-            assert!(life.site.is_active());
-            life
+            let mut fixture = Self::new();
+            fixture.calls(1, HOT);
+            assert!(fixture.site.is_active());
+            fixture
         }
 
         fn calls(&mut self, milliseconds: u64, heat: u64) {
@@ -161,37 +171,37 @@ mod tests {
     #[test]
     fn only_a_busy_site_is_translated() {
         for (heat, is_active) in [(8, false), (11, true)] {
-            let mut life = Life::new();
-            (0..100).for_each(|_| life.calls(100, heat));
-            assert_eq!(life.site.is_active(), is_active, "{heat}");
+            let mut fixture = Fixture::new();
+            (0..100).for_each(|_| fixture.calls(100, heat));
+            assert_eq!(fixture.site.is_active(), is_active, "{heat}");
         }
     }
 
     #[test]
-    fn a_site_that_mostly_misses_twice_running_rests_for_longer_each_time() {
-        let mut life = Life::hot();
+    fn a_site_that_mostly_misses_twice_running_backs_off_for_longer_each_time() {
+        let mut fixture = Fixture::hot();
         for hits in [0, 600, 0, 500] {
-            life.trial(hits, Cause::Fault, 500);
-            assert!(life.site.is_active());
+            fixture.trial(hits, Cause::Fault, 500);
+            assert!(fixture.site.is_active());
         }
-        for rest in [30_000, 60_000, 120_000] {
-            (0..2).for_each(|_| life.trial(499, Cause::Fault, 501));
-            life.calls(rest - 1, HOT);
-            assert!(life.site.is_retired());
-            (0..2).for_each(|_| life.calls(1, HOT));
-            assert!(life.site.is_active());
+        for backoff in [30_000, 60_000, 120_000] {
+            (0..2).for_each(|_| fixture.trial(499, Cause::Fault, 501));
+            fixture.calls(backoff - 1, HOT);
+            assert!(fixture.site.is_retired());
+            (0..2).for_each(|_| fixture.calls(1, HOT));
+            assert!(fixture.site.is_active());
         }
     }
 
     #[test]
-    fn misses_are_forgiven_only_while_they_are_being_learned_from() {
-        let mut life = Life::hot();
+    fn misses_are_tolerated_only_while_they_are_being_learned_from() {
+        let mut fixture = Fixture::hot();
         for _ in 0..10 {
-            life.learned = life.now;
-            life.trial(0, Cause::Target, 1000);
+            fixture.learned = fixture.now;
+            fixture.trial(0, Cause::Target, 1000);
         }
-        assert!(life.site.is_active());
-        (0..2).for_each(|_| life.trial(0, Cause::Target, 1000));
-        assert!(life.site.is_retired());
+        assert!(fixture.site.is_active());
+        (0..2).for_each(|_| fixture.trial(0, Cause::Target, 1000));
+        assert!(fixture.site.is_retired());
     }
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-//! Reads a program's code for what the preload library cannot notice while the program runs.
+//! Scans a program's code for hazards that the preload library cannot notice at run time.
 //!
-//! The library learns of a seccomp filter or a signal handler when the program calls glibc for it.
-//! A program can also use the `syscall` instruction itself, or read its thread's state straight from
-//! the processor.
+//! The library learns of a seccomp filter or a signal handler when the program calls glibc to
+//! install it. But a program can also use the `syscall` instruction itself, or read its thread's
+//! state straight from the processor.
 
 mod instructions;
 
@@ -25,11 +25,13 @@ use crate::executable::open_regular;
 use crate::machine::Sysroot;
 use crate::machine::maps::Maps;
 
-/// A program that looks one of these up by name has them among its constant strings.
-const TELLING_NAMES: [(&str, Hazard); 2] =
+/// Symbols whose use is a hazard. A program that looks one up by name has that name among its
+/// constant strings.
+const HAZARDOUS_SYMBOLS: [(&str, Hazard); 2] =
     [("__vdso_getcpu", Hazard::CpuNumber), ("__rseq_offset", Hazard::RestartableSequences)];
 
-/// The library replaces these functions in order to see their calls. `dlsym` can find glibc's own.
+/// The glibc functions that the library replaces in order to see their calls. A program can evade
+/// that by finding glibc's own versions with `dlsym`.
 const WATCHED_FUNCTIONS: [&str; 7] = [
     "prctl",
     "pthread_sigmask",
@@ -40,15 +42,17 @@ const WATCHED_FUNCTIONS: [&str; 7] = [
     "syscall",
 ];
 
-/// What one file has.
+/// The results of scanning one file.
 #[derive(Default)]
 struct Findings {
     hazards: Vec<Hazard>,
-    /// It may find a watched function while it runs, which its code does not show.
+    /// Whether the file may look up one of [`WATCHED_FUNCTIONS`] at run time, which a scan of its
+    /// instructions cannot show.
     calls_by_name: bool,
 }
 
-/// The library knows what glibc does, and what it does itself.
+/// Whether the file is glibc, the dynamic linker or the preload library itself. These need no scan,
+/// because the library knows what they do.
 fn is_known(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     ["libc.so.", "ld-linux-", library::PREFIX].iter().any(|known| name.starts_with(known))
@@ -75,7 +79,8 @@ fn examine(file: File) -> Result<Findings> {
         None => Ok(&[][..]),
     };
     let (constants, symbols) = (contents(b".rodata")?, contents(b".dynstr")?);
-    hazards.extend(TELLING_NAMES.iter().filter(|it| has_string(constants, it.0)).map(|it| it.1));
+    hazards
+        .extend(HAZARDOUS_SYMBOLS.iter().filter(|it| has_string(constants, it.0)).map(|it| it.1));
     let looks_up = has_string(symbols, "dlsym") || has_string(symbols, "dlvsym");
     // libffi calls whatever an interpreter's script names.
     let calls_by_name = looks_up
@@ -85,14 +90,15 @@ fn examine(file: File) -> Result<Findings> {
 }
 
 impl Review {
-    /// The program and the libraries that it is linked with. What it starts or loads later is unknown.
+    /// Scans a program and the libraries that it is linked with. Programs that it starts, and
+    /// libraries that it loads later, are not covered.
     pub fn of_command(program: &OsStr) -> Self {
         let mut review = Self::default();
         executable::files(program).iter().for_each(|path| review.read(path, |_| true));
         review
     }
 
-    /// The code of every process that has met contention in this segment.
+    /// Scans the code of every process that has contended a lock in this segment.
     pub fn of_contenders(segment: &Segment) -> Result<Self> {
         let mut review = Self::default();
         if segment.read()?.settings.has_unlisted_files != 0 {
@@ -104,10 +110,12 @@ impl Review {
         Ok(review)
     }
 
-    /// The same, and the code of process `pid`, which may not have met any yet.
+    /// Scans the same code as [`Self::of_contenders`], and also that of process `pid`, which may
+    /// not have contended a lock yet.
     pub fn of_running(root: &Sysroot, segment: &Segment, pid: u32) -> Result<Self> {
         let mut review = Self::of_contenders(segment)?;
-        // A daemon is also known by the pid of its parent, which has ended.
+        // The process may be gone: a daemon is also known by the pid of its parent, which has
+        // ended.
         let Ok(maps) = Maps::read(root, pid) else { return Ok(review) };
         review.gap = review.gap.or(maps.generates_code().then(|| GENERATES_CODE.into()));
         let its_root = root.path(format!("proc/{pid}/root"));
@@ -118,7 +126,7 @@ impl Review {
         Ok(review)
     }
 
-    fn read(&mut self, path: &Path, is_the_one: impl Fn(&std::fs::Metadata) -> bool) {
+    fn read(&mut self, path: &Path, is_expected_file: impl Fn(&std::fs::Metadata) -> bool) {
         if is_known(path) {
             return;
         }
@@ -126,7 +134,7 @@ impl Review {
         let mut find = || {
             let file = open_regular(path).context("it cannot be opened")?;
             let found = file.metadata()?;
-            ensure!(is_the_one(&found), "another file now has its path");
+            ensure!(is_expected_file(&found), "another file now has its path");
             match self.seen.insert((found.dev(), found.ino())) {
                 true => examine(file),
                 false => Ok(Findings::default()),
@@ -140,8 +148,9 @@ impl Review {
                     ));
                 }
                 let hiding = hazards.iter().find(|hazard| hazard.hides_filter());
-                let is_news = self.hazard.is_none() || (hiding.is_some() && !self.hides_filter);
-                if let Some(hazard) = hiding.or(hazards.first()).filter(|_| is_news) {
+                let should_replace =
+                    self.hazard.is_none() || (hiding.is_some() && !self.hides_filter);
+                if let Some(hazard) = hiding.or(hazards.first()).filter(|_| should_replace) {
                     self.hazard = Some(format!("{name} {}", hazard.describe()));
                 }
                 self.hides_filter |= hiding.is_some();
@@ -153,6 +162,6 @@ impl Review {
     }
 }
 
-/// The gap that a just-in-time compiler leaves.
+/// The [`Review::gap`] of a program that has a just-in-time compiler.
 pub const GENERATES_CODE: &str =
     "the program generates code while it runs, which cannot be checked";
