@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Applications' speed under each policy over their speed on glibc. Run it through scripts/bench."""
+"""Compare applications' speed under each policy with glibc. Run it through scripts/bench."""
 
 import argparse
 import math
@@ -16,14 +16,17 @@ STUDENT_T = 2.365  # two-sided 95%, for ROUNDS - 1 degrees of freedom
 
 
 def summarise(ratios: list[float]) -> str:
-    """The geometric mean and its confidence interval."""
+    """Format the geometric mean of the ratios, and its 95% confidence interval."""
     logs = [math.log(ratio) for ratio in ratios]
     mean, margin = statistics.mean(logs), STUDENT_T * statistics.stdev(logs) / math.sqrt(ROUNDS)
     return f"{math.exp(mean):5.2f} ({math.exp(mean - margin):.2f}-{math.exp(mean + margin):.2f})"
 
 
 def describe(locks: list[dict[str, Any]]) -> str:
-    """Whether the policy had anything to do: a ratio near 1 may only mean that it had not."""
+    """Format the locks' counters for one run, and any fallbacks.
+
+    A ratio near 1 may only mean that the policy had nothing to do, which these show.
+    """
     counters = ("contended", "handovers", "combined")
     counts = [f"{sum(lock[name] for lock in locks) // ROUNDS} {name}" for name in counters]
     fallbacks = sorted({lock["fallback_reason"] for lock in locks} - {None})

@@ -26,7 +26,7 @@ Rates = dict[str, float]
 
 @dataclass
 class Trial:
-    """One application under one policy. A size of 1 is about a second of work."""
+    """One run of an application under one policy. A size of 1 is about a second of work."""
 
     policy: str
     size: float
@@ -42,7 +42,7 @@ class Trial:
     def run(self, *command: Word) -> bytes:
         if self.policy == "glibc":
             return run(*command)
-        # The shell keeps the counters alive after the command.
+        # The shell outlives the command, so that its counters still exist for status to read.
         script = 'locktune=$1; shift; "$@" && "$locktune" status --json >"$0"'
         status = self.folder / "status.json"
         output = run(*self.launcher(), "sh", "-c", script, status, LOCKTUNE, *command)
@@ -50,14 +50,14 @@ class Trial:
         return output
 
     def note(self, status: bytes, programs: int) -> None:
-        """Keeps the locks, and checks that the library was loaded into so many programs."""
+        """Save the locks from `status`, and check that at least `programs` loaded the library."""
         found = json.loads(status)
         require(found["programs"][0]["attached"] >= programs, "the library was not loaded")
         self.locks += [lock for lock in found["locks"] if lock["scope"] == "user"]
 
 
 def memcached(trial: Trial) -> Rates:
-    """The client stays on glibc, and checks each reply."""
+    """Run memcached under the policy. Its client stays on glibc, and checks each reply."""
     ports = trial.folder / "ports"
     options = ["--listen=127.0.0.1", "--port=-1", f"--threads={THREADS}", "--user=root"]
     environment = ["env", f"MEMCACHED_PORT_FILENAME={ports}"]
@@ -77,7 +77,7 @@ def memcached(trial: Trial) -> Rates:
 
 
 def db_bench(trial: Trial, threads: int) -> tuple[bytes, bytes]:
-    """Its report, and a digest of the database. Every thread writes the same pairs."""
+    """Return db_bench's report and a digest of its database. All threads write the same pairs."""
     keys, db = round(15_000 * trial.size), f"--db={trial.folder}/db"
     work = ["--benchmarks=fillseq,readrandom", f"--num={keys}", f"--reads={2 * keys}"]
     # A small buffer brings flushes and compactions into so short a run.
@@ -108,7 +108,7 @@ def leveldb(trial: Trial) -> Rates:
 
 
 def sysbench(trial: Trial) -> Rates:
-    """It has no result to check, except that every thread finishes."""
+    """Run sysbench's mutex test, which has no result to check but that every thread finishes."""
     locks = round(1_500_000 * trial.size)
     work = [f"--threads={THREADS}", "--mutex-num=1", f"--mutex-locks={locks}", "--mutex-loops=100"]
     report = trial.run("sysbench", "mutex", *work, "run")
@@ -142,7 +142,7 @@ APPLICATIONS: dict[str, Callable[[Trial], Rates]] = {
 
 @contextlib.contextmanager
 def new_trial(policy: str, size: float) -> Iterator[Trial]:
-    # In memory, or the disk would be what is measured.
+    # The folder is in memory, so that the disk is not what is measured.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         yield Trial(policy, size, Path(folder))
 

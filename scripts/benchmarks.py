@@ -27,7 +27,7 @@ def locktune(*arguments: str | Path) -> Any:
 
 
 def latency() -> None:
-    """Our figure over the core-to-core-latency crate's, in alternation."""
+    """Compare locktune's core latency with the core-to-core-latency crate's, in alternation."""
 
     def reference() -> float:
         table = run("core-to-core-latency", "1000", "300", "--csv", "--cores", "0,1")
@@ -38,21 +38,22 @@ def latency() -> None:
         profile = json.loads(run("taskset", "-c", "0,1", LOCKTUNE, *probe))
         return float(profile["latency"]["matrix_ns"][1][0])
 
-    os.environ["LOCKTUNE_PYTHON"] = "false"  # The solver's start-up would part the runs.
+    # OR-Tools is disabled, because its start-up would put a delay between the compared runs.
+    os.environ["LOCKTUNE_PYTHON"] = "false"
     ratios = [ours() / reference() for _ in range(101)]
     low, middle, high = statistics.quantiles(ratios)
     print(f"latency over the reference's: median {middle:.3f}, quartiles {low:.3f} and {high:.3f}")
 
 
 def symmetric(path: Path) -> list[list[float]]:
-    """A public matrix, which is saved as its lower triangle."""
+    """Read a public latency matrix, which is saved as its lower triangle."""
     rows = [row.split(",") for row in path.read_text().splitlines()]
     cpus = range(len(rows))
     return [[float(rows[max(i, j)][min(i, j)]) if i != j else 0 for j in cpus] for i in cpus]
 
 
 def order() -> None:
-    """The built-in search against 10 s of OR-Tools from OR-Tools' own start."""
+    """Compare the built-in search's ring with what OR-Tools finds from scratch in 10 s."""
     results = []
     for path in sorted(MATRICES.glob("*/*.csv")):
         started = time.monotonic()
@@ -80,7 +81,7 @@ def kernel_waits(locks: list[dict[str, Any]]) -> int:
 
 
 def lock_counts() -> None:
-    """Contention counted by locktune and by perf on one run. Fails beyond 10%."""
+    """Count the contention of one run with locktune and perf, and fail if they differ by 10%."""
     for workload in ("mmap", "fd"):
         with tempfile.TemporaryDirectory() as folder:
             data = Path(folder, "perf.data")
@@ -97,7 +98,7 @@ def lock_counts() -> None:
 
 
 def tracer_cost() -> None:
-    """CPU time in the lock probe's programs for each contended acquisition."""
+    """Measure the CPU time of the lock probe's eBPF programs for each contended acquisition."""
     sys_bpf, enable_stats = 321, 32
     # The kernel keeps run times only while the descriptor that this returns is open.
     if ctypes.CDLL(None).syscall(sys_bpf, enable_stats, ctypes.byref(ctypes.c_uint32(0)), 4) < 0:
@@ -117,7 +118,7 @@ def tracer_cost() -> None:
 
 
 def plan_time() -> None:
-    """1,000 made-up locks, all hot, on the largest public matrix, whose ring is yet to be found."""
+    """Time `plan` on 1,000 made-up hot locks and the largest public matrix, with no ring given."""
     matrix = symmetric(MATRICES / "kcores/dual-amd-epyc-9754-128-core-processor-by-fwyzard.csv")
     cpus = range(len(matrix))
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""How the benchmarks and the application tests run commands."""
+"""Helpers with which the benchmarks and the application tests run commands."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ def require(condition: object, problem: str) -> None:
 
 @contextlib.contextmanager
 def started(*command: Word) -> Iterator[subprocess.Popen[bytes]]:
-    """In a process group of its own, so that a hang leaves no descendant behind."""
+    """Start a command in its own process group, so that a hang leaves no descendant behind."""
     words, pipe = [str(word) for word in command], subprocess.PIPE
     with subprocess.Popen(words, stdout=pipe, stderr=pipe, start_new_session=True) as process:
         try:

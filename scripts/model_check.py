@@ -33,7 +33,7 @@ NEAR_THE_BEST = 0.9
 
 @dataclass
 class Result:
-    """Both are by policy, and over glibc's lock."""
+    """One case's measured and forecast gains over glibc by policy, and the planner's choice."""
 
     measured: dict[str, float]
     forecast: dict[str, Any]
@@ -44,7 +44,7 @@ class Result:
 
 
 def plan(job: dict[str, Any]) -> dict[str, Any]:
-    """The table for the one lock of a bench worker, from a probe of it on glibc's lock."""
+    """Probe a bench worker on glibc's lock, and return the plan's table for that lock."""
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder, "profile.json")
         only = ["--only", "locks,latency", "--latency-budget", "0.05"]
@@ -107,7 +107,8 @@ if __name__ == "__main__":
     parser.add_argument("grid", nargs="?", choices=GRIDS, default="check")
     parser.add_argument("--rounds", type=int, default=15, help="of bench, for each case")
     arguments = parser.parse_args()
-    os.environ["LOCKTUNE_PYTHON"] = "false"  # The solver's start-up would part the runs.
+    # OR-Tools is disabled, because its start-up would put a delay between the compared runs.
+    os.environ["LOCKTUNE_PYTHON"] = "false"
     print(f"Kind, threads, lines, ns away; measured (modelled) for {', '.join(POLICIES)}; choice")
     found = []
     for kind, *axes in GRIDS[arguments.grid]:

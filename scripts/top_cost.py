@@ -45,7 +45,7 @@ class Top:
             time.sleep(0.05)
 
     def ms_per_key(self, keys: str) -> float:
-        """Each key is followed by a pause, so that it gets a frame of its own."""
+        """Return top's CPU time per key, in ms. A pause after each gives it a frame of its own."""
         before = self.cpu_ms()
         for key in keys:
             self.tmux("send-keys", "-l", key)

@@ -14,9 +14,10 @@ from commands import LOCKTUNE
 
 CANDIDATES = 6
 PLANTED_GAIN = 1.2
-# No lock has a candidate's name, so each is stock in disguise. Under the planted one there is
-# less to compress. The shell's clock leaves out the library's loading, which would favour stock.
-# status prints this script too, so the pattern must not match itself.
+# The candidates name locks that do not exist, so none of them changes anything. To plant a gain,
+# the load compresses less data when the candidate called "planted" is in force. The shell's clock
+# leaves out the time to load the library, which would favour stock. `status` prints this script
+# too, so the pattern must not match itself.
 LOAD = """
 "$1" status --json | grep -q 'plant[e]d' && input=less || input=whole
 LC_ALL=C TIMEFORMAT='took %R'

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! What the commands say on a kernel without ABIS, and what `build --abis` refuses. A whole build is
-//! part of the guest tests.
+//! Tests of what the commands say on a kernel without ABIS, and of what `build --abis` refuses. The
+//! tests in virtual machines do a whole build.
 
 use std::fs;
 

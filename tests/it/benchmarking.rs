@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! `bench` measures what it says it does. Nothing here depends on speed.
+//! Tests that `bench` measures what it says it does. Nothing here depends on speed.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use predicates::str::{contains, is_match};
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
-use crate::{BINARY, compile, json, machine};
+use crate::{BINARY, compile, json, reserve_cpus};
 
 #[test]
 fn every_policy_is_compared_with_glibc() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     let words = "bench --json --threads 2 --lines 16 --rounds 2 --duration 0.03";
     let report = json(&mut sandbox.locktune(words));
@@ -33,7 +33,7 @@ fn every_policy_is_compared_with_glibc() {
 
 #[test]
 fn each_kind_calls_its_own_functions_and_a_failure_spoils_only_its_row() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     let source = sandbox.write("shim.c", "void _exit(int); int LOCK(void *lock) { _exit(9); }");
     for (kind, function) in [
@@ -54,7 +54,7 @@ fn each_kind_calls_its_own_functions_and_a_failure_spoils_only_its_row() {
 
 #[test]
 fn a_lock_that_does_not_exclude_is_caught() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     // The count follows the lock in memory. Clearing it is a lost update that needs no race.
     let source = "int pthread_spin_lock(long *lock) { lock[1] = 0; return 0; }";
@@ -86,7 +86,7 @@ fn a_library_that_would_not_be_loaded_is_never_measured() {
 
 #[test]
 fn the_kernel_workloads_pass_their_own_checks_on_stock_locks() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     for workload in ["fd", "rename", "anon-map", "file-map"] {
         let folder = tempfile::tempdir().unwrap();
@@ -114,7 +114,7 @@ fn the_kernel_workloads_pass_their_own_checks_on_stock_locks() {
 
 #[test]
 fn every_sample_path_runs_translated_with_the_native_result() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     let bench = || sandbox.locktune("bench --translation --rounds 2 --duration 0.01");
     let report = json(bench().arg("--json"));
@@ -130,7 +130,7 @@ fn every_sample_path_runs_translated_with_the_native_result() {
 
 #[test]
 fn reads_are_compared_even_where_the_module_cannot_be_loaded() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     let bench = || {
         // Without this capability no machine would load the module.

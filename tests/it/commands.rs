@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The interface that scripts rely on.
+//! Tests of the interface that scripts rely on: exit codes, JSON and error messages.
 
 use std::fs;
 use std::path::Path;

@@ -7,8 +7,9 @@
  * contend hog    slow_lock, which the first thread holds until it is killed
  * contend stuck  no lock: it sleeps uninterruptibly in vfork until stdin closes
  *
- * With RAW_CALL it has a system call instruction of its own, with GENERATED code that no file
- * holds, and with LOOKS_UP a function of that name from dlsym(). It runs none of them.
+ * Three macros each add something that makes delegation doubtful, though it is never run.
+ * RAW_CALL adds a system call instruction outside libc, GENERATED maps executable memory that no
+ * file backs, and LOOKS_UP gets the function of that name from dlsym().
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -30,7 +31,7 @@ static volatile long lines[LINES][8];
 static atomic_long sections;
 static atomic_bool stop;
 
-/* On a busy machine the scheduler may put them all on one CPU, where they would seldom meet. */
+/* On a busy machine the scheduler may put all threads on one CPU, where they seldom contend. */
 static void move_to_own_cpu(void)
 {
 	static atomic_int arrivals;
@@ -56,7 +57,7 @@ static void *hammer(void *unused)
 	return unused;
 }
 
-static void *doze(void *unused)
+static void *sleep_while_holding(void *unused)
 {
 	for (int i = 0; i < 20; i++) {
 		pthread_mutex_lock(&slow_lock);
@@ -92,7 +93,7 @@ int main(int argc, char **argv)
 	if (argc > 1 && !strcmp(argv[1], "hog"))
 		pthread_mutex_lock(&slow_lock);
 	for (int i = 0; i < THREADS; i++)
-		if (pthread_create(&threads[i], NULL, argc > 1 ? doze : hammer, argv))
+		if (pthread_create(&threads[i], NULL, argc > 1 ? sleep_while_holding : hammer, argv))
 			return 2;
 	while (argc == 1 && getchar() != EOF)
 		;

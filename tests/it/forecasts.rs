@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The handover model: the papers' shapes on generated and real matrices, and what `plan` makes of it.
+//! Tests of the handover model: that it reproduces the papers' trends on generated and real
+//! matrices, and what `plan` makes of it.
 
 use locktune_core::cpu::CpuId;
 use locktune_core::lock::Scope;
@@ -30,7 +31,8 @@ const DEMAND: Demand = Demand {
     weight: 1.0,
 };
 
-/// A machine whose CPUs are `near_ns` apart within each group of `group`, and `far_ns` otherwise.
+/// Makes a matrix whose CPUs are `near_ns` apart within each group of `group`, and `far_ns`
+/// otherwise.
 fn generated(cpus: u32, group: usize, [near_ns, far_ns]: [f64; 2]) -> Matrix {
     // As on a mesh, a pair's place on the die adds a little.
     let detour = |i: usize, j: usize| ((i % 8).abs_diff(j % 8)) as f64;
@@ -42,7 +44,8 @@ fn public(name: &str) -> Option<Matrix> {
     Some(files::read(&public_data(&format!("latency/{name}.csv"))?, 8, crate::matrix_in).unwrap())
 }
 
-/// The gain for each count of threads. As in the papers, they fill one socket before the next.
+/// Returns a policy's forecast gain at each count of threads. As in the papers, the threads fill
+/// one socket before the next.
 fn curve(name: &str, whole: &Matrix, policy: Policy, counts: &[usize]) -> Vec<f64> {
     let mut nearest: Vec<_> = (0..whole.size()).collect();
     nearest.sort_by(|&a, &b| whole.ns(0, a).total_cmp(&whole.ns(0, b)));
@@ -92,7 +95,8 @@ fn the_papers_shapes_hold_on_real_machines() {
     }
 }
 
-/// A queue of 14 for `busy_s` of a run of 10 s on 16 CPUs, which are all 50 ns apart.
+/// Writes a profile of 16 CPUs that are all 50 ns apart, in which a lock has a queue of 14 for
+/// `busy_s` of a run of 10 s.
 fn write_profile(sandbox: &Sandbox, busy_s: f64) {
     let profile = json!({
         "schema_version": 1,
@@ -110,7 +114,7 @@ fn write_profile(sandbox: &Sandbox, busy_s: f64) {
     sandbox.write("profile.json", profile.to_string());
 }
 
-/// 64 CPUs, in cache domains of eight.
+/// Writes a latency matrix of 64 CPUs, in cache domains of eight.
 fn write_chiplets(sandbox: &Sandbox) {
     let cell = |i: usize, j: usize| match () {
         () if j >= i => "",

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The published schemas match the code, and stored documents still open.
+//! Tests that the published schemas match the code, and that stored documents still open.
 
 use std::fs;
 

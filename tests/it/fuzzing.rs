@@ -35,16 +35,17 @@ const SCRAPS: [&str; 16] = [
 ];
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\d[\d.]*|\w+|(?s:.)").unwrap());
 
-pub fn setting(name: &str, default: u64) -> u64 {
+pub fn number_from_env(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
 fn seeds(cases: u64) -> std::ops::Range<u64> {
-    let first = setting("FUZZ_SEED", 0);
-    first..first + cases * setting("FUZZ_CASES", 1)
+    let first = number_from_env("FUZZ_SEED", 0);
+    first..first + cases * number_from_env("FUZZ_CASES", 1)
 }
 
-/// Most changes keep the syntax, so that they get past the parser.
+/// Joins the tokens with some random changes. Most changes keep the syntax, so that they get past
+/// the parser.
 fn damage(tokens: &[&str], rng: &mut Rng) -> String {
     let mut tokens = tokens.to_vec();
     let is_number = |token: &str| token.starts_with(|c: char| c.is_ascii_digit());
@@ -68,7 +69,8 @@ fn damage(tokens: &[&str], rng: &mut Rng) -> String {
     tokens.concat()
 }
 
-/// Returns the seeds that panicked. The sample itself must open, and so must some damaged ones.
+/// Opens damaged copies of `sample`, and returns the seeds that panicked. The sample itself must
+/// open, and so must some damaged copies.
 fn panics(sample: &str, cases: u64, open: impl Fn(&str) -> Result<()>) -> Vec<u64> {
     open(sample).unwrap();
     let tokens: Vec<_> = TOKEN.find_iter(sample).map(|token| token.as_str()).collect();
@@ -95,7 +97,7 @@ fn saved(text: &str) -> NamedTempFile {
     file
 }
 
-/// Alone, and against itself.
+/// Renders a report that compares the file with itself, which also draws each side's own sections.
 fn report_on(text: &str) -> Result<()> {
     let file = saved(text);
     html::page(&[Subject::load(file.path())?, Subject::load(file.path())?]);
@@ -203,7 +205,8 @@ impl Program for OnePage {
     }
 }
 
-/// Random bytes, and real code entered anywhere. `translation` checks what allowed code computes.
+/// The inputs are random bytes, and real code entered at any offset. The `translation` tests check
+/// what allowed code computes.
 #[test]
 fn whatever_the_translator_is_given_its_output_passes_the_checker() {
     let real = library::BYTES;

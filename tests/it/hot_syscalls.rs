@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The hot-syscall identifier, on workloads that the tests start. Nothing here depends on speed.
+//! Tests of the probe for hot system calls, on workloads that the tests start. Nothing here depends
+//! on speed.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -17,7 +18,7 @@ use locktune_system::probe::syscall::hot::{self, CHAINABLE};
 
 use crate::probing::can_trace;
 use crate::sandbox::Sandbox;
-use crate::{BINARY, compile, in_checkout, json, machine};
+use crate::{BINARY, compile, in_checkout, json, reserve_cpus};
 
 static CALLS: LazyLock<PathBuf> =
     LazyLock::new(|| compile(&in_checkout("tests/it/calls.c"), "calls", &["-fPIE", "-pie"]));
@@ -42,7 +43,8 @@ fn site<'a>(program: &'a Executable, syscall: &str) -> &'a SyscallSite {
     program.sites.iter().find(|site| site.syscall == syscall).unwrap()
 }
 
-/// Whether short paths pay is up to this machine, so they are planned for one where they do.
+/// Plans the profile as if a system call cost 100 µs, so that bypassing short paths pays whatever
+/// this machine's real cost is.
 fn plan_for_dear_crossings(mut profile: Profile) -> Plan {
     let measured = profile.syscall.as_mut().unwrap();
     measured.cost_ns = Some(1e5);
@@ -56,7 +58,7 @@ fn a_proposal_covers_who_ran_the_program_and_never_a_file_of_theirs() {
     if !can_trace() {
         return;
     }
-    let (_turn, sandbox) = (machine(), Sandbox::new());
+    let (_cpus, sandbox) = (reserve_cpus(), Sandbox::new());
     let [roots, theirs, contained] =
         ["roots", "theirs", "contained"].map(|name| copy(&sandbox, name));
     fs::set_permissions(roots.parent().unwrap(), fs::Permissions::from_mode(0o755)).unwrap();
@@ -83,10 +85,10 @@ fn short_paths_are_found_and_long_ones_are_not() {
     if !can_trace() {
         return;
     }
-    let (_turn, sandbox) = (machine(), Sandbox::new());
+    let (_cpus, sandbox) = (reserve_cpus(), Sandbox::new());
     let [short, long] = ["sh\u{1b}[2J \"ort", "long"].map(|name| copy(&sandbox, name));
     std::os::unix::fs::symlink(&short, sandbox.path("link")).unwrap();
-    // They have all exited before the watch ends.
+    // Both workloads have exited before the probe ends.
     let found = probe(&sandbox, &["--", "sh", "-c", "./long long 0.8 & ./link short 0.8; wait"]);
     let hot = found.hot_syscalls().unwrap();
     assert!(hot.bursts > 1 && hot.traced_s < found.duration_s().unwrap() && !hot.whole_machine);
@@ -112,7 +114,7 @@ fn sleepers_filters_and_deleted_files_are_reported() {
     if !can_trace() {
         return;
     }
-    let (_turn, sandbox) = (machine(), Sandbox::new());
+    let (_cpus, sandbox) = (reserve_cpus(), Sandbox::new());
     let [sleepy, filtered] = ["sleepy", "filtered"].map(|name| copy(&sandbox, name));
     let script = "./sleepy sleepy 0.4 & ./filtered filtered 0.4; wait; rm sleepy";
     let found = probe(&sandbox, &["--", "sh", "-c", script]);
@@ -130,7 +132,7 @@ fn a_running_process_is_seen_and_the_shortest_command_has_a_burst_to_itself() {
     if !can_trace() {
         return;
     }
-    let (_turn, sandbox) = (machine(), Sandbox::new());
+    let (_cpus, sandbox) = (reserve_cpus(), Sandbox::new());
     let mut busy = Command::new(&*CALLS);
     let busy = std::os::unix::process::CommandExt::process_group(&mut busy, 0);
     let mut busy = busy.args(["sleepy", "30"]).spawn().unwrap();

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The real schedule and sampler, on modelled machines with an injected clock.
+//! Tests of the latency probe's real schedule and sampler, on modelled machines with a fake clock.
 
 use std::time::Duration;
 
@@ -10,10 +10,11 @@ use locktune_system::files;
 use locktune_system::probe::latency::sampling::{self, Estimate, ROUND_TRIPS};
 use locktune_system::probe::latency::{self, Bench, DEFAULT_BUDGET, Pair};
 
-/// Charged one after the other for each thread of a round, to start it and to hear from it.
+/// The modelled time to start one thread of a round and to hear from it. It is charged for each
+/// thread in turn.
 const WAKE_UP: Duration = Duration::from_micros(20);
 
-/// Where and when a sample is taken.
+/// The pair, the time and the concurrency of one sample.
 struct Moment {
     pair: Pair,
     clock: Duration,
@@ -56,7 +57,7 @@ impl<F: Fn(&Moment) -> Option<f64>> Bench for Model<F> {
     }
 }
 
-/// The result, and the progress that was last shown.
+/// Probes a modelled machine, and returns the result with the progress that was last shown.
 fn probe_until_done(size: u32, ns: impl Fn(&Moment) -> Option<f64>) -> (Latency, f64) {
     let cpus: Vec<_> = (0..size).map(CpuId).collect();
     let mut model = Model { ns, clock: Duration::ZERO, noise: fastrand::Rng::with_seed(1) };

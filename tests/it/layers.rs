@@ -56,7 +56,7 @@ fn expand(tree: &str) -> Vec<Name> {
     paths
 }
 
-/// What the paths that `pattern` captures in a module's code lead to, within its crate.
+/// Resolves the paths that `pattern` captures in a module's code, from the root of its crate.
 fn targets(pattern: &str, module: &Name, code: &str) -> Vec<Name> {
     let resolve = |path: Name| {
         let mut name = module.clone();
@@ -74,7 +74,7 @@ fn targets(pattern: &str, module: &Name, code: &str) -> Vec<Name> {
     pattern.captures_iter(code).flat_map(|found| expand(&found[1])).map(resolve).collect()
 }
 
-/// The modules that are part of a cycle, or lie between two.
+/// Returns the modules that are part of a cycle, or lie between two cycles.
 fn modules_in_cycles(modules: &BTreeMap<Name, String>) -> BTreeSet<String> {
     let mut reexports = BTreeMap::new();
     for (module, code) in modules {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The binary on a server that has nothing but its shared libraries: no Python, clang or libpfm4.
+//! Tests the binary on a server that has nothing but its shared libraries: no Python, clang or
+//! libpfm4.
 
 use std::fs;
 
@@ -7,7 +8,7 @@ use assert_cmd::Command;
 use locktune_core::profile::Origin;
 use locktune_system::files;
 
-use crate::{BINARY, machine, skip};
+use crate::{BINARY, reserve_cpus, skip};
 
 const IN_BARE_ROOT: &str = r#"
     mkdir -p proc sys dev tmp
@@ -26,7 +27,7 @@ fn it_probes_plans_runs_and_reports() {
     if !Command::new("unshare").args(["--mount", "true"]).output().unwrap().status.success() {
         return skip("making a root of its own needs root");
     }
-    let (root, _turn) = (tempfile::tempdir().unwrap(), machine());
+    let (root, _cpus) = (tempfile::tempdir().unwrap(), reserve_cpus());
     let mut shell = Command::new("unshare");
     shell.args(["--mount", "--propagation=private", "sh", "-euc", IN_BARE_ROOT, BINARY]);
     shell.current_dir(&root).assert().success();

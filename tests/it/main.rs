@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Tests of the whole program on the host. They trace only what they start, and load no module.
+//! Tests of the whole program, outside any virtual machine. They trace only what they start, and
+//! load no module.
 
 mod abis;
 mod benchmarking;
@@ -35,20 +36,21 @@ use serde_json::Value;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_locktune");
 
-/// Made by `tests/guest/top.sh`. It is in the first format, and must never be made again.
+/// A recording that `tests/guest/top.sh` made. It is in the first version of the format, and must
+/// never be regenerated.
 const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/it/recording-1.jsonl");
 
 fn locktune() -> Command {
     Command::new(BINARY)
 }
 
-/// The JSON that a successful command prints.
+/// Runs a command that must succeed, and parses the JSON that it prints.
 fn json(command: &mut Command) -> Value {
     serde_json::from_slice(&command.assert().success().get_output().stdout).unwrap()
 }
 
-/// Measurements take turns, since each wants the CPUs to itself.
-fn machine() -> MutexGuard<'static, ()> {
+/// Waits until no other test is measuring, since each measurement needs the CPUs to itself.
+fn reserve_cpus() -> MutexGuard<'static, ()> {
     static MACHINE: Mutex<()> = Mutex::new(());
     MACHINE.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
@@ -65,7 +67,8 @@ fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
 }
 
-/// A generated file is as it would be generated now. `UPDATE_GENERATED` makes it so.
+/// Asserts that the generated file at `path` equals `fresh`. With `UPDATE_GENERATED` set, it first
+/// rewrites the file.
 #[track_caller]
 fn assert_fresh(path: &str, fresh: &str) {
     let file = in_checkout(path);
@@ -76,12 +79,13 @@ fn assert_fresh(path: &str, fresh: &str) {
     assert!(is_fresh, "{path} is stale: run the tests with UPDATE_GENERATED=1");
 }
 
-/// The latency matrix in a text.
+/// Parses a latency matrix.
 fn matrix_in(text: &str) -> anyhow::Result<Matrix> {
     Ok(matrix_file::read(text)?.matrix)
 }
 
-/// A path in the public data that may sit beside the checkout.
+/// Returns a path in the public data that may sit beside the checkout, or notes a skip if it is
+/// absent.
 fn public_data(path: &str) -> Option<PathBuf> {
     let found = Some(in_checkout("../shared/data").join(path)).filter(|path| path.exists());
     if found.is_none() {

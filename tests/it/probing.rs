@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Real probes of this machine, and of workloads that the tests start.
+//! Tests that really probe this machine, and workloads that the tests start.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -18,7 +18,7 @@ use locktune_system::machine::{Sysroot, affinity, processes};
 use locktune_system::trace::Route;
 
 use crate::sandbox::{CONTEND, RAW_CONTEND, STATIC_CONTEND, Sandbox};
-use crate::{BINARY, compile, in_checkout, json, locktune, machine, skip};
+use crate::{BINARY, compile, in_checkout, json, locktune, reserve_cpus, skip};
 
 static CHURN: LazyLock<PathBuf> =
     LazyLock::new(|| compile(&in_checkout("tests/workloads/churn.c"), "churn", &[]));
@@ -33,7 +33,7 @@ pub fn can_trace() -> bool {
 }
 
 fn profile(command: &mut assert_cmd::Command) -> Profile {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     serde_json::from_value(json(command)).unwrap()
 }
 
@@ -110,7 +110,7 @@ fn a_running_process_is_seen_and_a_bystander_is_not() {
     if !can_trace() {
         return;
     }
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let mut busy =
         Command::new(&*CHURN).args(["mmap", "4", "60"]).stdout(Stdio::null()).spawn().unwrap();
     let probe = |target: &[&str]| -> Profile {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Dumps and matrices from real machines.
+//! Tests on topology dumps, latency matrices and interrupt tables from real machines.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use locktune_system::machine::{Sysroot, topology};
 
 use crate::public_data;
 
-/// The files in the folders of `dir`, without the licences.
+/// Lists the files in the subfolders of `dir`, without the licences.
 fn data_files(dir: &Path) -> Vec<PathBuf> {
     let list = |dir: &Path| {
         fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>()

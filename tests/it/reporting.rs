@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! `report`, from each kind of file and from pairs of them.
+//! Tests of `report`, on each kind of file and on pairs of them.
 
 use std::fs;
 
@@ -7,11 +7,11 @@ use predicates::str::contains;
 
 use crate::in_checkout;
 use crate::sandbox::Sandbox;
-use crate::streaming::hostile;
+use crate::streaming::write_hostile_recording;
 
 fn files() -> Sandbox {
     let sandbox = Sandbox::new();
-    hostile(&sandbox);
+    write_hostile_recording(&sandbox);
     fs::copy(in_checkout("profiles/measured/epyc-2-vcpu.json"), sandbox.path("profile")).unwrap();
     sandbox.locktune("plan profile -o plan").assert().success();
     sandbox.plan("other", &[("<img src=x>", "cst")]);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! `run` and `switch`, on real programs.
+//! Tests of `run` and `switch`, on real programs.
 
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader};
@@ -14,7 +14,7 @@ use predicates::str::{contains, is_match};
 use serde_json::{Value, json};
 
 use crate::sandbox::{CONTEND, RAW_CONTEND, STATIC_CONTEND, Sandbox};
-use crate::{BINARY, json, machine, skip};
+use crate::{BINARY, json, reserve_cpus, skip};
 
 fn lock<'a>(status: &'a Value, name: &str) -> &'a Value {
     let locks = status["locks"].as_array().unwrap();
@@ -63,7 +63,8 @@ fn a_program_that_cannot_be_preloaded_is_named_and_runs() {
     let run = || sandbox.locktune("run --policy tclock --");
     run().arg(&*STATIC_CONTEND).assert().success().stderr(contains("statically linked"));
 
-    // Copied by another process, since a file that this one has open for writing cannot be run.
+    // Another process makes the copy, since a file that this one has open for writing cannot be
+    // run.
     sandbox.command("install").args(["-m4700", "/bin/sh", "privileged"]).assert().success();
     (run().env("PATH", sandbox.path("")).args(["privileged", "-c", "echo $LD_PRELOAD; exit 5"]))
         .assert()
@@ -137,7 +138,7 @@ fn run_and_apply_each_point_to_the_other() {
 
 #[test]
 fn a_contended_lock_follows_its_plan_and_each_switch() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     sandbox.plan("plan.toml", &[("hot_lock", "ron"), ("quiet_lock", "cst")]);
     let mut program = sandbox.start("run --plan plan.toml --", &*CONTEND);

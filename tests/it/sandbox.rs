@@ -47,7 +47,7 @@ impl Sandbox {
         self.write(name, format!("schema_version = 1\n{entries}"));
     }
 
-    /// Runs in the sandbox, with the binary in `$LOCKTUNE`.
+    /// Makes a command that runs in the sandbox, with the binary's path in `$LOCKTUNE`.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command
@@ -65,7 +65,8 @@ impl Sandbox {
         command
     }
 
-    /// The program should end when its stdin closes, which happens even if the test panics.
+    /// Starts locktune with `words` and then `last` as its arguments. The program should end when
+    /// its stdin closes, which happens even if the test panics.
     pub fn start(&self, words: &str, last: impl AsRef<Path>) -> Child {
         let mut command = self.command(BINARY);
         command.args(words.split_whitespace()).arg(last.as_ref());
@@ -76,7 +77,7 @@ impl Sandbox {
         json(&mut self.locktune("status --json"))
     }
 
-    /// The first status that satisfies `wanted`.
+    /// Polls `status --json` until its output satisfies `wanted`, and returns that output.
     pub fn status_when(&self, wanted: impl Fn(&Value) -> bool) -> Value {
         let started = Instant::now();
         loop {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What `status` makes of segments that are stale, damaged or not segments at all.
+//! Tests of `status` on segments that are stale, damaged or not segments at all.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ fn name(tag: &str) -> String {
     format!("run/locktune-{}-{tag}.segment", std::process::id())
 }
 
-/// A segment of this very process, as `change` leaves it.
+/// Writes a segment that belongs to this test process, after `change` has edited it.
 fn forge(sandbox: &Sandbox, tag: &str, change: impl FnOnce(&mut Layout)) -> PathBuf {
     let mut segment = bytemuck::zeroed_box::<Layout>();
     let settings = &mut segment.settings;

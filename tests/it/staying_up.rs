@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Commands whose clients misbehave, whose output goes away, or whose input is far too large.
+//! Tests of commands whose clients misbehave, whose output goes away, or whose input is far too
+//! large.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -16,8 +17,8 @@ use rustix::pty::{self, OpenptFlags};
 use crate::sandbox::Sandbox;
 use crate::{BINARY, RECORDING, in_checkout};
 
-/// Long enough that only a hang reaches it.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// A timeout that is long enough that only a hang reaches it.
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A process that is killed when the test ends.
 struct Running(Child);
@@ -39,7 +40,7 @@ impl Drop for Running {
 #[track_caller]
 fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
     let pause = Duration::from_millis(20);
-    let mut looks = 0..PATIENCE.as_millis() / pause.as_millis();
+    let mut looks = 0..TIMEOUT.as_millis() / pause.as_millis();
     looks.find_map(|_| look().or_else(|| (sleep(pause), None).1)).expect("it never happened")
 }
 
@@ -62,7 +63,7 @@ impl Exporter {
 
     fn send(&self, text: &str) -> TcpStream {
         let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         // The server may close the connection before it has read everything.
         let _ = stream.write_all(text.as_bytes());
         stream
@@ -119,12 +120,12 @@ fn the_listener_keeps_its_port_while_it_has_no_descriptors() {
     waiting.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
     assert!(waiting.read(&mut [0]).is_err());
     set_limit(128);
-    waiting.set_read_timeout(Some(PATIENCE)).unwrap();
+    waiting.set_read_timeout(Some(TIMEOUT)).unwrap();
     assert!(answer(waiting).starts_with("HTTP/1.1 200 OK"));
     exporter.is_serving();
 }
 
-/// The window's end of a new terminal, and the program's.
+/// Opens a pseudo-terminal, and returns the window's end and the program's end.
 fn terminal() -> (File, OwnedFd) {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let window = pty::openpt(flags).unwrap();
@@ -144,7 +145,7 @@ fn watching_ends_cleanly_with_its_terminal_and_leaves_a_whole_recording() {
     let live = "--pid $$ --interval 0.05 --record r";
     for script in [
         format!("exec $LOCKTUNE top {live}"),
-        // As the terminal's session, it is also sent a SIGHUP.
+        // As the leader of the terminal's session, it is also sent a SIGHUP.
         format!("exec setsid --ctty $LOCKTUNE top {live}"),
         format!("exec $LOCKTUNE stat {live}"),
         // A replay at its end draws nothing, so no write fails.

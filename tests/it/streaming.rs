@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! `stat`, on workloads that the tests start and on a stored recording.
+//! Tests of `stat`, on workloads that the tests start and on a stored recording.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::probing::can_trace;
 use crate::sandbox::{CONTEND, Sandbox};
-use crate::{BINARY, RECORDING, compile, in_checkout, machine, skip};
+use crate::{BINARY, RECORDING, compile, in_checkout, reserve_cpus, skip};
 
 fn stdout(command: &mut Command) -> String {
     String::from_utf8(command.assert().success().get_output().stdout.clone()).unwrap()
@@ -22,15 +22,16 @@ fn lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// The stored recording, with a name that would break out of a label or a cell.
-pub fn hostile(sandbox: &Sandbox) {
+/// Writes the stored recording to the file `r`, with a lock name that would break out of a label or
+/// a cell.
+pub fn write_hostile_recording(sandbox: &Sandbox) {
     let text = fs::read_to_string(in_checkout(RECORDING)).unwrap();
     sandbox.write("r", text.replace("files_struct.file_lock", r#"=1+1\"} 9\n<script>\\\u001b[2J"#));
 }
 
 #[test]
 fn a_programs_waits_and_batches_add_up() {
-    let (sandbox, _turn) = (Sandbox::new(), machine());
+    let (sandbox, _cpus) = (Sandbox::new(), reserve_cpus());
     let mut program = sandbox.start("run --policy tclock --", &*CONTEND);
     sandbox.status_when(|status| status["locks"][0]["combined"].as_u64() > Some(1000));
     let words = format!("stat --pid {} --interval 0.2 -n 3 --json --record r", program.id());
@@ -71,7 +72,7 @@ fn a_programs_wait_time_is_what_its_holders_imply() {
          until [ $(grep -c watched out) -gt $((lines + 1)) ]; do sleep 0.01; done; kill $!; wait $!",
         CONTEND.display()
     );
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     sandbox.locktune("run -- sh -c").arg(script).assert().success();
     let text = fs::read_to_string(sandbox.path("out")).unwrap();
     let sum = |of: &str| -> f64 {
@@ -87,7 +88,7 @@ fn kernel_waits_have_call_sites_and_shootdowns_a_sender() {
     if !can_trace() {
         return;
     }
-    let (sandbox, _turn) = (Sandbox::new(), machine());
+    let (sandbox, _cpus) = (Sandbox::new(), reserve_cpus());
     let churn = compile(&in_checkout("tests/workloads/churn.c"), "=churn", &[]);
     let mut load =
         sandbox.command(churn).args(["mmap", "4", "30"]).stdout(Stdio::null()).spawn().unwrap();
@@ -108,7 +109,7 @@ fn kernel_waits_have_call_sites_and_shootdowns_a_sender() {
 #[test]
 fn names_stay_text_and_promtool_accepts_both_dialects() {
     let sandbox = Sandbox::new();
-    hostile(&sandbox);
+    write_hostile_recording(&sandbox);
     assert!(!stdout(&mut sandbox.locktune("stat --replay r")).contains('\x1b'));
     let csv = stdout(&mut sandbox.locktune("stat --replay r --format CSV"));
     assert!(csv.contains(r#","'=1+1""} 9\n<script>"#) && !csv.contains('\x1b'));
@@ -126,7 +127,7 @@ fn names_stay_text_and_promtool_accepts_both_dialects() {
     promtool("check metrics").write_stdin(&*classic).assert().success();
     promtool("check metrics").write_stdin(classic.replace("\\\"", "\"")).assert().failure();
 
-    // Its only reader of OpenMetrics wants a time on each sample.
+    // promtool's only reader of OpenMetrics needs a timestamp on each sample.
     let stamp =
         |line: &str| format!("{line}{}\n", if line.starts_with('#') { "" } else { " 1800000000" });
     let stamped: String = open.lines().map(stamp).collect();
@@ -170,7 +171,7 @@ fn the_listener_is_on_loopback_and_speaks_what_is_asked_for() {
     let again = format!("stat --listen {port} --pid {}", std::process::id());
     sandbox.locktune(&again).assert().code(1).stderr(contains("cannot listen"));
 
-    // It ends when its reader does.
+    // `stat` ends when its stdout loses its reader.
     drop(stat.stdout.take());
     assert!(stat.wait().unwrap().success());
 }

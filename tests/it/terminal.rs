@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! A real terminal: a tmux server of the test's own.
+//! A real terminal for the tests of `top`: a tmux server that each test has to itself.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,8 @@ use crate::sandbox::Sandbox;
 pub struct Terminal<'a>(&'a Sandbox);
 
 impl<'a> Terminal<'a> {
-    /// Runs a shell command in 80x24, and then says how it ended and whether the modes are back.
+    /// Runs a shell command in an 80x24 window, and then prints its exit status and whether the
+    /// terminal's modes were restored.
     pub fn open(sandbox: &'a Sandbox, command: &str) -> Self {
         let script = format!(
             "modes=$(stty -g); {command}; echo \"ended with $?\"; \
@@ -32,7 +33,7 @@ impl<'a> Terminal<'a> {
         self.tmux(&["send-keys", "-l", "--", text]);
     }
 
-    /// Waits until it does.
+    /// Waits until the screen matches `pattern`, and returns the screen.
     #[track_caller]
     pub fn shows(&self, pattern: &str) -> String {
         let (pattern, started) = (Regex::new(pattern).unwrap(), Instant::now());

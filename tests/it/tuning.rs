@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! `tune`, on commands whose score follows from the policy that they find in force.
+//! Tests of `tune`, on commands whose score follows from the policy that they find in force.
 
 use std::fs;
 use std::process::{Child, Stdio};
@@ -13,15 +13,16 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::sandbox::{CONTEND, RAW_CONTEND, Sandbox};
-use crate::{BINARY, machine};
+use crate::{BINARY, reserve_cpus};
 
-const RIVALS: &str = "schema_version = 1\n[[lock]]\nscope = 'user'\nname = 'hot_lock'\n\
+const THREE_CANDIDATES: &str = "schema_version = 1\n[[lock]]\nscope = 'user'\nname = 'hot_lock'\n\
     candidate = [{ policy = 'cst' }, { policy = 'ron' }, { policy = 'tclock' }]";
 
-/// With `plan.toml`, and `load.sh`, which has these arms of a `case` on the policy.
+/// Makes a sandbox with `plan.toml` and `load.sh`. The script is a `case` on the policy in force,
+/// with these `arms`.
 fn sandbox(arms: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("plan.toml", RIVALS);
+    sandbox.write("plan.toml", THREE_CANDIDATES);
     let policy = r#"$("$LOCKTUNE" status --json | tr -d ' \n' | grep -o '"components":[^]]*')"#;
     sandbox.write("load.sh", format!("case {policy} in\n{arms}\nesac"));
     sandbox
@@ -67,7 +68,7 @@ fn only_the_winner_is_written_and_the_losers_are_shown() {
 
 #[test]
 fn without_a_score_the_faster_command_wins() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = sandbox("*ron*) ;; *) sleep 0.1;;");
     sandbox.plan("plan.toml", &[("hot_lock", "ron")]);
     tune(&sandbox, "-- sh load.sh").success().stdout(contains("in the command's speed"));
@@ -122,7 +123,7 @@ fn is_running(pid: &str) -> bool {
     state.is_ok_and(|state| !state.contains(") Z "))
 }
 
-/// It has a rule of its own, which is what `tune` must bring back.
+/// Starts a server that has a rule of its own, which `tune` must restore.
 fn server(sandbox: &Sandbox, program: impl AsRef<std::path::Path>) -> Child {
     sandbox.plan("before.toml", &[("other_lock", "ron-ticket")]);
     let server = sandbox.start("run --plan before.toml --", program);
@@ -173,7 +174,7 @@ fn an_interrupted_or_killed_tune_ends_its_load_and_restores_the_server() {
 
 #[test]
 fn without_a_plan_a_real_lock_is_found_and_tried() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     let load = format!("sleep 0.3 | {}", CONTEND.display());
     let mut command = sandbox.command(BINARY);
@@ -188,7 +189,7 @@ fn without_a_plan_a_real_lock_is_found_and_tried() {
 
 #[test]
 fn a_command_that_fails_is_an_error_without_a_plan_too() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     let mut tune = sandbox.locktune("tune -o won.toml --budget 20 -- false");
     tune.env("LOCKTUNE_PYTHON", "false").assert().code(1).stderr(contains("exit status: 1"));
@@ -221,7 +222,7 @@ fn the_death_of_the_server_ends_the_trials_and_names_the_candidate() {
 
 #[test]
 fn an_unprepared_server_is_spared_the_latency_probe_and_called_unseen() {
-    let _turn = machine();
+    let _cpus = reserve_cpus();
     let sandbox = Sandbox::new();
     let mut server = sandbox.command("cat").stdin(Stdio::piped()).spawn().unwrap();
     let words = format!("tune -o won.toml --budget 10 --pid {} --metric", server.id());

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! `top` in a terminal. It watches only processes that the test has started.
+//! Tests of `top` in a terminal. It watches only processes that the test has started.
 
 use std::fs;
 
@@ -7,11 +7,11 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::sandbox::{CONTEND, Sandbox};
 use crate::terminal::Terminal;
-use crate::{RECORDING, in_checkout, machine};
+use crate::{RECORDING, in_checkout, reserve_cpus};
 
 #[test]
 fn a_lock_is_found_switched_compared_and_replayed() {
-    let (sandbox, _turn) = (Sandbox::new(), machine());
+    let (sandbox, _cpus) = (Sandbox::new(), reserve_cpus());
     let mut program = sandbox.start("run --", &*CONTEND);
     sandbox.write(
         "plan.toml",

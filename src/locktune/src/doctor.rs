@@ -15,7 +15,8 @@ use locktune_system::trace::locks::LockTracer;
 use locktune_system::trace::requirements::tracing;
 use locktune_system::trace::{Filter, Route};
 
-/// The preload library makes sure for itself, and falls back.
+/// Checks whether the preload library could delegate critical sections here. The library makes its
+/// own checks at run time, and falls back if they fail.
 fn delegation(release: &str, has_fsgsbase: bool) -> Check {
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
     Check::new("delegation", "tclock in programs")
@@ -31,7 +32,7 @@ fn delegation(release: &str, has_fsgsbase: bool) -> Check {
         )
 }
 
-/// Every check, including those that have to try the thing.
+/// Runs every check. Some have to try the feature itself, such as loading the lock tracer.
 pub fn examine(machine: &Machine) -> Result<Vec<Check>> {
     let (root, kernel) = (&machine.root, &machine.kernel());
     let allowed = affinity::allowed()?;

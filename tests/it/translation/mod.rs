@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Translated code against the original, both on this CPU. `FUZZ_CASES` and `FUZZ_SEED` choose
-//! the programs, as in `fuzzing`.
+//! Tests translated code against the original, by running both on this CPU. `FUZZ_CASES` and
+//! `FUZZ_SEED` choose the programs, as in `fuzzing`.
 #![allow(unsafe_code)]
 
 mod programs;
@@ -14,21 +14,21 @@ use std::time::Duration;
 use fastrand::Rng;
 use iced_x86::{Code, Decoder, DecoderOptions};
 use libc::{REG_EFL, REG_RIP, REG_RSP};
-use locktune::bench::translation::user_mode::{ARITHMETIC_FLAGS, Loaded, OwnCode, State};
+use locktune::bench::translation::user_mode::{ARITHMETIC_FLAGS, Loaded, OwnCode, ThreadState};
 use locktune_translate::abi::{BUDGET, Cause, Exit, HEADER_BYTES, Image};
 use locktune_translate::check::check;
 use locktune_translate::translator::{Paths, translate};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
 use self::programs::{CODE, CODE_BYTES, DATA, DATA_BYTES, STACK, Writer, value};
-use crate::fuzzing::setting;
+use crate::fuzzing::number_from_env;
 
-/// MXCSR and xmm0-15, in the layout of `xsave`.
+/// The bytes of MXCSR, and below of xmm0-15, in the layout of `xsave`.
 const MXCSR: std::ops::Range<usize> = 24..28;
 const XMM: std::ops::Range<usize> = 160..416;
 const WRITABLE: MprotectFlags = MprotectFlags::READ.union(MprotectFlags::WRITE);
 
-/// The programs' code and data, which one test has at a time.
+/// The memory for the programs' code and data, which only one test uses at a time.
 struct Memory {
     code: &'static mut [u8],
     data: &'static mut [u8],
@@ -51,15 +51,16 @@ static MEMORY: LazyLock<Mutex<Memory>> = LazyLock::new(|| {
 enum Hindrance {
     None,
     Budget(u64),
-    /// This page of the data is away until the path has ended, as one is before its first touch.
+    /// This page of the data faults until the path has ended, as a page does before its first
+    /// touch.
     MissingPage(u64),
 }
 
 struct Trial<'a> {
     memory: &'a mut Memory,
-    start: State,
+    start: ThreadState,
     data: Vec<u8>,
-    expected: (State, Vec<u8>),
+    expected: (ThreadState, Vec<u8>),
 }
 
 fn protect(address: u64, bytes: usize, protection: MprotectFlags) {
@@ -77,7 +78,7 @@ impl<'a> Trial<'a> {
         protect(CODE, CODE_BYTES, MprotectFlags::READ | MprotectFlags::EXEC);
 
         // A run that traps at once supplies a valid vector state to start from.
-        let mut start = State::at(CODE + code.len() as u64, STACK);
+        let mut start = ThreadState::at(CODE + code.len() as u64, STACK);
         // SAFETY: there is only an int3.
         unsafe { start.run() };
         let mut rng = Rng::with_seed(!seed);
@@ -96,7 +97,8 @@ impl<'a> Trial<'a> {
         Self { memory, start, data, expected }
     }
 
-    /// Runs the path, and then the rest of the program as it is. Learns from the exit.
+    /// Runs the translated path and then the rest of the program natively, and compares the result
+    /// with the original's. Returns the path's exit, and the target of a missed indirect branch.
     fn run(&mut self, image: &Loaded, hindrance: Hindrance) -> Result<(Exit, u64), String> {
         self.memory.data.copy_from_slice(&self.data);
         let mut state = self.start.clone();
@@ -142,12 +144,13 @@ impl<'a> Trial<'a> {
         }
     }
 
-    fn is_at_the_end(&self, state: &State) -> bool {
+    fn is_at_the_end(&self, state: &ThreadState) -> bool {
         let rest = self.memory.code.get(state[REG_RIP].wrapping_sub(CODE) as usize..);
         rest.is_some_and(|rest| rest.starts_with(&[0x0f, 0x0b, 0xcc]))
     }
 
-    /// Compares every image on the way to the full one, and that under each hindrance.
+    /// Compares each translation with the original as more of the program is learned, and then the
+    /// final one under each hindrance. Returns the causes of the exits.
     fn compare(&mut self, seed: u64, tamper: fn(&mut Image)) -> Result<Vec<Cause>, String> {
         let (mut paths, mut code, mut causes) =
             (Paths::default(), OwnCode::open().unwrap(), vec![]);
@@ -173,7 +176,7 @@ impl<'a> Trial<'a> {
 
 #[test]
 fn translated_code_does_what_the_original_does() {
-    let (first, seeds) = (setting("FUZZ_SEED", 0), 4000 * setting("FUZZ_CASES", 1));
+    let (first, seeds) = (number_from_env("FUZZ_SEED", 0), 4000 * number_from_env("FUZZ_CASES", 1));
     let memory = &mut MEMORY.lock().unwrap();
     let (mut exits, mut finished, mut forms) = (HashMap::<_, u64>::new(), 0, HashSet::new());
     for seed in first..first + seeds {

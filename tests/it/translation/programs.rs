@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Random programs. Their instructions are decoded from random bytes, so every form on the
-//! allow-list has a chance; loops, calls and frames are built around those.
+//! Generates random programs. Their instructions are decoded from random bytes, so every form on
+//! the allow-list has a chance; loops, calls and frames are built around those.
 
 use fastrand::Rng;
 use iced_x86::Register::{self, FS, RBP, RCX, RDI, RIP, RSI, RSP};
@@ -10,7 +10,8 @@ use iced_x86::{
 use locktune::bench::translation::user_mode;
 use locktune_translate::allow;
 
-/// Far from all else in the process, which a wild store therefore misses.
+/// The address of the programs' code. It is far from all else in the process, which a wild store
+/// therefore misses.
 pub const CODE: u64 = 0x2345_0000_0000;
 pub const CODE_BYTES: usize = 64 << 10;
 pub const DATA: u64 = CODE + 0x10_0000;
@@ -42,7 +43,7 @@ pub struct Writer {
     /// Registers that were given a pointer, though they may have been changed since.
     pointers: Vec<Register>,
     functions: Vec<u64>,
-    /// Frames or calls are open, so rsp has to stay as it is.
+    /// Whether frames or calls are open, so that rsp has to stay as it is.
     keeps_stack: bool,
 }
 
@@ -62,7 +63,7 @@ fn pointer(rng: &mut Rng) -> u64 {
 }
 
 impl Writer {
-    /// Returns the code and where it starts. It ends in `ud2`.
+    /// Generates a program that ends in `ud2`, and returns its code and its entry address.
     pub fn program(seed: u64) -> (Vec<u8>, u64) {
         let rng = Rng::with_seed(seed);
         let (code, pointers, functions) = Default::default();
@@ -79,7 +80,8 @@ impl Writer {
         this.block(2);
         this.block(2);
         if std::is_x86_feature_detected!("avx") {
-            // So that comparing memory compares the upper halves too.
+            // The ymm registers are stored, so that comparing memory compares their upper halves
+            // too.
             for index in 0..16 {
                 let place = MemoryOperand::with_base_displ(RIP, (DATA + 32 * index) as i64);
                 this.put(Instruction::with2(
@@ -107,7 +109,7 @@ impl Writer {
         self.put(Instruction::with2(Code::Mov_r64_imm64, register, value));
     }
 
-    /// Any but rsp, and often those that the translator keeps in its frame.
+    /// Picks any register but rsp, favouring r10 and r11, which the translator keeps in its frame.
     fn register(&mut self) -> Register {
         Register::RAX
             + self.rng.choice([0, 1, 2, 3, 5, 6, 7, 8, 9, 10, 10, 11, 11, 12, 15]).unwrap() as u32
@@ -169,7 +171,7 @@ impl Writer {
             && (!often_traps || self.rng.u8(..4) == 0)
     }
 
-    /// Points a memory operand at the data, or now and then at a trap.
+    /// Points a memory operand at the data, or now and then at an address that faults.
     fn aim(&mut self, it: &mut Instruction) {
         let (base, index) = (it.memory_base(), it.memory_index());
         let displacement = match self.rng.u8(..8) {
@@ -246,7 +248,7 @@ impl Writer {
         self.pointers.clear();
     }
 
-    /// Accesses through one base and index, of which some overwrite those.
+    /// Emits several accesses through one base and index, which are sometimes changed in between.
     fn neighbours(&mut self) {
         let (base, index, address) = (self.register(), self.register(), pointer(&mut self.rng));
         self.hide(index, -8_i64 as u64);
@@ -320,7 +322,7 @@ impl Writer {
         self.pointers.clear();
     }
 
-    /// A block that a conditional or an indirect jump goes over.
+    /// Emits a block that a conditional or an indirect jump may skip.
     fn maybe(&mut self, depth: u64) {
         let (pointers, is_indirect) = (self.pointers.clone(), self.rng.u8(..6) == 0);
         let end_of_displacement = if is_indirect {

@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: MIT
-//! Compares the policies with glibc on one contended lock. [`kernel`] does so for the kernel's,
-//! [`bypass`] compares ways to make system calls, and [`translation`] times translated code.
+//! `locktune bench`. This module compares the policies with glibc on one contended pthread lock.
+//!
+//! [`kernel`] compares them with the stock kernel's locks, [`bypass`] compares ways to make system
+//! calls, and [`translation`] times translated code.
 
 pub mod bypass;
 pub mod kernel;
 mod process;
 mod pthread;
-mod race;
 mod report;
 mod rounds;
 pub mod text;
+mod threads;
 #[cfg(target_arch = "x86_64")]
 pub mod translation;
 mod trial;
@@ -28,23 +30,26 @@ pub use self::rounds::{Comparison, Conditions, Schedule};
 pub use self::trial::{BASELINE, Contender};
 use self::worker::Job;
 
+/// One combination of the pthread benchmark's parameters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Case {
     pub threads: usize,
-    /// Shared cache lines that a section writes.
+    /// The number of shared cache lines that a critical section writes.
     pub lines: usize,
-    /// Work between sections.
+    /// The time that a thread works between critical sections, in nanoseconds.
     pub think_ns: u64,
 }
 
+/// The options of the pthread benchmark.
 pub struct Request {
-    /// Besides glibc.
+    /// The policies and libraries to compare with glibc, which is always run.
     pub contenders: Vec<Contender>,
     pub cases: Vec<Case>,
     pub kind: Primitive,
     pub schedule: Schedule,
 }
 
+/// Runs every contender in every case. A contender whose trial fails gets a row with the error.
 pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let &Request { ref cases, kind, schedule, .. } = request;
     let places = Places::new(&[], &machine.topology()?);

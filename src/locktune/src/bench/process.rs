@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The processes that carry out a trial. None outlives it.
+//! Starts and reaps the worker processes of a trial. None outlives the trial.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -18,19 +18,22 @@ use serde::de::DeserializeOwned;
 
 use super::worker::Outcome;
 
+/// The hidden subcommand that runs a worker.
 pub const WORKER_COMMAND: &str = "bench-worker";
-/// For the threads to leave the lock: in a collapsed queue each takes a time slice or more.
+/// The time that a worker may run beyond its duration. Its threads must still get through the lock,
+/// and in a collapsed queue each takes a time slice or more.
 pub const GRACE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(2);
-/// How soon an interruption is noticed. Waking more often would take a CPU from the trial.
+/// The longest sleep while waiting for workers, which bounds how late an interruption is noticed.
+/// Waking more often would take a CPU from the trial.
 const MAX_SLEEP: Duration = Duration::from_millis(500);
 
-/// A worker for `job`, with no preload library.
+/// Builds the command for a worker that runs `job` with no preload library.
 pub fn command(job: &impl Serialize) -> Result<Command> {
     command_of(OWN_PROGRAM.as_ref(), job)
 }
 
-/// The same, from a copy of this binary.
+/// Like [`command`], but runs `program`, which must be this binary or a copy of it.
 pub fn command_of(program: &Path, job: &impl Serialize) -> Result<Command> {
     let mut command = Command::new(program);
     command.env_remove(library::VARIABLE).env_remove(layout::VARIABLE);
@@ -38,7 +41,8 @@ pub fn command_of(program: &Path, job: &impl Serialize) -> Result<Command> {
     Ok(command)
 }
 
-/// Its streams are files, so that nothing has to be read while the trial runs.
+/// A running worker process, which is killed on drop. Its stdout and stderr go to files, so that
+/// nothing has to be read while the trial runs.
 pub struct Worker {
     child: Child,
     stdout: File,
@@ -53,7 +57,7 @@ impl Worker {
         Ok(Self { child, stdout, stderr })
     }
 
-    /// `None` while it runs.
+    /// Returns the result that the worker printed, or `None` while it is still running.
     fn outcome<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         let Some(status) = self.child.try_wait()? else { return Ok(None) };
         if !status.success() {
@@ -62,7 +66,7 @@ impl Worker {
                 None => bail!("{status}"),
             }
         }
-        // Another library may print too.
+        // A preloaded library may print to stdout too, so every line is tried.
         let said = contents(&self.stdout)?;
         let outcome = said.lines().find_map(|line| serde_json::from_str(line).ok());
         outcome.context("the trial gave no result").map(Some)
@@ -81,7 +85,8 @@ fn contents(mut file: &File) -> io::Result<String> {
     io::read_to_string(file)
 }
 
-/// What the workers measured. Fails as soon as one of them does, or `stop` is set.
+/// Waits for the workers, and returns what they measured. Fails as soon as one of them fails or
+/// `stop` is set, and also if no thread completed an operation.
 pub fn finish(workers: Vec<Worker>, duration: Duration, stop: &AtomicBool) -> Result<Vec<Outcome>> {
     let outcomes: Vec<Outcome> = collect(workers, duration, GRACE, stop)?;
     let mut counts = outcomes.iter().flat_map(|outcome| &outcome.counts);
@@ -89,7 +94,8 @@ pub fn finish(workers: Vec<Worker>, duration: Duration, stop: &AtomicBool) -> Re
     Ok(outcomes)
 }
 
-/// What the workers printed, given `grace` beyond their time.
+/// Waits for the workers, and parses the JSON that each printed. Fails if one is still running
+/// `grace` after `duration`.
 pub fn collect<T: DeserializeOwned>(
     mut workers: Vec<Worker>,
     duration: Duration,

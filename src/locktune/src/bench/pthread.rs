@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! libc's locks, called through the dynamic linker as a C program calls them. Rust's own go
-//! straight to the futex, where no preload sees them.
+//! libc's locks, called through the dynamic linker as a C program calls them. Rust's own locks use
+//! the futex directly, so a preload library would not see them.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicU64;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+/// The kind of pthread lock to benchmark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Primitive {
@@ -21,6 +22,7 @@ pub enum Primitive {
     Rwlock,
 }
 
+/// The C type and the libc functions of one kind of pthread lock.
 pub trait RawLock: 'static {
     type State;
     const INIT: unsafe fn(*mut Self::State) -> c_int;
@@ -57,7 +59,7 @@ raw_lock! {
     pthread_rwlock_wrlock, pthread_rwlock_unlock
 }
 
-/// A lock and a count on one cache line, with nothing else nearby.
+/// A lock and a counter that it protects, on one cache line with nothing else nearby.
 #[repr(C, align(128))]
 pub struct Guarded<L: RawLock> {
     state: UnsafeCell<MaybeUninit<L::State>>,
@@ -68,7 +70,7 @@ pub struct Guarded<L: RawLock> {
 unsafe impl<L: RawLock> Sync for Guarded<L> {}
 
 impl<L: RawLock> Guarded<L> {
-    /// Leaked, because an initialised lock must not move.
+    /// Allocates and initialises a lock. It is leaked, because an initialised lock must not move.
     pub fn new() -> Result<&'static Self> {
         let state = UnsafeCell::new(MaybeUninit::zeroed());
         let guarded = Box::leak(Box::new(Self { state, count: AtomicU64::new(0) }));
@@ -78,7 +80,8 @@ impl<L: RawLock> Guarded<L> {
         Ok(guarded)
     }
 
-    /// The return codes are left unread to keep the loop lean; a failure shows in the counts.
+    /// Runs `section` with the lock held. The return codes are ignored to keep the loop short; a
+    /// failure shows as lost counts.
     #[inline(always)]
     pub fn with_lock(&self, section: impl FnOnce()) {
         let state = self.state.get().cast();

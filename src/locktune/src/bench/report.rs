@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the trials add up to. This is the JSON of `locktune bench`.
+//! The results of the pthread trials. These types are the JSON of `locktune bench`.
 
 use locktune_core::statistics;
 use serde::Serialize;
@@ -14,35 +14,39 @@ pub struct Report {
     #[serde(flatten)]
     pub conditions: Conditions,
     pub kind: Primitive,
-    /// One step of the work between sections, as it was timed for this run.
+    /// The time of one step of the work between sections, in nanoseconds, as calibrated for this
+    /// run.
     pub think_step_ns: f64,
     pub results: Vec<Row>,
 }
 
-/// One contender in one case, over all rounds.
+/// The results of one contender in one case, over all rounds.
 #[derive(Debug, Default, Serialize)]
 pub struct Row {
-    /// `glibc`, a policy, or a name given with `--against`.
+    /// The contender's name: `glibc`, a policy, or a name given with `--against`.
     pub policy: String,
     #[serde(flatten)]
     pub case: Case,
     #[serde(flatten)]
     pub speed: Comparison,
     pub latency_samples: u64,
-    /// From asking for the lock to having released it. Null with too few samples.
+    /// The median time from requesting the lock to having released it, in nanoseconds. Each
+    /// percentile is null if there are too few samples for it.
     pub p50_ns: Option<u64>,
     pub p99_ns: Option<u64>,
     pub p999_ns: Option<u64>,
-    /// Sections that ran on another thread, and their share of all.
+    /// The number of critical sections that ran on another thread.
     pub combined: Option<u64>,
+    /// The combined sections as a share of all sections.
     pub combined_share: Option<f64>,
+    /// The reason why the lock fell back to stock, if it did in any trial.
     pub fallback_reason: Option<String>,
-    /// Why a trial failed. The row then has no figures.
+    /// The error of a trial that failed. The row then has no figures.
     pub failure: Option<String>,
 }
 
 impl Row {
-    /// `trials` and `baseline` are in the order of their rounds.
+    /// Summarises a contender's trials against the baseline's. Both must be in round order.
     pub fn of(policy: String, case: Case, trials: &[Trial], baseline: &[Trial]) -> Self {
         let mut latencies = worker::histogram();
         for &(ns, count) in trials.iter().flat_map(|trial| &trial.outcome.latencies) {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-//! Interleaved rounds, and the ratios that they give.
+//! Runs trials in interleaved rounds, and computes their ratios to a baseline.
 //!
-//! A machine's speed drifts, so a contender is compared only with the baseline's trial that ran
-//! beside it, in an order that is shuffled afresh each time.
+//! A machine's speed drifts, so a contender's trial is compared only with the baseline's trial in
+//! the same round. The order of the trials is shuffled in each round.
 
 use std::time::Duration;
 
@@ -15,27 +15,28 @@ use serde::Serialize;
 
 use super::worker::Outcome;
 
+/// How many rounds to run, and how long each trial is.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
     pub rounds: usize,
-    /// Of one trial.
+    /// The measured time of one trial.
     pub duration: Duration,
 }
 
-/// A contender's trials in one case, in the order of their rounds, or why one failed.
+/// A contender's trials in one case, in round order, or the error of the one that failed.
 pub type Trials<T> = Result<Vec<T>, String>;
 
-/// Where and how the trials ran.
+/// The machine and the schedule that the trials ran with.
 #[derive(Debug, Serialize)]
 pub struct Conditions {
     pub origin: Origin,
-    /// Why the figures cannot be relied on.
+    /// The reason why the figures cannot be relied on, if there is one.
     pub caveat: Option<&'static str>,
     pub cpu_model: Option<String>,
-    /// How many the threads could run on.
+    /// The number of CPUs that the threads were allowed to run on.
     pub cpus: usize,
     pub rounds: usize,
-    /// Of one trial.
+    /// The measured time of one trial, in seconds.
     pub duration_s: f64,
 }
 
@@ -46,9 +47,11 @@ fn shuffled(count: usize) -> Vec<usize> {
 }
 
 impl Schedule {
-    /// Calls `trial` with the index of a case and of one of its `contenders`, and returns the
-    /// trials indexed likewise. After an inner error that contender sits the case out; an outer one
-    /// ends everything.
+    /// Runs all rounds, and returns the trials indexed by case and then by contender.
+    ///
+    /// `contenders` gives the number of contenders in each case, and `trial` is called with the
+    /// same two indices. After an inner error, that contender is skipped for the rest of that case.
+    /// An outer error ends the whole run.
     pub fn run<T>(
         self,
         contenders: &[usize],
@@ -92,7 +95,7 @@ fn per_second(count: u64, elapsed: Duration) -> u64 {
     (count as f64 / elapsed.as_secs_f64()).ceil() as u64
 }
 
-/// One trial's operations per second, by thread.
+/// The operations per second of each thread in one trial.
 #[derive(Clone, Debug)]
 pub struct Speeds(Vec<u64>);
 
@@ -113,18 +116,19 @@ impl Speeds {
     }
 }
 
-/// One contender in one case, over all rounds.
+/// The throughput of one contender in one case, over all rounds, compared with the baseline's.
 #[derive(Debug, Default, Serialize)]
 pub struct Comparison {
-    /// The median round.
+    /// The median over the rounds of the operations per second of all threads together.
     pub ops_per_s: Option<f64>,
-    /// Throughput over the baseline's in the same round.
+    /// For each round, the throughput divided by the baseline's in that round.
     pub ratios: Vec<f64>,
-    /// Their geometric mean.
+    /// The geometric mean of `ratios`.
     pub ratio: Option<f64>,
-    /// Its 95% confidence interval, which takes two rounds.
+    /// The 95% confidence interval of `ratio`. It needs at least two rounds.
     pub ratio_ci95: Option<[f64; 2]>,
-    /// Jain's index of the threads' counts in the median round: 1 is even, 1/threads a monopoly.
+    /// The median over the rounds of Jain's index of the threads' throughputs. It is 1 if they are
+    /// equal, and 1/threads if one thread does all the work.
     pub fairness: Option<f64>,
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! A benchmark's results, with a table for each case.
+//! Formats the pthread benchmark's results, with a table for each case. The other benchmarks share
+//! its heading, cells and notes.
 
 use std::fmt::Display;
 
@@ -64,7 +65,7 @@ pub(super) fn heading(subject: &str, conditions: &Conditions) -> String {
     )
 }
 
-/// Throughput, ratio, interval and fairness.
+/// Formats the cells for throughput, ratio, confidence interval and fairness.
 pub(super) fn speed_cells(speed: &Comparison, is_baseline: bool) -> [String; 4] {
     let interval = speed.ratio_ci95.filter(|_| !is_baseline);
     [
@@ -75,7 +76,8 @@ pub(super) fn speed_cells(speed: &Comparison, is_baseline: bool) -> [String; 4] 
     ]
 }
 
-/// A line for each thing that happened to a contender, with the reason.
+/// Formats a line for each of a contender's `events` that happened. An event is a label, such as
+/// "FAILED", and its reason.
 pub(super) fn notes<const N: usize>(
     who: impl Display,
     events: [(&str, &Option<String>); N],

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Starts a worker under one contender, and collects what it measured.
+//! Runs one pthread trial: starts a worker under one contender, and collects what it measured.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -18,17 +18,18 @@ use locktune_system::machine::Machine;
 use super::process::{self, Worker};
 use super::worker::{Job, Outcome};
 
+/// The name of the contender that the others are compared with.
 pub const BASELINE: &str = "glibc";
 
+/// A lock implementation to benchmark.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Contender {
-    /// No preload at all.
+    /// glibc's own locks, with no preload library.
     Glibc,
+    /// locktune's preload library, with this policy for every lock.
     Policy(Policy),
-    Library {
-        name: String,
-        path: PathBuf,
-    },
+    /// Another preload library, given with `--against`.
+    Library { name: String, path: PathBuf },
 }
 
 impl fmt::Display for Contender {
@@ -44,7 +45,8 @@ impl fmt::Display for Contender {
 #[derive(Clone, Debug)]
 pub struct Trial {
     pub outcome: Outcome,
-    /// Sections that ran on another thread. Only locktune's own library says.
+    /// The number of critical sections that ran on another thread. Only locktune's own library
+    /// reports it.
     pub combined: Option<u64>,
     pub fallback_reason: Option<String>,
 }
@@ -61,7 +63,8 @@ pub fn run(
         Contender::Library { path, .. } => Some(path.clone()),
         Contender::Policy(policy) => {
             let rules = &Rules::all(*policy);
-            // The worker is our own, and its sections only write to memory.
+            // The worker's code needs no review: it is locktune's own, and its sections only write
+            // to memory.
             let review = Some(&Review::default());
             let setup =
                 Setup { command: "locktune bench", places, rules, measuring: false, review };

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! One trial, in a process of its own: threads that loop over one pthread lock.
+//! The worker process of one pthread trial: threads that take one lock in a loop.
 
 use std::hint::black_box;
 use std::path::PathBuf;
@@ -14,52 +14,62 @@ use locktune_system::machine::maps::Maps;
 use serde::{Deserialize, Serialize};
 
 use super::pthread::{Guarded, Mutex, Primitive, RawLock, Rwlock, Spinlock};
-use super::race::{self, Clock, Phase};
+use super::threads::{self, Phase, PhaseFlag};
 
-/// Acquisitions between timed ones, on average. Two clock reads cost several uncontended
-/// acquisitions, so a lone thread is timed far less often.
+/// On average, one acquisition in this many is timed.
 const SAMPLE_GAP: u32 = 128;
+/// The gap for a lone thread. It is far longer, because two clock reads cost as much as several
+/// uncontended acquisitions.
 const LONE_SAMPLE_GAP: u32 = 4096;
 
+/// The parameters of one trial, which the worker receives as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub kind: Primitive,
     pub threads: usize,
     pub lines: usize,
+    /// The amount of work between sections. [`ns_per_think_step`] converts it to time.
     pub think_steps: u64,
     pub duration: Duration,
-    /// Has to be loaded, or the trial would measure glibc under another name.
+    /// The preload library that must be loaded. Without this check, the trial could measure glibc
+    /// under another name.
     pub library: Option<PathBuf>,
 }
 
+/// What one worker process measured, which it prints as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
+    /// The length of the measuring phase.
     pub elapsed: Duration,
-    /// Acquisitions in that time, by thread.
+    /// The number of operations that each thread completed in the measuring phase.
     pub counts: Vec<u64>,
-    /// All acquisitions, the warm-up included.
+    /// The number of operations of all threads, including the warm-up.
     pub total: u64,
-    /// Nanoseconds from asking for the lock to having released it, and how many samples took that.
+    /// A histogram of the time from requesting the lock to having released it, as pairs of
+    /// nanoseconds and a number of samples.
     pub latencies: Vec<(u64, u64)>,
 }
 
-/// Atomic only so that a broken lock loses updates, and is not undefined behaviour.
+/// A counter on a cache line of its own. It is atomic only so that a broken lock loses updates
+/// without causing undefined behaviour.
 #[derive(Default)]
 #[repr(align(64))]
 struct Line(AtomicU64);
 
+/// Makes an empty latency histogram, for up to an hour in nanoseconds.
 pub fn histogram() -> Histogram<u64> {
     Histogram::new_with_max(3_600_000_000_000, 2).expect("the bounds are valid")
 }
 
-/// A chain of dependent operations that touches no memory.
+/// Does the work between sections: a chain of dependent operations that touches no memory.
 #[inline(never)]
 fn think(steps: u64) {
     let step = |x: u64, _| (x ^ (x >> 7)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     black_box((0..steps).fold(black_box(1), step));
 }
 
-/// Measured once for all trials, so that every contender does the same work.
+/// Measures the time of one step of the work between sections. It is called once for all trials, so
+/// that every contender does the same work.
 pub fn ns_per_think_step() -> f64 {
     const STEPS: u64 = 100_000;
     let time = |_| {
@@ -72,7 +82,7 @@ pub fn ns_per_think_step() -> f64 {
 
 #[inline(always)]
 fn section<L: RawLock>(guarded: &Guarded<L>, lines: &[Line]) {
-    // Not an atomic addition, which would need no lock.
+    // This is a separate load and store, because an atomic addition would need no lock.
     let raise = |count: &AtomicU64| count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
     guarded.with_lock(|| match lines {
         [] => raise(&guarded.count),
@@ -80,21 +90,22 @@ fn section<L: RawLock>(guarded: &Guarded<L>, lines: &[Line]) {
     });
 }
 
-/// Loops for as long as the phase lasts.
+/// Takes the lock in a loop while `phase` lasts. Returns the number of acquisitions, and the
+/// sampled latencies.
 #[inline(never)]
-fn spin<L: RawLock>(
+fn acquire_during<L: RawLock>(
     job: &Job,
     guarded: &Guarded<L>,
     lines: &[Line],
-    clock: &Clock,
+    flag: &PhaseFlag,
     phase: Phase,
 ) -> (u64, Histogram<u64>) {
     let gap = if job.threads == 1 { LONE_SAMPLE_GAP } else { SAMPLE_GAP };
     let think_steps = job.think_steps;
     let (mut count, mut latencies) = (0u64, histogram());
-    // At random, so that the samples do not keep step with a policy's batches.
+    // The gaps are random, so that the samples do not keep step with a policy's batches.
     let mut next_sample = u64::from(fastrand::u32(..gap));
-    while clock.is(phase) {
+    while flag.is(phase) {
         if count == next_sample {
             let asked = Instant::now();
             section(guarded, lines);
@@ -114,9 +125,9 @@ fn spin<L: RawLock>(
 fn contend<L: RawLock>(job: &Job) -> Result<Outcome> {
     let guarded = Guarded::<L>::new()?;
     let lines: Vec<_> = (0..job.lines).map(|_| Line::default()).collect();
-    let (elapsed, results) = race::run(0..job.threads, job.duration, |_, clock| {
-        let (warm_up, _) = spin(job, guarded, &lines, clock, Phase::Warming);
-        (warm_up, spin(job, guarded, &lines, clock, Phase::Measuring))
+    let (elapsed, results) = threads::run(0..job.threads, job.duration, |_, flag| {
+        let (warm_up, _) = acquire_during(job, guarded, &lines, flag, Phase::Warming);
+        (warm_up, acquire_during(job, guarded, &lines, flag, Phase::Measuring))
     })?;
 
     let (mut counts, mut total, mut latencies) = (Vec::new(), 0, histogram());

@@ -15,10 +15,12 @@ pub struct Format {
     pub json: bool,
 }
 
+/// Makes a parser for a whole number from `least` to `most`, inclusive.
 pub fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     (least..=most).into()
 }
 
+/// Parses a time from 10 ms to a week. A number without a unit is in seconds.
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let units = [("ms", 0.001), ("s", 1.0), ("min", 60.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
     let read = |(unit, size)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * size);
@@ -29,7 +31,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected seconds, from 0.01 to 604800, or a time such as 5m")
 }
 
-/// The process that the process or thread `pid` belongs to.
+/// Returns the id of the running process that the process or thread `pid` belongs to.
 pub fn process(machine: &Machine, pid: u32) -> Result<u32> {
     processes::running(&machine.root, pid).with_context(|| format!("there is no process {pid}"))
 }

@@ -122,7 +122,7 @@ pub fn bench(machine: &Machine, args: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// Shows the report, and returns its failures.
+/// Runs `bench --bypass`, prints its report, and returns the errors of the failed trials.
 fn of_reads(machine: &Machine, args: &Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
     let sizes = distinct(&args.sizes).into_iter().collect();
     let request = bypass::Request { sizes, queue_depth: args.queue_depth, schedule };
@@ -132,7 +132,7 @@ fn of_reads(machine: &Machine, args: &Bench, schedule: Schedule) -> Result<BTree
     Ok(report.results.iter().filter_map(failed).collect())
 }
 
-/// Shows the report, and returns its failures.
+/// Runs `bench --translation`, prints its report, and returns the errors of the failed trials.
 #[cfg(target_arch = "x86_64")]
 fn of_translations(
     machine: &Machine,
@@ -147,7 +147,7 @@ fn of_translations(
     Ok(report.results.iter().filter_map(failed).collect())
 }
 
-/// Shows the report, and returns its failures.
+/// Runs `bench --kernel`, prints its report, and returns the errors of the failed trials.
 fn in_kernel(machine: &Machine, args: &Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
     let mut thread_counts = distinct(&args.threads);
     if thread_counts.is_empty() {
@@ -168,7 +168,7 @@ fn in_kernel(machine: &Machine, args: &Bench, schedule: Schedule) -> Result<BTre
     Ok(report.results.iter().filter_map(failed).collect())
 }
 
-/// Shows the report, and returns its failures.
+/// Runs the pthread benchmark, prints its report, and returns the errors of the failed trials.
 fn in_glibc(machine: &Machine, args: &Bench, schedule: Schedule) -> Result<BTreeSet<String>> {
     let mut thread_counts = distinct(&args.threads);
     if thread_counts.is_empty() {
@@ -189,6 +189,7 @@ fn in_glibc(machine: &Machine, args: &Bench, schedule: Schedule) -> Result<BTree
     Ok(report.results.iter().filter_map(failed).collect())
 }
 
+/// Runs the hidden `bench-worker` command: does one job, and prints its result as JSON.
 pub fn worker(machine: &Machine, job: &str, in_kernel: bool, of_reads: bool) -> Result<()> {
     const FOREIGN: &str = "only bench gives out jobs";
     // A deadlocked trial would otherwise outlive an interrupted benchmark.

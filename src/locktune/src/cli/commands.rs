@@ -18,7 +18,7 @@ pub struct Cli {
     pub command: Command,
 }
 
-/// The commands that people type, for the completions and the man pages.
+/// Returns the command line without its hidden commands, for the completions and the man pages.
 pub fn public_commands() -> clap::Command {
     let all = Cli::command();
     let public = all.get_subcommands().filter(|command| !command.is_hide_set());
@@ -57,7 +57,7 @@ pub enum Command {
     Revert,
     /// Apply or undo the persisted plan; the init system runs this at boot and at shutdown
     Boot {
-        /// Which of the two it is
+        /// Whether the machine is starting or stopping
         #[arg(ignore_case = true)]
         moment: super::kernel::Moment,
     },

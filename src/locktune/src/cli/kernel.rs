@@ -30,7 +30,8 @@ pub struct Apply {
     /// Bring back what was there before, unless locktune confirm is run within this many seconds
     #[arg(long, value_name = "S", value_parser = seconds)]
     confirm_within: Option<Duration>,
-    /// Also apply it at each boot, unless the kernel or topology has changed or it saw a crash
+    /// Also apply it at each boot, unless the kernel or topology changed or the machine crashed
+    /// under it
     #[arg(long, conflicts_with = "confirm_within")]
     persist: bool,
 }
@@ -108,7 +109,7 @@ fn keep(machine: &Machine, plan: &Plan, unit: &Unit) -> Result<()> {
 }
 
 pub fn revert(machine: &Machine) -> Result<()> {
-    // Neither failure may keep the other step from being taken.
+    // Both steps are attempted, even if the other one fails.
     let forgotten = persist::forget(machine);
     show_reverted(machine, transaction::revert(machine)?)?;
     print(if forgotten? { FORGOTTEN } else { "" })

@@ -46,7 +46,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// The guest tests name the locks of their own kernel modules in this way.
+/// Adds the locks in the file that `LOCKTUNE_TEST_CATALOGUE` names to the catalogue. The tests in
+/// virtual machines describe the locks of their own kernel modules in this way.
 fn add_test_catalogue() -> Result<()> {
     let Some(path) = env::var_os("LOCKTUNE_TEST_CATALOGUE") else { return Ok(()) };
     files::read(path.as_ref(), 1, catalogue::add_test_modules).context("LOCKTUNE_TEST_CATALOGUE")

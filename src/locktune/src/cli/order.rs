@@ -21,7 +21,7 @@ use crate::text;
 pub struct Order {
     /// Latencies in nanoseconds, as a matrix or a list of pairs; or a profile
     matrix: PathBuf,
-    /// What searches for the ring
+    /// The solver that searches for the ring
     #[arg(long, default_value = "auto", ignore_case = true)]
     solver: SolverChoice,
     /// Seconds for OR-Tools to search [default: up to 1, by the number of CPUs]
@@ -41,8 +41,8 @@ enum SolverChoice {
     Builtin,
 }
 
-/// A saved matrix, and its profile if that is what the file holds. It warns of whatever was not
-/// taken just as it stands.
+/// Reads a latency matrix from a table or a profile, and also returns the profile if there is one.
+/// It warns of failed measurements, and of anything in the file that had to be interpreted.
 pub fn read_matrix(path: &Path) -> Result<(Matrix, Option<Profile>)> {
     let (matrix, profile) = files::read(path, profile::MAX_FILE_MIB, |text| {
         if !text.trim_start().starts_with('{') {

@@ -17,14 +17,16 @@ use super::args::Format;
 fn reader_has_gone(error: &io::Error) -> bool {
     match Errno::from_io_error(error) {
         Some(Errno::PIPE | Errno::CONNRESET) => true,
-        // From a file, the same error means that the output was lost.
+        // A terminal that has hung up gives EIO. From a file, the same error means that the output
+        // was lost.
         Some(Errno::IO) => rustix::fs::fstat(io::stdout())
             .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice),
         _ => false,
     }
 }
 
-/// Returns false if nobody reads any more, as after `| head` or when the terminal has gone.
+/// Writes to stdout. Returns false if it has no reader any more, as after `| head` or when the
+/// terminal has gone.
 pub fn try_print(text: &str) -> Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -33,10 +35,12 @@ pub fn try_print(text: &str) -> Result<bool> {
     }
 }
 
+/// Writes to stdout. A reader that has gone is not an error.
 pub fn print(text: &str) -> Result<()> {
     try_print(text).map(drop)
 }
 
+/// Writes a message to stderr, with its control characters escaped.
 pub fn note(message: &str) {
     let _ = writeln!(io::stderr(), "{}", format::printable_lines(message));
 }
@@ -45,6 +49,7 @@ pub fn warn(message: &str) {
     note(&format!("warning: {message}"));
 }
 
+/// Prints `data` as JSON if `--json` was given, and otherwise prints `as_text`.
 pub fn show(
     format: &Format,
     data: &impl Serialize,
@@ -53,7 +58,8 @@ pub fn show(
     print(&if format.json { serde_json::to_string_pretty(data)? + "\n" } else { as_text() })
 }
 
-/// The summary gets stdout only if the document does not.
+/// Writes `document` to `output` and `summary` to stdout. Without an `output`, the document goes to
+/// stdout and the summary to stderr.
 pub fn deliver(output: Option<&Path>, document: &str, summary: &str) -> Result<()> {
     match output {
         Some(path) => files::write(path, document.as_bytes()).and_then(|()| print(summary)),

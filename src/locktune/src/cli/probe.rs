@@ -37,7 +37,7 @@ pub struct Probe {
     /// Also time isolated and nohz_full CPUs, which interrupts the work that they run
     #[arg(long)]
     isolated_cpus: bool,
-    /// What loads the eBPF probes
+    /// The loader for the eBPF probes
     #[arg(long, default_value = "auto", ignore_case = true)]
     #[arg(value_parser = values::route())]
     tracer: Route,
@@ -59,7 +59,7 @@ pub fn probe(machine: &Machine, args: Probe) -> Result<()> {
         None if watches && args.duration.is_some() => Some(Target::Machine),
         None => args.only.contains(&Part::Locks).then_some(Target::Machine),
     };
-    // With nothing to watch, a duration can only mean the matrix.
+    // With no workload to watch, `--duration` can only be meant for the latency matrix.
     let latency_budget = args.latency_budget.or(args.duration.filter(|_| target.is_none()));
     let request = probe::Request {
         parts: parts.to_vec(),

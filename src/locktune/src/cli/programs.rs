@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The commands that tune one program.
+//! The commands that tune one program: `run` and `switch`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -61,7 +61,8 @@ pub struct Switch {
     abis: Option<abis::Choice>,
 }
 
-/// `--policy` stands for an empty plan with another default.
+/// Turns `--plan` or `--policy` into a plan, its rules for the preload library, and the CPUs'
+/// places. `--policy` gives an empty plan, and rules whose default is that policy.
 fn choose(machine: &Machine, choice: &Choice) -> Result<(Plan, Rules, Places)> {
     let topology = machine.topology()?;
     let Some(path) = &choice.plan else {
@@ -118,7 +119,8 @@ pub fn run(machine: &Machine, args: &Run) -> Result<()> {
         warn(&format!("{obstacle}; it runs with stock locks"));
     }
     let review = rules.need_review().then(|| match obstacle {
-        // Only its children can have the library.
+        // The command itself cannot load the library, so its code needs no review. Only its
+        // children can load it.
         Some(_) => Review::default(),
         None => Review::of_command(&args.command[0]),
     });

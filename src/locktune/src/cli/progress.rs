@@ -10,6 +10,7 @@ use super::output::note;
 
 const STEPS: u64 = 1000;
 
+/// Shows a command's progress on stderr.
 #[derive(Default)]
 pub struct Reporter(Option<ProgressBar>);
 
@@ -21,7 +22,8 @@ impl Progress for Reporter {
         }
         let template = if has_end { "{msg} [{bar:30}] {percent}% ETA {eta}" } else { "{msg}..." };
         let style = ProgressStyle::with_template(template).expect("the templates are valid");
-        // It draws only when told to: a ticking thread would disturb the measurements.
+        // The bar is drawn only on updates, because a ticking thread would disturb the
+        // measurements.
         let bar = ProgressBar::new(STEPS)
             .with_style(style.progress_chars("=> "))
             .with_message(step.to_owned());

@@ -14,8 +14,8 @@ use locktune_system::machine::Machine;
 use super::args::{process, seconds, within};
 use super::output::{check_output, deliver, note};
 use super::progress;
+use crate::tune::ab_test::Criteria;
 use crate::tune::measure::Scoring;
-use crate::tune::race::Terms;
 use crate::tune::score::{self, Pattern};
 use crate::tune::{self, Load, Request};
 
@@ -29,7 +29,7 @@ pub struct Tune {
     /// to stderr]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Try what this plan chose and weighed [default: probe the load, and plan from that]
+    /// Try this plan's choices and candidates [default: probe the load, and plan from that]
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
     /// Switch this running server between trials; COMMAND, if any, puts load on it
@@ -48,19 +48,19 @@ pub struct Tune {
     /// The score is a time or a cost
     #[arg(long, requires = "number")]
     lower_is_better: bool,
-    /// Where the same output gives a tail latency
+    /// Find a tail latency in the same output with this regular expression
     #[arg(long, value_name = "PATTERN", value_parser = Pattern::new, requires = "tail_limit")]
     tail: Option<Pattern>,
-    /// Drop a candidate at its second trial above this, in the output's own unit
+    /// Drop a candidate whose tail latency exceeds this in two trials, in the output's own unit
     #[arg(long, value_name = "N", value_parser = score::number, requires = "tail")]
     tail_limit: Option<f64>,
-    /// Seconds for everything; it stops sooner if the answer is clear
+    /// Seconds for the whole run; it stops sooner if the answer is clear
     #[arg(long, value_name = "S", default_value = "300", value_parser = seconds)]
     budget: Duration,
     /// The smallest gain that is worth a change
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percent)]
     min_gain: f64,
-    /// Each further candidate makes a round longer, and a win harder to prove
+    /// The most candidates to try; each makes a round longer, and a win harder to prove
     #[arg(long, value_name = "N", default_value = "6", value_parser = within(1, 128))]
     max_candidates: usize,
     /// Seconds for each trial, without a COMMAND
@@ -85,7 +85,7 @@ pub fn tune(machine: &Machine, args: Tune) -> Result<()> {
     require([architecture()])?;
     let Tune { command, trial_time, settle_time, metric, counter, lower_is_better, tail, .. } =
         args;
-    // A plan may be tuned in place.
+    // `--plan` is not passed as an input, because the output may replace it.
     check_output(args.output.as_deref(), [])?;
     let request = Request {
         plan: args.plan.as_deref().map(files::read_plan).transpose()?,
@@ -97,7 +97,7 @@ pub fn tune(machine: &Machine, args: Tune) -> Result<()> {
             settle_time,
         },
         scoring: Scoring { pattern: args.score, metric, counter, lower_is_better, tail },
-        terms: Terms { min_gain: 1.0 + args.min_gain / 100.0, tail_limit: args.tail_limit },
+        criteria: Criteria { min_gain: 1.0 + args.min_gain / 100.0, tail_limit: args.tail_limit },
         budget: args.budget,
     };
     let report = tune::run(machine, &request, &mut progress::Reporter::default())?;

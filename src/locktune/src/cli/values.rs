@@ -7,7 +7,7 @@ use locktune_system::components::abis;
 use locktune_system::probe::Part;
 use locktune_system::trace::Route;
 
-/// Accepts the name of any of the `choices`, and gives its value.
+/// Makes a parser that accepts the name of any of the `choices`, and gives its value.
 fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     choices: [(PossibleValue, T); N],
 ) -> impl TypedValueParser<Value = T> {

@@ -24,7 +24,7 @@ use crate::monitor::live::Live;
 use crate::monitor::recording::{Recorder, Recording};
 use crate::tui;
 
-/// How soon a signal is noticed.
+/// The longest sleep between samples, which bounds how late a signal is noticed.
 const MAX_SLEEP: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
@@ -32,7 +32,7 @@ pub struct Source {
     /// Watch this process and its descendants only
     #[arg(long)]
     pid: Option<u32>,
-    /// What loads the eBPF probes
+    /// The loader for the eBPF probes
     #[arg(long, default_value = "auto", ignore_case = true)]
     #[arg(value_parser = values::route())]
     tracer: Route,
@@ -92,6 +92,7 @@ fn speed(text: &str) -> Result<f64, String> {
     speed.ok_or(format!("expected a factor from {} to {}", tui::SPEEDS.start(), tui::SPEEDS.end()))
 }
 
+/// Everything that `top` and `stat` set up to watch the running machine.
 struct Watched {
     live: Live,
     metadata: Metadata,
@@ -100,7 +101,8 @@ struct Watched {
 }
 
 impl Source {
-    /// The profile goes as soon as it has been read, since a large machine's is large.
+    /// Reads `--profile`, and returns the metadata and the latency matrix from it. The rest is
+    /// dropped at once, since a large machine's profile takes much memory.
     fn profile(&self, topology: &Topology) -> Result<(Metadata, Option<Matrix>)> {
         let Some(path) = &self.profile else { return Ok(Default::default()) };
         let profile = files::read_profile(path)?;
@@ -169,8 +171,9 @@ impl Stat {
         self.textfile.as_ref().map_or(Ok(()), write)
     }
 
-    /// Passes on periods until there are no more, or enough, or nobody reads them.
-    fn pour(
+    /// Writes each period from `next` to the chosen outputs, until there are no more, `--count` is
+    /// reached, or stdout has no reader.
+    fn emit(
         &self,
         metadata: &Metadata,
         mut next: impl FnMut() -> Result<Option<Period>>,
@@ -212,13 +215,13 @@ pub fn stat(machine: &Machine, args: &Stat) -> Result<()> {
     check_output(args.textfile.as_deref(), [replay, profile, plan].into_iter().flatten())?;
     if let Some(path) = replay {
         let mut recording = Recording::open(path)?;
-        args.pour(&recording.metadata.clone(), || recording.read())?;
+        args.emit(&recording.metadata.clone(), || recording.read())?;
         recording.warning().iter().for_each(|warning| warn(warning));
         return Ok(());
     }
     let stop = daemon::catch_signals()?;
     let Watched { mut live, metadata, mut recorder, .. } = args.source.watch(machine)?;
-    args.pour(&metadata, || {
+    args.emit(&metadata, || {
         while !live.time_left().is_zero() && !stop.load(Relaxed) {
             std::thread::sleep(live.time_left().min(MAX_SLEEP));
         }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! A row for each reading, so that the columns are the same whatever is loaded.
+//! The CSV output of `stat`. It has a row for each reading, so that the columns are the same
+//! whichever components are loaded.
 
 use anyhow::Result;
 use locktune_core::format::printable;
@@ -10,12 +11,13 @@ use super::readings::{self, Reading};
 const HEADER: [&str; 10] =
     ["time", "seconds", "metric", "scope", "name", "kind", "pid", "policy", "cause", "value"];
 
-/// A spreadsheet would take such a start for a formula.
+/// Escapes text for a cell, and adds an apostrophe if a spreadsheet would take it for a formula.
 fn inert(text: &str) -> String {
     let text = printable(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 
+/// Formats a period's readings and marks as CSV rows.
 pub fn rows(period: &Period, time: &str, with_header: bool) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     if with_header {

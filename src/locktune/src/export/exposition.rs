@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Running totals for Prometheus, with a bound on each metric's series.
+//! Running totals in Prometheus's text formats, with a limit on each metric's number of series.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,17 @@ use locktune_core::sample::Period;
 
 use super::readings::{self, Family, Labels, Reading};
 
-/// Every label of the series that sums what found no room.
+/// The value of every label of the overflow series, which sums the series beyond the limit.
 const OTHER: &str = "(other)";
 const MAX_LABEL_CHARS: usize = 200;
-/// A series' claim to its place is its growth over about the last hundred periods.
+/// The factor by which a series' recent growth decays in each period. The growth thus covers about
+/// the last hundred periods.
 const DECAY: f64 = 0.99;
 
+/// A text format for metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
-    /// What node_exporter reads.
+    /// Prometheus's classic format, which node_exporter's textfile collector reads.
     Prometheus,
     OpenMetrics,
 }
@@ -24,7 +26,8 @@ pub enum Dialect {
 #[derive(Clone, Copy, Default)]
 struct Series {
     value: f64,
-    claim: f64,
+    /// The decaying sum of recent increases, which decides what is evicted.
+    recent_growth: f64,
 }
 
 #[derive(Clone, Default)]
@@ -33,6 +36,7 @@ struct Metric {
     other: Option<(Labels, f64)>,
 }
 
+/// The current value of every metric, accumulated from periods.
 #[derive(Clone)]
 pub struct Registry {
     max_series: usize,
@@ -40,12 +44,17 @@ pub struct Registry {
 }
 
 impl Metric {
-    /// A newcomer displaces a series only if it has done more in one period than that one has
-    /// lately, so a lock that turns hot gets in, and equals do not take turns.
+    /// Returns whether there is room for a new series that starts at `value`, evicting the least
+    /// active one if need be.
+    ///
+    /// A series is evicted only if `value` exceeds its recent growth. So a lock that turns hot gets
+    /// in, and equally busy locks do not keep evicting each other.
     fn make_room(&mut self, max_series: usize, value: f64) -> bool {
         if self.series.len() >= max_series {
-            let weakest = self.series.iter().min_by(|a, b| a.1.claim.total_cmp(&b.1.claim));
-            if let Some(labels) = weakest.filter(|(_, of)| of.claim < value).map(|of| of.0.clone())
+            let least_active =
+                self.series.iter().min_by(|a, b| a.1.recent_growth.total_cmp(&b.1.recent_growth));
+            if let Some(labels) =
+                least_active.filter(|(_, of)| of.recent_growth < value).map(|of| of.0.clone())
             {
                 self.series.remove(&labels);
             }
@@ -56,7 +65,8 @@ impl Metric {
     fn add(&mut self, labels: Labels, value: f64, max_series: usize) {
         if self.series.contains_key(&labels) || self.make_room(max_series, value) {
             let series = self.series.entry(labels).or_default();
-            (series.value, series.claim) = (series.value + value, series.claim + value);
+            (series.value, series.recent_growth) =
+                (series.value + value, series.recent_growth + value);
         } else {
             let other = || (labels.iter().map(|&(key, _)| (key, OTHER.into())).collect(), 0.0);
             self.other.get_or_insert_with(other).1 += value;
@@ -64,7 +74,8 @@ impl Metric {
     }
 }
 
-/// Names are made fit before they are compared, or two could end up as the same series.
+/// Escapes and shortens a label's value. This is done before series are compared, or two different
+/// ones could be printed with the same labels.
 fn fit(text: &str) -> String {
     let text = format!("{:.MAX_LABEL_CHARS$}", printable(text));
     let text = if text == OTHER { format!("'{text}") } else { text };
@@ -76,10 +87,11 @@ impl Registry {
         Self { max_series, metrics: BTreeMap::new() }
     }
 
+    /// Adds a period's readings to the counters, and replaces the gauges.
     pub fn add(&mut self, period: &Period) {
         self.metrics.retain(|family, _| family.is_counter);
         let all = self.metrics.values_mut().flat_map(|metric| metric.series.values_mut());
-        all.for_each(|series| series.claim *= DECAY);
+        all.for_each(|series| series.recent_growth *= DECAY);
         for Reading { family, labels, value, .. } in readings::of(period) {
             let labels = labels.into_iter().map(|(key, text)| (key, fit(&text))).collect();
             self.metrics.entry(family).or_default().add(labels, value, self.max_series);

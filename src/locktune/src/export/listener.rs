@@ -36,7 +36,7 @@ const CONNECTION_LIMIT: Duration = Duration::from_secs(30);
 /// The pause after a failure to accept a connection, so that a lasting failure does not spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 
-/// A port alone is on loopback.
+/// Parses the argument of `--listen`. A port without an address is on loopback.
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.strip_prefix("localhost").map_or(text, |rest| rest.trim_start_matches(':'));
     let on_loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
@@ -60,7 +60,7 @@ impl Snapshot {
         Arc::new(Self { registry, prometheus: OnceLock::new(), open_metrics: OnceLock::new() })
     }
 
-    /// The media type and the text.
+    /// Returns the media type and the text in this dialect.
     fn render(&self, dialect: Dialect) -> (&'static str, Bytes) {
         let (media_type, text) = match dialect {
             Dialect::Prometheus => ("text/plain; version=0.0.4; charset=utf-8", &self.prometheus),
@@ -107,7 +107,7 @@ async fn serve(stream: TcpStream, latest: Latest) {
     let _ = tokio::time::timeout(CONNECTION_LIMIT, connection).await;
 }
 
-/// Returns once the connection's descriptor is free again.
+/// Aborts the oldest connection, and returns once its descriptor is free again.
 async fn close_oldest(open: &mut VecDeque<JoinHandle<()>>) {
     if let Some(oldest) = open.pop_front() {
         oldest.abort();
@@ -115,7 +115,7 @@ async fn close_oldest(open: &mut VecDeque<JoinHandle<()>>) {
     }
 }
 
-/// Never returns: no failure to accept one connection is a reason to give up the port.
+/// Accepts connections for ever. No failure to accept one is a reason to give up the port.
 async fn accept(socket: TcpListener, latest: Latest, max_connections: usize) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
@@ -140,14 +140,15 @@ async fn accept(socket: TcpListener, latest: Latest, max_connections: usize) {
     }
 }
 
-/// Clients get at most half of the free descriptors, because taking a sample needs some too.
+/// Returns how many connections may be open at once. Clients get at most half of the free
+/// descriptors, because taking a sample needs some too.
 fn connection_limit() -> usize {
     let allowed = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     let in_use = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
     (allowed.saturating_sub(in_use) / 2).clamp(1, MAX_CONNECTIONS)
 }
 
-/// The server runs until the process ends.
+/// A handle to the metrics server, whose thread runs until the process ends.
 pub struct Listener {
     address: SocketAddr,
     latest: Latest,
@@ -173,6 +174,7 @@ impl Listener {
         format!("http://{}/metrics", self.address)
     }
 
+    /// Makes later scrapes get the registry's current values.
     pub fn publish(&self, registry: &Registry) {
         let snapshot = Snapshot::of(registry);
         *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = snapshot;

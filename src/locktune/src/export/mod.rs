@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! `locktune stat`: periods as text, JSON lines, CSV or metrics.
+//! The outputs of `locktune stat`: periods as text, JSON lines, CSV or metrics.
 
 mod csv;
 mod exposition;
@@ -38,7 +38,8 @@ struct JsonLine<'a> {
     period: &'a Period,
 }
 
-/// Turns one period after another into output.
+/// Formats successive periods for stdout. Only the first gets the CSV header, or the notes on
+/// missing sources.
 pub struct Stream<'a> {
     format: Format,
     metadata: &'a Metadata,
@@ -50,6 +51,7 @@ impl<'a> Stream<'a> {
         Self { format, metadata, has_begun: false }
     }
 
+    /// Formats one period. For OpenMetrics the text is empty, since only the totals are printed.
     pub fn text(&mut self, period: &Period) -> Result<String> {
         let is_first = !std::mem::replace(&mut self.has_begun, true);
         let (time, origin) = (self.metadata.time_at(period.end_s), self.metadata.origin);

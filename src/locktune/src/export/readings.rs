@@ -1,23 +1,27 @@
 // SPDX-License-Identifier: MIT
-//! A period as a flat list of named values, for CSV and for metrics.
+//! Flattens a period into a list of named values, for CSV and for metrics.
 
 use locktune_core::counters::causes::Causes;
 use locktune_core::sample::{Lock, Period, Source};
 
+/// A metric's name, help text and type.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Family {
     pub name: &'static str,
     pub help: &'static str,
-    /// Its readings add up from period to period. Otherwise the latest one stands.
+    /// Whether the metric is a counter, whose readings add up from period to period. Otherwise it
+    /// is a gauge, which has only the latest reading.
     pub is_counter: bool,
 }
 
 pub type Labels = Vec<(&'static str, String)>;
 
+/// One value of one metric in one period.
 pub struct Reading<'a> {
     pub family: &'static Family,
     pub labels: Labels,
-    /// These two are no labels: a series must not start afresh when they change.
+    /// The lock that the value belongs to. Its policy and `pid` are not among the labels, because a
+    /// series must not restart when they change.
     pub lock: Option<&'a Lock>,
     pub pid: Option<u32>,
     pub value: f64,
@@ -58,14 +62,14 @@ families! { false;
     CACHE "bypass_cache_bytes" "Translated code in the kernel."
 }
 
-struct Sheet<'a> {
+struct Collector<'a> {
     readings: Vec<Reading<'a>>,
-    /// What the readings that are being added belong to.
+    /// The lock, and with `pid` the process, that the next readings belong to.
     lock: Option<&'a Lock>,
     pid: Option<u32>,
 }
 
-impl<'a> Sheet<'a> {
+impl<'a> Collector<'a> {
     fn add(&mut self, family: &'static Family, labels: &[(&'static str, &str)], value: f64) {
         let of_lock = self.lock.into_iter().flat_map(|Lock { id, .. }| {
             [
@@ -108,38 +112,39 @@ impl<'a> Sheet<'a> {
     }
 }
 
-/// What is unknown has no reading. Within a family the busiest come first.
+/// Returns a period's readings. An unknown figure has none, and within a family the busiest come
+/// first.
 pub fn of(period: &Period) -> Vec<Reading<'_>> {
-    let mut sheet = Sheet { readings: Vec::new(), lock: None, pid: None };
-    sheet.add(WATCHED, &[], period.seconds);
+    let mut collector = Collector { readings: Vec::new(), lock: None, pid: None };
+    collector.add(WATCHED, &[], period.seconds);
     for source in Source::ALL {
-        sheet.add(
+        collector.add(
             AVAILABLE,
             &[("source", &source.to_string())],
             u8::from(period.has(source)).into(),
         );
     }
-    period.locks.iter().for_each(|lock| sheet.lock(lock));
+    period.locks.iter().for_each(|lock| collector.lock(lock));
     for (family, count) in [(LOST, period.lost_lock_events), (SHOOTDOWNS, period.shootdowns)] {
-        count.into_iter().for_each(|count| sheet.counts([(family, count)]));
+        count.into_iter().for_each(|count| collector.counts([(family, count)]));
     }
     if let Some(ns) = period.handovers.as_ref().and_then(|all| all.in_ring_order.mean_ns()) {
-        sheet.add(MODELLED, &[], ns / 1e9);
+        collector.add(MODELLED, &[], ns / 1e9);
     }
     if let Some(bypass) = &period.bypass {
         let total = &bypass.total;
-        sheet.counts([(HITS, total.hits), (MISSES, total.misses), (CHAINS, total.chains)]);
-        sheet.counts([(CACHE, bypass.cache_bytes)]);
-        sheet.causes(EXITS, &total.exits);
+        collector.counts([(HITS, total.hits), (MISSES, total.misses), (CHAINS, total.chains)]);
+        collector.counts([(CACHE, bypass.cache_bytes)]);
+        collector.causes(EXITS, &total.exits);
     }
     if let Some(abis) = &period.abis {
-        sheet.causes(AVOIDED, &abis.avoided);
-        sheet.causes(SENT, &abis.sent);
+        collector.causes(AVOIDED, &abis.avoided);
+        collector.causes(SENT, &abis.sent);
     }
     for sender in period.senders.iter().flatten() {
-        sheet.pid = Some(sender.pid);
+        collector.pid = Some(sender.pid);
         let labels = [("process", &*sender.process), ("cause", &sender.cause)];
-        sheet.add(REQUESTS, &labels, sender.requests as f64);
+        collector.add(REQUESTS, &labels, sender.requests as f64);
     }
-    sheet.readings
+    collector.readings
 }

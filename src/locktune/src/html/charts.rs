@@ -12,7 +12,8 @@ const MARGIN: f64 = 56.0;
 const PLOT_WIDTH: f64 = 640.0;
 const MAX_AXIS_LABELS: usize = 8;
 
-/// One path for each level keeps a large machine's map small.
+/// Returns one SVG path for each heat level, which covers all the cells of that level. This keeps a
+/// large machine's map small.
 fn cells_by_level(map: &HeatMap) -> [String; HEAT_LEVELS] {
     let (scale, mut paths) = (map.scale(HEAT_LEVELS), [const { String::new() }; HEAT_LEVELS]);
     for (row, cells) in map.cells_ns.iter().enumerate() {
@@ -28,6 +29,7 @@ fn cells_by_level(map: &HeatMap) -> [String; HEAT_LEVELS] {
     paths
 }
 
+/// Draws the latency heat map, with a dot for each step of `ring`.
 pub fn heat_map(map: &HeatMap, ring: &[CpuId]) -> Markup {
     let cell = MAP_SIDE / map.groups.len().max(1) as f64;
     let centre = |index: usize| format!("{:.1}", (index as f64 + 0.5) * cell);
@@ -57,16 +59,18 @@ pub fn heat_map(map: &HeatMap, ring: &[CpuId]) -> Markup {
     }
 }
 
-/// A point without a value breaks the curve.
+/// A curve's points, as x and y. A point without a y leaves a gap in the curve.
 pub type Curve = Vec<(f64, Option<f64>)>;
 
-/// Curves from zero upwards.
+/// A line chart whose y axis starts at zero.
 pub struct Plot<'a> {
     pub title: &'a str,
     pub series: Vec<(&'a str, Curve)>,
-    /// The first and last are the axis's ends.
+    /// The positions and labels on the x axis. The first and the last are its ends.
     pub ticks: Vec<(f64, String)>,
+    /// The positions of vertical marker lines, with their tooltips.
     pub marks: Vec<(f64, &'a str)>,
+    /// The function that formats a label of the y axis.
     pub show: fn(f64) -> String,
     pub height: f64,
 }
@@ -83,7 +87,7 @@ impl Plot<'_> {
             let run = |run: &[(f64, Option<f64>)]| {
                 let known =
                     run.iter().filter_map(|&(at, value)| Some(format!("{} {}", x(at), y(value?))));
-                // A step of no length makes a lone point visible.
+                // A segment of zero length makes a lone point visible.
                 format!("M{}h0", known.collect::<Vec<_>>().join(" "))
             };
             points.split(|point| point.1.is_none()).filter(|run| !run.is_empty()).map(run).collect()

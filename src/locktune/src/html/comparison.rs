@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What differs between two subjects: their figures, and what their plans would do.
+//! The section that compares two input files: their figures, and what their plans would do.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use maud::{Markup, html};
 use super::{Subject, table};
 use crate::monitor::compare::{Row, compare};
 
-/// Everything in a plan that has an effect. What is absent is stock.
+/// Describes each thing that a plan changes, by name. Whatever is not listed stays stock.
 fn settings(plan: &Plan) -> BTreeMap<String, String> {
     let locks = plan.locks.iter().filter(|lock| lock.policy != Policy::Stock).map(|lock| {
         let given = lock.parameters.given().map(|(key, value, _)| format!(", {key} {value}"));

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The locks: what was measured on each, and what the plan says of it.
+//! The sections on locks: what was measured on each, and what the plan says of it.
 
 use locktune_core::format::{count, duration, or_dash, percent, printable};
 use locktune_core::plan::{Candidate, Choice, Plan, Trial};
@@ -50,6 +50,7 @@ fn detail(lock: &Lock, period: &Period, is_open: bool) -> Markup {
     } }
 }
 
+/// Draws the table of measured locks, and the details of the first few.
 pub fn measured(subject: &Subject) -> Option<Markup> {
     let total = subject.total.as_ref()?;
     let headings = OF_A_LOCK.map(|figure| format!(">{}", figure.name));
@@ -105,6 +106,7 @@ fn choice(choice: &Choice, plan: Option<&Plan>) -> Markup {
     }
 }
 
+/// Draws the plan's choices, with their reasons, forecasts and trial results.
 pub fn planned(subject: &Subject) -> Option<Markup> {
     let plan = subject.plan.as_ref();
     (plan.is_some() || !subject.choices.is_empty()).then(|| html! {

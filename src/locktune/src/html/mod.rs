@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! `locktune report`: one HTML page, with no script and nothing to fetch. `maud` escapes whatever
-//! is put into it.
+//! `locktune report`: one HTML page, with no script and nothing to fetch. `maud` escapes all the
+//! text that is put into it.
 
 mod charts;
 mod comparison;
@@ -28,7 +28,8 @@ const SECTIONS: [(&str, Section); 7] = [
     ("TLB shootdowns", sections::shootdowns),
 ];
 
-/// Headings that start with `>` are over figures.
+/// Draws a table. A heading that starts with `>` marks a column of figures, and a row of one cell
+/// is a subheading.
 fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Markup {
     let is_figure = |column: usize| header.get(column).is_some_and(|name| name.starts_with('>'));
     html! {
@@ -62,7 +63,7 @@ fn section(title: &str, draw: Section, subjects: &[Subject]) -> Option<Markup> {
     })
 }
 
-/// Two subjects stand side by side, below their differences.
+/// Renders the whole page. Two subjects are shown side by side, below their differences.
 pub fn page(subjects: &[Subject]) -> String {
     let names: Vec<_> = subjects.iter().map(|subject| printable(&subject.name)).collect();
     let title = format!("locktune: {}", names.join(" against "));

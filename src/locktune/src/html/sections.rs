@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The parts of the page that are about the machine. Each is `None` if its subject has nothing for it.
+//! The sections of the page that are about the whole machine. Each function returns `None` if the
+//! subject has no data for its section.
 
 use locktune_core::cpu;
 use locktune_core::format::{clock, count, printable, rate};

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! A profile, a plan or a recording, in the terms that the page draws.
+//! Loads a profile, a plan or a recording into one form that the page can draw.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -15,25 +15,28 @@ use locktune_system::files;
 use crate::monitor::recording::{self, Recording};
 use crate::monitor::timeline::Timeline;
 
+/// The contents of one of `report`'s input files.
 #[derive(Default)]
 pub struct Subject {
-    /// The file's.
+    /// The path of the file, for headings.
     pub name: String,
+    /// The labels and texts that the summary lists.
     pub facts: Vec<(&'static str, String)>,
     pub metadata: Metadata,
-    /// Everything that was watched, as one period.
+    /// The sum of everything that was measured, as one period.
     pub total: Option<Period>,
     pub timeline: Option<Timeline>,
     pub plan: Option<Plan>,
-    /// The plan's, or those that a recording last had.
+    /// The plan's choices of policy, or the last ones in a recording.
     pub choices: Vec<Choice>,
-    /// The plan's, the last that was in force, or else the profile's.
+    /// The ring of CPUs: the plan's, the last one in force in a recording, or else the profile's.
     pub ring: Vec<CpuId>,
+    /// A description of any damage in a recording.
     pub warning: Option<String>,
 }
 
 impl Subject {
-    /// The kind of file is told from its contents.
+    /// Reads a profile, a plan or a recording, and tells which it is from its contents.
     pub fn load(path: &Path) -> Result<Self> {
         let mut subject = if recording::is_one(path) {
             Self::of_recording(Recording::open(path)?)?
@@ -56,7 +59,8 @@ impl Subject {
         Ok(Self { name: path.display().to_string(), ..subject })
     }
 
-    /// A plan and a file of another kind have nothing to compare, and become one subject.
+    /// Merges a plan and a file of another kind into one subject, since they have nothing to
+    /// compare. Any other list is returned as it is.
     pub fn combine(mut subjects: Vec<Self>) -> Vec<Self> {
         let plans: Vec<_> = (0..subjects.len()).filter(|&at| subjects[at].plan.is_some()).collect();
         let (2, &[at]) = (subjects.len(), &plans[..]) else { return subjects };
@@ -118,7 +122,8 @@ impl Subject {
         let mut subject = Self::on(recording.metadata.clone());
         let (mut total, mut timeline) = (Total::default(), Timeline::default());
         recording.read_all(|period| {
-            // After a revert, the last plan is still what the recording was about.
+            // A revert leaves the tuning empty, but the last plan is still what the recording was
+            // about.
             if !Rc::ptr_eq(&period.tuning, &total.so_far().tuning) {
                 if !period.tuning.ring.is_empty() {
                     subject.ring.clone_from(&period.tuning.ring);

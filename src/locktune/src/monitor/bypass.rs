@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Userspace Bypass between two readings of its counters.
+//! Computes what Userspace Bypass did between two readings of its counters.
 
 use std::cmp::Reverse;
 
@@ -16,13 +16,15 @@ fn busiest_first(tally: &Tally) -> Reverse<u64> {
     Reverse(sum([tally.hits, tally.misses]))
 }
 
-/// Most exits never occur, and would fill a recording with zeros.
+/// Drops the causes of exit that did not occur. Most never do, and would fill a recording with
+/// zeros.
 fn trimmed(mut tally: Tally) -> Tally {
     tally.exits.0.retain(|_, count| *count > 0);
     tally
 }
 
-/// A module that was not loaded `before` counts from zero.
+/// Returns the counters' growth, with the busiest processes and sites first. Without `before`, the
+/// module has just been loaded, and everything counts from zero.
 pub(super) fn between(before: Option<&Counters>, after: &Counters) -> Available<Bypass> {
     after.clients.service.ok_or(NO_SERVICE)?;
     let grown = before.map_or_else(|| after.clone(), |before| after.since(before));

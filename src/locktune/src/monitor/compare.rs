@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-//! Two spans of time, side by side.
+//! Compares two spans of time, for the before-and-after tables of `top` and `report`.
 //!
-//! The total waiting comes first, because it means the same under every policy. The number of
-//! waits does not, and so neither does any figure per wait: a policy that splits the same waiting
-//! into many brief waits has a much lower mean, and has gained nothing.
+//! The total waiting comes first, because it means the same under every policy. The number of waits
+//! does not, and so neither does any figure per wait: a policy that splits the same waiting into
+//! many brief waits has a much lower mean, and has gained nothing.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ const MAX_LOCKS: usize = 50;
 /// The figures that depend on what counts as one wait.
 const PER_WAIT: [&OfALock; 4] = [&WAITS, &MEAN_WAIT, &P99_WAIT, &DEPTH];
 
-/// The whole machine's figures, or one lock's.
+/// A part of the comparison, with the figures of either the whole machine or one lock.
 pub struct Section {
     pub title: String,
     pub rows: Vec<Row>,
@@ -32,12 +32,12 @@ pub enum Row {
         after: String,
         change: String,
     },
-    /// It applies to the section's remaining figures.
+    /// A warning that applies to the remaining figures of the section.
     Caveat(&'static str),
 }
 
 impl Row {
-    /// A figure has four, and a caveat one.
+    /// Returns the row's table cells: four for a figure, and one for a caveat.
     pub fn cells(self) -> Vec<String> {
         match self {
             Self::Figure { name, before, after, change } => {
@@ -67,8 +67,9 @@ fn row(
     (values != [None, None]).then_some(Row::Figure { name, before, after, change })
 }
 
-/// The waiting is summed over the locks that both sides watched. Otherwise a side that could not
-/// see the kernel's locks, or a program's, would look like an improvement.
+/// Compares the whole machine's figures. The waiting is summed only over the scopes that both sides
+/// watched. Otherwise a side that could not see the kernel's locks, or a program's, would look like
+/// an improvement.
 fn overall(periods: [&Period; 2]) -> Section {
     let on_both = |scope| periods.iter().all(|period| period.watches(scope));
     let on_either = |scope| periods.iter().any(|period| period.watches(scope));
@@ -93,13 +94,14 @@ fn overall(periods: [&Period; 2]) -> Section {
     Section { title, rows }
 }
 
-/// A lock's id without the pid, since a program that was run again has another.
+/// A lock's id without the pid, which changes when a program is run again.
 type Key<'a> = (&'a str, Scope, Kind);
 
-/// A lock on each side, in each of the processes that have it.
+/// The instances of one lock before and after, with one for each process that has it.
 type Sides<'a> = [Vec<&'a Lock>; 2];
 
-/// A lock that a period does not list had no waits, if it was being watched.
+/// Sums one lock's instances in a period. If there are none but its scope was watched, the lock had
+/// no waits.
 fn summed(period: &Period, scope: Scope, locks: &[&Lock]) -> Lock {
     let mut quietest_first = locks.to_vec();
     quietest_first.sort_by_key(|lock| lock.wait_ns());
@@ -111,7 +113,7 @@ fn summed(period: &Period, scope: Scope, locks: &[&Lock]) -> Lock {
     sum
 }
 
-/// Why the figures per wait are not like for like, if they are not.
+/// Returns the reason why the figures per wait cannot be compared, if there is one.
 fn caveat(old: &Lock, new: &Lock) -> Option<&'static str> {
     let sides = [old.counting, new.counting];
     if old.policy != new.policy || sides.contains(&Counting::Mixed) {
@@ -140,7 +142,8 @@ fn of_a_lock(periods: [&Period; 2], (name, scope, kind): Key, sides: &Sides) -> 
     Section { title: format!("{name} ({scope} {kind}): {policies}"), rows }
 }
 
-/// The machine first, and then the locks that kept most tasks waiting on either side.
+/// Compares two periods. The whole machine's section comes first, and then the locks that kept most
+/// tasks waiting on either side.
 pub fn compare(before: &Period, after: &Period) -> Vec<Section> {
     let periods = [before, after];
     let mut by_key = BTreeMap::<Key, Sides>::new();
@@ -170,7 +173,7 @@ mod tests {
     use super::*;
     use crate::monitor::examples::{bare, busy};
 
-    /// The title and the rows of the section that starts with `name`.
+    /// Returns the title and the rows of the section whose title starts with `name`.
     fn lines(before: &Period, after: &Period, name: &str) -> Vec<String> {
         let mut sections = compare(before, after).into_iter();
         let Section { title, rows } = sections.find(|of| of.title.starts_with(name)).unwrap();

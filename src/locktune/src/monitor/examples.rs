@@ -25,10 +25,12 @@ use super::live::PeriodBuilder;
 use super::sampler::{Contention, NO_RON, Sample};
 
 const HOT: &str = "files_struct.file_lock";
-/// It would act in a terminal, a page, a spreadsheet and a label.
+/// A name that would take effect in a terminal, a web page, a spreadsheet or a metric's label if it
+/// were not escaped.
 pub const EVIL: &str = "=evil\x1b[2J<b>\"\\\n";
 
-/// Each lock has its waits a second, their length and their queue depth.
+/// Makes the lock tracer's totals after `seconds`. Each lock is given as its name, kind, waits per
+/// second, nanoseconds per wait and queue depth.
 pub(super) fn contention<const N: usize>(
     seconds: u64,
     locks: [(&str, Kind, u64, u64, u64); N],
@@ -96,7 +98,7 @@ pub fn abis_counters(seconds: u64) -> AbisCounters {
     AbisCounters::read(&Sysroot::new(folder.path())).unwrap().unwrap()
 }
 
-/// A matrix of the CPUs from 0 up to `size`.
+/// Makes a latency matrix for the CPUs from 0 to `size - 1`.
 pub fn synthetic(size: u32, ns: impl Fn(usize, usize) -> f64) -> Matrix {
     Matrix::new((0..size).map(CpuId).collect(), |i, j| Some(ns(i, j))).unwrap()
 }
@@ -120,7 +122,7 @@ fn module(seconds: u64) -> Counters {
     }
 }
 
-/// A steady load, `seconds` in.
+/// Makes the sample of a machine that has been under a steady load for `seconds`.
 pub(super) fn sample(seconds: u64) -> Sample {
     let evil = format!("evil{EVIL}");
     let locks = [(HOT, Kind::Spinlock, 400_000, 9000, 7), (&*evil, Kind::Mutex, 20, 150_000, 1)];
@@ -162,18 +164,19 @@ pub(super) fn bare_sample(seconds: u64) -> Sample {
     }
 }
 
-/// The even CPUs are one socket, and the odd ones the other.
+/// Makes a matrix of 8 CPUs, where the even ones are one socket and the odd ones the other.
 fn matrix() -> Matrix {
     synthetic(8, |i, j| if i % 2 == j % 2 { 20.0 } else { 100.0 })
 }
 
-/// The period that ends at `second`.
+/// Returns a busy machine's one-second period that ends at `second`.
 pub fn busy(second: u64) -> Period {
     let mut builder = PeriodBuilder::new(Some(matrix()), Vec::new());
     let period = builder.between(&sample(1), &sample(2));
     Period { end_s: second as f64, ..period }
 }
 
+/// Returns a one-second period that ends at `second`, in which no source is available.
 pub fn bare(second: u64) -> Period {
     PeriodBuilder::default().between(&bare_sample(second - 1), &bare_sample(second))
 }

@@ -8,15 +8,20 @@ use locktune_core::lock::Scope;
 use locktune_core::sample::Period;
 use locktune_core::sample::lock::{Lock, Waits};
 
+/// A number that the views show, with its names and how to compute and format it.
 pub struct Figure<F> {
     pub name: &'static str,
-    /// For a column.
+    /// The short name for a column heading.
     pub heading: &'static str,
+    /// The function that computes the value. It returns `None` if that is unknown.
     pub of: F,
+    /// The function that formats the value with its unit.
     pub show: fn(f64) -> String,
 }
 
+/// A figure of the whole machine.
 pub type Overall = Figure<fn(&Period) -> Option<f64>>;
+/// A figure of one lock.
 pub type OfALock = Figure<fn(&Lock, &Period) -> Option<f64>>;
 
 impl Overall {

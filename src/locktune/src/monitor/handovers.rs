@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Sums RON's handovers in the kernel, and sets what the latency matrix predicts beside them.
+//! Sums RON's handovers in the kernel, and adds the costs that the latency matrix predicts for
+//! them.
 
 use locktune_core::counters::merge::Merge;
 use locktune_core::counters::queue::{Cost, QueueCounters};
@@ -15,7 +16,7 @@ use locktune_system::components::locks::counters::Counters;
 
 const MAX_PAIRS: usize = 32;
 
-/// A profile's matrix, and its model for the ring that was last in force.
+/// A profile's latency matrix, and the handover model for the ring that was last in force.
 pub(super) struct Expectation {
     matrix: Matrix,
     ring: Vec<CpuId>,
@@ -31,6 +32,7 @@ impl Expectation {
         self.matrix.cpus().iter().position(|&known| known == cpu)
     }
 
+    /// Rebuilds the model if the ring has changed.
     pub fn follow(&mut self, ring: &[CpuId]) {
         if self.ring != ring {
             let tour: Vec<_> = ring.iter().filter_map(|&cpu| self.index(cpu)).collect();
@@ -42,7 +44,8 @@ impl Expectation {
         Some(rounded(self.matrix.ns(self.index(from)?, self.index(to)?)))
     }
 
-    /// In ring order, and in arrival order.
+    /// Returns the modelled cost of `samples` handovers at the lock's mean queue depth, first in
+    /// ring order and then in arrival order.
     fn costs(&self, lock: &Lock, samples: u64) -> Option<[Cost; 2]> {
         let waiters = lock.waits.as_ref()?.mean_depth()?.round() as usize;
         let cost = self.model.as_ref()?.with_waiters(waiters);
@@ -51,7 +54,7 @@ impl Expectation {
     }
 }
 
-/// `None` unless a kernel lock has RON.
+/// Sums a period's handovers over the kernel locks that have RON. Returns `None` if there are none.
 pub(super) fn of(
     locks: &[Lock],
     grown: &Counters,

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The kernel's locks between two samples: the tracer's waits, joined with the module's counters.
+//! Computes the kernel's locks between two samples, by joining the tracer's waits with the lock
+//! module's counters.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -13,7 +14,8 @@ use locktune_system::trace::naming::Group;
 
 use super::sampler::Contention;
 
-/// What was counted after `before`. Applying a plan starts the counters again from zero.
+/// Returns what the module counted between two readings. If a plan was applied in between, the
+/// counters have restarted, and `after` is returned whole.
 pub fn growth(before: Option<&Counters>, after: &Counters) -> Counters {
     let continues = |before: &&Counters| {
         let same = |(a, b): (&LockCounters, &LockCounters)| {
@@ -56,14 +58,14 @@ fn waits(earlier: &Group, now: &Group) -> Waits {
     }
 }
 
-/// A catalogued lock has one name, whichever function took it.
+/// Returns a kernel lock's id. A catalogued lock gets its main name, whichever function took it.
 fn id(name: &str, kind: Kind) -> LockId {
     let entry = catalogue::find(name).filter(|entry| entry.kind == kind);
     let name = entry.map_or(name, |entry| entry.name()).into();
     LockId { scope: Scope::Kernel, name, kind, pid: None }
 }
 
-/// The kinds that a planned lock can be.
+/// Returns the kinds that a planned lock may be of, going by the catalogue or else by its policy.
 fn kinds(planned: &LockCounters) -> Vec<Kind> {
     match (catalogue::find(&planned.name), planned.policy.kernel_kinds()) {
         (Some(entry), _) => vec![entry.kind],
@@ -72,7 +74,8 @@ fn kinds(planned: &LockCounters) -> Vec<Kind> {
     }
 }
 
-/// `traced` is the earlier and the later reading, and `tuned` what the module counted in between.
+/// Returns the kernel locks of one period. `traced` is the tracer's earlier and later readings, and
+/// `tuned` is what the module counted in between.
 pub fn between(traced: Option<[&Contention; 2]>, tuned: &[LockCounters]) -> Vec<Lock> {
     let (mut named, unseen) = (BTreeMap::<LockId, Option<Waits>>::new(), Group::default());
     if let Some([before, after]) = traced {

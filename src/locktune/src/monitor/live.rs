@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The running machine, as one period after another.
+//! Samples the running machine at intervals, and turns each two successive samples into a period.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -18,19 +18,20 @@ use super::sampler::{NO_RON, Sample, Sampler};
 use super::{Available, bypass, kernel_locks, marks, user_locks};
 
 const NO_PROGRAMS: &str = "A program's pthread locks appear once locktune run has started it.";
-/// A lock stays listed this long after its last wait, so that rows do not flicker.
+/// The seconds for which a lock stays listed after its last wait, so that rows do not flicker.
 const LINGER_S: f64 = 60.0;
 
 /// Turns samples into periods.
 #[derive(Default)]
 pub(super) struct PeriodBuilder {
     expectation: Option<Expectation>,
-    /// Those of a plan that the user named. They come before the applied plan's.
+    /// The choices of the plan given with `--plan`. They are listed before the applied plan's.
     choices: Vec<Choice>,
     tuning: Rc<Tuning>,
     last_active_s: HashMap<LockId, f64>,
 }
 
+/// Returns a source's value, or records in `period` why the source is unavailable.
 fn keep<T>(period: &mut Period, source: Source, found: Result<T, impl ToString>) -> Option<T> {
     found.map_err(|why| period.unavailable.insert(source, why.to_string())).ok()
 }
@@ -105,6 +106,7 @@ impl PeriodBuilder {
     }
 }
 
+/// A source of periods from the running machine.
 pub struct Live {
     sampler: Sampler,
     builder: PeriodBuilder,
@@ -114,7 +116,7 @@ pub struct Live {
 }
 
 impl Live {
-    /// Watches the family of `pid`, or the whole machine.
+    /// Takes the first sample, of `pid` and its descendants or else of the whole machine.
     pub fn start(
         machine: &Machine,
         pid: Option<u32>,
@@ -128,14 +130,16 @@ impl Live {
         Self { sampler, builder, previous, interval, due: Instant::now() + interval }
     }
 
+    /// Returns the time until the current period is due to end.
     pub fn time_left(&self) -> Duration {
         self.due.saturating_duration_since(Instant::now())
     }
 
-    /// Ends the current period, due or not.
+    /// Takes a sample now, whether or not one is due, and returns the period that it ends.
     pub fn take(&mut self) -> Period {
         let sample = self.sampler.sample();
-        // After a stall, it does not catch up with a burst of brief periods.
+        // The next sample is at least half an interval away, so that a stall is not followed by a
+        // burst of brief periods.
         self.due = (self.due + self.interval).max(Instant::now() + self.interval / 2);
         let period = self.builder.between(&self.previous, &sample);
         self.previous = sample;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! What was changed between two samples, by whatever means: a command, the screen or a fallback.
+//! Finds the changes of tuning between two samples, whether a command, `top` or a fallback made
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,14 +23,15 @@ fn user_policies(sample: &Sample) -> BTreeMap<LockId, Policy> {
     locks.map(|lock| (user_locks::id(lock), lock.policy)).collect()
 }
 
+/// Describes each change of a policy or a component, as a mark for the time line.
 pub fn between(before: &Sample, after: &Sample) -> Vec<String> {
     let mut marks = Vec::new();
-    for (part, was_on, is_on) in [
+    for (component, was_on, is_on) in [
         ("bypass", before.bypass.is_ok(), after.bypass.is_ok()),
         ("ABIS", before.abis.is_ok(), after.abis.is_ok()),
     ] {
         if was_on != is_on {
-            marks.push(format!("{part} {}", if is_on { "on" } else { "off" }));
+            marks.push(format!("{component} {}", if is_on { "on" } else { "off" }));
         }
     }
 

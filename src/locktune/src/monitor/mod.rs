@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! Watches a machine for `top` and `stat`, and derives the figures that they and `report` show.
 //!
-//! The sampler reads every running total. [`live`] turns each two readings into a
-//! [`Period`](locktune_core::sample::Period), and a [`recording`] yields the same periods again.
+//! The sampler reads every running total. [`live`] turns each two successive samples into a
+//! [`Period`](locktune_core::sample::Period), and a [`recording`] stores and replays periods.
 
 mod bypass;
 pub mod compare;
@@ -18,5 +18,5 @@ mod sampler;
 pub mod timeline;
 mod user_locks;
 
-/// A figure, or why there is none.
+/// A source's data, or a message for the user that says why there is none.
 pub type Available<T> = Result<T, String>;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The file of `--record`: a header, and then a line of JSON for each period. Lines are only ever
-//! appended, so whatever cuts the file short costs no more than its last one.
+//! Writes and reads the file of `--record`: a header, and then a line of JSON for each period.
+//! Lines are only ever appended, so a file that is cut short loses no more than its last line.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub const SCHEMA_VERSION: u32 = 1;
 const MAX_LINE_MIB: u64 = 64;
-/// A seek reads on from the nearest of every so many periods.
+/// The number of periods between checkpoints. A seek goes to a checkpoint, and reads on from there.
 const CHECKPOINT_EVERY: usize = 64;
-/// From a microsecond to about a year.
+/// The valid lengths of a period in seconds, from a microsecond to about a year.
 const PERIOD_S: std::ops::RangeInclusive<f64> = 1e-6..=3e7;
 
 #[derive(Serialize, Deserialize)]
@@ -31,10 +31,11 @@ struct Header<B> {
 #[serde(rename_all = "lowercase")]
 enum Line<P, T> {
     Sample(P),
-    /// It holds for the samples that follow.
+    /// The ring and the plan's choices, which hold for the samples that follow.
     Tuning(T),
 }
 
+/// The writer of a recording.
 pub struct Recorder {
     file: File,
     path: PathBuf,
@@ -42,12 +43,13 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Refuses to overwrite a file that has anything in it.
+    /// Creates the file, and writes its header. It refuses to overwrite a file that is not empty.
     pub fn create(path: &Path, metadata: &Metadata) -> Result<Self> {
         let open = || {
             let file = File::options().append(true).create(true).open(path)?;
             ensure!(file.metadata()?.len() == 0, "it exists; remove it, or choose another name");
-            // Otherwise a limit on file size would kill the process, and not fail the write.
+            // Without a handler, reaching the limit on file size would kill the process. With one,
+            // the write fails.
             signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
             Ok(Self { file, path: path.into(), tuning: Rc::default() })
         };
@@ -62,6 +64,7 @@ impl Recorder {
         written.with_context(|| format!("cannot record to {}", self.path.display()))
     }
 
+    /// Appends a period, preceded by its tuning if that has changed.
     pub fn write(&mut self, period: &Period) -> Result<()> {
         if !Rc::ptr_eq(&self.tuning, &period.tuning) && self.tuning != period.tuning {
             self.tuning = period.tuning.clone();
@@ -71,26 +74,30 @@ impl Recorder {
     }
 }
 
+/// A position in a recording, with all that is needed to read on from there.
 #[derive(Clone, Default)]
 struct Place {
-    /// In the decoded text.
+    /// The byte offset in the decoded text.
     offset: u64,
     line: u64,
-    /// Of the next period.
+    /// The index of the next period.
     index: usize,
     tuning: Rc<Tuning>,
 }
 
+/// The reader of a recording.
 pub struct Recording {
     pub metadata: Metadata,
     path: PathBuf,
     file: File,
     reader: BufReader<Box<dyn Read>>,
-    /// The end has been reached, and the text was as long as the file. Offsets in the two then agree.
+    /// Whether offsets in the decoded text are also offsets in the file. It is set once the end has
+    /// been reached, if the two were equally long.
     is_verbatim: bool,
     place: Place,
     checkpoints: Vec<Place>,
-    /// The lines that could not be read: the first, the last and how many.
+    /// The numbers of the first and the last line that could not be read, and the count of such
+    /// lines.
     damage: Option<(u64, u64, u64)>,
 }
 
@@ -107,7 +114,7 @@ fn read_line(reader: &mut impl BufRead) -> Result<Vec<u8>> {
 
 /// Whether a file starts as a recording does, of whatever version.
 pub fn is_one(path: &Path) -> bool {
-    // Looking into a pipe would take its start from the next reader.
+    // Reading from a pipe would consume data that the next reader needs.
     if !path.is_file() {
         return false;
     }
@@ -149,7 +156,8 @@ impl Recording {
         open().with_context(|| path.display().to_string())
     }
 
-    /// The next whole period. A line that cannot be read is skipped, and [`Self::warning`] says so.
+    /// Returns the next whole period, or `None` at the end. A line that cannot be read is skipped,
+    /// and [`Self::warning`] reports it.
     pub fn read(&mut self) -> Result<Option<Period>> {
         if self.place.index == self.checkpoints.len() * CHECKPOINT_EVERY {
             self.checkpoints.push(self.place.clone());
@@ -189,7 +197,7 @@ impl Recording {
         }
     }
 
-    /// Reads from here to the end.
+    /// Calls `each` with every remaining period.
     pub fn read_all(&mut self, mut each: impl FnMut(Period) -> Result<()>) -> Result<()> {
         while let Some(period) = self.read()? {
             each(period)?;
@@ -197,7 +205,8 @@ impl Recording {
         Ok(())
     }
 
-    /// Goes back or forth to a period at or shortly before `index`, and returns which.
+    /// Seeks to the last known checkpoint at or before period `index`, and returns the index of the
+    /// period that will be read next.
     pub fn rewind_near(&mut self, index: usize) -> Result<usize> {
         let mut known = self.checkpoints.iter().take(index / CHECKPOINT_EVERY + 1);
         if let Some(place) = known.next_back().cloned() {
@@ -214,7 +223,7 @@ impl Recording {
         io::copy(&mut self.reader.by_ref().take(offset - start), &mut io::sink()).map(drop)
     }
 
-    /// Of what has been read so far.
+    /// Describes the damaged lines among those read so far, if there were any.
     pub fn warning(&self) -> Option<String> {
         let what = match self.damage? {
             (line, _, 1) => format!("line {line} is cut off or damaged, and was skipped"),
@@ -254,7 +263,7 @@ mod tests {
         let periods = [bare(1), busy(2), busy(3)];
         let whole = fs::read(recorded(&periods)).unwrap();
         let ends: Vec<_> = (0..whole.len()).filter(|&at| whole[at] == b'\n').collect();
-        // The header, a sample, a tuning and two samples.
+        // The lines are the header, a sample, a tuning and two more samples.
         let samples_end = [ends[1], ends[3], ends[4]];
         for cut in (0..whole.len()).step_by(37).chain(ends.iter().flat_map(|&end| [end, end + 1])) {
             let complete = samples_end.iter().filter(|&&end| end <= cut).count();

@@ -29,32 +29,38 @@ const NO_BYPASS: &str = "Bypass is not loaded. Apply a plan with a [[bypass]] ta
 const NO_ABIS: &str = "This kernel has no ABIS; locktune build --abis packages one that has.";
 const ABIS_OFF: &str = "ABIS is off. Apply a plan that has enabled = true under [abis].";
 
-/// Every running total at one moment.
+/// The running totals of every source at one moment.
 pub struct Sample {
+    /// The time since the sampler started.
     pub time: Duration,
     pub contention: Available<Contention>,
+    /// The counters of the lock module.
     pub module: Available<Counters>,
     pub bypass: Available<BypassCounters>,
     pub shootdowns: Available<Shootdowns>,
-    /// These alone are counts since the last sample.
+    /// The processes that requested TLB shootdowns. Unlike the other fields, these counts cover
+    /// only the time since the last sample.
     pub senders: Available<Vec<TlbSender>>,
-    /// Only while it is on.
+    /// The counters of ABIS, which are available only while it is on.
     pub abis: Available<AbisCounters>,
     pub programs: Vec<Program>,
-    /// Those of the plan that was last applied.
+    /// The choices of the plan that was last applied.
     pub choices: Vec<Choice>,
 }
 
+/// The lock tracer's totals, by lock name and kind.
 #[derive(Default)]
 pub struct Contention {
     pub locks: BTreeMap<(String, Kind), Group>,
+    /// The number of waits that the tracer could not record.
     pub lost: u64,
 }
 
+/// The reader of all sources. It keeps the eBPF tracers attached while it exists.
 pub struct Sampler {
     machine: Machine,
     started: Instant,
-    /// Only this process's programs are of interest.
+    /// The process to watch with its descendants, or `None` for the whole machine.
     pid: Option<u32>,
     locks: Available<(LockTracer, Namer)>,
     senders: Available<TlbTracer>,
@@ -69,7 +75,7 @@ fn loaded<T>(found: anyhow::Result<Option<T>>, otherwise: &str) -> Available<T> 
 }
 
 impl Sampler {
-    /// Starts with whatever sources this machine permits.
+    /// Attaches the tracers that this machine permits. Each sample says why any other is missing.
     pub fn start(machine: &Machine, pid: Option<u32>, route: Route) -> Self {
         let (root, filter) = (&machine.root, pid.map_or(Filter::Machine, Filter::Family));
         let permitted = route.check(&machine.kernel()).map_err(reason);
@@ -106,7 +112,7 @@ impl Sampler {
     }
 
     pub fn sample(&mut self) -> Sample {
-        // This can be slow, so it must not come between the clock and the counters.
+        // This can be slow, so it must not come between reading the clock and the counters.
         self.locks.iter_mut().for_each(|(tracer, _)| tracer.follow_module());
         let abis = loaded(AbisCounters::read(&self.machine.root), NO_ABIS);
         Sample {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The overall figures from the start until now, in constant memory.
+//! The history of the overall figures from the start until now, kept in constant memory.
 
 use std::collections::VecDeque;
 
@@ -7,14 +7,15 @@ use locktune_core::sample::Period;
 
 use super::figures::{OVERALL, Overall};
 
-/// When it is full, neighbours are joined.
+/// The most points that a time line keeps. When it is full, each pair of neighbours is merged.
 const MAX_POINTS: usize = 1024;
 const MAX_MARKS: usize = 256;
 
-/// One period, or the mean of several.
+/// The overall figures of one period, or their means over several.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Point {
     pub end_s: f64,
+    /// Whether any of the point's periods has a mark.
     pub is_marked: bool,
     /// The sum and the number of values, for each of [`OVERALL`].
     figures: [(f64, u32); OVERALL.len()],
@@ -48,13 +49,14 @@ impl Point {
     }
 }
 
+/// The overall figures and the marks over time. Its resolution halves as it fills.
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
     points: Vec<Point>,
-    /// Each point stands for two to this power periods.
+    /// The number of times that the points were merged. Each point covers `2^halvings` periods.
     halvings: u32,
     periods: usize,
-    /// The latest, each with the end of its period.
+    /// The latest marks, each with the end time of its period in seconds.
     pub marks: VecDeque<(f64, String)>,
 }
 
@@ -82,13 +84,13 @@ impl Timeline {
         self.points.last().map_or(0.0, |point| point.end_s)
     }
 
-    /// Exactly `count` points, squeezed or stretched; none if there was no period.
+    /// Resamples the time line to exactly `count` points, or to none if it is empty.
     pub fn columns(&self, count: usize) -> Vec<Point> {
         let edge = |column: usize| column * self.points.len() / count;
         let column = |column| {
             let (start, end) = (edge(column), edge(column + 1));
             let mut point = Point::joined(self.points.get(start..end.max(start + 1))?);
-            // A stretched point has its mark once.
+            // A point that is stretched over several columns is marked in only one of them.
             point.is_marked &= end > start;
             Some(point)
         };

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The running programs' locks between two samples.
+//! Computes the running programs' pthread locks between two samples.
 
 use std::collections::HashMap;
 
@@ -31,7 +31,7 @@ fn growth(earlier: &UserLock, now: &UserLock) -> Lock {
     }
 }
 
-/// A lock that is new counts from zero.
+/// Returns the growth of each lock in `after`. A lock that is not in `before` counts from zero.
 pub fn between(before: &[Program], after: &[Program]) -> Vec<Lock> {
     fn keyed(all: &[Program]) -> impl Iterator<Item = (impl Eq + std::hash::Hash, &UserLock)> {
         all.iter().flat_map(|program| {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What `apply` and `revert` did, or would do.
+//! Formats what `apply` and `revert` did, or would do.
 
 use locktune_core::cpu;
 use locktune_core::format::printable;

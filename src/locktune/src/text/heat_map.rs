@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! A latency matrix as shades of text, which need no colour and survive a paste.
+//! Draws a latency matrix with shading characters, which need no colour and can be pasted as text.
 
 use locktune_core::format::{SHADES, duration};
 use locktune_core::order::Matrix;
@@ -7,8 +7,8 @@ use locktune_core::order::heat::HeatMap;
 
 const MAX_CELLS: usize = 32;
 
-/// Rows and columns follow `tour`, so groups of near CPUs show as blocks on the diagonal. On a
-/// large machine a cell is the mean of several neighbours.
+/// Draws the matrix with its rows and columns in the order of `tour`, so that groups of nearby CPUs
+/// show as blocks on the diagonal. On a large machine a cell is the mean of several neighbours.
 pub fn draw(matrix: &Matrix, tour: &[usize]) -> String {
     let map = HeatMap::new(matrix, tour, MAX_CELLS);
     let scale = map.scale(SHADES.len());

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The workload's system call sites, with a table for each executable.
+//! Formats the workload's system call sites, with a table for each executable.
 
 use locktune_core::format::{count, duration, or_dash, percent, printable, table};
 use locktune_core::profile::{Executable, HotSyscalls, SyscallSite};

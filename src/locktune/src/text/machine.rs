@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What `topology` and `doctor` print.
+//! Formats the output of `topology` and `doctor`.
 
 use locktune_core::format::{or_dash, printable, table};
 use locktune_core::topology::Topology;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The documents and the machine's state, as text for a terminal. `bench` and `tune` keep the text
-//! of their own reports.
+//! Formats profiles, plans and the machine's status as text for a terminal. `bench` and `tune`
+//! format their own reports.
 
 mod apply;
 mod heat_map;
@@ -22,6 +22,7 @@ pub use self::status::status;
 
 const ROWS_SHOWN: usize = 10;
 
+/// Returns the line that counts the rows beyond `ROWS_SHOWN`, if there are any.
 fn more(total: usize) -> String {
     total
         .checked_sub(ROWS_SHOWN + 1)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! A ring of CPUs, and what a handover costs on it.
+//! Formats a ring of CPUs, and the cost of a handover on it.
 
 use locktune_core::cpu::{self, CpuId};
 use locktune_core::format::{duration, or_dash, table};

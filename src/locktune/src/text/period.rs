@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! A period, as `stat` prints it.
+//! Formats a period as `stat` prints it.
 
 use locktune_core::format::{printable, table};
 use locktune_core::sample::{Lock, Period};
@@ -7,7 +7,8 @@ use locktune_core::sample::{Lock, Period};
 use super::{ROWS_SHOWN, more};
 use crate::monitor::figures::{COMBINED, MEAN_WAIT, OVERALL, P99_WAIT, WAITING, WAITS};
 
-/// What is missing, and how to get it, is said `with_gaps` only.
+/// Formats a period's overall figures, marks and busiest locks. With `with_gaps`, it first lists
+/// the sources that are unavailable, and why.
 pub fn period(period: &Period, heading: &str, with_gaps: bool) -> String {
     let mut text = String::new();
     for (source, why) in period.unavailable.iter().filter(|_| with_gaps) {

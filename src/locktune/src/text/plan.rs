@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the model expects of each policy, the rejected ones too.
+//! Formats the model's forecast for each policy of a plan's locks, including the rejected policies.
 
 use locktune_core::format::{count, duration, or_dash, percent, printable, table};
 use locktune_core::plan::{Candidate, LockPlan, Plan};
@@ -7,7 +7,7 @@ use locktune_core::policy::Policy;
 
 use super::{ROWS_SHOWN, more};
 
-/// Up to the first colon or semicolon outside parentheses.
+/// Returns `reason` up to its first colon or semicolon outside parentheses.
 fn first_clause(reason: &str) -> &str {
     let mut ends = reason.match_indices([':', ';']).map(|(at, _)| &reason[..at]);
     ends.find(|clause| clause.matches('(').count() == clause.matches(')').count()).unwrap_or(reason)
@@ -18,7 +18,7 @@ fn lock(lock: &LockPlan) -> String {
         let Candidate { policy, gain, range: [low, high], .. } = *candidate;
         let verdict = match &candidate.rejected {
             _ if policy == lock.policy => "chosen",
-            // The figures stand beside it.
+            // The rest of the reason gives figures, which the table already shows.
             Some(why) => first_clause(why).trim_start_matches(&format!("{policy} ")),
             None => "",
         };

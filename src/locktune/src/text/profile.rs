@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What `probe` found.
+//! Formats the summary of a profile that `probe` prints.
 
 use locktune_core::cpu;
 use locktune_core::format::{count, duration, or_dash, percent, printable, table};

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the user can ask of the screen, by key or by mouse.
+//! The actions that keys and clicks stand for, and the views that they choose between.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
@@ -7,7 +7,7 @@ pub enum Action {
     Redraw,
     Show(View),
     NextView(isize),
-    /// The cursor or the page, by so many rows.
+    /// Moves the cursor, or scrolls the page, by this many rows.
     Move(isize),
     Select(usize),
     Open,
@@ -23,11 +23,13 @@ pub enum Action {
     Confirm,
     SetBaseline,
     Pause,
-    /// By so many periods.
+    /// Moves a replay by this many periods.
     Skip(isize),
+    /// Moves a replay by this many tenths of the recording.
     SkipTenths(isize),
+    /// Moves a replay to the period with this index.
     SeekTo(usize),
-    /// By this factor.
+    /// Multiplies a replay's speed by this factor.
     Speed(f64),
 }
 

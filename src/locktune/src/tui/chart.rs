@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Bars and curves. Each has its scale beside it, and a gap where a figure is unknown.
+//! Draws bar charts and curves. Each has its scale beside it, and a gap where a figure is unknown.
 
 use locktune_core::format::{count, percent};
 use ratatui::Frame;
@@ -14,7 +14,7 @@ use super::theme::Theme;
 use crate::monitor::figures::Overall;
 use crate::monitor::timeline::Point;
 
-/// They tell curves apart without colour.
+/// The character of each curve, which tells the curves apart without colour.
 const MARKERS: [char; 3] = ['•', '+', 'x'];
 const EIGHTHS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -22,7 +22,7 @@ pub fn peak<'a>(points: impl IntoIterator<Item = &'a Point>, figure: &Overall) -
     points.into_iter().filter_map(|point| point.value(figure)).reduce(f64::max)
 }
 
-/// A column for each point, up to their peak.
+/// Draws a bar for each point, scaled so that the highest fills the area.
 pub fn bars(frame: &mut Frame, area: Rect, points: &[Point], figure: &Overall, theme: Theme) {
     let (steps, peak) = (f64::from(area.height) * 8.0, peak(points, figure).unwrap_or(0.0));
     let height = |point: &Point| {
@@ -36,7 +36,7 @@ pub fn latest(screen: &Screen, count: u16) -> Vec<Point> {
     screen.recent.iter().skip(screen.recent.len().saturating_sub(count.into())).copied().collect()
 }
 
-/// A headline over the figure's latest values.
+/// Draws `headline`, and below it a bar chart of the figure's latest values.
 pub fn recent(frame: &mut Frame, area: Rect, screen: &Screen, figure: &Overall, headline: &str) {
     let [top, rest] = Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
     let points = latest(screen, rest.width);
@@ -50,13 +50,14 @@ pub fn recent(frame: &mut Frame, area: Rect, screen: &Screen, figure: &Overall, 
     bars(frame, rest, &points, figure, screen.theme);
 }
 
-/// One character for each count. Any count at all shows, beside however great another.
+/// Returns a bar chart with one character for each count, or `None` if all are zero. A count above
+/// zero always shows, however large the others are.
 pub fn inline(counts: &[u64]) -> Option<String> {
     let most = *counts.iter().max().filter(|&&most| most > 0)? as f64;
     Some(counts.iter().map(|&n| EIGHTHS[(n as f64 / most * 8.0).ceil() as usize]).collect())
 }
 
-/// A row for each label, with its count, its share and a bar.
+/// Draws a row for each label, with its count, its share and a bar.
 pub fn histogram(
     frame: &mut Frame,
     area: Rect,
@@ -78,6 +79,7 @@ pub fn histogram(
     }
 }
 
+/// A chart of up to three named curves, whose y axis starts at zero.
 pub struct Curves<'a> {
     pub series: &'a [(&'a str, Vec<(f64, f64)>)],
     /// The ends of the x axis, with their labels.
@@ -96,7 +98,7 @@ impl Curves<'_> {
         });
         frame.render_widget(Line::from_iter(keys), legend);
 
-        // The first series goes on top.
+        // The order is reversed, so that the first series is drawn on top.
         let datasets = drawn().rev().map(|(index, ((_, points), marker))| {
             let dataset = Dataset::default().data(points).marker(Marker::Custom(marker));
             dataset.graph_type(GraphType::Scatter).style(theme.series(index))

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What surrounds every view: the tabs, the time line and the last line.
+//! Draws what surrounds every view: the tabs, the time line and the bottom line.
 
 use locktune_core::format::{clock, or_dash};
 use locktune_core::profile::Origin;
@@ -20,9 +20,10 @@ const LABEL_WIDTH: u16 = 8;
 const NAMES: [&str; View::ALL.len()] =
     ["Overview", "Locks", "Batches", "Handovers", "Bypass", "TLB", "Compare"];
 
+/// Draws one whole frame, and records which areas of it can be clicked.
 pub fn draw(frame: &mut Frame, screen: &mut Screen) {
     let area = frame.area();
-    screen.targets.clear();
+    screen.click_areas.clear();
     if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
         let text = format!("Too small: top needs {MIN_WIDTH}x{MIN_HEIGHT}. q quits.");
         return paragraphs(frame, area, &[text]);
@@ -53,7 +54,7 @@ fn tabs(frame: &mut Frame, area: Rect, screen: &mut Screen) {
         ]);
         let place = Rect { width: tab.width() as u16, ..rest }.intersection(area);
         frame.render_widget(if view == screen.view { tab.reversed() } else { tab }, place);
-        screen.targets.push((place, Action::Show(view)));
+        screen.click_areas.push((place, Action::Show(view)));
         rest.x = place.right() + u16::from(gap.is_empty());
     }
     let machine = format!("{}; Linux {}", screen.metadata.machine, screen.metadata.kernel);
@@ -63,13 +64,13 @@ fn tabs(frame: &mut Frame, area: Rect, screen: &mut Screen) {
     }
 }
 
-/// All lock waiting since the start, over an axis with the changes and the latest one's words.
+/// Draws the total lock waiting since the start, over an axis that marks each change.
 fn timeline(frame: &mut Frame, area: Rect, screen: &mut Screen) {
     let widths =
         [Constraint::Length(LABEL_WIDTH), Constraint::Fill(1), Constraint::Length(LABEL_WIDTH)];
     let [left, middle, right] = Layout::horizontal(widths).spacing(1).areas(area);
     let (width, periods) = (usize::from(middle.width), screen.timeline.periods());
-    // A live line grows until it is full.
+    // A live time line gains a column with each period, until it fills the width.
     let points =
         screen.timeline.columns(if screen.playback.is_some() { width } else { width.min(periods) });
     let [upper, lower] = Layout::vertical([Constraint::Length(1); 2]).areas(middle);
@@ -96,11 +97,11 @@ fn timeline(frame: &mut Frame, area: Rect, screen: &mut Screen) {
     frame.render_widget(Line::from_iter(axis), lower);
     if screen.playback.is_some() {
         let seek = |(area, column): (Rect, usize)| (area, Action::SeekTo(column * periods / width));
-        screen.targets.extend(middle.columns().zip(0..).map(seek));
+        screen.click_areas.extend(middle.columns().zip(0..).map(seek));
     }
 }
 
-fn state(screen: &Screen) -> String {
+fn mode_label(screen: &Screen) -> String {
     let mode = match screen.playback {
         _ if screen.is_paused => "PAUSED".into(),
         Some(at) if at.shown >= screen.timeline.periods() => "END".into(),
@@ -127,11 +128,11 @@ fn hints(screen: &Screen) -> &'static str {
 }
 
 fn last_line(frame: &mut Frame, area: Rect, screen: &mut Screen) {
-    /// How long a change's words stand in place of the hints.
+    /// The seconds for which a change's description replaces the key hints.
     const NEWS_S: f64 = 10.0;
-    let state = format!(" {} ", state(screen)).reversed();
+    let mode_label = format!(" {} ", mode_label(screen)).reversed();
     let widths =
-        [Constraint::Length(state.width() as u16), Constraint::Fill(1), Constraint::Length(6)];
+        [Constraint::Length(mode_label.width() as u16), Constraint::Fill(1), Constraint::Length(6)];
     let [left, middle, right] = Layout::horizontal(widths).spacing(1).areas(area);
     let now_s = screen.period.as_ref().map_or(0.0, |period| period.end_s);
     let mark =
@@ -146,8 +147,8 @@ fn last_line(frame: &mut Frame, area: Rect, screen: &mut Screen) {
             hints[..ends.filter(|&end| end <= middle.width.into()).max().unwrap_or(0)].into()
         }
     };
-    frame.render_widget(state, left);
+    frame.render_widget(mode_label, left);
     frame.render_widget(fitted(&text, middle.width), middle);
     frame.render_widget("? help", right);
-    screen.targets.extend([(left, Action::Pause), (right, Action::Help)]);
+    screen.click_areas.extend([(left, Action::Pause), (right, Action::Help)]);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The boxes that lie over a view.
+//! Draws the dialog boxes that lie over a view.
 
 use locktune_core::lock::Scope;
 use locktune_core::sample::LockId;
@@ -44,9 +44,9 @@ fn consequence(lock: &LockId) -> &'static str {
 pub fn draw(frame: &mut Frame, screen: &mut Screen) {
     let Some(dialog) = &screen.dialog else { return };
     // A click outside a box closes it.
-    screen.targets = vec![(frame.area(), Action::Back)];
+    screen.click_areas = vec![(frame.area(), Action::Back)];
     match dialog {
-        Dialog::Filter => screen.targets.clear(),
+        Dialog::Filter => screen.click_areas.clear(),
         Dialog::Help => {
             let inside = open(frame, "Help", HELP.len() as u16 + 1);
             let rows = HELP.iter().map(|&(keys, does)| [keys, does].map(String::from));
@@ -69,7 +69,7 @@ pub fn draw(frame: &mut Frame, screen: &mut Screen) {
             );
             frame.buffer_mut().set_style(table.row_area(*cursor), Style::new().reversed());
             screen
-                .targets
+                .click_areas
                 .extend((0..policies.len()).map(|row| (table.row_area(row), Action::Select(row))));
         }
         Dialog::Confirm { lock, policy } => {

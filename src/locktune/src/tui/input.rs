@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! From keys and clicks to actions.
+//! Translates keys and clicks into actions.
 
 use ratatui::crossterm::event::{
     Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEventKind,
@@ -11,7 +11,7 @@ use super::screen::{Dialog, Screen};
 
 const PAGE: isize = 10;
 
-/// What `?` shows.
+/// The rows of the help that `?` shows: a key or a term, and what it does or means.
 pub const HELP: [(&str, &str); 15] = [
     ("1-7  Tab  ← →  h l", "change the view"),
     ("↑ ↓  j k  wheel", "move; also PgUp, PgDn, g and G"),
@@ -89,7 +89,11 @@ pub fn action(event: &Event, screen: &Screen) -> Option<Action> {
             MouseEventKind::ScrollUp => Some(Action::Move(-1)),
             MouseEventKind::Down(MouseButton::Left) => {
                 let at = Position::new(mouse.column, mouse.row);
-                screen.targets.iter().rfind(|(area, _)| area.contains(at)).map(|target| target.1)
+                screen
+                    .click_areas
+                    .iter()
+                    .rfind(|(area, _)| area.contains(at))
+                    .map(|target| target.1)
             }
             _ => None,
         },

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-//! Which locks a table lists, in what order, and which of them is selected.
+//! The filtering, sorting and selection of the table of locks.
 
 use locktune_core::sample::{Lock, LockId, Period};
 
 use crate::monitor::figures::OF_A_LOCK;
 
-/// Sorting is by one of [`OF_A_LOCK`], or by this.
+/// The sort column that stands for the lock's name. The others are indices into [`OF_A_LOCK`].
 pub const BY_NAME: usize = OF_A_LOCK.len();
 
 #[derive(Default)]
@@ -13,10 +13,11 @@ pub struct LockList {
     pub sort: usize,
     pub is_reversed: bool,
     pub filter: String,
-    /// Indices into the period's locks.
+    /// The listed locks in display order, as indices into the period's locks.
     pub rows: Vec<usize>,
     pub cursor: usize,
-    /// The cursor follows this lock from row to row. Without one, it stays on the first.
+    /// The lock that the cursor follows as rows move. Without one, the cursor stays on the first
+    /// row.
     pub followed: Option<LockId>,
 }
 
@@ -29,6 +30,7 @@ fn matches(lock: &Lock, words: &[String]) -> bool {
 }
 
 impl LockList {
+    /// Filters and sorts the period's locks into `rows`, and puts the cursor on the followed lock.
     pub fn arrange(&mut self, period: &Period, only_tuned: bool) {
         let words: Vec<_> = self.filter.split_whitespace().map(str::to_lowercase).collect();
         let value = |lock| OF_A_LOCK.get(self.sort).and_then(|figure| (figure.of)(lock, period));
@@ -39,7 +41,7 @@ impl LockList {
         rows.sort_by(|a, b| {
             let [first, second] = [a.0, b.0].map(Option::unwrap_or_default);
             let order = second.total_cmp(&first).then_with(|| a.1.name.cmp(&b.1.name));
-            // What is unknown comes last either way.
+            // A lock whose figure is unknown comes last in either direction.
             (b.0.is_some().cmp(&a.0.is_some())).then(if self.is_reversed {
                 order.reverse()
             } else {
@@ -60,7 +62,7 @@ impl LockList {
         self.followed = self.selected(period).map(|lock| lock.id.clone());
     }
 
-    /// Sorting by the same column again reverses it.
+    /// Sets the sort column. Choosing the same column again reverses the order.
     pub fn sort_by(&mut self, column: usize) {
         self.is_reversed = column == self.sort && !self.is_reversed;
         (self.sort, self.followed) = (column, None);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! `locktune top`. This file has the loop; [`screen`] has all that is remembered,
-//! and [`views`] draws it without any I/O.
+//! `locktune top`. This file has the event loop, [`screen`] holds everything that is kept between
+//! frames, and [`views`] draws that without any I/O.
 
 mod action;
 mod baseline;
@@ -30,12 +30,12 @@ use self::feed::Feed;
 pub use self::feed::{Replay, Watch};
 pub use self::screen::SPEEDS;
 use self::screen::{Request, Screen};
-use self::terminal::{Lease, Terminal};
+use self::terminal::{Terminal, TerminalGuard};
 use self::theme::Theme;
 
-/// How soon a signal is noticed.
+/// The longest wait for input, which bounds how late a signal is noticed.
 const MAX_WAIT: Duration = Duration::from_millis(250);
-/// A flood of keys must not keep the screen from being drawn.
+/// The most input events to handle between frames, so that a flood of keys cannot stop the drawing.
 const MAX_EVENTS_PER_FRAME: usize = 256;
 
 pub fn check_terminal() -> Result<()> {
@@ -43,16 +43,17 @@ pub fn check_terminal() -> Result<()> {
     Ok(())
 }
 
-/// The end of the terminal ends `top` as `q` does.
+/// Runs `top` until the user quits or a signal arrives. If the terminal hangs up, it ends as it
+/// does on `q`.
 pub fn run(mut feed: impl Feed) -> Result<()> {
     let stop = daemon::catch_signals()?;
     let mut screen = feed.open(Theme::from_environment())?;
-    let lease = Lease::new();
-    let must_end = || stop.load(Relaxed) || lease.has_hung_up();
-    let shown = (lease.open().map_err(Into::into))
+    let terminal_guard = TerminalGuard::new();
+    let must_end = || stop.load(Relaxed) || terminal_guard.has_hung_up();
+    let shown = (terminal_guard.open().map_err(Into::into))
         .and_then(|mut terminal| show(&mut terminal, &mut screen, &mut feed, must_end));
-    let shown = if lease.has_hung_up() { Ok(()) } else { shown };
-    drop(lease);
+    let shown = if terminal_guard.has_hung_up() { Ok(()) } else { shown };
+    drop(terminal_guard);
     shown.and(feed.close())
 }
 
@@ -73,7 +74,7 @@ fn show(
             if !event::poll(wait)? {
                 break;
             }
-            // A wait of zero would skip the reading of the terminal.
+            // With a timeout of zero, `poll` would not read the terminal at all.
             wait = Duration::from_micros(100);
             let Some(action) = input::action(&event::read()?, screen) else { continue };
             is_stale = true;

@@ -17,8 +17,9 @@ use super::list::{BY_NAME, LockList};
 use super::theme::Theme;
 use crate::monitor::timeline::{Point, Timeline};
 
-/// The periods that the views' charts can show.
+/// The number of recent periods that are kept for the views' charts.
 pub const RECENT: usize = 240;
+/// The range of a replay's speed, as a multiple of the recorded speed.
 pub const SPEEDS: RangeInclusive<f64> = 0.125..=16384.0;
 const MAX_FILTER_CHARS: usize = 40;
 
@@ -30,7 +31,7 @@ pub enum Dialog {
     Confirm { lock: LockId, policy: Policy },
 }
 
-/// What only the feed can do.
+/// The result of an action that the screen cannot carry out itself, for the event loop or the feed.
 #[derive(Debug, PartialEq)]
 pub enum Request {
     Quit,
@@ -39,13 +40,15 @@ pub enum Request {
     Mark(String),
 }
 
+/// The position and speed of a replay.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Playback {
-    /// How many periods there are up to and with the one in view.
+    /// The number of periods up to and including the one in view.
     pub shown: usize,
     pub speed: f64,
 }
 
+/// Everything that `top` keeps between frames.
 pub struct Screen {
     pub metadata: Metadata,
     pub theme: Theme,
@@ -53,9 +56,9 @@ pub struct Screen {
     pub recent: VecDeque<Point>,
     pub timeline: Timeline,
     pub baseline: Baseline,
-    /// `None` while live.
+    /// The position and speed of the replay, or `None` when watching live.
     pub playback: Option<Playback>,
-    /// Whether the recording, if there is one, still runs.
+    /// Whether `--record` is still writing, or `None` if it was not given.
     pub recording: Option<bool>,
     pub is_paused: bool,
 
@@ -63,13 +66,13 @@ pub struct Screen {
     pub list: LockList,
     /// The lock whose details are open.
     pub detail: Option<LockId>,
-    /// The first row of a view that has no cursor. Drawing keeps it within the view.
+    /// The first visible row of a view that has no cursor. Drawing clamps it to the view's length.
     pub scroll: usize,
     pub dialog: Option<Dialog>,
-    /// It stands in the last line until the next key.
+    /// A message that stays in the bottom line until the next key.
     pub notice: Option<String>,
-    /// What a click does in each part of the last frame.
-    pub targets: Vec<(Rect, Action)>,
+    /// The clickable areas of the last frame, each with its action.
+    pub click_areas: Vec<(Rect, Action)>,
 }
 
 impl Screen {
@@ -90,19 +93,21 @@ impl Screen {
             scroll: 0,
             dialog: None,
             notice: None,
-            targets: Vec::new(),
+            click_areas: Vec::new(),
         }
     }
 
-    /// A live period. A pause holds only the picture still.
+    /// Takes in a live period. A pause freezes only the display, so a change made during one still
+    /// restarts the comparison.
     pub fn receive(&mut self, period: Period) {
         if !self.is_paused {
             self.put_in_view(period);
         } else if period.marks.iter().any(|mark| mark != baseline::MARK) {
-            self.baseline.forget_the_latest();
+            self.baseline.discard_recent();
         }
     }
 
+    /// Takes in the next period of a replay.
     pub fn replayed(&mut self, period: Period) {
         self.playback.iter_mut().for_each(|playback| playback.shown += 1);
         if period.marks.iter().any(|mark| mark == baseline::MARK) {
@@ -111,11 +116,11 @@ impl Screen {
         self.put_in_view(period);
     }
 
-    /// The next period to be replayed has this index.
+    /// Clears the recent history after a seek. The next period to be replayed has this index.
     pub fn restart_at(&mut self, index: usize) {
         self.playback.iter_mut().for_each(|playback| playback.shown = index);
         self.recent.clear();
-        self.baseline.forget_the_latest();
+        self.baseline.discard_recent();
     }
 
     fn put_in_view(&mut self, period: Period) {
@@ -137,12 +142,14 @@ impl Screen {
         (self.dialog, self.notice) = (Some(Dialog::Alert(message.into())), None);
     }
 
-    /// The lock that a key would act on.
+    /// Returns the lock that a key would act on: the one whose details are open, or the selected
+    /// one.
     fn current_lock(&self) -> Option<&Lock> {
         let period = self.period.as_ref().filter(|_| self.view.lists_locks())?;
         self.detail.as_ref().map_or(self.list.selected(period), |id| period.lock(id))
     }
 
+    /// Carries out an action, and returns any part of it that the caller must do.
     pub fn act(&mut self, action: Action) -> Option<Request> {
         match action {
             Action::Quit => return Some(Request::Quit),
@@ -159,7 +166,8 @@ impl Screen {
         request
     }
 
-    /// The dialog is closed, unless this opens it again.
+    /// Applies an action to the open dialog, which the caller has taken. The dialog stays closed
+    /// unless this puts it back.
     fn answer(&mut self, dialog: Dialog, action: Action) -> Option<Request> {
         self.dialog = match (dialog, action) {
             (Dialog::Filter, Action::Open) => None,
@@ -260,7 +268,8 @@ impl Screen {
         Some(Request::Seek(index.min(periods.saturating_sub(1))))
     }
 
-    /// The policies that the current lock can have, or why there is no choice.
+    /// Returns a dialog with the policies that the current lock can have, or a message that says
+    /// why there is no choice.
     fn offer(&self) -> Result<Dialog, String> {
         if self.playback.is_some() {
             return Err("A replay cannot change the machine.".into());

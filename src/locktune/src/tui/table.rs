@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Frames, notes and tables. Foreign text is escaped here, and only visible rows are formatted.
+//! Draws panels, paragraphs and tables. Untrusted text is escaped here, and only visible rows are
+//! formatted.
 
 use locktune_core::format::printable;
 use ratatui::Frame;
@@ -16,6 +17,7 @@ pub fn framed(frame: &mut Frame, area: Rect, title: &str) -> Rect {
     inside
 }
 
+/// Draws each text as a wrapped paragraph, with `…` in the corner if they do not all fit.
 pub fn paragraphs(frame: &mut Frame, area: Rect, texts: &[impl AsRef<str>]) {
     let text = Text::from_iter(texts.iter().map(|text| printable(text.as_ref())));
     frame.render_widget(Paragraph::new(text).wrap(Wrap { trim: true }), area);
@@ -25,7 +27,7 @@ pub fn paragraphs(frame: &mut Frame, area: Rect, texts: &[impl AsRef<str>]) {
     }
 }
 
-/// About how many rows [`paragraphs`] takes, given that words are kept whole.
+/// Estimates how many rows [`paragraphs`] takes at this width, given that words are kept whole.
 pub fn height_of(texts: &[impl AsRef<str>], width: u16) -> u16 {
     let rows = |text: &str| {
         let (mut rows, mut used) = (1, 0);
@@ -44,13 +46,14 @@ pub fn height_of(texts: &[impl AsRef<str>], width: u16) -> u16 {
     texts.iter().map(|text| rows(text.as_ref())).sum::<usize>().try_into().unwrap_or(u16::MAX)
 }
 
-/// A panel that only says why it has no figures.
+/// Draws a panel that only says why it has no figures.
 pub fn absent(frame: &mut Frame, area: Rect, title: &str, why: &str) {
     let inside = framed(frame, area, title);
     paragraphs(frame, inside, &[why]);
 }
 
-/// Ends with `…` if it is cut, since half a name or figure would mislead.
+/// Escapes `text`, and cuts it to `width` columns. It ends with `…` if it was cut, since half a
+/// name or figure would mislead.
 pub fn fitted(text: &str, width: u16) -> String {
     let mut text = printable(text);
     if Line::from(&*text).width() > width.into() {
@@ -61,15 +64,16 @@ pub fn fitted(text: &str, width: u16) -> String {
     text
 }
 
-/// Headings with their widths. A heading that starts with `>` aligns its column right, and the
-/// first column also takes what is left over.
+/// The layout of a table's columns. A heading that starts with `>` aligns its column right, and the
+/// first column takes any spare width.
 pub struct Table {
     columns: Vec<(String, Rect)>,
     area: Rect,
 }
 
 impl Table {
-    /// Columns are dropped from the right until the first has its width.
+    /// Lays out columns, given as headings and widths. They are dropped from the right until the
+    /// rest fit.
     pub fn new(area: Rect, mut columns: Vec<(String, u16)>) -> Self {
         while columns.len() > 1
             && columns.iter().map(|(_, width)| width + 1).sum::<u16>() > area.width + 1
@@ -91,6 +95,7 @@ impl Table {
         Self::new(area, columns.iter().map(|&(name, width)| (name.into(), width)).collect())
     }
 
+    /// Returns how many rows fit below the headings.
     pub fn capacity(&self) -> usize {
         self.area.height.saturating_sub(1).into()
     }
@@ -99,12 +104,12 @@ impl Table {
         self.columns.get(column).map(|&(_, area)| Rect { height: area.height.min(1), ..area })
     }
 
-    /// Row 0 is the first below the headings.
+    /// Returns the area of a visible row. Row 0 is the first below the headings.
     pub fn row_area(&self, row: usize) -> Rect {
         self.area.rows().nth(row + 1).unwrap_or_default()
     }
 
-    /// A lone cell is a subheading, and has the whole line.
+    /// Draws one row. A lone cell is a subheading, and takes the whole line.
     fn put(&self, frame: &mut Frame, line: Rect, cells: impl IntoIterator<Item = impl AsRef<str>>) {
         let cells = Vec::from_iter(cells);
         if let [subheading] = &cells[..] {
@@ -131,7 +136,7 @@ impl Table {
         }
     }
 
-    /// Draws from row `scroll` on, having kept that from going past the end.
+    /// Draws the rows from `scroll` on, after clamping `scroll` so that the last page is full.
     pub fn draw_scrolled<R: IntoIterator<Item = String>>(
         &self,
         frame: &mut Frame,

@@ -17,7 +17,7 @@ use ratatui::crossterm::terminal::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// Stdout, without its errors: ratatui's `Terminal` also calls `eprintln!` if a write fails while
-/// it is dropped. [`Lease::has_hung_up`] tells when there is no point in drawing any more.
+/// it is dropped. [`TerminalGuard::has_hung_up`] tells when there is no point in drawing any more.
 pub struct Output;
 
 impl Write for Output {
@@ -39,13 +39,14 @@ fn restore() {
     let _ = execute!(Output, DisableMouseCapture, LeaveAlternateScreen, Show);
 }
 
-/// Gives the terminal back when dropped.
-pub struct Lease {
-    /// Otherwise the keys come from the controlling terminal, whose end brings a SIGHUP.
+/// A guard that restores the terminal when it is dropped, or when a thread panics.
+pub struct TerminalGuard {
+    /// Whether keys are read from stdin. Otherwise they come from the controlling terminal, whose
+    /// hang-up sends a SIGHUP.
     reads_stdin: bool,
 }
 
-impl Lease {
+impl TerminalGuard {
     pub fn new() -> Self {
         // A panic's message stays visible only if the terminal is restored before it is printed.
         let report = std::panic::take_hook();
@@ -56,13 +57,15 @@ impl Lease {
         Self { reads_stdin: io::stdin().is_terminal() }
     }
 
+    /// Switches to raw mode and the alternate screen, and captures the mouse.
     pub fn open(&self) -> io::Result<Terminal> {
         enable_raw_mode()?;
         execute!(Output, EnterAlternateScreen, EnableMouseCapture)?;
         Terminal::new(CrosstermBackend::new(Output))
     }
 
-    /// Whether the terminal has gone. Only the foreground of its own session is sent a signal then.
+    /// Whether the terminal has gone. This has to be polled, because a hang-up signals only the
+    /// foreground of the terminal's own session.
     pub fn has_hung_up(&self) -> bool {
         let (stdout, stdin) = (io::stdout(), io::stdin());
         let mut ends =
@@ -73,7 +76,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for TerminalGuard {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             restore();

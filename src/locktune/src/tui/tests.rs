@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The screen as a user meets it: keys go in, and text comes out.
+//! Tests of the screen as a user meets it: keys go in, and text comes out.
 
 use locktune_core::cpu::CpuId;
 use locktune_core::policy::Policy;
@@ -21,7 +21,7 @@ use crate::monitor::examples::{self, bare, busy};
 use crate::monitor::recording::{Recorder, Recording};
 
 const PLAIN: Theme = Theme { has_colour: false };
-/// Between them these open every view and dialog.
+/// Key sequences that together open every view and dialog.
 const TOUR: [&str; 13] =
     ["1", "2", "3", "4", "5", "6", "7", "2\n", "2j\n", "?", "2/evil", "2s", "2sj\n"];
 
@@ -38,7 +38,8 @@ fn feed(screen: &mut Screen, periods: impl IntoIterator<Item = Period>) {
     }
 }
 
-/// Everything is at work, and after a change the waits are a quarter as long.
+/// Makes a screen on which every component is at work, and where the hottest lock's waits are a
+/// quarter as long after a change.
 fn loaded() -> Screen {
     let mut screen = watching(examples::metadata(), (1..=8).map(busy));
     press(&mut screen, "b");
@@ -54,7 +55,8 @@ fn loaded() -> Screen {
     screen
 }
 
-/// A newline is Enter, and an escape is Esc.
+/// Types `keys`, and returns the requests that they cause. A newline is Enter, and an escape is
+/// Esc.
 fn press(screen: &mut Screen, keys: &str) -> Vec<Request> {
     let code = |key| match key {
         '\n' => KeyCode::Enter,
@@ -119,7 +121,7 @@ fn what_is_not_loaded_says_how_to_get_it_and_shows_no_zeros() {
 
 #[test]
 fn a_heat_map_of_512_cpus_shows_sockets_and_the_ring() {
-    // Two sockets of four dies, with each core's second thread 256 ids on.
+    // There are two sockets of four dies, and each core's second thread has an id 256 higher.
     let latency = |i: usize, j: usize| match [i, j].map(|cpu| cpu % 256 / 32) {
         [a, b] if a == b => 25.0,
         [a, b] => {
@@ -208,7 +210,7 @@ fn only_y_switches_and_only_to_a_policy_that_fits() {
     let [spinlock, program, mutex] = [0, 1, 2].map(|row| busy(1).locks[row].id.clone());
     assert_eq!(press(&mut screen, "sG\ny"), [Request::Switch(spinlock, Policy::Tclock)]);
     assert_eq!(press(&mut screen, "jsg\ny"), [Request::Switch(program, Policy::Stock)]);
-    // No plan can name it.
+    // No plan can name this lock, so no policy is offered.
     assert_eq!(press(&mut screen, "js"), []);
     assert!(screen.notice.unwrap().ends_with(&format!("mutex {}.", mutex.name)));
 }

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MIT
-//! Colours. Text keeps the terminal's own, so it suits light and dark alike, and nothing is told by
-//! colour alone.
+//! The colours of `top`. Text keeps the terminal's own colour, so that it suits light and dark
+//! themes, and no information is carried by colour alone.
 
 use locktune_core::format::SHADES;
 use ratatui::style::{Color, Style};
 use ratatui::text::Span;
 
-/// A blue and an orange of middling brightness: they show on white and on black, and stay apart
-/// under each kind of colour blindness.
+/// The colours of the first two series, a blue and an orange of middling brightness. They show on
+/// white and on black, and stay distinct under each kind of colour blindness.
 const SERIES: [u8; 2] = [32, 166];
-/// Dark blue to yellow, rising steadily in brightness.
+/// The heat map's colours, from dark blue to yellow and rising steadily in brightness.
 const HEAT: [u8; 7] = [17, 24, 60, 102, 144, 185, 226];
 const BLACK: u8 = 16;
 const WHITE: u8 = 231;
@@ -24,7 +24,7 @@ impl Theme {
         Self { has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) }
     }
 
-    /// The third series and later ones have the colour of text.
+    /// Returns the style of a chart's series. The third and later ones have the colour of text.
     pub fn series(self, index: usize) -> Style {
         let colour = SERIES.get(index).filter(|_| self.has_colour);
         colour.map_or(Style::new(), |&colour| Style::new().fg(Color::Indexed(colour)))
@@ -34,7 +34,8 @@ impl Theme {
         if self.has_colour { HEAT.len() } else { SHADES.len() }
     }
 
-    /// A cell of a heat map, two columns wide.
+    /// Returns a cell of a heat map, two columns wide. It is blank if `level` is unknown, and has a
+    /// dot if it is on the ring.
     pub fn heat(self, level: Option<usize>, is_on_ring: bool) -> Span<'static> {
         let mark = |plain| if is_on_ring { '●' } else { plain };
         match level {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The changes that are worth a trial, and the plan that any set of them makes.
+//! The changes that `tune` can try, and their conversion from and to a plan.
 
 use std::fmt;
 
@@ -7,6 +7,7 @@ use locktune_core::lock::Scope;
 use locktune_core::plan::{Abis, Bypass, LockPlan, Plan, SCHEMA_VERSION, Trial};
 use locktune_core::policy::Policy;
 
+/// One change that can be tried against stock.
 #[derive(Clone, Debug)]
 pub enum Candidate {
     Lock(Box<LockPlan>),
@@ -25,6 +26,7 @@ impl fmt::Display for Candidate {
 }
 
 impl Candidate {
+    /// Whether this is a policy for a program's lock, and so changes nothing in the kernel.
     pub fn is_in_program(&self) -> bool {
         matches!(self, Self::Lock(lock) if lock.scope == Scope::User)
     }
@@ -33,7 +35,7 @@ impl Candidate {
         self.is_in_program() && matches!(self, Self::Lock(lock) if lock.policy.delegates())
     }
 
-    /// Equal for candidates that exclude each other.
+    /// Identifies what the candidate changes. Candidates with equal targets exclude each other.
     pub fn target(&self) -> (Option<Scope>, &str) {
         match self {
             Self::Lock(lock) => (Some(lock.scope), &lock.name),
@@ -42,6 +44,7 @@ impl Candidate {
         }
     }
 
+    /// Records the measured gain in the candidate's entry of the plan, with `why` as its reason.
     pub fn with_result(mut self, result: Trial, why: String) -> Self {
         let (trial, reason) = match &mut self {
             Self::Lock(lock) => (&mut lock.trial, &mut lock.reason),
@@ -53,7 +56,8 @@ impl Candidate {
     }
 }
 
-/// What the plan chose, and then the policies that it rejected, the most hopeful first.
+/// Returns a plan's candidates: first what it chose, and then the policies that it rejected, in
+/// order of their best forecast gain.
 pub fn of_plan(plan: &Plan) -> Vec<Candidate> {
     let (mut chosen, mut rejected) = (Vec::new(), Vec::new());
     for lock in &plan.locks {
@@ -64,11 +68,13 @@ pub fn of_plan(plan: &Plan) -> Vec<Candidate> {
         if lock.policy != Policy::Stock {
             chosen.push(with(lock.policy, lock.parameters));
         }
-        let rivals = lock
+        let alternatives = lock
             .candidates
             .iter()
-            .filter(|rival| ![Policy::Stock, lock.policy].contains(&rival.policy));
-        rejected.extend(rivals.map(|rival| (rival.range[1], with(rival.policy, rival.parameters))));
+            .filter(|alternative| ![Policy::Stock, lock.policy].contains(&alternative.policy));
+        rejected.extend(alternatives.map(|alternative| {
+            (alternative.range[1], with(alternative.policy, alternative.parameters))
+        }));
     }
     chosen.extend(plan.bypass.iter().cloned().map(Candidate::Bypass));
     chosen.extend(plan.abis.clone().filter(|abis| abis.enabled).map(Candidate::Abis));
@@ -76,7 +82,7 @@ pub fn of_plan(plan: &Plan) -> Vec<Candidate> {
     chosen.into_iter().chain(rejected.into_iter().map(|(_, candidate)| candidate)).collect()
 }
 
-/// A plan for the same machine as `source`, with nothing but these.
+/// Makes a plan for the same machine and ring as `source`, with only these candidates.
 pub fn plan_of(source: &Plan, candidates: impl IntoIterator<Item = Candidate>) -> Plan {
     let mut plan = Plan {
         schema_version: SCHEMA_VERSION,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! A process that clears up after a `tune` that was killed. It ends the running trial's command, and
-//! gives a server back its rules. The kernel is put back by a guard instead.
+//! A helper process that cleans up if `tune` is killed. It ends the running trial's command, and
+//! restores a server's rules. The kernel is restored by the transaction's guard process instead.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -13,19 +13,24 @@ use locktune_system::daemon;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
+/// The hidden subcommand that runs the cleanup process.
 pub const COMMAND: &str = "tune-cleanup";
 
+/// A message from `tune` to the cleanup process.
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
-    /// A process group of tune's has begun.
+    /// `tune` has started the process group with this id.
     Running(u32),
+    /// The process group with this id no longer needs to be killed.
     Ended(u32),
-    /// A segment, and its rules before the trials.
+    /// A server is about to be switched. These are the path of its segment, and its rules before
+    /// the trials.
     Switching(PathBuf, Rules),
+    /// The server has its own rules back.
     Restored,
 }
 
-/// Dropping it has the same effect as a crash.
+/// `tune`'s handle to the cleanup process. Dropping it triggers the cleanup, as a crash would.
 pub struct Cleanup(Child);
 
 impl Cleanup {
@@ -44,16 +49,17 @@ impl Cleanup {
 
 impl Drop for Cleanup {
     fn drop(&mut self) {
-        // This closes its input first.
+        // `wait` first closes the child's stdin, which tells it to clean up and exit.
         let _ = self.0.wait();
     }
 }
 
-/// The main function of the cleanup process. Its input ends when tune does.
+/// The main function of the cleanup process. It reads notices until `tune` ends, and then undoes
+/// whatever is outstanding.
 pub fn run() -> Result<()> {
     // A signal that is sent to every locktune must not end this one first.
     daemon::catch_signals()?;
-    // The manual gives this name.
+    // The manual documents this process name.
     daemon::announce_ready(c"lt-keeper");
     let (mut groups, mut program) = (Vec::new(), None);
     let notices = serde_json::Deserializer::from_reader(io::stdin().lock()).into_iter();

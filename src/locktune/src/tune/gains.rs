@@ -1,21 +1,22 @@
 // SPDX-License-Identifier: MIT
-//! A candidate's gains over stock, round by round, and what they prove.
+//! A candidate's gains over stock, round by round, and their confidence interval.
 //!
 //! An ordinary interval is valid for one look at the data. This one is valid after every round at
-//! once, so the trials may stop whenever they like. It is Student's test with a normal prior on the
-//! effect size (Wang and Ramdas, "Anytime-valid t-tests and confidence sequences for Gaussian means
-//! with unknown variance", 2023), on the logarithms of the ratios.
+//! once, so the trials may stop at any time. It is Student's test with a normal prior on the effect
+//! size (Wang and Ramdas, "Anytime-valid t-tests and confidence sequences for Gaussian means with
+//! unknown variance", 2023), on the logarithms of the ratios.
 
 use statrs::statistics::Statistics;
 
-/// The prior's precision. It affects only how soon a gain is found: soonest for one that is a
-/// little larger than the noise.
+/// The precision of the prior. It affects only how soon a gain is found, which is soonest for a
+/// gain that is a little larger than the noise.
 const PRECISION: f64 = 0.5;
 
+/// The ratios of a variant's score to stock's, with one for each round.
 #[derive(Clone, Debug)]
 pub struct Gains {
     logarithms: Vec<f64>,
-    /// The chance that the interval ever misses the truth.
+    /// The probability that the interval ever excludes the true gain.
     risk: f64,
 }
 
@@ -32,21 +33,23 @@ impl Gains {
         self.logarithms.len()
     }
 
+    /// Returns the geometric mean of the ratios, or `None` before the first round.
     pub fn mean(&self) -> Option<f64> {
         (self.rounds() > 0).then(|| self.logarithms.iter().mean().exp())
     }
 
-    /// Whether the mean is over a standard error above 1. That proves nothing.
+    /// Whether the mean gain is more than one standard error above 1. This is a hint, and no proof.
     pub fn looks_good(&self) -> bool {
         let error = self.logarithms.iter().std_dev() / (self.rounds() as f64).sqrt();
         self.logarithms.iter().mean() > error
     }
 
-    /// `None` while the rounds are too few to bound it.
+    /// Returns the confidence interval of the mean gain, or `None` while there are too few rounds.
     pub fn interval(&self) -> Option<[f64; 2]> {
         let rounds = self.rounds() as f64;
-        // A steady drift has no variance, and a coin decides its sign in each round. So the rounds
-        // must be too many for the coin to have fallen the same way by chance.
+        // Under a steady drift the ratios vary only with the random order of the trials, as if by a
+        // coin toss. So there must be too many rounds for the coin to have always fallen the same
+        // way by chance.
         if 0.5f64.powf(rounds) > self.risk / 4.0 {
             return None;
         }

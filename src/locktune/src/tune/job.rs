@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Runs commands within the time budget. None outlives its deadline, an interruption or tune.
+//! Runs commands within the time budget. No command outlives its deadline, an interruption or
+//! `tune` itself.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -19,13 +20,14 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use super::cleanup::{Cleanup, Notice};
 
-/// How soon an interruption is noticed.
+/// The longest sleep, which bounds how late an interruption is noticed.
 const POLL: Duration = Duration::from_millis(100);
-/// For a command to clear up after SIGTERM.
+/// The time that a command has to exit after SIGTERM, before it is killed.
 const GRACE: Duration = Duration::from_secs(2);
-/// Only the end of a command's output is searched.
+/// The number of bytes that are kept from the end of each of a command's output streams.
 const OUTPUT_BYTES: u64 = 1 << 20;
 
+/// Starts commands, and tracks the time budget and interruptions for a whole run of `tune`.
 pub struct Runner {
     pub cleanup: Cleanup,
     interrupted: Arc<AtomicBool>,
@@ -51,6 +53,7 @@ impl Runner {
         self.is_interrupted() || self.elapsed() >= self.budget
     }
 
+    /// Sleeps for `time`, and fails if the budget runs out or a signal arrives meanwhile.
     pub fn sleep(&self, time: Duration) -> Result<()> {
         let started = Instant::now();
         while started.elapsed() < time {
@@ -61,7 +64,7 @@ impl Runner {
     }
 
     pub fn start(&self, mut command: Command) -> Result<Job<'_>> {
-        // Files, so that nothing has to be read while it runs.
+        // The output goes to files, so that nothing has to be read while the command runs.
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
         command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
         let started = Instant::now();
@@ -73,7 +76,7 @@ impl Runner {
     }
 }
 
-/// A command, in a process group of its own.
+/// A running command, in a process group of its own. Dropping it unfinished kills the group.
 pub struct Job<'a> {
     runner: &'a Runner,
     child: Child,
@@ -83,6 +86,7 @@ pub struct Job<'a> {
     ended: bool,
 }
 
+/// The run time of a command that succeeded, and the end of its output.
 pub struct Finished {
     pub elapsed: Duration,
     pub stdout: String,
@@ -105,7 +109,7 @@ impl Job<'_> {
         Ok(pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?)
     }
 
-    /// Fails unless it succeeds within `limit` of its start.
+    /// Waits for the command, and fails unless it succeeds within `limit` of its start.
     pub fn finish(mut self, limit: Duration) -> Result<Finished> {
         let handle = self.handle()?;
         while !ends_within(&handle, POLL) {
@@ -113,7 +117,7 @@ impl Job<'_> {
             ensure!(self.started.elapsed() < limit, "it was still running after {limit:.0?}");
         }
         let elapsed = self.started.elapsed();
-        // Before the wait, which frees its pid for another process.
+        // This must come before the wait, which frees the pid for another process.
         self.runner.cleanup.tell(&Notice::Ended(self.child.id()))?;
         self.ended = true;
         let status = self.child.wait()?;

@@ -8,19 +8,22 @@ use anyhow::{Context, Result, ensure};
 use locktune_system::components::pthread::{self, Preload};
 
 use super::Load;
+use super::ab_test::Outcome;
 use super::job::Runner;
-use super::race::Outcome;
 use super::score::{self, Pattern};
 
-/// With neither a pattern nor a metric, the score is the command's time.
+/// The options that say how a trial is scored. With neither a pattern nor a metric, the score comes
+/// from the command's run time.
 #[derive(Clone, Debug, Default)]
 pub struct Scoring {
+    /// The pattern that finds the score in the output.
     pub pattern: Option<Pattern>,
     /// A shell command that is run after each trial. The patterns then search its output.
     pub metric: Option<String>,
-    /// The metric is a running total, and the score is its rate.
+    /// Whether the metric is a running total, so that the score is its rate of increase.
     pub counter: bool,
     pub lower_is_better: bool,
+    /// The pattern that finds a tail latency in the same output.
     pub tail: Option<Pattern>,
 }
 
@@ -29,7 +32,7 @@ impl Scoring {
         self.pattern.is_none() && self.metric.is_none()
     }
 
-    /// What a gain is a gain in.
+    /// Names the quantity that gains are measured in, for messages.
     pub fn describe(&self) -> &'static str {
         match self {
             _ if self.is_time() => "the command's speed",
@@ -48,7 +51,8 @@ impl Scoring {
         }
     }
 
-    /// Each command gets `limit`.
+    /// Runs the load once, and returns a score for which more is better. Each command that it runs
+    /// must finish within `limit`.
     pub fn measure(
         &self,
         runner: &Runner,

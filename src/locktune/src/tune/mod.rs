@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: MIT
-//! Tries candidates against stock on a real load, and keeps those that win.
+//! `locktune tune`: tries candidates against stock on a real load, and keeps those that win.
 
+pub mod ab_test;
 pub mod candidates;
 pub mod cleanup;
 mod gains;
 mod job;
 pub mod measure;
-pub mod race;
+mod probe;
 pub mod report;
 pub mod score;
 mod server;
-mod survey;
 pub mod text;
 mod trials;
 
@@ -26,25 +26,27 @@ use locktune_system::machine::processes::Process;
 use locktune_system::progress::Progress;
 use locktune_system::transaction::UNCHANGED;
 
+use self::ab_test::{AbTest, Criteria, Outcome, Testbed};
 use self::candidates::Candidate;
 use self::job::Runner;
 use self::measure::Scoring;
-use self::race::{Outcome, Race, Terms, Track};
 use self::report::Report;
 use self::server::Server;
 use self::trials::LiveTrials;
 
 const FIRST_TRIAL_FAILED: &str = "the first trial, with nothing tuned, failed";
 
-/// What a trial runs.
+/// The workload that each trial measures.
 #[derive(Clone, Debug)]
 pub struct Load {
-    /// The program to tune or, with a `pid`, what puts load on that. If empty, a trial only waits.
+    /// The program to tune or, with a `pid`, the client that puts load on that server. If it is
+    /// empty, a trial only waits.
     pub command: Vec<OsString>,
+    /// The running server that is switched between trials.
     pub pid: Option<u32>,
-    /// How long it waits.
+    /// The length of a trial that has no command.
     pub trial_time: Duration,
-    /// After a switch, for a live load to get used to it.
+    /// The pause between switching a live load and measuring it.
     pub settle_time: Duration,
 }
 
@@ -55,22 +57,23 @@ impl Load {
     }
 }
 
+/// The options of `locktune tune`.
 pub struct Request {
-    /// Where the candidates come from. Without it, the load is probed.
+    /// The plan that the candidates come from. Without one, the load is probed and planned first.
     pub plan: Option<Plan>,
     pub max_candidates: usize,
     pub load: Load,
     pub scoring: Scoring,
-    pub terms: Terms,
+    pub criteria: Criteria,
     pub budget: Duration,
 }
 
-/// Where the candidates come from, and what is known of the program beforehand.
+/// The plan that the candidates come from, and what is known of the program before the trials.
 struct Source {
     plan: Plan,
-    /// Why its sections must not be delegated.
+    /// The reason why the program's critical sections must not be delegated, if there is one.
     delegation_obstacle: Option<String>,
-    /// What cannot be seen or tried, as sentences.
+    /// Sentences for the report that say what cannot be seen or tried.
     blind_spots: Vec<String>,
 }
 
@@ -81,26 +84,23 @@ fn source(
     progress: &mut dyn Progress,
 ) -> Result<Source> {
     let load = &request.load;
-    let mut probe = |survey: fn(&Runner, &Load) -> Result<Profile>| {
+    let mut probe = |run_probe: fn(&Runner, &Load) -> Result<Profile>| {
         progress.begin("probing the load", false);
-        let surveyed = survey(runner, load);
+        let probed = run_probe(runner, load);
         ensure!(!runner.is_interrupted(), "interrupted; {UNCHANGED}");
         ensure!(
             !runner.must_stop(),
             "the time budget ran out before the first trial; raise --budget"
         );
-        surveyed
+        probed
     };
     let (mut plan, profile) = match &request.plan {
         Some(plan) => {
             let delegates = candidates::of_plan(plan).iter().any(Candidate::delegates_in_program);
-            (
-                plan.clone(),
-                (delegates && !load.is_live()).then(|| probe(survey::locks)).transpose()?,
-            )
+            (plan.clone(), (delegates && !load.is_live()).then(|| probe(probe::locks)).transpose()?)
         }
         None => {
-            let mut profile = probe(survey::whole)?;
+            let mut profile = probe(probe::whole)?;
             // The sentences below say more exactly what can be seen of a server's own locks.
             profile.unavailable.retain(|gap| !load.is_live() || gap.what != USER_LOCKS);
             (planner::plan(&profile)?, Some(profile))
@@ -130,18 +130,19 @@ fn source(
     Ok(Source { plan, delegation_obstacle, blind_spots })
 }
 
-fn hold_race(trials: &mut LiveTrials, terms: Terms) -> Result<Race> {
+fn run_ab_test(trials: &mut LiveTrials, criteria: Criteria) -> Result<AbTest> {
     trials.begin()?;
-    // Unscored: it fills the caches, and shows a mistake before anything is tuned.
+    // This first trial is not scored. It warms the caches, and exposes a mistake in the command
+    // before anything is tuned.
     if let Outcome::Failed(why) = trials.trial(&[]) {
         bail!("{FIRST_TRIAL_FAILED}: {why}");
     }
     let candidates = trials.candidates.clone();
     let targets: Vec<_> = candidates.iter().map(Candidate::target).collect();
-    Race::run(trials, &targets, terms, &mut fastrand::Rng::new())
+    AbTest::run(trials, &targets, criteria, &mut fastrand::Rng::new())
 }
 
-/// Nothing that was measured without the server says anything about it.
+/// Fails if the server has ended, because trials that ran without it say nothing about it.
 fn check_alive(machine: &Machine, server: Option<Process>, when: &str) -> Result<()> {
     match server.filter(|server| !server.is_running(&machine.root)) {
         Some(Process { pid, .. }) => bail!("process {pid} ended {when}; no plan was written"),
@@ -149,7 +150,8 @@ fn check_alive(machine: &Machine, server: Option<Process>, when: &str) -> Result
     }
 }
 
-/// However it ends, the machine and the server are left as they were found.
+/// Finds the candidates, runs the trials, and returns the results. However it ends, the machine and
+/// the server are left as they were found.
 pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let runner = Runner::new(request.budget)?;
     let server = request
@@ -179,14 +181,15 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
         );
     }
 
-    let race =
-        (!trials.candidates.is_empty()).then(|| hold_race(&mut trials, request.terms)).transpose();
+    let ab_test = (!trials.candidates.is_empty())
+        .then(|| run_ab_test(&mut trials, request.criteria))
+        .transpose();
     trials.end().context("putting things back after the trials")?;
     check_alive(machine, watched, &trials.last_trial)?;
     Ok(Report {
         origin: machine.clock_origin,
         measure: request.scoring.describe(),
-        race: race?,
+        ab_test: ab_test?,
         candidates: trials.candidates,
         skipped,
         elapsed: runner.elapsed(),

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the trials showed, and the plan of the winners.
+//! The results of a run of `tune`, and the plan of its winners.
 
 use std::time::Duration;
 
@@ -7,33 +7,33 @@ use locktune_core::plan::{LockPlan, Plan, Trial};
 use locktune_core::profile::Origin;
 use locktune_core::statistics::precise;
 
+use super::ab_test::{AbTest, Variant, Verdict};
 use super::candidates::{self, Candidate};
-use super::race::{Entrant, Race, Verdict};
 
 pub struct Report {
     pub origin: Origin,
-    /// What a gain is a gain in.
+    /// The name of the quantity that the gains are measured in.
     pub measure: &'static str,
-    /// Where the candidates came from.
+    /// The plan that the candidates came from.
     pub source: Plan,
-    /// What could not be seen or tried, as sentences.
+    /// Sentences that say what could not be seen or tried.
     pub blind_spots: Vec<String>,
     pub candidates: Vec<Candidate>,
-    /// Each with the reason.
+    /// The candidates that were not tried, each with the reason.
     pub skipped: Vec<(Candidate, String)>,
-    /// `None` if there was nothing to try.
-    pub race: Option<Race>,
+    /// The results of the trials, or `None` if there was nothing to try.
+    pub ab_test: Option<AbTest>,
     pub elapsed: Duration,
     pub interrupted: bool,
 }
 
 impl Report {
-    fn trial(&self, entrant: &Entrant) -> Option<Trial> {
+    fn trial(&self, variant: &Variant) -> Option<Trial> {
         Some(Trial {
             origin: self.origin,
-            gain: precise(entrant.gains.mean()?),
-            interval: entrant.gains.interval()?.map(precise),
-            rounds: entrant.gains.rounds(),
+            gain: precise(variant.gains.mean()?),
+            interval: variant.gains.interval()?.map(precise),
+            rounds: variant.gains.rounds(),
         })
     }
 
@@ -42,12 +42,13 @@ impl Report {
         format!("{gain:.2}x in {measure} ({origin}; {low:.2} to {high:.2}, from {rounds} rounds)")
     }
 
+    /// Sums up the result and the blind spots in a few sentences.
     pub fn conclusion(&self) -> String {
         [&[self.result()], &self.blind_spots[..]].concat().join(" ")
     }
 
     fn result(&self) -> String {
-        let Some(race) = &self.race else {
+        let Some(ab_test) = &self.ab_test else {
             let why = match (self.source.locks.first(), &self.source.summary) {
                 _ if !self.skipped.is_empty() => "No candidate can be tried here.".into(),
                 (Some(LockPlan { name, reason: Some(reason), .. }), summary) => {
@@ -62,10 +63,12 @@ impl Report {
             };
             return format!("There was nothing to try. {why}");
         };
-        let together = race.together.as_ref().filter(|together| together.verdict == Verdict::Won);
-        let whole = together.or(race.winners().next()).and_then(|whole| self.trial(whole));
-        let (won, tried) = (race.winners().count(), race.singles.len());
-        let undecided = race.singles.iter().filter(|one| one.verdict == Verdict::Undecided).count();
+        let together =
+            ab_test.together.as_ref().filter(|together| together.verdict == Verdict::Won);
+        let whole = together.or(ab_test.winners().next()).and_then(|whole| self.trial(whole));
+        let (won, tried) = (ab_test.winners().count(), ab_test.singles.len());
+        let undecided =
+            ab_test.singles.iter().filter(|one| one.verdict == Verdict::Undecided).count();
         let result = match whole {
             Some(whole) => format!("{won} of {tried} candidates won: {}.", self.claim(whole)),
             None => format!("0 of {tried} candidates won, so everything stays stock."),
@@ -78,8 +81,9 @@ impl Report {
         }
     }
 
+    /// Makes a plan of the winners, each with its measured gain.
     pub fn plan(&self) -> Plan {
-        let winners = self.race.iter().flat_map(Race::winners).filter_map(|winner| {
+        let winners = self.ab_test.iter().flat_map(AbTest::winners).filter_map(|winner| {
             let (candidate, trial) = (&self.candidates[winner.candidates[0]], self.trial(winner)?);
             Some(candidate.clone().with_result(trial, self.claim(trial)))
         });

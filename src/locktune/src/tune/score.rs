@@ -13,12 +13,13 @@ impl Pattern {
         RegexBuilder::new(text).multi_line(true).crlf(true).build().map(Self)
     }
 
-    /// The last match counts, since a summary follows the reports of progress.
+    /// Returns the number in the last match, since a program prints its summary after its progress.
     pub fn find(&self, output: &str) -> Result<f64> {
         let found = self.0.captures_iter(output).last();
         let found = found.and_then(|found| found.iter().skip(1).flatten().next().or(found.get(0)));
         let found = found.with_context(|| format!("nothing in its output matches {}", self.0))?;
-        // Or "1,234" would be read as 234, and "12.5" as 5. A pattern that has a comma expects them.
+        // A match must not be part of a longer number, or "1,234" would be read as 234 and "12.5"
+        // as 5. If the pattern has a comma, commas are taken to separate fields.
         let marks = if self.0.as_str().contains(',') { &['.'][..] } else { &['.', ','] };
         let (before, after) = (&output[..found.start()], &output[found.end()..]);
         let is_digit = |c: char| c.is_ascii_digit();
@@ -33,6 +34,7 @@ impl Pattern {
     }
 }
 
+/// Parses a finite number. A comma is refused, since it may mark thousands or decimals.
 pub fn number(text: &str) -> Result<f64> {
     let text = text.trim();
     ensure!(

@@ -19,9 +19,10 @@ use locktune_system::machine::Machine;
 
 use super::cleanup::{Cleanup, Notice};
 
-/// As `plan` asks of a lock.
+/// The fewest contended acquisitions that make a lock worth trying. `plan` has the same threshold.
 const MIN_CONTENDED: u64 = 1000;
 
+/// A running program's segment, with the rules to restore after the trials.
 pub struct Server {
     segment: PathBuf,
     before: Rules,
@@ -41,7 +42,8 @@ impl Server {
         Ok(Self { before: found.rules, segment: segment.path.clone(), review })
     }
 
-    /// Why its sections must not be delegated.
+    /// Returns the reason why the server's critical sections must not be delegated, if there is
+    /// one.
     pub fn delegation_obstacle(&self) -> Result<Option<String>> {
         Ok(self.read()?.hazard.or(self.review.doubt()))
     }
@@ -50,7 +52,8 @@ impl Server {
         Segment::open(&self.segment, false)?.read()
     }
 
-    /// Its locks cannot be timed, so there is no model: the busiest get every policy that the planner weighs.
+    /// Returns the server's contended locks, the busiest first. They cannot be timed, so there is
+    /// no forecast, and each gets every policy that the planner considers as a candidate.
     pub fn contended_locks(&self) -> Result<Vec<LockPlan>> {
         let mut classes = self.read()?.classes;
         classes.retain(|class| {
@@ -84,7 +87,7 @@ impl Server {
     }
 
     pub fn restore(&self, cleanup: &Cleanup) -> Result<()> {
-        // Its segment goes when it has ended.
+        // The segment is removed once the server has ended.
         if self.segment.exists() {
             self.set(self.before.clone())?;
         }

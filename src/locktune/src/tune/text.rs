@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
-//! Each candidate's trials, the losers' too.
+//! Formats the results of `tune` for every candidate, including the losers.
 
 use std::collections::BTreeMap;
 
 use locktune_core::format::{or_dash, printable, table};
 
-use super::race::{Entrant, Race, Verdict};
+use super::ab_test::{AbTest, Variant, Verdict};
 use super::report::Report;
 
-/// Candidates that are named for each reason to skip them.
+/// The most candidates that are listed by name for each reason to skip them.
 const NAMED: usize = 3;
 
 fn verdict(verdict: &Verdict) -> String {
@@ -24,23 +24,23 @@ fn verdict(verdict: &Verdict) -> String {
     }
 }
 
-fn results(report: &Report, race: &Race) -> String {
-    let tail = |entrant: &Entrant| entrant.worst_tail.map(|tail| format!("worst tail {tail}"));
-    let row = |entrant: &Entrant| {
-        let notes: Vec<_> = [verdict(&entrant.verdict)].into_iter().chain(tail(entrant)).collect();
+fn results(report: &Report, ab_test: &AbTest) -> String {
+    let tail = |variant: &Variant| variant.worst_tail.map(|tail| format!("worst tail {tail}"));
+    let row = |variant: &Variant| {
+        let notes: Vec<_> = [verdict(&variant.verdict)].into_iter().chain(tail(variant)).collect();
         [
-            match entrant.candidates[..] {
+            match variant.candidates[..] {
                 [one] => report.candidates[one].to_string(),
                 _ => "the winners together".into(),
             },
-            entrant.gains.rounds().to_string(),
-            or_dash(entrant.gains.mean(), |gain| format!("{gain:.2}x")),
-            or_dash(entrant.gains.interval(), |[low, high]| format!("{low:.2}-{high:.2}")),
+            variant.gains.rounds().to_string(),
+            or_dash(variant.gains.mean(), |gain| format!("{gain:.2}x")),
+            or_dash(variant.gains.interval(), |[low, high]| format!("{low:.2}-{high:.2}")),
             notes.join("; "),
         ]
     };
     let over =
-        if race.stock.verdict == Verdict::OverTailLimit { ", over the limit too" } else { "" };
+        if ab_test.stock.verdict == Verdict::OverTailLimit { ", over the limit too" } else { "" };
     format!(
         "Gain in {} over stock ({}, in {:.0} s)\n{}{}",
         report.measure,
@@ -48,14 +48,15 @@ fn results(report: &Report, race: &Race) -> String {
         report.elapsed.as_secs_f64(),
         table(
             ["CANDIDATE", ">ROUNDS", ">GAIN", ">95% INTERVAL", "VERDICT"],
-            race.singles.iter().chain(&race.together).map(row)
+            ab_test.singles.iter().chain(&ab_test.together).map(row)
         ),
-        tail(&race.stock).map(|tail| format!("  Stock: {tail}{over}\n")).unwrap_or_default()
+        tail(&ab_test.stock).map(|tail| format!("  Stock: {tail}{over}\n")).unwrap_or_default()
     )
 }
 
 pub fn render(report: &Report) -> String {
-    let mut text = report.race.as_ref().map(|race| results(report, race)).unwrap_or_default();
+    let mut text =
+        report.ab_test.as_ref().map(|ab_test| results(report, ab_test)).unwrap_or_default();
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for (candidate, why) in &report.skipped {
         by_reason.entry(why).or_default().push(candidate.to_string());

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The real trials: puts candidates in force, has the load scored, and checks that they held.
+//! Runs real trials: puts candidates in force, scores the load, and checks that they stayed in
+//! force.
 
 use std::time::{Duration, Instant};
 
@@ -17,18 +18,20 @@ use locktune_system::transaction::Wanted;
 use locktune_system::transaction::experiment::{self, Experiment};
 
 use super::Request;
+use super::ab_test::{Outcome, Testbed};
 use super::candidates::{self, Candidate};
 use super::job::Runner;
-use super::race::{Outcome, Track};
 use super::server::Server;
 
-/// A candidate's trial has hung once it has taken this many times the longest stock one...
+/// A candidate's trial counts as hung after this many times the longest stock trial, plus
+/// `HANG_MARGIN`.
 const HANG_FACTOR: u32 = 10;
-/// ...and this much more.
+/// The time that is added to the limit from `HANG_FACTOR`.
 const HANG_MARGIN: Duration = Duration::from_secs(5);
-/// For the last trial to be ended, after which the guard steps in.
+/// The time beyond the budget for ending the last trial, after which the guard restores the kernel.
 const GUARD_MARGIN: Duration = Duration::from_secs(60);
 
+/// The testbed that runs trials on the real machine.
 pub struct LiveTrials<'a> {
     request: &'a Request,
     runner: &'a Runner,
@@ -36,19 +39,22 @@ pub struct LiveTrials<'a> {
     progress: &'a mut dyn Progress,
     machine: &'a Machine,
     places: Places,
-    /// The server, or why there is none.
+    /// The server whose locks can be switched, or the reason why there is none.
     server: Result<Server>,
     /// The process that `--pid` names, whether or not it has the library.
     watched: Option<Process>,
-    /// Of the code of a command that is run for each trial, once a candidate needs that.
+    /// The review of the code of a command that is run for each trial. It is made once a candidate
+    /// needs it.
     review: Option<Review>,
     pub candidates: Vec<Candidate>,
-    /// When the latest trial ran, as the end of a sentence.
+    /// The words that say when the latest trial ran, such as "during a trial of ABIS", for the
+    /// message if the server ends.
     pub last_trial: String,
     experiment: Option<Experiment<'a>>,
     longest_stock: Duration,
 }
 
+/// Fails if the program never loaded the library, or if one of its locks fell back to stock.
 fn check_held(found: &Snapshot) -> Result<()> {
     let why = found.unseen.as_deref().unwrap_or("it did not load the preload library");
     ensure!(found.settings.attached > 0, "the program kept stock locks: {why}");
@@ -86,12 +92,13 @@ impl<'a> LiveTrials<'a> {
         })
     }
 
-    /// Names are resolved afresh each time, since a kernel module may have come or gone.
+    /// Resolves a plan against the running kernel. This is done afresh each time, since a kernel
+    /// module may have come or gone.
     fn wanted(&self, plan: &Plan) -> Result<Wanted> {
         Wanted::of_plan(self.machine, plan)
     }
 
-    /// Takes the candidate on, or says why this machine cannot try it.
+    /// Adds the candidate to those to try, or fails with the reason why this machine cannot try it.
     pub fn admit(&mut self, candidate: &Candidate) -> Result<()> {
         let (plan, load) =
             (candidates::plan_of(self.source, [candidate.clone()]), &self.request.load);
@@ -117,12 +124,13 @@ impl<'a> LiveTrials<'a> {
             || self.watched.is_some_and(|server| !server.is_running(&self.machine.root))
     }
 
-    /// The server, if its locks are on trial.
+    /// Returns the server, if any candidate is for one of its locks.
     fn server(&self) -> Option<&Server> {
         self.server.as_ref().ok().filter(|_| self.candidates.iter().any(Candidate::is_in_program))
     }
 
-    /// From here on things change, until [`Self::end`].
+    /// Arranges for the kernel and the server to be restored after a crash. From here on trials may
+    /// change them, until [`Self::end`].
     pub fn begin(&mut self) -> Result<()> {
         if !self.candidates.iter().all(Candidate::is_in_program) {
             let left = self.runner.budget.saturating_sub(self.runner.elapsed());
@@ -132,12 +140,14 @@ impl<'a> LiveTrials<'a> {
         self.server().map_or(Ok(()), |server| server.register_for_cleanup(&self.runner.cleanup))
     }
 
+    /// Restores the server and the kernel. Both are attempted, even if one fails.
     pub fn end(&mut self) -> Result<()> {
         let server = self.server().map_or(Ok(()), |server| server.restore(&self.runner.cleanup));
         self.experiment.take().map_or(Ok(()), Experiment::end).and(server)
     }
 
-    /// Returns what a command that is run again needs. Stock has no library at all.
+    /// Puts `plan` in force in the kernel and in the server. For a command that each trial starts,
+    /// it returns the preload to start it with. Stock has no library at all.
     fn enforce(&self, plan: &Plan) -> Result<Option<Preload>> {
         if let Some(experiment) = &self.experiment {
             experiment.set(&self.wanted(plan)?)?;
@@ -176,7 +186,7 @@ impl<'a> LiveTrials<'a> {
     }
 }
 
-impl Track for LiveTrials<'_> {
+impl Testbed for LiveTrials<'_> {
     fn trial(&mut self, chosen: &[usize]) -> Outcome {
         self.progress.advance(self.spent());
         if self.must_stop() {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The file that a trial reads, and the check on what was read.
+//! The file that a read trial reads, and the check that the reads returned its contents.
 
 use std::fs::File;
 use std::io::Write;
@@ -7,18 +7,21 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-/// It stays in the page cache, and holds a block of any size allowed.
+/// The largest size of the file, in bytes. It is small enough to stay in the page cache, and is
+/// also the limit on the size of one read.
 pub const BYTES: usize = 1 << 20;
 const WORD: usize = size_of::<u64>();
 
+/// A temporary file of random bytes, with a copy in memory to check the reads against.
 pub struct Source {
     pub file: File,
     contents: Vec<u8>,
-    /// Of one read.
+    /// The size of one read, in bytes.
     pub size: usize,
 }
 
-/// Where the reads have got to. They go through the file block by block, and start again.
+/// The position, count and checksum of the reads so far. They go through the file block by block,
+/// and wrap around at its end.
 #[derive(Default)]
 pub struct Cursor {
     offset: usize,
@@ -26,7 +29,8 @@ pub struct Cursor {
     checksum: u64,
 }
 
-/// Only the two ends count, so that the path between two calls is as short at any size.
+/// Hashes the first and last words of a block. The rest is ignored, so that the code between two
+/// system calls is equally short at every block size.
 #[inline(always)]
 fn digest(block: &[u8]) -> u64 {
     let word = |bytes: Option<&[u8; WORD]>| bytes.map_or(0, |&bytes| u64::from_ne_bytes(bytes));
@@ -34,6 +38,7 @@ fn digest(block: &[u8]) -> u64 {
 }
 
 impl Source {
+    /// Creates the file in `folder`, with a whole number of blocks of `size` bytes.
     pub fn create(folder: &Path, size: usize) -> Result<Self> {
         ensure!((WORD..=BYTES).contains(&size), "a read must be of {WORD} to {BYTES} bytes");
         let mut contents = vec![0; BYTES / size * size];
@@ -43,7 +48,7 @@ impl Source {
         Ok(Self { file, contents, size })
     }
 
-    /// The offset for the next read.
+    /// Returns the file offset for the next read, and moves the cursor past that block.
     #[inline(always)]
     pub fn advance(&self, cursor: &mut Cursor) -> u64 {
         let offset = cursor.offset;
@@ -52,7 +57,8 @@ impl Source {
         offset as u64
     }
 
-    /// Fails unless the checksum is that of so many reads, and `last` is the whole of the last.
+    /// Fails unless the cursor's checksum is right for its number of reads, and `last` equals the
+    /// whole block that the last read should have returned.
     pub fn verify(&self, cursor: &Cursor, last: &[u8]) -> Result<()> {
         let blocks = self.contents.chunks(self.size).cycle().take(cursor.reads as usize);
         let fold = |(sum, _): (u64, _), block| (sum.wrapping_add(digest(block)), Some(block));
@@ -66,7 +72,7 @@ impl Source {
 }
 
 impl Cursor {
-    /// Reads may finish in any order.
+    /// Records a finished read. The checksum does not depend on the order in which reads finish.
     #[inline(always)]
     pub fn count(&mut self, block: &[u8]) {
         self.reads += 1;

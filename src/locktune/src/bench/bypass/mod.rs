@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Compares three ways to read a cached file: `pread`, the same loop bypassed, and io_uring.
+//! Compares three ways to read a cached file: a `pread` loop, the same loop under Userspace Bypass,
+//! and io_uring.
 
 mod file;
 mod report;
@@ -27,9 +28,11 @@ use self::worker::{Job, MAX_LEARNING, Trial};
 use super::process::{self, Worker};
 use super::rounds::{Schedule, Trials};
 
-/// Not /tmp, which is often a tmpfs: io_uring hands every read of one to another thread.
+/// The default folder for the file. It is not /tmp, because that is often a tmpfs, and io_uring
+/// hands every read from a tmpfs to another thread.
 const SCRATCH: &str = "/var/tmp";
 
+/// A way to read the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
@@ -44,29 +47,32 @@ impl fmt::Display for Method {
     }
 }
 
+/// The options of `locktune bench --bypass`.
 pub struct Request {
-    /// Of one read, in bytes.
+    /// The read sizes to compare, in bytes.
     pub sizes: Vec<usize>,
+    /// The number of reads in each of io_uring's batches.
     pub queue_depth: u32,
     pub schedule: Schedule,
 }
 
-/// What every trial shares.
-struct Setting<'a> {
+/// The options, scratch folder and interruption flag that all trials share.
+struct Fixture<'a> {
     request: &'a Request,
     folder: &'a Path,
     stop: &'a AtomicBool,
 }
 
+/// Runs every method at every size. A method that this machine cannot use gets a row that says why.
 pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let reservation = Reservation::<Bypass>::new(machine);
     let obstacle = |error: &anyhow::Error| format!("{error:#}");
-    let field = [
+    let availability = [
         (Method::Native, None),
         (Method::Bypassed, reservation.as_ref().err().map(obstacle)),
         (Method::IoUring, Ring::new(request.queue_depth, 0).as_ref().err().map(obstacle)),
     ];
-    let available = field.iter().filter(|(_, unavailable)| unavailable.is_none());
+    let available = availability.iter().filter(|(_, unavailable)| unavailable.is_none());
     let methods: Vec<_> = available.map(|&(method, _)| method).collect();
 
     let stop = daemon::catch_signals()?;
@@ -74,20 +80,20 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     let scratch = scratch.unwrap_or(SCRATCH.into());
     let folder = trust::scratch_in(scratch.as_ref())
         .context("cannot make a scratch folder; set TMPDIR to another place")?;
-    let setting = Setting { request, folder: folder.path(), stop: &stop };
+    let fixture = Fixture { request, folder: folder.path(), stop: &stop };
     let results = match reservation {
         Ok(reservation) => {
             progress.begin("loading the module", false);
-            reservation.with_module(|module| setting.trials(&methods, Some(module), progress))
+            reservation.with_module(|module| fixture.trials(&methods, Some(module), progress))
         }
-        Err(_) => setting.trials(&methods, None, progress),
+        Err(_) => fixture.trials(&methods, None, progress),
     }?;
 
     let mut rows = Vec::new();
     for (&size, results) in request.sizes.iter().zip(&results) {
         let native = results[0].as_deref().unwrap_or_default();
         let mut results = results.iter();
-        for (method, unavailable) in field.clone() {
+        for (method, unavailable) in availability.clone() {
             let row = |trials| Row::of(size, method, trials, native);
             rows.push(match unavailable.is_none().then(|| results.next()).flatten() {
                 Some(Ok(trials)) => row(trials),
@@ -105,14 +111,15 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     })
 }
 
-impl Setting<'_> {
+impl Fixture<'_> {
     fn trials(
         &self,
         methods: &[Method],
         module: Option<&Bypass>,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Vec<Trials<Trial>>>> {
-        // The module goes by inode, so a copy leaves the other trials and the service unplanned.
+        // The module selects programs by inode. Bypassing a copy of the binary therefore leaves the
+        // other trials and the translator service native.
         let planned = self.folder.join("locktune");
         if module.is_some() {
             fs::copy(daemon::OWN_PROGRAM, &planned).context("cannot copy locktune")?;
@@ -130,7 +137,8 @@ impl Setting<'_> {
     }
 
     fn trial(&self, job: &Job, module: Option<&Bypass>, planned: Option<&Path>) -> Result<Trial> {
-        // Without a planned program there is no hook, which would tax the other methods.
+        // With no program to bypass, the module removes its hook, which would otherwise slow the
+        // other methods.
         module.map(|module| module.set(planned)).transpose()?;
         let program = planned.unwrap_or(daemon::OWN_PROGRAM.as_ref());
         let worker = Worker::start(process::command_of(program, job)?.arg("--bypass"))?;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the read trials add up to. This is the JSON of `locktune bench --bypass`.
+//! The results of the read trials. These types are the JSON of `locktune bench --bypass`.
 
 use locktune_core::statistics::mean;
 use serde::Serialize;
@@ -12,35 +12,41 @@ use crate::bench::rounds::{Comparison, Conditions, Speeds};
 pub struct Report {
     #[serde(flatten)]
     pub conditions: Conditions,
+    /// The kernel's release.
     pub kernel: String,
-    /// Reads in each of io_uring's batches.
+    /// The number of reads in each of io_uring's batches.
     pub queue_depth: u32,
-    /// Where the file was. The file system decides whether io_uring reads in the calling thread.
+    /// The folder that held the file. Its file system decides whether io_uring reads in the calling
+    /// thread.
     pub folder: String,
     pub results: Vec<Row>,
 }
 
-/// One method at one size, over all rounds. Only `bypassed` has the module's counters.
+/// The results of one method at one read size, over all rounds. Only the `bypassed` method has the
+/// module's counters.
 #[derive(Debug, Serialize)]
 pub struct Row {
-    /// Of one read, in bytes.
+    /// The size of one read, in bytes.
     pub size: usize,
     pub method: Method,
     #[serde(flatten)]
     pub speed: Comparison,
+    /// The number of system calls that translated code made.
     pub hits: Option<u64>,
+    /// The number of calls after which the program had to return to user mode.
     pub misses: Option<u64>,
     pub hit_rate: Option<f64>,
-    /// Hits over reads. Unlike the hit rate, it falls if the site is retired.
+    /// The hits as a share of all reads. Unlike the hit rate, this falls if the call site is
+    /// retired.
     pub crossings_avoided: Option<f64>,
-    /// Why this machine cannot have the method. The row then has no figures.
+    /// The reason why this machine cannot use the method. The row then has no figures.
     pub unavailable: Option<String>,
-    /// Why a trial failed. The row then has no figures.
+    /// The error of a trial that failed. The row then has no figures.
     pub failure: Option<String>,
 }
 
 impl Row {
-    /// `trials` and `native` are in the order of their rounds.
+    /// Summarises a method's trials against the native ones. Both must be in round order.
     pub fn of(size: usize, method: Method, trials: &[Trial], native: &[Trial]) -> Self {
         let counted = trials.iter().filter_map(|trial| trial.counted);
         let sum = counted.reduce(|sum, round| (sum.0 + round.0, sum.1 + round.1));

@@ -10,13 +10,15 @@ use io_uring::{IoUring, opcode, types};
 
 use super::file::{Cursor, Source};
 
+/// An io_uring instance with its read buffers.
 pub struct Ring {
     ring: IoUring,
-    /// One for each read of a batch.
+    /// One buffer for each read of a batch.
     buffers: Vec<Vec<u8>>,
 }
 
 impl Ring {
+    /// Sets up a ring for batches of `depth` reads of `size` bytes each.
     pub fn new(depth: u32, size: usize) -> Result<Self> {
         let ring = IoUring::new(depth).map_err(|error| {
             let cause = match error.raw_os_error() {
@@ -31,14 +33,15 @@ impl Ring {
         Ok(Self { ring, buffers: vec![vec![0; size]; depth as usize] })
     }
 
-    /// The buffer of a batch's last read.
+    /// Returns the buffer of a batch's last read.
     pub fn last(&self) -> &[u8] {
         self.buffers.last().map_or(&[], Vec::as_slice)
     }
 
+    /// Reads the next batch of blocks, waits for all of them, and records them in `cursor`.
     pub fn read_batch(&mut self, source: &Source, cursor: &mut Cursor) -> Result<()> {
         if let Err(error) = self.submit_and_wait(source, cursor) {
-            // Reads may still be under way.
+            // The kernel may still be writing to the buffers, so they are leaked.
             std::mem::forget(std::mem::take(&mut self.buffers));
             return Err(error);
         }

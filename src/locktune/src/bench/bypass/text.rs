@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The read benchmark's results, with a table for each size.
+//! Formats the results of `locktune bench --bypass`, with a table for each read size.
 
 use locktune_core::format::{fine_percent, or_dash, printable, table};
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The system calls that one thread repeats, and how it knows that they did their job.
+//! The system calls that one benchmark thread repeats, and the checks that they had their effect.
 
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
@@ -13,15 +13,19 @@ use rustix::io::Errno;
 
 use super::raw::{self, PAGE};
 
+/// One thread's operation in a kernel workload, with the files that it needs.
 pub trait Exercise: Sized + Send {
-    /// `id` is unique among the trial's threads, in all its processes.
+    /// Sets up for one thread in `folder`. `id` is unique among the threads of all the trial's
+    /// processes.
     fn new(folder: &Path, id: usize) -> Result<Self>;
 
-    /// One operation. Every call's result is checked; `inspect` asks for a look at its effect too.
+    /// Performs one operation, and checks each call's return value. With `inspect`, it also checks
+    /// the operation's effect.
     fn step(&mut self, inspect: bool) -> Result<()>;
 }
 
-/// `dup` and `close`. Each thread has a file of its own, known by its position.
+/// Calls `dup` and `close`. Each thread has a file of its own, which it recognises by the file
+/// position.
 pub struct Descriptors {
     file: File,
     position: u64,
@@ -40,16 +44,16 @@ impl Exercise for Descriptors {
             !inspect || copy.stream_position()? == self.position,
             "dup gave a descriptor of another file"
         );
-        // If two threads were given one number, the second to close it fails.
+        // If two threads were given the same descriptor, the second one to close it fails.
         raw::close(copy)
     }
 }
 
-/// `rename` within one folder. Between folders, `s_vfs_rename_mutex` would let only one thread at
-/// a time reach `rename_lock`.
+/// Calls `rename` within one folder. Between folders, `s_vfs_rename_mutex` would let only one
+/// thread at a time reach `rename_lock`.
 pub struct Renames {
     folder: File,
-    /// The file's name now, and its next.
+    /// The file's current name, and the name that it gets next.
     names: [&'static std::ffi::CStr; 2],
     inode: u64,
 }
@@ -75,7 +79,7 @@ impl Exercise for Renames {
     }
 }
 
-/// `mmap` and `munmap` of an anonymous page.
+/// Calls `mmap` and `munmap` on an anonymous page.
 pub struct AnonymousPages {
     mark: u64,
 }
@@ -93,7 +97,8 @@ impl Exercise for AnonymousPages {
     }
 }
 
-/// `mmap` and `munmap` of the file that all processes share. Each counts in a page of its own.
+/// Calls `mmap` and `munmap` on a file that all processes share. Each keeps a counter in its own
+/// page of the file.
 pub struct FilePages {
     file: File,
     offset: u64,
@@ -104,7 +109,7 @@ impl Exercise for FilePages {
     fn new(folder: &Path, id: usize) -> Result<Self> {
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).open(folder.join("shared"))?;
-        // No two pages hold the same count, so a mapping of the wrong one shows.
+        // No two pages hold the same count, so mapping the wrong page is detected.
         let (offset, count) = ((id * PAGE) as u64, (id as u64 + 1) << 40);
         file.write_all_at(&count.to_ne_bytes(), offset)?;
         Ok(Self { file, offset, count })
@@ -125,7 +130,7 @@ impl Exercise for FilePages {
 mod tests {
     use super::*;
 
-    /// The error that follows `fault`, after some steps that pass.
+    /// Runs some steps that pass, injects `fault`, and returns the error of the next step.
     fn caught<E: Exercise>(fault: impl FnOnce(&mut E, &Path)) -> String {
         let folder = tempfile::tempdir().unwrap();
         let mut exercise = E::new(folder.path(), 3).unwrap();

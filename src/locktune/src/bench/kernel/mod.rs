@@ -32,33 +32,39 @@ pub use self::workload::Workload;
 use super::process::{self, Worker};
 use super::rounds::{Schedule, Speeds, Trials};
 
-/// On a disk, the file system's own locks would come first.
+/// The tmpfs that holds the workloads' files. On a disk, the file system's own locks would be the
+/// bottleneck.
 const SCRATCH: &str = "/dev/shm";
 
+/// A workload at one thread count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Case {
     pub workload: Workload,
-    /// Or processes, if the workload needs those.
+    /// The number of threads, or of processes if the workload needs those.
     pub threads: usize,
 }
 
+/// The options of `locktune bench --kernel`.
 pub struct Request {
     pub cases: Vec<Case>,
-    /// Besides stock. Each case gets those that its lock can have.
+    /// The policies to compare with stock. Each case tries those that its lock supports.
     pub policies: Vec<Policy>,
     pub schedule: Schedule,
 }
 
+/// The result of one trial. The module's counters are `None` for stock.
 pub struct Trial {
     speeds: Speeds,
     counters: Option<QueueCounters>,
 }
 
-/// Who takes part in a case.
-struct Field {
+/// A case, with its policies divided into those that this machine can run and those that it cannot.
+struct PreparedCase {
     case: Case,
-    /// Stock comes first, unless there is nothing to compare it with.
+    /// Each policy to run, with its configuration for the module. Stock comes first and has none.
+    /// The list is empty if there is nothing to compare stock with.
     contenders: Vec<(Policy, Option<Target>)>,
+    /// Each policy that cannot run, with the reason.
     unavailable: Vec<(Policy, String)>,
 }
 
@@ -69,7 +75,7 @@ fn plan_for(lock: &str, policy: Policy) -> Plan {
     }
 }
 
-impl Field {
+impl PreparedCase {
     fn new(case: Case, wanted: &[Policy], kernel: &Kernel, resolver: &Resolver) -> Self {
         let (lock, policies) = case.workload.plan();
         let (mut contenders, mut unavailable) = (Vec::new(), Vec::new());
@@ -101,15 +107,16 @@ impl Field {
     }
 }
 
+/// Loads the lock module, runs every case, and unloads the module again.
 pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) -> Result<Report> {
     let (kernel, schedule) = (machine.kernel(), request.schedule);
     let reservation = Reservation::<Locks>::new(machine)?;
     let resolver = Resolver::new(machine);
-    let field = |&case| Field::new(case, &request.policies, &kernel, &resolver);
-    let fields: Vec<_> = request.cases.iter().map(field).collect();
-    let sizes: Vec<_> = fields.iter().map(|field| field.contenders.len()).collect();
+    let prepare = |&case| PreparedCase::new(case, &request.policies, &kernel, &resolver);
+    let cases: Vec<_> = request.cases.iter().map(prepare).collect();
+    let sizes: Vec<_> = cases.iter().map(|prepared| prepared.contenders.len()).collect();
     if sizes.iter().all(|&size| size == 0) {
-        match fields.iter().find_map(|field| field.unavailable.first()) {
+        match cases.iter().find_map(|prepared| prepared.unavailable.first()) {
             Some((policy, why)) => bail!("no policy is available; for {policy}: {why}"),
             None => bail!("none of these policies applies to these workloads"),
         }
@@ -124,7 +131,7 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     progress.begin("loading the module", false);
     let results = reservation.with_module(|module| {
         schedule.run(&sizes, progress, |case, who| {
-            let Field { case, contenders, .. } = &fields[case];
+            let PreparedCase { case, contenders, .. } = &cases[case];
             let trial = trial(module, *case, contenders[who].1.as_ref(), schedule.duration, &stop);
             ensure!(!stop.load(Relaxed), "interrupted; the module is unloaded");
             Ok(trial)
@@ -132,7 +139,11 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     })?;
     Ok(Report {
         conditions: schedule.conditions(machine)?,
-        results: fields.iter().zip(results).flat_map(|(field, all)| field.rows(&all)).collect(),
+        results: cases
+            .iter()
+            .zip(results)
+            .flat_map(|(prepared, all)| prepared.rows(&all))
+            .collect(),
         kernel: kernel.release,
     })
 }

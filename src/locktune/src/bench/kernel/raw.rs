@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Releasing a descriptor or a page with the result checked, which `Drop` cannot do.
+//! Wrappers that release a descriptor or a mapping and report a failure, which `Drop` cannot do.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -20,8 +20,8 @@ pub fn close(file: File) -> Result<()> {
     }
 }
 
-/// Maps the page of a file at an offset, or else a new anonymous one, for the length of a call to
-/// `visit` with its first word.
+/// Maps one page, calls `visit` with its first word, and unmaps it. The page is that of the file
+/// and offset in `source`, or else a new anonymous one.
 pub fn with_page(
     source: Option<(&File, u64)>,
     visit: impl FnOnce(&AtomicU64) -> Result<()>,

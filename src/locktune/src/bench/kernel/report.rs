@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the kernel trials add up to. This is the JSON of `locktune bench --kernel`.
+//! The results of the kernel trials. These types are the JSON of `locktune bench --kernel`.
 
 use locktune_core::counters::causes::Causes;
 use locktune_core::counters::merge::Merge;
@@ -14,37 +14,39 @@ use crate::bench::rounds::{Comparison, Conditions};
 pub struct Report {
     #[serde(flatten)]
     pub conditions: Conditions,
+    /// The kernel's release.
     pub kernel: String,
     pub results: Vec<Row>,
 }
 
-/// One policy in one case, over all rounds. The counters are the module's, so stock has none.
+/// The results of one policy in one case, over all rounds. The counters come from the lock module,
+/// so stock has none.
 #[derive(Debug, Serialize)]
 pub struct Row {
     #[serde(flatten)]
     pub case: Case,
-    /// The lock that has the policy.
+    /// The lock that was given the policy.
     pub lock: &'static str,
-    /// The workload never takes that lock.
+    /// Whether the workload never takes that lock, and so measures only the cost of the hooks.
     pub bystander: bool,
     pub policy: Policy,
     #[serde(flatten)]
     pub speed: Comparison,
     pub handovers: Option<u64>,
     pub combined: Option<u64>,
-    /// Of the handovers.
+    /// The combined sections as a share of the handovers.
     pub combined_share: Option<f64>,
     pub mean_batch: Option<f64>,
     pub parks: Option<u64>,
     pub fallbacks: Option<Causes>,
-    /// Why this machine cannot have the policy. The row then has no figures.
+    /// The reason why this machine cannot use the policy. The row then has no figures.
     pub unavailable: Option<String>,
-    /// Why a trial failed. The row then has no figures.
+    /// The error of a trial that failed. The row then has no figures.
     pub failure: Option<String>,
 }
 
 impl Row {
-    /// `trials` and `stock` are in the order of their rounds.
+    /// Summarises a policy's trials against the stock ones. Both must be in round order.
     pub fn of(case: Case, policy: Policy, trials: &[Trial], stock: &[Trial]) -> Self {
         let mut sum = None;
         trials.iter().for_each(|trial| sum.merge(&trial.counters));
@@ -79,7 +81,7 @@ pub(crate) mod tests {
     use crate::bench::worker::Outcome;
     use crate::monitor::examples::lock_counters;
 
-    /// Two processes, of which the second ran for twice as long.
+    /// Makes a trial of two processes, of which the second ran for twice as long.
     fn trial(per_s: u64, policy: Policy) -> Trial {
         let process = |seconds| Outcome {
             elapsed: Duration::from_secs(seconds),

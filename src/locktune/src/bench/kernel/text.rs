@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! A kernel benchmark's results, with a table for each case.
+//! Formats the results of `locktune bench --kernel`, with a table for each case.
 
 use locktune_core::format::{count, or_dash, percent, table};
 use locktune_core::policy::Policy;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! One process of a kernel trial.
+//! One worker process of a kernel trial.
 
 use std::fs::File;
 use std::io::Write;
@@ -12,22 +12,23 @@ use serde::{Deserialize, Serialize};
 
 use super::Workload;
 use super::exercise::{AnonymousPages, Descriptors, Exercise, FilePages, Renames};
-use crate::bench::race::{self, Clock, Phase};
+use crate::bench::threads::{self, Phase, PhaseFlag};
 use crate::bench::worker::Outcome;
 
-/// Operations between inspections, which cost a page fault or further calls.
+/// One operation in this many has its effect inspected, which costs a page fault or further calls.
 const INSPECTION_GAP: u64 = 64;
 const POLL: Duration = Duration::from_millis(1);
 
+/// The parameters of one worker process, which it receives as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub workload: Workload,
-    /// Empty at first, and shared by the trial's processes.
+    /// The folder that the trial's processes share. It is empty at first.
     pub folder: PathBuf,
-    /// This one's index, and how many there are.
+    /// The index of this process among the trial's `processes`.
     pub process: usize,
     pub processes: usize,
-    /// In each process.
+    /// The number of threads in each process.
     pub threads: usize,
     pub duration: Duration,
 }
@@ -41,7 +42,7 @@ pub fn run(job: &Job) -> Result<Outcome> {
     }
 }
 
-/// A barrier: each process adds a byte to one file.
+/// Waits until all the trial's processes are ready. Each appends one byte to a shared file.
 fn wait_for_the_others(job: &Job) -> Result<()> {
     let mut arrivals = File::options().create(true).append(true).open(job.folder.join("ready"))?;
     arrivals.write_all(b".")?;
@@ -51,9 +52,9 @@ fn wait_for_the_others(job: &Job) -> Result<()> {
     Ok(())
 }
 
-fn count_steps(exercise: &mut impl Exercise, clock: &Clock, phase: Phase) -> Result<u64> {
+fn count_steps(exercise: &mut impl Exercise, flag: &PhaseFlag, phase: Phase) -> Result<u64> {
     let mut count = 0;
-    while clock.is(phase) {
+    while flag.is(phase) {
         exercise.step(count % INSPECTION_GAP == 0)?;
         count += 1;
     }
@@ -64,9 +65,9 @@ fn repeat<E: Exercise>(job: &Job) -> Result<Outcome> {
     let ids = (job.process * job.threads..).take(job.threads);
     let exercises = ids.map(|id| E::new(&job.folder, id)).collect::<Result<Vec<_>>>()?;
     wait_for_the_others(job)?;
-    let (elapsed, results) = race::run(exercises, job.duration, |mut exercise, clock| {
-        let warm_up = count_steps(&mut exercise, clock, Phase::Warming)?;
-        let count = count_steps(&mut exercise, clock, Phase::Measuring)?;
+    let (elapsed, results) = threads::run(exercises, job.duration, |mut exercise, flag| {
+        let warm_up = count_steps(&mut exercise, flag, Phase::Warming)?;
+        let count = count_steps(&mut exercise, flag, Phase::Measuring)?;
         exercise.step(true).map(|()| (warm_up + count + 1, count))
     })?;
     let (totals, counts): (Vec<_>, _) = results.into_iter().collect::<Result<_>>()?;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The kernel workloads, and what each is compared under.
+//! The kernel workloads, with the lock and the policies that each one compares.
 
 use std::fmt;
 
@@ -31,7 +31,7 @@ impl fmt::Display for Workload {
 }
 
 impl Workload {
-    /// The lock that the plan names, and the policies that it can have.
+    /// Returns the lock that the workload's plan names, and the policies to try on it.
     pub fn plan(self) -> (&'static str, &'static [Policy]) {
         use Policy::{Cst, Ron, Tclock};
         match self {
@@ -42,12 +42,14 @@ impl Workload {
         }
     }
 
-    /// Whether it never takes that lock, and so measures the hooks alone.
+    /// Whether the workload never takes the planned lock, and so measures only the cost of the
+    /// hooks.
     pub fn is_bystander(self) -> bool {
         matches!(self, Self::BystanderSpinlock | Self::BystanderRwsem)
     }
 
-    /// Threads of one process would queue for its `mmap_lock`, and never meet at the file's lock.
+    /// Whether the workload runs processes in place of threads. Threads of one process would queue
+    /// for its `mmap_lock`, and never contend for the file's lock.
     pub fn needs_processes(self) -> bool {
         self == Self::FileMap
     }

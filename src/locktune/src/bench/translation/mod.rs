@@ -21,21 +21,24 @@ use super::rounds::{Comparison, Conditions, Schedule, Speeds};
 pub struct Report {
     #[serde(flatten)]
     pub conditions: Conditions,
-    /// The geometric mean over the paths that have one.
+    /// The geometric mean of the slowdowns of the paths that did not fail.
     pub slowdown: Option<f64>,
     pub results: Vec<Row>,
 }
 
+/// The results of one sample path, over all rounds.
 #[derive(Debug, Default, Serialize)]
 pub struct Row {
     pub path: &'static str,
-    /// For one run of the path, in the median round.
+    /// The time of one native run of the path in the median round, in nanoseconds.
     pub native_ns: Option<f64>,
+    /// The time of one translated run of the path in the median round, in nanoseconds.
     pub translated_ns: Option<f64>,
-    /// The geometric mean of the rounds' ratios, and its 95% confidence interval.
+    /// The geometric mean over the rounds of the translated time divided by the native time.
     pub slowdown: Option<f64>,
+    /// The 95% confidence interval of `slowdown`.
     pub slowdown_ci95: Option<[f64; 2]>,
-    /// Why a trial failed. The row then has no figures.
+    /// The error of a trial that failed. The row then has no figures.
     pub failure: Option<String>,
 }
 

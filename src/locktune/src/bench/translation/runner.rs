@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Runs a sample over and over, as it is or translated. Both ways start and end with a trap, whose
-//! cost a batch is long enough to hide.
+//! Runs a sample path over and over, natively or translated. Either way a batch of runs starts and
+//! ends with a trap, and is long enough to hide the traps' cost.
 #![allow(unsafe_code)]
 
 use std::time::{Duration, Instant};
@@ -13,29 +13,32 @@ use locktune_translate::translator::{Paths, translate};
 use rustix::mm::MprotectFlags;
 
 use super::samples::{INPUTS, Inputs, Sample};
-use super::user_mode::{Loaded, Mapping, OwnCode, State};
+use super::user_mode::{Loaded, Mapping, OwnCode, ThreadState};
 use crate::bench::rounds::Speeds;
 
 const BATCH: usize = 512 * INPUTS;
 const STACK_BYTES: usize = 256 << 10;
-/// It is charged as in the kernel, but one run here stands for a whole batch of paths.
+/// A budget that never runs out. Translated code decrements it as it does in the kernel, but here
+/// one entry into that code runs a whole batch of paths.
 const BUDGET: u64 = i64::MAX as u64;
 
-/// Like a real path, each turn has a call and a return whose targets are not in the code.
+/// Runs the sample `BATCH` times, and then traps with a digest of the results in rax. Like a real
+/// path, each iteration has a call and a return whose targets are not in the code.
 extern "C" fn batch(sample: Sample, inputs: &Inputs) -> ! {
-    let results = (0..BATCH).map(|turn| sample(inputs, turn % INPUTS));
+    let results = (0..BATCH).map(|run| sample(inputs, run % INPUTS));
     let digest = results.fold(0_u64, |digest, result| digest.rotate_left(1).wrapping_add(result));
-    // SAFETY: only `State::run` comes here, and this is where it takes over again.
+    // SAFETY: only `ThreadState::run` comes here, and this is where it takes over again.
     unsafe { arch::asm!("ud2", in("rax") digest, options(noreturn)) }
 }
 
+/// One sample path, with its stack and the translation that has been learned so far.
 pub struct Runner<'a> {
     sample: Sample,
     inputs: &'a Inputs,
     stack: Mapping,
     paths: Paths,
     image: Loaded,
-    /// Where a batch ends natively, and its digest.
+    /// The address at which a native batch ends, and the digest that it computes.
     end: (u64, u64),
 }
 
@@ -52,10 +55,11 @@ impl<'a> Runner<'a> {
         Ok(this)
     }
 
-    /// Times whole batches, leaving out any that had to be learned from.
+    /// Times whole batches for at least `duration`. A batch that left the translated code early
+    /// extends the translation, and is not counted.
     pub fn trial(&mut self, translated: bool, duration: Duration) -> Result<Speeds> {
-        let (mut turns, mut elapsed) = (0, Duration::ZERO);
-        while turns == 0 || elapsed < duration {
+        let (mut runs, mut elapsed) = (0, Duration::ZERO);
+        while runs == 0 || elapsed < duration {
             let (mut state, started) = (self.start(), Instant::now());
             if !translated {
                 finish(state);
@@ -63,22 +67,23 @@ impl<'a> Runner<'a> {
                 continue;
             }
             elapsed += started.elapsed();
-            turns += BATCH as u64;
+            runs += BATCH as u64;
         }
-        Ok(Speeds::of_thread(turns, elapsed))
+        Ok(Speeds::of_thread(runs, elapsed))
     }
 
-    fn start(&self) -> State {
-        // As after a call.
+    fn start(&self) -> ThreadState {
+        // The ABI expects the stack to be aligned as it is just after a call.
         let top = self.stack.address() + STACK_BYTES as u64 - 8;
-        let mut state = State::at(batch as *const () as u64, top);
+        let mut state = ThreadState::at(batch as *const () as u64, top);
         state[REG_RDI] = self.sample as usize as u64;
         state[REG_RSI] = ptr::from_ref(self.inputs) as u64;
         state
     }
 
-    /// Returns whether the whole batch ran translated.
-    fn run_translated(&mut self, state: &mut State) -> Result<bool> {
+    /// Runs one batch, and returns whether all of it ran translated. If not, it finishes the batch
+    /// natively and translates the missing code.
+    fn run_translated(&mut self, state: &mut ThreadState) -> Result<bool> {
         // SAFETY: as in `finish`.
         let (exit, target) = unsafe { self.image.run(state, BUDGET) }?;
         let is_whole = exit.address == self.end.0;
@@ -95,8 +100,9 @@ impl<'a> Runner<'a> {
     }
 }
 
-/// Runs the rest of a batch natively, so that libc is never left in the middle of a call.
-fn finish(mut state: State) -> (u64, u64) {
+/// Runs the rest of a batch natively, so that libc is never left in the middle of a call. Returns
+/// the final address and the digest.
+fn finish(mut state: ThreadState) -> (u64, u64) {
     // SAFETY: the batch is ordinary code on a stack of its own, and holds nothing when it ends.
     unsafe { state.run() };
     (state[REG_RIP], state[REG_RAX])

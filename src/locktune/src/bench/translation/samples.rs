@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! What servers do between two system calls, as the compiler and this machine's libc make it.
+//! Samples of what servers do between two system calls, as ordinary compiled code that calls this
+//! machine's libc.
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
@@ -9,7 +10,8 @@ use std::{array, ptr};
 
 use fastrand::Rng;
 
-/// Successive runs take different inputs, so that they do not all branch alike.
+/// The number of different inputs. Successive runs take different ones, so that they do not all
+/// branch alike.
 pub const INPUTS: usize = 256;
 const PACKET_BYTES: usize = 256;
 const UDP: u8 = 17;
@@ -21,7 +23,7 @@ pub struct Inputs {
     values: HashMap<String, u64>,
 }
 
-/// Handles one of the inputs, and returns something that depends on all its work.
+/// A function that handles the input at an index, and returns a value that depends on all its work.
 pub type Sample = extern "C" fn(&Inputs, usize) -> u64;
 
 pub const SAMPLES: [(&str, Sample); 7] = [
@@ -59,7 +61,7 @@ fn packet(rng: &mut Rng) -> [u8; PACKET_BYTES] {
     packet
 }
 
-/// The Internet checksum: a loop over a buffer.
+/// Computes the Internet checksum of a packet, which is a loop over a buffer.
 extern "C" fn checksum(inputs: &Inputs, index: usize) -> u64 {
     let words = black_box(&inputs.packets[index][..]).chunks_exact(2);
     let mut sum: u64 = words.map(|word| u64::from(u16::from_be_bytes([word[0], word[1]]))).sum();
@@ -69,18 +71,18 @@ extern "C" fn checksum(inputs: &Inputs, index: usize) -> u64 {
     sum
 }
 
-/// The flow of a UDP packet: a few loads and branches.
+/// Extracts the flow of a UDP packet, which takes a few loads and branches.
 extern "C" fn filter(inputs: &Inputs, index: usize) -> u64 {
     let flow = |packet: &[u8]| {
         let ip = packet.get(12..)?.strip_prefix(&[0x08, 0x00])?;
         let ports = ip.get(4 * usize::from(ip.first()? & 15)..)?.first_chunk()?;
-        let hosts = u64::from_be_bytes(*ip.get(12..)?.first_chunk()?);
-        (ip[9] == UDP).then(|| hosts ^ u64::from(u32::from_be_bytes(*ports)))
+        let addresses = u64::from_be_bytes(*ip.get(12..)?.first_chunk()?);
+        (ip[9] == UDP).then(|| addresses ^ u64::from(u32::from_be_bytes(*ports)))
     };
     flow(black_box(&inputs.packets[index])).unwrap_or(0)
 }
 
-/// One header of an HTTP request: many short calls into libc.
+/// Finds one header of an HTTP request, which takes many short calls into libc.
 extern "C" fn parse(inputs: &Inputs, index: usize) -> u64 {
     const NAME: &std::ffi::CStr = c"content-length:";
     let mut line = inputs.requests[index].as_ptr();
@@ -93,12 +95,12 @@ extern "C" fn parse(inputs: &Inputs, index: usize) -> u64 {
     }
 }
 
-/// A string in a table that is keyed by SipHash, as Redis's are.
+/// Looks up a string in a hash table that uses SipHash, as Redis's tables do.
 extern "C" fn lookup(inputs: &Inputs, index: usize) -> u64 {
     inputs.values.get(&inputs.keys[index]).copied().unwrap_or(0)
 }
 
-/// A reply from `snprintf`: a long path, with jump tables and function pointers.
+/// Formats a reply with `snprintf`, which is a long path with jump tables and function pointers.
 extern "C" fn format(inputs: &Inputs, index: usize) -> u64 {
     let (key, mut reply) = (&inputs.keys[index], [0_u8; 64]);
     let (text, bytes, pattern) = (key.as_ptr(), key.len() as i32, c"VALUE %.*s %zu\r\n".as_ptr());
@@ -109,13 +111,13 @@ extern "C" fn format(inputs: &Inputs, index: usize) -> u64 {
     u64::from(reply[length as usize - 3]) << length
 }
 
-/// `malloc`, `memcpy` and `free`.
+/// Copies a request with `malloc`, `memcpy` and `free`.
 extern "C" fn copy(inputs: &Inputs, index: usize) -> u64 {
     let request = black_box(inputs.requests[index].as_bytes().to_vec());
     request[request.len() - 5].into()
 }
 
-/// The time, from the vDSO.
+/// Reads the time through the vDSO.
 extern "C" fn clock(_: &Inputs, _: usize) -> u64 {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: -1 };
     // SAFETY: it writes `now` alone.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! How much slower translated code is.
+//! Formats the results of `locktune bench --translation`.
 
 use locktune_core::format::{or_dash, table};
 

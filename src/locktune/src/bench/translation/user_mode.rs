@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! Runs translated code in user mode, in this process, to test it and to time it.
 //!
-//! A signal handler stands where the module would. It swaps the thread's whole state for another,
-//! sends faults to their fixups, and swaps back at any other trap.
+//! A signal handler takes the place of the kernel module. It swaps all the thread's registers for
+//! those of the code to run, sends faults to their fixups, and swaps back at any other trap.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -23,23 +23,25 @@ const TRAPS: [i32; 5] = [libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE
 const UD2: [u8; 2] = [0x0f, 0x0b];
 const USER_MASK: u64 = (1 << 47) - 1;
 pub const ARITHMETIC_FLAGS: u64 = 0x8d5;
-/// Where the kernel notes the size of a signal frame's vector state.
+/// The offset in a signal frame's vector state at which the kernel records that state's size.
 const XSAVE_SIZE_OFFSET: usize = 480;
 const MAX_XSAVE_BYTES: usize = 16 << 10;
 const HANDLER_STACK_BYTES: usize = 128 << 10;
 
-/// The state of a thread.
+/// The registers of a thread, and the trap at which it last stopped.
 #[derive(Clone)]
-pub struct State {
-    /// Indexed by `libc::REG_*`, up to the flags.
+pub struct ThreadState {
+    /// The general registers, the instruction pointer and the flags, indexed by `libc::REG_*`.
     pub registers: [u64; REG_EFL as usize + 1],
-    /// In the layout of `xsave`. While this is empty, the caller's own is used.
+    /// The vector registers, in the layout of `xsave`. If this is empty, a run starts with the
+    /// caller's.
     pub vectors: Vec<u8>,
-    /// The signal that ended the last run, with its address.
+    /// The signal that ended the last run, and its fault address.
     pub trap: (i32, u64),
 }
 
-impl State {
+impl ThreadState {
+    /// Makes a state that starts at `address` with this stack pointer. The other registers are 0.
     pub fn at(address: u64, stack: u64) -> Self {
         let mut state = Self { registers: Default::default(), vectors: Vec::new(), trap: (0, 0) };
         (state[REG_RIP], state[REG_RSP]) = (address, stack);
@@ -59,15 +61,15 @@ impl State {
         static HANDLERS: Once = Once::new();
         HANDLERS.call_once(install_handlers);
         self.vectors.reserve(MAX_XSAVE_BYTES.saturating_sub(self.vectors.len()));
-        let mut run = Run { other: self, is_away: false, base, fixups };
-        // The code's own stack pointer may be anything.
+        let mut run = Run { other: self, has_started: false, base, fixups };
+        // The handler needs a stack of its own, since the code's stack pointer may be anything.
         let mut stack = Vec::<u8>::with_capacity(HANDLER_STACK_BYTES);
         let ss_sp = stack.as_mut_ptr().cast();
         let mut old = libc::stack_t { ss_sp, ss_flags: 0, ss_size: HANDLER_STACK_BYTES };
         // SAFETY: `stack` and `run` outlive their use. The handler comes back after the ud2 with
         // every register as it was.
         unsafe {
-            // Another signal's handler would run on that stack too.
+            // Other signals are blocked, since their handlers could run on the code's stack.
             let (mut others, mut mask) = mem::zeroed();
             libc::sigfillset(&mut others);
             TRAPS.iter().for_each(|&trap| _ = libc::sigdelset(&mut others, trap));
@@ -82,7 +84,7 @@ impl State {
     }
 }
 
-impl std::ops::Index<i32> for State {
+impl std::ops::Index<i32> for ThreadState {
     type Output = u64;
 
     fn index(&self, register: i32) -> &u64 {
@@ -90,16 +92,18 @@ impl std::ops::Index<i32> for State {
     }
 }
 
-impl std::ops::IndexMut<i32> for State {
+impl std::ops::IndexMut<i32> for ThreadState {
     fn index_mut(&mut self, register: i32) -> &mut u64 {
         &mut self.registers[register as usize]
     }
 }
 
 struct Run<'a> {
-    /// The state that is not in the CPU.
-    other: &'a mut State,
-    is_away: bool,
+    /// The registers that are swapped out: the caller's while the code runs, and otherwise the
+    /// code's.
+    other: &'a mut ThreadState,
+    /// Whether the first trap has happened, so that the code has been started.
+    has_started: bool,
     base: u64,
     fixups: &'a [Fixup],
 }
@@ -123,7 +127,8 @@ fn install_handlers() {
 extern "C" fn on_trap(signal: i32, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
     // SAFETY: the pointer is null, or to a `Run` whose thread is stopped here.
     let Some(run) = (unsafe { RUN.get().cast::<Run>().as_mut() }) else {
-        // SAFETY: a crash that is none of ours happens again, to the default action.
+        // SAFETY: restoring the default action has no precondition. This trap is a real crash, and
+        // will happen again when the handler returns.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
         return;
     };
@@ -135,7 +140,7 @@ extern "C" fn on_trap(signal: i32, info: &libc::siginfo_t, context: &mut libc::u
         return;
     }
 
-    if !mem::replace(&mut run.is_away, true) {
+    if !mem::replace(&mut run.has_started, true) {
         *ip += UD2.len() as u64;
     }
     run.other.registers.swap_with_slice(&mut registers[..=REG_EFL as usize]);
@@ -146,20 +151,20 @@ extern "C" fn on_trap(signal: i32, info: &libc::siginfo_t, context: &mut libc::u
         slice::from_raw_parts_mut(start, start.add(XSAVE_SIZE_OFFSET).cast::<u32>().read() as usize)
     };
     if run.other.vectors.is_empty() {
-        // There is room, so this does not allocate.
+        // The capacity was reserved, so this does not allocate in a signal handler.
         run.other.vectors.extend_from_slice(vectors);
     }
     run.other.vectors.swap_with_slice(vectors);
 }
 
-/// Pages of this process, which go when it does.
+/// An anonymous mapping in this process, which is unmapped on drop.
 pub struct Mapping {
     start: *mut c_void,
     bytes: usize,
 }
 
 impl Mapping {
-    /// With a page that cannot be touched on either side.
+    /// Maps a copy of `contents`, with an inaccessible guard page on either side.
     pub fn new(contents: &[u8], protection: MprotectFlags) -> Result<Self> {
         let bytes = contents.len().next_multiple_of(PAGE_BYTES);
         // SAFETY: the mapping is new, and all that is touched lies inside it.
@@ -187,7 +192,7 @@ impl Drop for Mapping {
     }
 }
 
-/// An image that is ready to run from its first entry.
+/// A translated image that is mapped into this process, ready to run from its first entry.
 pub struct Loaded {
     code: Mapping,
     entry: u32,
@@ -208,8 +213,8 @@ impl Loaded {
     /// of a missed indirect branch.
     ///
     /// # Safety
-    /// As for [`State::run`] on the original code.
-    pub unsafe fn run(&self, state: &mut State, budget: u64) -> Result<(Exit, u64)> {
+    /// As for [`ThreadState::run`] on the original code.
+    pub unsafe fn run(&self, state: &mut ThreadState, budget: u64) -> Result<(Exit, u64)> {
         let slot = |offset: i64| offset as usize / 8;
         let mut frame = [0; abi::FRAME_BYTES / 8];
         frame[slot(abi::FRAME_R10)] = state[REG_R10];
@@ -233,6 +238,7 @@ impl Loaded {
     }
 }
 
+/// Returns the calling thread's FS base, which is its thread pointer.
 pub fn fs_base() -> u64 {
     let base;
     // SAFETY: the ABI puts a thread's FS base in the first word that it points to.
@@ -242,7 +248,7 @@ pub fn fs_base() -> u64 {
     base
 }
 
-/// This process's code.
+/// This process's own code, as a program for the translator to read.
 pub struct OwnCode(File);
 
 impl OwnCode {

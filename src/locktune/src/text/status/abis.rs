@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
-//! ABIS's part of `status`.
+//! Formats the section of `status` on ABIS.
 
 use locktune_core::format::{percent, printable, table};
 use locktune_core::plan::abis::{Config, Processes};
 use locktune_system::components::abis::counters::{ByReason, Counters, ranked};
 use locktune_system::components::abis::insertion;
 
-/// What follows "ABIS for" when a plan is applied.
+/// Describes which processes ABIS covers, as the words after "ABIS for" in the output of `apply`.
 pub fn describe(config: Config) -> String {
     let insertion = if config.insertion { ", with direct insertion" } else { "" };
     format!("{}{insertion}", whom(config.processes))
@@ -19,7 +19,7 @@ fn whom(processes: Processes) -> &'static str {
     }
 }
 
-/// `None` while it is off.
+/// Formats the shootdowns that were avoided and sent. Returns `None` while ABIS is off.
 pub fn abis(counters: &Counters) -> Option<String> {
     let all = counters.avoided.saturating_add(counters.sent);
     let groups = [("avoided", &counters.avoided_by_reason), ("sent", &counters.sent_by_reason)];

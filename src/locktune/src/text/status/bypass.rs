@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the bypass module has done, in all and for each process and site.
+//! Formats the section of `status` on Userspace Bypass: the totals, and each process and site.
 
 use locktune_core::counters::causes::Causes;
 use locktune_core::format::{bytes, fine_percent, or_dash, printable, table};

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What is loaded in the kernel, and which programs are running.
+//! Formats the output of `status`: what is loaded in the kernel, and which programs are running.
 
 pub(super) mod abis;
 mod bypass;
@@ -71,7 +71,7 @@ fn kernel(status: &Status) -> String {
     )
 }
 
-/// A lock's batches and fallbacks, if it has had any.
+/// Formats a lock's batches and fallbacks, if it has had any.
 fn details(lock: &LockCounters) -> String {
     let (name, mut text) = (printable(&lock.name), String::new());
     if let Some(mean) = lock.queue.mean_batch().map(rounded) {

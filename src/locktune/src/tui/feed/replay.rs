@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! A recording, at any speed and from any place. Only the period in view is held in memory.
+//! Replays a recording, at any speed and from any position. Periods are read as they are needed,
+//! and the recording is never held in memory whole.
 
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,9 @@ use crate::monitor::recording::Recording;
 use crate::tui::screen::{Playback, RECENT, Request, Screen};
 use crate::tui::theme::Theme;
 
-/// At high speed, several periods share a frame.
+/// The shortest time between frames. At high speed, several periods share a frame.
 const FRAME: Duration = Duration::from_millis(30);
-/// A seek refills the charts from no more than about this many rows of locks.
+/// The approximate limit on the rows of locks that a seek reads to refill the charts.
 const SEEK_ROWS: usize = 100_000;
 
 pub struct Replay {
@@ -21,7 +22,7 @@ pub struct Replay {
     speed: f64,
     /// The period that has been read and not yet shown.
     next: Option<Period>,
-    /// How far the replay is into it, in recorded time, and when that was so.
+    /// The recorded seconds of `next` that had been played at the instant `clock`.
     into_next_s: f64,
     clock: Instant,
 }
@@ -31,7 +32,7 @@ impl Replay {
         Self { recording, speed, next: None, into_next_s: 0.0, clock: Instant::now() }
     }
 
-    /// Returns false at the end.
+    /// Shows the next period. Returns false at the end of the recording.
     fn step(&mut self, screen: &mut Screen) -> Result<bool> {
         let Some(period) = std::mem::replace(&mut self.next, self.recording.read()?) else {
             return Ok(false);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The running machine: sampling it, recording it, and switching its locks.
+//! The live feed, which samples the running machine, records it, and switches its locks.
 
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -23,17 +23,18 @@ pub struct Watch {
     machine: Machine,
     live: Live,
     metadata: Metadata,
-    /// It has the ring for the first kernel lock that is switched.
+    /// The plan that supplies the ring when the first kernel lock is switched.
     plan: Plan,
-    /// Or why the recording has stopped.
+    /// The recorder for `--record`, or the error that stopped it.
     recorder: Option<Result<Recorder>>,
-    /// For the next period.
+    /// The marks to add to the next period.
     marks: Vec<String>,
-    /// A switch may have to build the module, and the screen carries on meanwhile.
+    /// The thread of the switch that is under way. A switch may have to build the module, and the
+    /// screen keeps running meanwhile.
     switching: Option<JoinHandle<Result<String>>>,
 }
 
-/// Returns what to tell the user.
+/// Gives a lock a policy, and returns the message for the user.
 fn switch(machine: &Machine, lock: &LockId, policy: Policy, base: &Plan) -> Result<String> {
     let warnings = match lock.pid {
         Some(pid) => {
@@ -132,7 +133,7 @@ impl Feed for Watch {
         Ok(())
     }
 
-    /// A switch that is under way is seen through.
+    /// Waits for any switch that is under way, and fails if the recording stopped early.
     fn close(self) -> Result<()> {
         self.switching.map(outcome).transpose()?;
         self.recorder.transpose().map(drop).context("the recording is cut short")

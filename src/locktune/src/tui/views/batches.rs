@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the policies' queues do: the tuned locks, and the selected one's batches and fallbacks.
+//! The Batches view: the tuned locks, and the selected one's batch sizes and fallbacks.
 
 use locktune_core::counters::queue::{BATCH_SIZES, QueueCounters};
 use locktune_core::format::{or_dash, percent, rate};
@@ -70,7 +70,7 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period)
         let why = if screen.list.filter.is_empty() { NONE_DELEGATED } else { "No lock matches." };
         return absent(frame, area, &title, why);
     };
-    // The histogram is whole or absent; the table has it in small.
+    // The histogram is drawn whole or not at all. The table has a small version of it.
     let below = if area.height >= 15 { BATCH_SIZES.len() as u16 + 3 } else { 0 };
     let [top, rest] =
         Layout::vertical([Constraint::Fill(1), Constraint::Length(below)]).areas(area);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The binary translation cache, by process and site, and the decay of IPC that it avoids.
+//! The Bypass view: the binary translation cache by process and site, and the drop in IPC after a
+//! system call that it avoids.
 
 use locktune_core::format::{bytes, count, fine_percent, or_dash, rate};
 use locktune_core::sample::bypass::{Bypass, Tally};
@@ -16,9 +17,10 @@ use crate::tui::table::{Table, absent, framed, height_of, paragraphs};
 
 const TITLE: &str = "Bypass cache (BTC)";
 
-/// A `state` says more than the exits do, so it comes before them.
-fn row(name: String, tally: &Tally, state: Option<String>, period: &Period) -> [String; 6] {
-    let last = [state.unwrap_or_default(), listed(&tally.exits, period)].join(", ");
+/// Formats the row of a process or a site. A `note` such as "retired" says more than the exits do,
+/// so it comes before them.
+fn row(name: String, tally: &Tally, note: Option<String>, period: &Period) -> [String; 6] {
+    let last = [note.unwrap_or_default(), listed(&tally.exits, period)].join(", ");
     [
         name,
         rate(period.per_s(tally.hits)),

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The baseline beside what has happened since the last change.
+//! The Compare view: the baseline beside what has happened since the last change.
 
 use locktune_core::format::clock;
 use locktune_core::sample::Period;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! One lock: its figures, the plan's reason, its waits and its call sites.
+//! The details of one lock: its figures, the plan's reason, its waits and its call sites.
 
 use locktune_core::format::{duration, or_dash, percent, rate};
 use locktune_core::lock::Observer;
@@ -47,7 +47,7 @@ fn histogram(frame: &mut Frame, area: Rect, waits: &Waits, screen: &Screen) {
         return absent(frame, area, "Waits", "None was timed in this sample.");
     }
     let inside = framed(frame, area, "Waits");
-    // On a short screen neighbours are joined, so that the tail still shows.
+    // On a short screen neighbouring buckets are merged, so that the tail still shows.
     let joined =
         buckets.chunks(buckets.len().div_ceil(inside.height.saturating_sub(1).max(1).into()));
     let row = |of: &[(u64, u64)]| {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! RON's handovers: their cost over time against the model's, the busiest pairs, and the ring.
+//! The Handovers view: the cost of RON's handovers over time against the model's, the busiest pairs
+//! of CPUs, and the ring.
 
 use locktune_core::format::{clock, count, duration, or_dash, percent, rate};
 use locktune_core::sample::handovers::Handovers;

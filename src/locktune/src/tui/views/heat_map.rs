@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The latency between CPUs, with a dot for each step of the ring from a row's CPU to a column's.
+//! Draws the latency between CPUs, with a dot for each step of the ring from a row's CPU to a
+//! column's.
 
 use std::collections::HashSet;
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The kernel's and the programs' locks, in one table.
+//! The Locks view: the kernel's and the programs' locks, in one table.
 
 use locktune_core::sample::{Lock, Period, Source};
 use ratatui::Frame;
@@ -30,7 +30,7 @@ pub fn rows(
             frame.buffer_mut().set_style(area, Style::new().reversed());
         }
         screen
-            .targets
+            .click_areas
             .push((area, if row == list.cursor { Action::Open } else { Action::Select(row) }));
     }
 }
@@ -43,7 +43,7 @@ pub fn title(name: &str, screen: &Screen) -> String {
     format!("{name}{}{}", place.unwrap_or_default(), filter.unwrap_or_default())
 }
 
-/// A star stands for a policy that has fallen back.
+/// Returns the name of the lock's policy, with a star if the lock has fallen back to stock.
 pub fn policy(lock: &Lock) -> String {
     format!("{}{}", lock.policy, if lock.fallback_reason.is_some() { "*" } else { "" })
 }
@@ -53,7 +53,7 @@ pub fn policy_width(period: &Period) -> u16 {
     if period.locks.iter().any(is_long) { 10 } else { 6 }
 }
 
-/// What the table lacks, and how to get it.
+/// Returns the notes below the table, which say what it lacks and how to get that.
 fn notes(screen: &Screen, period: &Period) -> Vec<String> {
     let (is_empty, mut notes) = (screen.list.rows.is_empty(), Vec::new());
     if is_empty && (period.has(Source::KernelLocks) || period.has(Source::Programs)) {
@@ -92,7 +92,7 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period)
             (true, true) => "▼",
             (true, false) => "▲",
         };
-    // The kind is also in the details, so it makes way for names.
+    // The kind is also in the details, so a narrow screen drops it to leave room for names.
     let has_kind = inside.width >= 92;
     let mut columns = vec![(format!("LOCK{}", arrow(BY_NAME)), 16), ("OWNER".into(), 7)];
     columns.extend(has_kind.then(|| ("KIND".into(), 8)));
@@ -104,7 +104,9 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period)
     }));
     let table = Table::new(above, columns);
     for (sort, column) in (0..BY_NAME).zip(figures_start..).chain([(BY_NAME, 0)]) {
-        screen.targets.extend(table.heading_area(column).map(|area| (area, Action::SortBy(sort))));
+        screen
+            .click_areas
+            .extend(table.heading_area(column).map(|area| (area, Action::SortBy(sort))));
     }
     rows(frame, &table, screen, period, |lock| {
         let mut cells = vec![lock.id.name.clone(), lock.id.owner()];

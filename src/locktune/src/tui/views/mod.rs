@@ -37,7 +37,7 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period)
     view(frame, area, screen, period);
 }
 
-/// Per second, most frequent first.
+/// Lists the causes with their rates per second, the most frequent first.
 fn listed(causes: &Causes, period: &Period) -> String {
     let each = |(cause, count)| format!("{cause} {}", rate(period.per_s(count)));
     causes.occurred().into_iter().map(each).collect::<Vec<_>>().join(", ")

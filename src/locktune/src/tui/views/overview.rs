@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The locks that hurt most, over one figure for each component.
+//! The Overview: the table of locks, above one figure for each component.
 
 use locktune_core::format::{count, or_dash};
 use locktune_core::sample::{Period, Source};
@@ -15,7 +15,7 @@ use crate::tui::chart;
 use crate::tui::screen::Screen;
 use crate::tui::table::{absent, framed};
 
-/// A component's headline, or why it has none.
+/// Returns the headline of a component's tile, or the reason why it has none.
 fn headline(view: View, period: &Period) -> Result<String, &str> {
     let why = |source| period.why_no(source);
     Ok(match view {
@@ -64,6 +64,6 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period)
             }
             Err(why) => absent(frame, area, title, why),
         }
-        screen.targets.push((area, Action::Show(view)));
+        screen.click_areas.push((area, Action::Show(view)));
     }
 }

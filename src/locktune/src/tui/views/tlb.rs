@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! TLB shootdowns: how many, who asks for them, and which ABIS avoids.
+//! The TLB view: how many shootdowns there are, who requests them, and which ABIS avoids.
 
 use locktune_core::format::rate;
 use locktune_core::sample::{Period, Source};

@@ -13,10 +13,10 @@ use super::job::Runner;
 use super::{FIRST_TRIAL_FAILED, Load};
 
 const LIVE_WATCH: Duration = Duration::from_secs(5);
-/// The most of the budget that goes to the matrix, and to watching a live load.
+/// The latency matrix and the watch of a live load each get at most the budget divided by this.
 const SHARE: u32 = 20;
 
-/// Everything that a plan needs.
+/// Probes everything that a plan needs.
 pub fn whole(runner: &Runner, load: &Load) -> Result<Profile> {
     // Measuring latency keeps every CPU spinning, which a server that is in use cannot afford.
     probe(
@@ -26,12 +26,13 @@ pub fn whole(runner: &Runner, load: &Load) -> Result<Profile> {
     )
 }
 
-/// Only the locks, which also shows whether the command's sections can be delegated.
+/// Probes only the locks, which also shows whether the command's sections can be delegated.
 pub fn locks(runner: &Runner, load: &Load) -> Result<Profile> {
     probe(runner, load, "locks")
 }
 
-/// The probe is a process of its own, since it has its own ways with signals.
+/// Runs `locktune probe --only PARTS` on the load. It is a separate process, because `probe`
+/// handles signals in its own way.
 fn probe(runner: &Runner, load: &Load, parts: &str) -> Result<Profile> {
     let file = tempfile::NamedTempFile::new()?;
     let within = |most: Duration| (runner.budget / SHARE).clamp(Duration::from_millis(100), most);
@@ -47,7 +48,7 @@ fn probe(runner: &Runner, load: &Load, parts: &str) -> Result<Profile> {
     }
 
     let (started, probe) = (Instant::now(), runner.start(probe)?);
-    // The second is for its tracers to load.
+    // The extra second is for the probe's tracers to load.
     let watch = within(LIVE_WATCH) + Duration::from_secs(1);
     while load.is_live() && !load.command.is_empty() && started.elapsed() < watch {
         let job = runner.start(pthread::command(&load.command, None)?)?;

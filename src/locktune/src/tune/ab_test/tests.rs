@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
-//! The race's statistics, on simulated trials with known answers.
+//! Tests of the A/B test's statistics, on simulated trials with known answers.
 
 use super::Verdict::*;
 use super::*;
 
-const TERMS: Terms = Terms { min_gain: 1.02, tail_limit: None };
+const CRITERIA: Criteria = Criteria { min_gain: 1.02, tail_limit: None };
 
 struct Simulated<F> {
     outcome: F,
@@ -12,7 +12,7 @@ struct Simulated<F> {
     budget: usize,
 }
 
-impl<F: FnMut(&[usize], usize) -> Outcome> Track for Simulated<F> {
+impl<F: FnMut(&[usize], usize) -> Outcome> Testbed for Simulated<F> {
     fn trial(&mut self, candidates: &[usize]) -> Outcome {
         if self.trials == self.budget {
             return Outcome::Stopped;
@@ -26,27 +26,27 @@ impl<F: FnMut(&[usize], usize) -> Outcome> Track for Simulated<F> {
     }
 }
 
-/// The race, and how many of its 400 trials it used.
-fn race(
+/// Runs a test with a budget of 400 trials, and returns it with the number that it used.
+fn simulate(
     targets: &[u8],
-    terms: Terms,
+    criteria: Criteria,
     seed: u64,
     outcome: impl FnMut(&[usize], usize) -> Outcome,
-) -> (Race, usize) {
-    let mut track = Simulated { outcome, trials: 0, budget: 400 };
-    let race = Race::run(&mut track, targets, terms, &mut fastrand::Rng::with_seed(seed));
-    (race.unwrap(), track.trials)
+) -> (AbTest, usize) {
+    let mut testbed = Simulated { outcome, trials: 0, budget: 400 };
+    let ab_test = AbTest::run(&mut testbed, targets, criteria, &mut fastrand::Rng::with_seed(seed));
+    (ab_test.unwrap(), testbed.trials)
 }
 
 fn scored(score: f64) -> Outcome {
     Outcome::Scored { score, tail: None }
 }
 
-fn verdicts(race: &Race) -> Vec<Verdict> {
-    race.singles.iter().map(|entrant| entrant.verdict.clone()).collect()
+fn verdicts(ab_test: &AbTest) -> Vec<Verdict> {
+    ab_test.singles.iter().map(|variant| variant.verdict.clone()).collect()
 }
 
-/// A machine's speed in a trial.
+/// A model of noise, which gives the machine's speed in the trial with this number.
 type Noise = fn(&mut fastrand::Rng, usize) -> f64;
 const NOISES: [(&str, Noise); 5] = [
     ("jitter", |random, _| 0.8 + 0.4 * random.f64()),
@@ -56,13 +56,17 @@ const NOISES: [(&str, Noise); 5] = [
     ("coarse", |random, _| f64::from(random.u8(9..12))),
 ];
 
-/// In how many of 400 runs some candidate wins, and in how many the first does.
+/// Runs 400 tests in which the first candidate has the gain `planted`. Returns in how many any
+/// candidate won, and in how many the first did.
 fn wins(targets: &[u8], noise: Noise, planted: f64) -> (usize, usize) {
     let runs = (0..400).map(|seed| {
         let mut random = fastrand::Rng::with_seed(!seed);
         let gain = |candidates: &[usize]| if candidates.contains(&0) { planted } else { 1.0 };
         verdicts(
-            &race(targets, TERMS, seed, |on, trial| scored(gain(on) * noise(&mut random, trial))).0,
+            &simulate(targets, CRITERIA, seed, |on, trial| {
+                scored(gain(on) * noise(&mut random, trial))
+            })
+            .0,
         )
     });
     runs.fold((0, 0), |(any, first), run| {
@@ -71,7 +75,7 @@ fn wins(targets: &[u8], noise: Noise, planted: f64) -> (usize, usize) {
 }
 
 #[test]
-fn stock_in_disguise_wins_under_one_run_in_twenty() {
+fn a_candidate_equal_to_stock_wins_in_under_one_run_in_twenty() {
     for (name, noise) in NOISES {
         for targets in [&[0][..], &[0, 1, 2, 3, 4, 5]] {
             let (any, _) = wins(targets, noise, 1.0);
@@ -81,7 +85,7 @@ fn stock_in_disguise_wins_under_one_run_in_twenty() {
 }
 
 #[test]
-fn a_planted_fifth_is_found_in_over_eighteen_runs_of_twenty() {
+fn a_planted_gain_of_20_percent_is_found_in_over_18_runs_of_20() {
     for (name, noise) in NOISES {
         let (_, found) = wins(&[0, 1, 2, 3], noise, 1.2);
         assert!(found > 360, "{name}: {found} of 400");
@@ -92,22 +96,23 @@ fn a_planted_fifth_is_found_in_over_eighteen_runs_of_twenty() {
 fn a_promising_candidate_gets_most_of_the_time() {
     // The first is always a little short of proof, and the others are as good as stock.
     let mut tried = [0; 6];
-    let (race, _) = race(&[0, 1, 2, 3, 4, 5], TERMS, 1, |on, _| {
+    let (ab_test, _) = simulate(&[0, 1, 2, 3, 4, 5], CRITERIA, 1, |on, _| {
         let &[one] = on else { return scored(1.0) };
         tried[one] += 1;
         scored([0.7, 1.0 / 0.7][tried[one] % 2] * if one == 0 { 1.15 } else { 1.0 })
     });
-    let rounds = |index: usize| race.singles[index].gains.rounds();
+    let rounds = |index: usize| ab_test.singles[index].gains.rounds();
     assert!(rounds(0) > 2 * rounds(1) && rounds(1) > 20, "{tried:?}");
 }
 
 #[test]
-fn clear_answers_end_the_race_early_and_one_rival_wins() {
+fn clear_answers_end_the_test_early_and_one_policy_wins_for_each_lock() {
     let gains = [1.5, 1.2, 0.7, 1.0];
-    let (race, trials) =
-        race(&[0, 0, 1, 2], TERMS, 1, |on, _| scored(on.iter().map(|&i| gains[i]).product()));
-    assert_eq!((verdicts(&race), trials), (vec![Won, Outdone, Slower, NoGain], 9 * 5));
-    assert!(race.together.is_none());
+    let (ab_test, trials) = simulate(&[0, 0, 1, 2], CRITERIA, 1, |on, _| {
+        scored(on.iter().map(|&i| gains[i]).product())
+    });
+    assert_eq!((verdicts(&ab_test), trials), (vec![Won, Outdone, Slower, NoGain], 9 * 5));
+    assert!(ab_test.together.is_none());
 }
 
 #[test]
@@ -118,15 +123,15 @@ fn winners_are_kept_together_only_if_they_win_together() {
             [one] => scored([1.4, 1.2][*one]),
             _ => scored(both),
         };
-        assert_eq!(verdicts(&race(&[0, 1], TERMS, 1, score).0), [Won, second], "{both}");
+        assert_eq!(verdicts(&simulate(&[0, 1], CRITERIA, 1, score).0), [Won, second], "{both}");
     }
 }
 
 #[test]
 fn a_fast_candidate_loses_by_its_tail_or_by_failing() {
-    let terms = Terms { tail_limit: Some(10.0), ..TERMS };
+    let criteria = Criteria { tail_limit: Some(10.0), ..CRITERIA };
     let mut tried = [0; 3];
-    let (race, _) = race(&[0, 0, 0], terms, 1, |on, _| {
+    let (ab_test, _) = simulate(&[0, 0, 0], criteria, 1, |on, _| {
         let &[one] = on else { return Outcome::Scored { score: 1.0, tail: Some(5.0) } };
         tried[one] += 1;
         match (one, tried[one]) {
@@ -138,6 +143,6 @@ fn a_fast_candidate_loses_by_its_tail_or_by_failing() {
             }
         }
     });
-    assert_eq!(verdicts(&race), [OverTailLimit, Failed("crashed".into()), Won]);
-    assert_eq!((&tried[..2], race.singles[2].worst_tail), (&[2, 3][..], Some(99.0)));
+    assert_eq!(verdicts(&ab_test), [OverTailLimit, Failed("crashed".into()), Won]);
+    assert_eq!((&tried[..2], ab_test.singles[2].worst_tail), (&[2, 3][..], Some(99.0)));
 }
