@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::c_constants::UB_CGROUP_BYTES;
 
-/// Fails unless a plan can have this path. Whether the cgroup exists is up to the machine.
+/// Fails unless `path` is a valid cgroup path for a plan. It does not check that the cgroup exists.
 pub fn check_path(path: &str) -> Result<()> {
     ensure!(
         path.len() < UB_CGROUP_BYTES as usize,
@@ -26,12 +26,12 @@ pub fn check_path(path: &str) -> Result<()> {
     Ok(())
 }
 
-/// Whether `inner` is `outer`, or below it.
+/// Whether the cgroup `inner` is `outer` or one of its descendants.
 pub fn contains(outer: &str, inner: &str) -> bool {
     Path::new(inner).starts_with(outer)
 }
 
-/// The lowest cgroup that contains both.
+/// Returns the deepest cgroup that contains both of the given ones.
 pub fn around(one: &str, other: &str) -> String {
     let shared = Path::new(one).ancestors().find(|outer| Path::new(other).starts_with(outer));
     shared.and_then(Path::to_str).unwrap_or("/").into()

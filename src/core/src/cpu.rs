@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! CPU ids and the kernel's two spellings of a set of them.
+//! CPU ids, and the kernel's two text formats for a set of them: lists and masks.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// The most CPUs that Linux can be built for.
 pub const MAX_CPUS: usize = 8192;
 
-/// A CPU as the kernel numbers it. Ids have gaps, so one is never an index.
+/// A CPU's id, as the kernel numbers it. Ids can have gaps, so an id is never used as an index.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -26,7 +26,7 @@ impl fmt::Display for CpuId {
 
 pub type CpuSet = BTreeSet<CpuId>;
 
-/// The set of `cpus`, which must be distinct and within [`MAX_CPUS`].
+/// Collects `cpus` into a set. Fails if one is listed twice or is not below [`MAX_CPUS`].
 pub fn distinct(cpus: &[CpuId]) -> Result<CpuSet> {
     let mut set = CpuSet::new();
     for &cpu in cpus {
@@ -36,7 +36,7 @@ pub fn distinct(cpus: &[CpuId]) -> Result<CpuSet> {
     Ok(set)
 }
 
-/// Parses `0-3,8`.
+/// Parses a CPU list such as `0-3,8`.
 pub fn parse_list(text: &str) -> Result<CpuSet> {
     let mut set = CpuSet::new();
     for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
@@ -50,7 +50,7 @@ pub fn parse_list(text: &str) -> Result<CpuSet> {
     Ok(set)
 }
 
-/// Parses `00000001,000000ff`.
+/// Parses a hexadecimal CPU mask such as `00000001,000000ff`.
 pub fn parse_mask(text: &str) -> Result<CpuSet> {
     let mut set = CpuSet::new();
     for (word, digits) in (0..).zip(text.trim().rsplit(',')) {
@@ -61,7 +61,7 @@ pub fn parse_mask(text: &str) -> Result<CpuSet> {
     Ok(set)
 }
 
-/// Writes `0-3,8`.
+/// Formats CPUs as a sorted list such as `0-3,8`.
 pub fn format_list(cpus: impl IntoIterator<Item = CpuId>) -> String {
     let ids: Vec<_> = cpus.into_iter().collect::<CpuSet>().into_iter().collect();
     let runs = ids.chunk_by(|a, b| a.0 + 1 == b.0).map(|run| match run {
@@ -71,7 +71,7 @@ pub fn format_list(cpus: impl IntoIterator<Item = CpuId>) -> String {
     runs.collect::<Vec<_>>().join(",")
 }
 
-/// Writes `0 2 1 3`, keeping the order.
+/// Formats CPUs in their given order, as in `0 2 1 3`.
 pub fn format_ring(cpus: &[CpuId]) -> String {
     cpus.iter().map(CpuId::to_string).collect::<Vec<_>>().join(" ")
 }

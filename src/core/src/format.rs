@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT
-//! Figures and foreign strings as people read them.
+//! Formatting of figures, tables and untrusted strings for people to read.
 
 use unicode_width::UnicodeWidthStr;
 
-/// From least to most, without colour.
+/// Characters that show an intensity without colour, from lowest to highest.
 pub const SHADES: [char; 5] = ['·', '░', '▒', '▓', '█'];
 
-/// Escapes what a terminal would act on, so that a process or lock name stays text.
+/// Escapes the characters that a terminal would act on, so that a process or lock name is only ever
+/// displayed.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -20,12 +21,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// [`printable`], for a message that has line breaks of its own.
+/// Applies [`printable`] to each line of a message, and keeps its line breaks.
 pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
-/// The text in a C array, whose writer may have left out the NUL.
+/// Returns the string in a C character array, which need not end in a NUL.
 pub fn from_field(field: &[u8]) -> String {
     String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or(field)).into_owned()
 }
@@ -52,9 +53,11 @@ pub fn bytes(value: f64) -> String {
     scaled(value, [" B", " kB", " MB", " GB"])
 }
 
-/// For a share whose distance from the whole matters: it is never rounded up.
+/// Formats a share as a percentage with one decimal. It rounds down, so only the whole reads as
+/// 100%.
 pub fn fine_percent(share: f64) -> String {
-    // The small term keeps an exact share, which a float holds as slightly less, from dropping.
+    // A float can hold an exact share as slightly less. The small term keeps that from losing a
+    // tenth.
     let tenths = (share * 1000.0 + 1e-9).floor();
     if tenths >= 1000.0 { "100%".into() } else { format!("{:.1}%", tenths / 10.0) }
 }
@@ -64,12 +67,12 @@ pub fn percent(share: f64) -> String {
     format!("{:.decimals$}%", share * 100.0)
 }
 
-/// A count that is rounded up, so that a rare event does not read as none.
+/// Formats a rate. It rounds up, so that a rare event does not read as zero.
 pub fn rate(per_s: f64) -> String {
     count(per_s.ceil())
 }
 
-/// Time since a start, as `4:07` or `26:04:07`.
+/// Formats an elapsed time as `4:07` or `26:04:07`.
 pub fn clock(seconds: f64) -> String {
     let whole = seconds.round() as u64;
     match whole / 3600 {
@@ -78,27 +81,29 @@ pub fn clock(seconds: f64) -> String {
     }
 }
 
+/// Formats nanoseconds of CPU time per second as, for example, `12% of one CPU`.
 pub fn of_a_cpu(ns_per_s: f64) -> String {
     format!("{} of one CPU", percent(ns_per_s / 1e9))
 }
 
-/// An unknown figure is a dash, never a zero.
+/// Formats `value` with `show`, or as a dash if it is unknown. An unknown figure never reads as
+/// zero.
 pub fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| "-".to_owned(), show)
 }
 
-/// Such as `a, b or c`.
+/// Joins words in the form `a, b or c`.
 pub fn alternatives(words: impl IntoIterator<Item = impl ToString>) -> String {
     let mut words: Vec<_> = words.into_iter().map(|word| word.to_string()).collect();
     let last = words.pop().unwrap_or_default();
     if words.is_empty() { last } else { format!("{} or {last}", words.join(", ")) }
 }
 
-/// The candidate that `word` is most likely a misspelling of.
+/// Returns the candidate that `word` is most likely a misspelling of, if any is close enough.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     candidates
         .into_iter()
-        // This also spares the work on a word of any length.
+        // This filter also avoids computing edit distances for an arbitrarily long word.
         .filter(|candidate| word.len() <= 2 * candidate.len() + 1)
         .map(|candidate| (strsim::damerau_levenshtein(word, candidate), candidate))
         .min()

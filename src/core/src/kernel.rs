@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! What a kernel's release and build options say about the components that it can have.
 
-/// The kernel series that `kernel/Kbuild` knows.
+/// The kernel series for which `kernel/Kbuild` builds CST, TCLocks and Userspace Bypass.
 pub const SERIES: [&str; 2] = ["6.1", "6.12"];
 
-/// `6.12` for the release `6.12.48+deb13-amd64`.
+/// Returns the series of a kernel release: `6.12` for `6.12.48+deb13-amd64`.
 pub fn series(release: &str) -> &str {
     let mut breaks = release.match_indices(|c: char| !c.is_ascii_digit());
     breaks.nth(1).map_or(release, |(end, _)| &release[..end])
@@ -22,19 +22,22 @@ pub fn is_set(options: &str, option: &str) -> bool {
     options.lines().any(|found| found == line)
 }
 
-/// Why `kernel/Kbuild` leaves CST and TCLocks out. Without `options`, only the release can tell.
+/// Returns why `kernel/Kbuild` leaves CST and TCLocks out for this kernel, if it does. `options` is
+/// the text of the kernel's config. Without it, only the release is checked.
 pub fn only_ron(release: &str, options: Option<&str>) -> Option<String> {
     let needs = ["UNWINDER_ORC", "PREEMPT_COUNT", "UNINLINE_SPIN_UNLOCK"];
     Some(format!("CST and TCLocks need {}", lack(release, options, &needs)?))
 }
 
-/// Why `kernel/Kbuild` leaves the bypass module out, in the same way.
+/// Returns why `kernel/Kbuild` leaves the bypass module out for this kernel, if it does. The
+/// arguments are those of [`only_ron`].
 pub fn no_bypass(release: &str, options: Option<&str>) -> Option<String> {
     let needs = ["UNWINDER_ORC", "MMU_NOTIFIER"];
     Some(format!("Userspace Bypass needs {}", lack(release, options, &needs)?))
 }
 
-/// What keeps a kernel from being of a known series, having `needs` and not being real-time.
+/// Describes the first requirement that a kernel fails. It must be of a known series, must not be
+/// real-time, and must have every option in `needs`.
 fn lack(release: &str, options: Option<&str>, needs: &[&str]) -> Option<String> {
     let series = series(release);
     if !SERIES.contains(&series) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The words that every stage uses for a lock.
+//! The scopes, kinds and names by which every stage of locktune describes a lock.
 
 use std::fmt;
 
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::c_constants::{LT_MAX_NAME, NAME_BYTES};
 
-/// Locks that are recognised by comparing with the running task's own, which needs no symbols.
+/// The kernel locks that belong to a task. They are recognised by comparing an address with that of
+/// the running task's own lock, which needs no symbols.
 pub const TASK_LOCKS: [&str; 4] = [
     "files_struct.file_lock",
     "sighand_struct.siglock",
@@ -17,10 +18,10 @@ pub const TASK_LOCKS: [&str; 4] = [
     "mm_struct.mmap_lock",
 ];
 
-/// Stands for locks that could not be named. No plan can select it.
+/// The placeholder name for locks that could not be named. No plan can select it.
 pub const UNNAMED: &str = "(unnamed)";
 
-/// An enum that documents and messages spell the same way.
+/// Declares an enum whose variants are spelt the same way in documents and in messages.
 macro_rules! vocabulary {
     ($(#[$meta:meta])* $name:ident { $($(#[$attr:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$meta])*
@@ -39,7 +40,8 @@ macro_rules! vocabulary {
 }
 
 vocabulary! {
-    /// Where a lock lives: in the kernel, or in a program's memory. In a plan, the default is kernel.
+    /// Where a lock lives: in the kernel, or in a program's memory. In a plan, the default is
+    /// kernel.
     Scope {
         #[default]
         Kernel = "kernel",
@@ -48,7 +50,7 @@ vocabulary! {
 }
 
 vocabulary! {
-    /// The primitive behind a lock.
+    /// The type of locking primitive that a lock is.
     Kind {
         Spinlock = "spinlock",
         Rwlock = "rwlock",
@@ -63,7 +65,8 @@ vocabulary! {
 }
 
 vocabulary! {
-    /// How a lock's waits were observed. This is separate from its scope, which says where it lives.
+    /// How a lock's waits were observed. This is separate from its scope, which says where it
+    /// lives.
     Observer {
         /// The kernel's lock contention tracepoints.
         #[default]
@@ -74,7 +77,7 @@ vocabulary! {
 }
 
 impl Observer {
-    /// What observed a lock of this scope, if its document does not say.
+    /// Returns the observer to assume for a lock of this scope when its document names none.
     pub fn implied_by(scope: Scope) -> Self {
         match scope {
             Scope::Kernel => Self::Tracepoints,
@@ -105,7 +108,8 @@ pub fn check_user_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The names by which a rule can select a lock, the one that prevails first.
+/// Returns the names by which a rule can select a user lock, in order of precedence: the full name,
+/// and then the name without its `+offset`.
 pub fn names_for(lock: &str) -> impl Iterator<Item = &str> {
     std::iter::once(lock).chain(lock.rsplit_once('+').map(|(function, _)| function))
 }

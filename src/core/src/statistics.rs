@@ -26,12 +26,14 @@ pub fn mean(total: u64, count: u64) -> Option<f64> {
     (count > 0).then(|| total as f64 / count as f64)
 }
 
-/// The mean for ratios, in which a doubling and a halving cancel.
+/// Returns the geometric mean, which suits ratios because a doubling and a halving cancel. It is
+/// `None` without ratios.
 pub fn geometric_mean(ratios: &[f64]) -> Option<f64> {
     (!ratios.is_empty()).then(|| ratios.geometric_mean())
 }
 
-/// Its 95% confidence interval: Student's, on the logarithms. `None` for fewer than two ratios.
+/// Returns the 95% confidence interval of the geometric mean, from Student's t on the logarithms.
+/// It is `None` for fewer than two ratios.
 pub fn geometric_mean_interval(ratios: &[f64]) -> Option<[f64; 2]> {
     let count = ratios.len() as f64;
     let t = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(0.975);
@@ -45,12 +47,12 @@ pub fn jain_index(counts: &[u64]) -> Option<f64> {
     (sum_of(1) > 0.0).then(|| sum_of(1).powi(2) / (counts.len() as f64 * sum_of(2)))
 }
 
-/// Drops digits that carry no information, which keeps documents short and readable.
+/// Rounds to two decimal places, which keeps documents short and readable.
 pub fn rounded(value: f64) -> f64 {
     (value * 100.0).round() / 100.0
 }
 
-/// [`rounded`], for a ratio or share in which a hundredth matters.
+/// Rounds to three decimal places, for a ratio or share in which a hundredth matters.
 pub fn precise(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }

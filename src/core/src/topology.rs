@@ -12,7 +12,8 @@ use crate::cpu::{CpuId, CpuSet};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Cpu {
     pub id: CpuId,
-    /// Counted from 0 across the machine: the kernel's `core_id` repeats in each package.
+    /// The CPU's core, counted from 0 across the machine. The kernel's `core_id` repeats in each
+    /// package.
     pub core: u32,
     /// The last-level cache, counted from 0 across the machine.
     pub llc: Option<u32>,
@@ -24,8 +25,9 @@ pub struct Cpu {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Topology {
+    /// The online CPUs.
     pub cpus: Vec<Cpu>,
-    /// Online or not.
+    /// The CPUs that are present, whether or not they are online.
     pub present: CpuSet,
     pub possible: CpuSet,
 }
@@ -40,15 +42,16 @@ impl Topology {
         self.cpus.iter().filter_map(|cpu| cpu.node).collect()
     }
 
-    /// Neighbours side by side: the best ring there is without a measurement.
+    /// Returns the CPUs sorted so that those that share hardware are adjacent. It is the best ring
+    /// that is available without a measurement.
     pub fn natural_order(&self) -> Vec<CpuId> {
         let mut cpus: Vec<_> = self.cpus.iter().collect();
         cpus.sort_by_key(|cpu| (cpu.package, cpu.node, cpu.llc, cpu.core, cpu.id));
         cpus.into_iter().map(|cpu| cpu.id).collect()
     }
 
-    /// Equal for machines on which one ring means the same. Plans store it, so what goes into it
-    /// cannot change.
+    /// Returns a hash of the topology, which is equal for machines on which a ring means the same.
+    /// Plans store it, so what goes into it cannot change.
     pub fn fingerprint(&self) -> String {
         let mut hash = Sha256::new();
         for cpu in &self.cpus {
@@ -59,7 +62,8 @@ impl Topology {
         format!("{:.16x}", hash.finalize())
     }
 
-    /// Such as `96 CPUs, 48 cores, 16 last-level caches, 8 nodes, 2 packages`.
+    /// Describes the topology, as in
+    /// `96 CPUs, 48 cores, 16 last-level caches, 8 nodes, 2 packages`.
     pub fn describe(&self) -> String {
         let count = |noun: &str, group: fn(&Cpu) -> Option<u32>| match self
             .cpus

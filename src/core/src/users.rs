@@ -27,7 +27,8 @@ impl fmt::Display for User {
 }
 
 impl User {
-    /// The uid, if it is written as one.
+    /// Returns the uid if the user is written as one, or `None` for a name. Fails if it is valid as
+    /// neither.
     pub fn number(&self) -> Result<Option<u32>> {
         let uid = match self {
             Self::Id(uid) => Some(*uid),
@@ -39,13 +40,13 @@ impl User {
                 name.parse().ok()
             }
         };
-        // To the kernel, the last number means no user.
+        // To the kernel, the largest uid means no user.
         let uid = uid.filter(|&uid| uid != u32::MAX);
         uid.map(Some).with_context(|| format!("a uid is at most {}", u32::MAX - 1))
     }
 }
 
-/// Fails unless a plan can have this list. Whether the users exist is up to the machine.
+/// Fails unless `users` is a valid list for a plan. It does not check that the users exist.
 pub fn check(users: &[User]) -> Result<()> {
     ensure!(!users.is_empty(), "users is empty; name one, or leave the key out");
     ensure!(
@@ -56,7 +57,7 @@ pub fn check(users: &[User]) -> Result<()> {
     users.iter().try_for_each(|user| user.number().map(drop))
 }
 
-/// The names in a row, for people.
+/// Formats users as a comma-separated list, for people to read.
 pub fn list(users: &[User]) -> String {
     users.iter().map(User::to_string).collect::<Vec<_>>().join(", ")
 }

@@ -30,13 +30,21 @@ pub const PAGE_BYTES: usize = 4096;
 /// Why a path ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
+    /// The path reached code that has not been translated yet.
     Untranslated,
+    /// An indirect jump, call or return went to a target that is not known yet.
     Target,
+    /// The path reached an instruction that cannot be translated.
     Instruction,
+    /// The path reached generated code, or a file that is not translated.
     Code,
+    /// An instruction faulted, or would have used a kernel address or a misaligned atomic access.
     Fault,
+    /// The path used up its budget, or reached a block move that is too long.
     Budget,
+    /// The path reached a system call. It is a miss only if that call cannot be chained.
     Syscall,
+    /// The kernel had work to do on the return to user mode, or the chain reached its limit.
     Pending,
 }
 
@@ -53,7 +61,7 @@ impl Cause {
     ];
 }
 
-/// The end of a path: the program goes on at `address`.
+/// The end of a path. The program continues at `address`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Exit {
     pub cause: Cause,
@@ -61,6 +69,7 @@ pub struct Exit {
 }
 
 impl Exit {
+    /// Packs the exit as translated code leaves it in r11, with the cause in the top byte.
     pub fn word(self) -> u64 {
         (self.cause as u64) << EXIT_SHIFT | self.address
     }
@@ -76,7 +85,7 @@ impl Exit {
 pub struct Image {
     pub code: Vec<u8>,
     pub fixups: Vec<Fixup>,
-    /// The offset of each site's path.
+    /// The offset in `code` at which each site's path starts.
     pub entries: Vec<u32>,
 }
 

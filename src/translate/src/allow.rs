@@ -6,7 +6,8 @@ use iced_x86::{
     ConditionCode, CpuidFeature as Feature, FlowControl, Instruction, Mnemonic as M, OpKind,
 };
 
-/// Every x86-64 CPU has these, and only a memory operand can make them fault.
+/// Whether an instruction is one that every x86-64 CPU has, and that only a memory operand can make
+/// fault.
 #[rustfmt::skip]
 fn is_basic(instruction: &Instruction) -> bool {
     let is_set_or_cmov = instruction.condition_code() != ConditionCode::None
@@ -25,7 +26,8 @@ fn is_basic(instruction: &Instruction) -> bool {
     )
 }
 
-/// These can fault on their values, or because the CPU lacks them.
+/// Whether an instruction is one of the allowed ones that can fault on their operands' values, or
+/// because the CPU lacks them.
 #[rustfmt::skip]
 fn is_extended(instruction: &Instruction) -> bool {
     let only_computes = |feature: &Feature| matches!(
@@ -38,13 +40,13 @@ fn is_extended(instruction: &Instruction) -> bool {
     );
     match instruction.mnemonic() {
         M::Div | M::Idiv | M::Cmpxchg16b | M::Rdtscp | M::Xtest => true,
-        // Those extensions' few instructions that do more than compute.
+        // These are the few instructions of those extensions that do more than compute.
         M::Ldmxcsr | M::Vldmxcsr | M::Cvtpi2ps | M::Cvtpi2pd => false,
         _ => !is_hint(instruction) && instruction.cpuid_features().iter().all(only_computes),
     }
 }
 
-/// An instruction that a program cannot tell from nothing.
+/// Whether an instruction has no effect that a program can observe, so that it can be left out.
 #[rustfmt::skip]
 pub fn is_hint(instruction: &Instruction) -> bool {
     matches!(
@@ -54,7 +56,7 @@ pub fn is_hint(instruction: &Instruction) -> bool {
     )
 }
 
-/// `rep movs` or `rep stos`, with 64-bit addresses.
+/// Whether an instruction is `rep movs` or `rep stos`, with 64-bit addresses.
 pub fn is_block_move(instruction: &Instruction) -> bool {
     let moves = matches!(instruction.mnemonic(), M::Movsb | M::Movsw | M::Movsd | M::Movsq);
     let fills = matches!(instruction.mnemonic(), M::Stosb | M::Stosw | M::Stosd | M::Stosq);
@@ -76,18 +78,22 @@ fn has_plain_operands(instruction: &Instruction) -> bool {
     })
 }
 
-/// With a register for its bit number, `bt` reaches far beyond its operand.
+/// Whether an instruction is a bit test on memory with its bit number in a register. Such an
+/// instruction can reach far beyond its operand.
 fn is_bit_string(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), M::Bt | M::Bts | M::Btr | M::Btc)
         && instruction.op0_kind() == OpKind::Memory
         && instruction.op1_kind() == OpKind::Register
 }
 
-/// With a REX prefix, AMD's CPUs run it as `xchg r8, rax`.
+/// Whether an instruction is a `pause` with an extra prefix. With a REX prefix, AMD's CPUs run it
+/// as `xchg r8, rax`.
 fn is_prefixed_pause(instruction: &Instruction) -> bool {
     instruction.mnemonic() == M::Pause && instruction.len() > 2
 }
 
+/// Whether an instruction is on the allow-list, and has only operands and prefixes that are
+/// allowed.
 pub fn is_allowed(instruction: &Instruction) -> bool {
     is_block_move(instruction)
         || (is_basic(instruction) || is_extended(instruction))
@@ -111,7 +117,8 @@ pub fn may_fault(instruction: &Instruction) -> bool {
     accesses_memory(instruction) || !is_basic(instruction)
 }
 
-/// The alignment that an atomic access needs. One that splits a cache line is fatal in the kernel.
+/// Returns the alignment in bytes that an atomic access needs, or `None` if the instruction needs
+/// none. An atomic access that splits a cache line is fatal in the kernel.
 pub fn atomic_alignment(instruction: &Instruction) -> Option<u32> {
     let is_atomic = instruction.has_lock_prefix()
         || instruction.mnemonic() == M::Xchg && has_memory_operand(instruction);

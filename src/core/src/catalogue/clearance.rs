@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
-//! Whether a kernel may have its sections delegated at all. The catalogue's readings hold only for
-//! the code that was read, and a release such as `6.12.48` does not say which code that is.
+//! Decides whether a kernel may have its critical sections delegated at all. The catalogue's audits
+//! hold only for the source that was read, and a release such as `6.12.48` does not identify that
+//! source.
 
 use super::audited_kernels;
 use crate::kernel;
 use crate::profile::Machine;
 
-/// The same for the kernel that a profile was taken on, by this version's catalogue.
+/// Returns why nothing may be delegated on the kernel that a profile was taken on, or `None` if
+/// delegation is allowed there. It goes by this version's catalogue.
 pub fn refusal_in_profile(machine: &Machine) -> Option<String> {
     let Some(version) = &machine.kernel_version else {
         return Some(format!(
@@ -17,8 +19,8 @@ pub fn refusal_in_profile(machine: &Machine) -> Option<String> {
     machine.no_delegation.clone().or_else(|| unread(&machine.kernel, version))
 }
 
-/// Why nothing may be delegated on a kernel with this `uname -r` and `uname -v`, if the audit has
-/// not read its source.
+/// Returns why nothing may be delegated on a kernel with this `uname -r` and `uname -v`, or `None`
+/// if the audit has read that kernel's source.
 pub fn unread(release: &str, version: &str) -> Option<String> {
     let (source, audited) = (kernel::debian_source(version), audited_kernels());
     let is_audited = source.is_some_and(|source| {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The kernel locks that `profiles/catalogue.toml` knows, and where each may be delegated.
+//! The kernel locks that `profiles/catalogue.toml` describes, and the functions in which each one's
+//! critical sections may be delegated.
 
 pub mod clearance;
 
@@ -11,35 +12,40 @@ use serde::Deserialize;
 use crate::kernel;
 use crate::lock::{Kind, TASK_LOCKS};
 
-/// One lock, under all its names.
+/// The catalogue's description of one kernel lock.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Entry {
-    /// The first is its own; the others are what `probe` calls it.
+    /// The lock's names. The first is its canonical name, and the others are what `probe` may call
+    /// it.
     pub names: Vec<String>,
     pub kind: Kind,
+    /// What the lock protects, in words.
     pub guards: String,
-    /// Why `plan` leaves it alone, even though tuning it is safe.
+    /// The reason why `plan` leaves the lock alone, even though tuning it is safe.
     pub avoid: Option<String>,
-    /// Why the audit refuses delegation.
+    /// The reason why the audit refuses delegation for this lock.
     no_delegation: Option<String>,
     delegation: Option<Delegation>,
 }
 
+/// The audit that allows some of a lock's critical sections to be delegated.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Delegation {
-    /// The series in which the reading holds, for the kernels that [`audited_kernels`] lists.
+    /// The kernel series for which the audit holds, within the kernels that [`audited_kernels`]
+    /// lists.
     series: Vec<String>,
     /// What two tasks must have in common, besides their user, to run each other's sections.
     #[serde(default)]
     pub shares: Vec<Identity>,
-    /// Where the functions are, if not in the kernel proper.
+    /// The kernel module that holds the audited functions, or `None` for the kernel proper.
     pub module: Option<String>,
     #[serde(rename = "section")]
     sections: Vec<Section>,
 }
 
+/// An attribute of a task that a critical section may depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Identity {
@@ -48,29 +54,32 @@ pub enum Identity {
     Mm,
     Namespaces,
     Cgroup,
-    /// What the page allocator and reclaim read of a thread, such as its memory policy.
+    /// The attributes of a thread that the page allocator and reclaim read, such as its memory
+    /// policy.
     Allocator,
 }
 
+/// An audited critical section, with the functions that contain it.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Section {
     functions: Vec<String>,
-    /// It overlaps another lock, and one of the two sleeps.
+    /// Whether the section overlaps that of another lock, where one of the two locks sleeps.
     #[serde(default)]
     pub out_of_order: bool,
-    /// What the source does there, and why another thread may run it.
+    /// The audit's finding: what the source does in the section, and why another thread may run it.
     pub reading: String,
 }
 
 impl Delegation {
-    /// Each listed function, with the section that lists it.
+    /// Returns each audited function, with the section that lists it.
     pub fn functions(&self) -> impl Iterator<Item = (&str, &Section)> {
         (self.sections.iter())
             .flat_map(|section| section.functions.iter().map(move |name| (&**name, section)))
     }
 
-    /// Whether this `[module:]function`, as `probe` names it, is listed.
+    /// Whether the audit lists this function. `name` is a `[module:]function`, as `probe` writes
+    /// it.
     pub fn lists(&self, name: &str) -> bool {
         let (module, name) = split_module(name);
         module == self.module.as_deref() && self.functions().any(|(listed, _)| listed == name)
@@ -78,16 +87,18 @@ impl Delegation {
 }
 
 impl Entry {
+    /// Returns the lock's canonical name.
     pub fn name(&self) -> &str {
         &self.names[0]
     }
 
-    /// The audit, whichever series it holds for.
+    /// Returns the lock's audit, without checking which kernel series it holds for.
     pub fn audit(&self) -> Option<&Delegation> {
         self.delegation.as_ref()
     }
 
-    /// `name` as the symbol table has it.
+    /// Returns `name` as the symbol table spells it, with a `module:` prefix if the lock is a
+    /// module's.
     pub fn qualified(&self, name: &str) -> String {
         match (self.audit().and_then(|audit| audit.module.as_ref()), split_module(name)) {
             (Some(module), (None, name)) => format!("{module}:{name}"),
@@ -95,7 +106,8 @@ impl Entry {
         }
     }
 
-    /// Whether it has no symbol and is no task's, so that only its callers tell it apart.
+    /// Whether the lock can be recognised only by its callers, because it has no symbol and is not
+    /// one of the [`TASK_LOCKS`].
     pub fn is_anonymous(&self) -> bool {
         self.name().contains('.') && !TASK_LOCKS.contains(&self.name())
     }
@@ -146,26 +158,28 @@ fn entries() -> impl Iterator<Item = &'static Entry> {
     BUILT_IN.lock.iter().chain(TEST_MODULES.get().into_iter().flat_map(|added| &added.lock))
 }
 
-/// The versions of Debian's kernel source that the readings were made from.
+/// Returns the versions of Debian's kernel source that the audits have read.
 pub fn audited_kernels() -> &'static [String] {
     &BUILT_IN.debian_kernels
 }
 
+/// Looks a lock up by any of its names. An anonymous lock is also found by an audited caller.
 pub fn find(name: &str) -> Option<&'static Entry> {
     entries().find(|entry| entry.is_called(name))
 }
 
-/// The same for every name of one lock.
+/// Returns the canonical name of a catalogued lock, or `name` itself for any other lock.
 pub fn canonical(name: &str) -> &str {
     find(name).map_or(name, |entry| entry.name())
 }
 
-/// Whether a plan's name stands for a traced one, whose `module:` it may leave out.
+/// Whether a name in a plan selects a traced lock. The plan may leave out the `module:` prefix.
 pub fn selects(planned: &str, traced: &str) -> bool {
     canonical(planned) == canonical(traced) || Some(planned) == traced.split(':').nth(1)
 }
 
-/// What may be delegated under a lock on the kernel `release`, or why nothing may.
+/// Returns the audit that allows delegation for a lock on the kernel `release`, or else the reason
+/// why delegation is refused.
 pub fn delegation<'a>(entry: Option<&'a Entry>, release: &str) -> Result<&'a Delegation, String> {
     if let Some(reason) = entry.and_then(|entry| entry.no_delegation.as_ref()) {
         let words: Vec<_> = reason.split_whitespace().collect();

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Counts by the kernel's word for their cause.
+//! Event counts that are broken down by cause.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::merge::merge_fields;
 
+/// The number of events for each cause, under the kernel's name for that cause.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Causes(pub BTreeMap<String, u64>);
 
@@ -29,7 +30,7 @@ impl Causes {
         self.0.values().copied().fold(0, u64::saturating_add)
     }
 
-    /// The causes that occurred, most frequent first.
+    /// Returns the causes that occurred and their counts, most frequent first.
     pub fn occurred(&self) -> Vec<(&str, u64)> {
         let mut found: Vec<_> = self.0.iter().map(|(cause, &n)| (&**cause, n)).collect();
         found.retain(|&(_, count)| count > 0);
@@ -37,7 +38,8 @@ impl Causes {
         found
     }
 
-    /// Joins each count with its counterpart in `other`, to add or to subtract.
+    /// Combines each count with the same cause's count in `other`, for example to subtract it.
+    /// Causes that only `other` has are left out.
     pub fn zip_with(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
         Self(
             self.0.iter().map(|(cause, &n)| (cause.clone(), join(n, other.count(cause)))).collect(),

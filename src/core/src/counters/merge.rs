@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
-//! Adding counts up. A recording or a program can claim any number, so sums saturate.
+//! Addition of counters. A recording or a program can report any number, so sums saturate.
 
 use std::collections::BTreeMap;
 
+/// A set of counters to which another set of the same type can be added.
 pub trait Merge {
     fn merge(&mut self, other: &Self);
 }
@@ -52,6 +53,7 @@ macro_rules! merge_fields {
 }
 pub(crate) use merge_fields;
 
+/// Returns the saturating sum of `counts`.
 pub fn sum(counts: impl IntoIterator<Item = u64>) -> u64 {
     counts.into_iter().fold(0, u64::saturating_add)
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The counts that components keep, and adding them up.
+//! The counters that the components keep, and their addition.
 
 pub mod causes;
 pub mod merge;

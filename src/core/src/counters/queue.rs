@@ -13,7 +13,8 @@ use super::merge::{merge_fields, sum};
 use crate::c_constants::{BATCH_BUCKETS, LT_BATCH_BUCKETS};
 use crate::statistics::{mean, rounded};
 
-/// How many waiters' sections a batch ran, for each bucket of [`QueueCounters::batches`].
+/// The range of batch sizes that each bucket of [`QueueCounters::batches`] covers. A batch's size
+/// is the number of waiters' critical sections that it ran.
 pub const BATCH_SIZES: [RangeInclusive<u32>; LT_BATCH_BUCKETS as usize] =
     [1..=1, 2..=2, 3..=4, 5..=8, 9..=16, 17..=32, 33..=64];
 const _: () = assert!(BATCH_BUCKETS == LT_BATCH_BUCKETS, "the library and the module must agree");
@@ -32,7 +33,7 @@ impl Cost {
         mean(self.total_ns, self.samples).map(rounded)
     }
 
-    /// What was timed after `earlier` was read.
+    /// Returns the handovers that were timed after `earlier` was read.
     pub fn since(self, earlier: Self) -> Self {
         Self {
             samples: self.samples.saturating_sub(earlier.samples),
@@ -41,27 +42,28 @@ impl Cost {
     }
 }
 
-/// Either running totals, or the counts of one period. Recordings store this form.
+/// The counters of one lock's queue, either as running totals or for one period. Recordings store
+/// this form.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QueueCounters {
-    /// Contended acquisitions that came through the policy's queue.
+    /// The number of contended acquisitions that came through the policy's queue.
     pub handovers: u64,
-    /// The handovers whose order the policy decided.
+    /// The number of handovers whose order the policy decided.
     pub ordered: u64,
-    /// The handovers that stayed on their NUMA node.
+    /// The number of handovers that stayed on their NUMA node.
     pub local: u64,
-    /// Critical sections that another thread started.
+    /// The number of critical sections that a combiner started on behalf of a waiter.
     pub combined: u64,
-    /// Combined sections that had to finish on their own thread.
+    /// The number of combined sections that had to finish on their own thread.
     pub sent_home: u64,
-    /// Waits that slept.
+    /// The number of waits in which the waiter slept.
     pub parks: u64,
     /// The number of batches of each of the [`BATCH_SIZES`].
     pub batches: [u64; BATCH_SIZES.len()],
-    /// Only the lock module times its handovers.
+    /// The handovers that were timed. Only the lock module times its handovers.
     pub timed: Cost,
-    /// Waits that were left to the stock lock, by cause.
+    /// The number of waits that fell back to the stock lock, by cause.
     pub fallbacks: Causes,
 }
 
@@ -70,7 +72,7 @@ merge_fields!(
 );
 
 impl QueueCounters {
-    /// The counters that are one number each, under their names in JSON.
+    /// Returns the counters that are a single number, each with its name in JSON.
     pub fn plain_counts(&self) -> [(&'static str, u64); 6] {
         let Self { handovers, ordered, local, combined, sent_home, parks, .. } = *self;
         [
@@ -83,7 +85,7 @@ impl QueueCounters {
         ]
     }
 
-    /// What was counted after `earlier` was read.
+    /// Returns what was counted after `earlier` was read.
     pub fn since(&self, earlier: &Self) -> Self {
         let grown = |count: fn(&Self) -> u64| count(self).saturating_sub(count(earlier));
         let fallbacks = self.fallbacks.zip_with(&earlier.fallbacks, u64::saturating_sub);
@@ -104,12 +106,12 @@ impl QueueCounters {
         sum(self.batches)
     }
 
-    /// How many waiters' sections a batch ran, on average.
+    /// Returns the mean number of waiters' sections that a batch ran.
     pub fn mean_batch(&self) -> Option<f64> {
         mean(self.combined, self.batch_count())
     }
 
-    /// The share of the handovers that `part` counts.
+    /// Returns `part` as a share of all handovers, or `None` if there were none.
     pub fn share(&self, part: u64) -> Option<f64> {
         // The counters are read one by one while they grow, so a part can exceed the whole.
         mean(part, self.handovers).map(|share| share.min(1.0))

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What parsing has in common for the documents that users keep: versions, limits and messages.
+//! Parsing support for the documents that users keep: version checks, limits and error messages.
 
 pub mod shape;
 
@@ -15,8 +15,8 @@ use crate::format;
 const MAX_MESSAGE_CHARS: usize = 600;
 const MAX_KEYS_CHECKED: usize = 256;
 
-/// The one field that every format has. It is read first, so that a document from a later
-/// locktune is reported as that and not by whichever field changed.
+/// The one field that every document format has. It is read first, so that a document from a later
+/// locktune is reported as too new, and not as an error in whichever field changed.
 #[derive(Deserialize)]
 #[serde(expecting = "a document with a schema_version")]
 pub struct Version {
@@ -24,6 +24,8 @@ pub struct Version {
 }
 
 impl Version {
+    /// Fails unless the version is `supported`. `text` is the document, and is searched for a
+    /// misplaced key.
     pub fn require(self, supported: u32, text: &str) -> Result<()> {
         match self.schema_version {
             Some(found) if found == supported => Ok(()),
@@ -42,7 +44,7 @@ impl Version {
     }
 }
 
-/// The number of the line that has the byte at `offset`.
+/// Returns the number, counted from 1, of the line that holds the byte at `offset`.
 pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
@@ -51,14 +53,15 @@ fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Optio
     format::closest(&word.to_lowercase(), known).map(|meant| format!("; did you mean `{meant}`?"))
 }
 
-/// What to add to serde's "unknown field `a`, expected one of `b`, `c`".
+/// Returns a "did you mean" suffix for a serde message such as "unknown field `a`, expected one of
+/// `b`, `c`". It is empty if there is nothing to suggest.
 pub fn hint(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let unknown = quoted.next().filter(|_| message.starts_with("unknown"));
     unknown.and_then(|word| suggestion(word, quoted)).unwrap_or_default()
 }
 
-/// A parser's message, which quotes what it found, without its middle if that is long.
+/// Cuts the middle out of a long parser message. Such messages quote the input, which can be huge.
 pub fn abridged(message: &str) -> String {
     let mut starts = message.char_indices().map(|(at, _)| at);
     match (starts.nth(MAX_MESSAGE_CHARS / 2), starts.nth_back(MAX_MESSAGE_CHARS / 2)) {
@@ -72,7 +75,8 @@ pub fn parse_json<T: DeserializeOwned>(text: &str, supported: u32) -> Result<T> 
     parse_json_checking(text, supported, Vec::new)
 }
 
-/// The same, but a key that is nearly one of `known` is a slip, and would hide its value.
+/// Parses a JSON document as [`parse_json`] does, but refuses an unknown key that is close to one
+/// of `known`. Such a key is probably misspelt, and ignoring it would lose its value.
 pub fn parse_json_checking<T: DeserializeOwned>(
     text: &str,
     supported: u32,

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Refuses a text whose shape shows that it is past a limit, while it is still being read.
+//! Checks a text's size and nesting against limits while it is still being read.
 //!
 //! A parsed value can take fifty times the memory of its text. These checks take almost none, and
 //! leave the syntax to the parser.
@@ -8,19 +8,22 @@ use anyhow::{Result, ensure};
 
 use crate::cpu::MAX_CPUS;
 
-/// A row of the largest matrix, with every digit and with colours, takes a tenth of this.
+/// The longest line in a text that is not JSON. A row of the largest matrix, with every digit and
+/// with colour codes, takes a tenth of this.
 const MAX_LINE_MIB: usize = 4;
 const MAX_DEPTH: usize = 128;
 const MAX_KEYS: usize = 65_536;
-/// The objects and lists that any document may have. Each further one must come with so many bytes
-/// of text. The smallest that locktune writes in bulk, a histogram's bucket, has 24.
+/// The number of objects and lists that any document may have. Each further one must come with
+/// [`BYTES_PER_CONTAINER`] bytes of text. The smallest object that locktune writes in bulk, a
+/// histogram's bucket, has 24 bytes.
 const FREE_CONTAINERS: usize = 100_000;
 const BYTES_PER_CONTAINER: usize = 16;
 
-/// Checks a text piece by piece. It is taken for JSON if it starts with a brace.
+/// A checker that is fed a text piece by piece. A text that starts with a brace is checked as JSON,
+/// and any other by the length of its lines.
 #[derive(Default)]
 pub struct Shape {
-    /// `None` while there has been only white space.
+    /// Whether the text is JSON, or `None` while there has been only white space.
     is_json: Option<bool>,
     json: Json,
     lines_ended: usize,
@@ -28,6 +31,7 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// Takes the next piece of the text, and fails if the text so far exceeds a limit.
     pub fn check(&mut self, piece: &[u8]) -> Result<()> {
         let first = || piece.trim_ascii_start().first();
         self.is_json = self.is_json.or_else(|| first().map(|&first| first == b'{'));
@@ -50,7 +54,7 @@ impl Shape {
     }
 }
 
-/// Checks a whole JSON text.
+/// Checks a whole JSON text against the limits.
 pub fn check_json(text: &[u8]) -> Result<()> {
     Json::default().check(text)
 }
@@ -59,7 +63,7 @@ pub fn check_json(text: &[u8]) -> Result<()> {
 struct Container {
     is_list: bool,
     commas: usize,
-    /// How many of its items are objects.
+    /// The number of its items that are objects.
     objects: usize,
 }
 
@@ -69,7 +73,7 @@ struct Json {
     in_string: bool,
     is_escaped: bool,
     containers: usize,
-    /// Without the white space between values.
+    /// The number of bytes so far, not counting the white space between values.
     bytes: usize,
 }
 
@@ -107,7 +111,8 @@ impl Json {
         Ok(())
     }
 
-    /// The longest lists of anything but objects have an item for each CPU.
+    /// Counts one more item of the innermost container. Apart from lists of objects, no valid list
+    /// has more than one item for each CPU.
     fn count_item(&mut self) -> Result<()> {
         let Some(inner) = self.open.last_mut() else { return Ok(()) };
         inner.commas += 1;
@@ -130,7 +135,8 @@ impl Json {
 mod tests {
     use super::*;
 
-    /// In pieces that end anywhere, even within an escape.
+    /// Returns the error for `text`, or an empty string. The text is fed in pieces that can end
+    /// anywhere, even within an escape.
     fn refusal(text: &str) -> String {
         let (mut shape, mut pieces) = (Shape::default(), text.as_bytes().chunks(7));
         let checked = pieces.try_for_each(|piece| shape.check(piece));

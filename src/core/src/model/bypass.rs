@@ -1,32 +1,41 @@
 // SPDX-License-Identifier: MIT
-//! What bypassing would save: a model of the runtime, fed with this machine's measurements.
+//! Estimates the CPU time that Userspace Bypass would save, from a machine's measurements.
+//!
+//! A path is the user code between two system calls. It is a hit if it runs in the kernel as far as
+//! the next call, which saves one crossing between user and kernel mode.
 
 use std::time::Duration;
 
 use crate::profile::{Executable, Syscall, SyscallSite};
 
-/// The paper's limit for a path that is worth translating, in time and in instructions.
+/// The longest path that is worth translating, according to the Userspace Bypass paper.
 pub const SHORT_PATH_NS: f64 = 4000.0;
+/// The same limit as [`SHORT_PATH_NS`], in instructions.
 const SHORT_PATH_INSTRUCTIONS: u64 = 1024;
-/// Translated code's time over native code's, from `locktune bench --translation`.
+/// The run time of translated code divided by that of native code, from
+/// `locktune bench --translation`.
 const TRANSLATED_SLOWDOWN: f64 = 1.6;
-/// Entering and leaving translated code.
+/// The cost of entering and leaving translated code.
 const CHAINED_CALL_NS: f64 = 60.0;
-/// What the hook adds to every real system call on the machine.
+/// The time that the module's hook adds to every real system call on the machine.
 pub const HOOK_NS: f64 = 25.0;
-/// Each process learns its paths afresh, in several rounds of translation.
+/// The time that a new process takes to have its paths translated. Each process starts afresh, and
+/// needs several rounds of translation.
 pub const LEARNING_TIME: Duration = Duration::from_millis(50);
-/// The runtime retires a site with fewer hits.
+/// The hit rate below which the runtime retires a site.
 pub const MIN_HIT_RATE: f64 = 0.5;
 
+/// The costs of a system call on one machine, from which savings are estimated.
 pub struct Model {
     crossing_ns: f64,
-    /// The time that each stretch of code takes after a null call, and with no call.
+    /// The time that each successive stretch of a path takes: after a null call, and with no call
+    /// before it.
     stretches_ns: Vec<(f64, f64)>,
 }
 
 impl Model {
-    /// `None` without the cost of a call. A gap in the curve only forgoes that part of the gain.
+    /// Builds the model, or returns `None` if the cost of a system call was not measured. The IPC
+    /// curve is used up to its first gap, so a gap only leaves out a part of the gain.
     pub fn of(measured: &Syscall) -> Option<Self> {
         let mut done = 0;
         let curve = measured.ipc_decay.iter();
@@ -43,7 +52,7 @@ impl Model {
         Some(Self { crossing_ns: measured.cost_ns?, stretches_ns })
     }
 
-    /// What a path would take if no crossing came before it.
+    /// Returns how long a path of `path_ns` would take if no crossing came before it.
     fn undisturbed_ns(&self, path_ns: f64) -> f64 {
         let (mut left, mut undisturbed) = (path_ns, 0.0);
         for &(after_call, alone) in &self.stretches_ns {
@@ -65,7 +74,8 @@ impl Model {
         site.calls_per_s * (1.0 - site.young_share) * (hits * hit_ns - misses * miss_ns)
     }
 
-    /// Fills in the savings. The executable's includes the hook's cost to its own calls.
+    /// Fills in the savings of an executable and of each of its sites. The executable's total is
+    /// net of the hook's cost to its own calls.
     pub fn estimate(&self, executable: &mut Executable) {
         let mut total = -HOOK_NS * executable.calls_per_s;
         for site in &mut executable.sites {
@@ -82,7 +92,8 @@ mod tests {
     use super::*;
     use crate::profile::IpcPoint;
 
-    /// The first 256 instructions take 128 ns after a call, and 32 ns otherwise.
+    /// Returns the measurements of a machine on which the first 256 instructions take 128 ns after
+    /// a call, and 32 ns otherwise.
     fn machine(cost_ns: f64) -> Syscall {
         let point = |instructions, after_null| IpcPoint {
             instructions,
@@ -98,7 +109,7 @@ mod tests {
         }
     }
 
-    /// For one call a second.
+    /// Returns the nanoseconds saved by a program that makes one call a second.
     fn saved(cost_ns: f64, path_ns: f64, hits: f64, slept_share: f64, young_share: f64) -> f64 {
         let site = SyscallSite {
             calls_per_s: 1.0,
@@ -121,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn a_saving_needs_dear_crossings_short_paths_and_hits() {
+    fn a_saving_needs_costly_crossings_short_paths_and_hits() {
         assert_eq!(saved(600.0, 0.0, 1.0, 0.0, 0.0), 600.0 - CHAINED_CALL_NS);
         assert!(saved(600.0, 128.0, 1.0, 0.0, 0.0) > saved(600.0, 0.0, 1.0, 0.0, 0.0));
         assert!(saved(50.0, 0.0, 1.0, 0.0, 0.0) < 0.0 && saved(600.0, 3900.0, 1.0, 0.0, 0.0) < 0.0);

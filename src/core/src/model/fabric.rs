@@ -4,29 +4,33 @@
 use crate::order::Matrix;
 use crate::order::handover::HandoverModel;
 
-/// Stands in for a matrix that was not measured: about one socket of a server.
+/// The latency that is assumed when no matrix was measured. It is typical of one socket of a
+/// server.
 pub const ASSUMED_NS: f64 = 60.0;
 
+/// The mean latencies of a machine's interconnect, as the model needs them.
 #[derive(Clone, Debug)]
 pub struct Fabric {
     pub cpus: usize,
     pub nodes: usize,
-    /// To any other CPU.
+    /// The mean latency to any other CPU.
     pub any_ns: f64,
-    /// Within a node, and between two.
+    /// The mean latency to another CPU of the same NUMA node.
     pub local_ns: f64,
+    /// The mean latency to a CPU of another NUMA node.
     pub remote_ns: f64,
-    /// To the next of 1, 2, ... waiters round the ring.
+    /// The mean latency to the next waiter round the ring, when there are 1, 2, ... waiters.
     ring_ns: Vec<f64>,
 }
 
 impl Fabric {
-    /// A machine on which no choice of holder is better than another.
+    /// Returns the fabric of a machine on which every pair of CPUs has the latency `ns`.
     pub fn flat(cpus: usize, ns: f64) -> Self {
         Self { cpus, nodes: 1, any_ns: ns, local_ns: ns, remote_ns: ns, ring_ns: vec![ns] }
     }
 
-    /// A matrix does not say which CPUs share a node, so each one's nearest are taken to.
+    /// Summarises a latency matrix for the ring `tour`. A matrix does not say which CPUs share a
+    /// node, so each CPU is taken to share one with its nearest CPUs.
     pub fn new(matrix: &Matrix, tour: &[usize], nodes: usize) -> Self {
         let cpus = matrix.size();
         let Some(model) = HandoverModel::new(matrix, tour) else {
@@ -40,7 +44,7 @@ impl Fabric {
         }
         let nearest = |from| {
             let mut row: Vec<_> = (0..cpus).map(|to| matrix.ns(from, to)).collect();
-            // The diagonal's zero is among the nearest.
+            // One extra cell is taken, because the diagonal's zero is among the smallest.
             row.select_nth_unstable_by(neighbours + 1, f64::total_cmp).0.iter().sum::<f64>()
         };
         let local = (0..cpus).map(nearest).sum::<f64>() / cpus as f64;
@@ -53,6 +57,7 @@ impl Fabric {
         }
     }
 
+    /// Returns the mean latency to the next waiter round the ring, given the number of waiters.
     pub fn ring_ns(&self, waiters: usize) -> f64 {
         self.ring_ns[waiters.clamp(1, self.ring_ns.len()) - 1]
     }

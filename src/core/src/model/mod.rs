@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Predicts what each policy would do for a lock. It does no I/O and uses no chance.
+//! Predicts what each policy would do for a lock. It does no I/O and is deterministic.
 //! `docs/model.md` gives the assumptions, and `docs/figures.md` the error.
 
 pub mod bypass;
@@ -8,7 +8,7 @@ pub mod fabric;
 mod policies;
 mod queue;
 
-use self::demand::{Demand, READINGS};
+use self::demand::{Demand, SCENARIOS};
 use self::fabric::Fabric;
 use crate::c_constants::{LT_MAX_BATCH, LT_MAX_PREFETCH_LINES};
 use crate::lock::Scope;
@@ -16,33 +16,40 @@ use crate::policy::parameters::Parameters;
 use crate::policy::{Mechanism, Policy};
 use crate::profile::{Lock, Profile};
 
-/// A shorter batch is fairer, and is chosen if it keeps this much of the throughput.
-const NEARLY_ALL: f64 = 0.98;
-/// From what sleeping and being woken costs, to where spinning only wastes a CPU.
+/// The share of the longest batch's throughput that a shorter batch must keep to be chosen. A
+/// shorter batch is fairer.
+const MIN_THROUGHPUT_SHARE: f64 = 0.98;
+/// The range of spin times that may be proposed. The least is what sleeping and being woken costs,
+/// and beyond the most, spinning only wastes a CPU.
 const SPIN_NS: [f64; 2] = [12_000.0, 200_000.0];
 
+/// What the model expects of one policy on one lock.
 #[derive(Clone, Copy, Debug)]
 pub struct Forecast {
-    /// The whole workload's speed, over stock's.
+    /// The whole workload's speed divided by its speed with the stock lock.
     pub gain: f64,
+    /// The least and the most gain among the scenarios.
     pub range: [f64; 2],
     pub acquisitions_per_s: f64,
     pub p99_wait_ns: f64,
+    /// The parameters that the model proposes for the policy.
     pub parameters: Parameters,
 }
 
-/// A lock's demand under each reading of its profile, the central one first.
+/// A lock's demand under each of the [`SCENARIOS`], with the central one first.
 #[derive(Clone, Copy, Debug)]
 pub struct Model(pub [Demand; 3]);
 
 impl Model {
-    /// `fabric` is that of the machine where the profile was made.
+    /// Fits the model to a lock, or returns `None` if the profile lacks a figure that it needs.
+    /// `fabric` must be that of the machine where the profile was taken.
     pub fn of(lock: &Lock, profile: &Profile, fabric: &Fabric) -> Option<Self> {
         let [central, low, high] =
-            READINGS.map(|reading| Demand::of(lock, profile, fabric, reading));
+            SCENARIOS.map(|scenario| Demand::of(lock, profile, fabric, scenario));
         Some(Self([central?, low?, high?]))
     }
 
+    /// Returns the demand under the central scenario.
     pub fn demand(&self) -> &Demand {
         &self.0[0]
     }
@@ -51,20 +58,22 @@ impl Model {
         Self(self.0.map(|demand| demand.with_threads(threads, cpus)))
     }
 
-    /// The waiters that one who has to wait would find at the stock lock, itself included.
+    /// Returns the mean number of waiters that a thread finds when it has to wait for the stock
+    /// lock, including itself.
     pub fn depth(&self, fabric: &Fabric) -> f64 {
         self.demand().stock(fabric).depth
     }
 
-    /// The share of the run time that goes to waiting for the stock lock and holding it. No policy
-    /// can save more.
+    /// Returns the share of the run time that goes to waiting for the stock lock and holding it. No
+    /// policy can save more.
     pub fn run_share(&self, fabric: &Fabric) -> f64 {
         let demand = self.demand();
         let away = demand.stock(fabric).per_ns * demand.away_ns / demand.threads as f64;
         demand.weight * (1.0 - away)
     }
 
-    /// `None` where the bound makes no difference, so that the default stands.
+    /// Chooses the limit on a batch. Returns `None` where the limit makes no difference, so that
+    /// the default applies.
     fn batch(&self, policy: Policy, fabric: &Fabric) -> Option<u32> {
         let has_batches = match policy.mechanism() {
             Mechanism::NodeGrouping | Mechanism::Delegation => true,
@@ -77,7 +86,7 @@ impl Model {
             let locks = self.0.map(|demand| policies::Lock::new(demand, fabric));
             locks.iter().all(|lock| {
                 lock.serve(policy, batch).per_ns
-                    >= NEARLY_ALL * lock.serve(policy, LT_MAX_BATCH).per_ns
+                    >= MIN_THROUGHPUT_SHARE * lock.serve(policy, LT_MAX_BATCH).per_ns
             })
         };
         let mut powers = (0..=LT_MAX_BATCH.ilog2()).map(|power| 1 << power);
@@ -100,7 +109,7 @@ impl Model {
             Scope::User => policy != Policy::Stock,
             Scope::Kernel => demand.sleeps && policy.diverts_waits(),
         };
-        // A waiter that has to give up its CPU to another thread should not keep it for longer.
+        // With more threads than CPUs, a longer spin would keep a CPU from another thread.
         let spin_ns = (can_sleep && !demand.crowded).then(|| {
             (2.0 * service.p99_wait_ns).clamp(SPIN_NS[0], SPIN_NS[1]) as u32 / 1000 * 1000
         });

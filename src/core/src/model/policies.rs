@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What each policy makes of a demand. The limits and thresholds come from the C headers.
+//! Models how each policy serves a demand. The limits and thresholds come from the C headers.
 
 use super::demand::Demand;
 use super::fabric::Fabric;
@@ -8,17 +8,18 @@ use crate::c_constants;
 use crate::lock::Scope;
 use crate::policy::{Mechanism, Policy};
 
-/// Joining and leaving a queue, besides its transfers.
+/// The cost of joining and leaving a queue, not counting its transfers.
 const QUEUE_NS: f64 = 30.0;
-/// To a waiter's stack and back, as the TCLocks paper measures it.
+/// The cost of switching to a waiter's stack and back, as the TCLocks paper measures it.
 const SWITCH_NS: f64 = 47.0;
-/// A waiter's request comes to the combiner, and the answer goes back.
+/// The transfers that a delegated section needs: the waiter's request to the combiner, and the
+/// answer.
 const DELEGATION_TRANSFERS: f64 = 2.0;
 /// The chance that a section which uses one line of its stack uses the next as well.
 const NEXT_STACK_LINE: f64 = 0.6;
-/// Issuing a prefetch.
+/// The cost of issuing one prefetch.
 const PREFETCH_NS: f64 = 5.0;
-/// The 99th percentile of an exponential time, over its mean.
+/// The 99th percentile of an exponentially distributed time, divided by its mean.
 const P99_OF_ONE: f64 = 4.6;
 
 const BATCH_NS: f64 = c_constants::TCLOCK_BATCH_NS as f64;
@@ -28,25 +29,27 @@ const SHORT_GAP_NS: [f64; 2] =
     [c_constants::SHORT_GAP_MIN_NS as f64, c_constants::SHORT_GAP_MAX_NS as f64];
 const DELEGATION_NS: f64 = c_constants::LENDING_NS as f64;
 
+/// The throughput and the tail wait of a lock under one policy.
 #[derive(Clone, Copy, Debug)]
 pub struct Service {
-    /// Acquisitions.
+    /// The number of acquisitions per nanosecond.
     pub per_ns: f64,
     pub p99_wait_ns: f64,
 }
 
-/// As many of a waiter's stack lines as save more than they cost.
+/// Returns the number of a waiter's stack lines for which a prefetch saves more than it costs.
 pub fn prefetch_lines(fabric: &Fabric) -> u32 {
     (1..).take_while(|&line| NEXT_STACK_LINE.powi(line) * fabric.any_ns > PREFETCH_NS).count()
         as u32
         + 1
 }
 
-/// One lock on one machine.
+/// The model of one lock on one machine.
 pub struct Lock<'a> {
     demand: Demand,
     fabric: &'a Fabric,
-    /// A waiter's stack lines that prefetching misses.
+    /// The expected number of a waiter's stack lines that a section uses beyond the prefetched
+    /// ones.
     unfetched: f64,
 }
 
@@ -57,16 +60,18 @@ impl<'a> Lock<'a> {
         Self { demand, fabric, unfetched }
     }
 
-    /// How many turns pass before a queue of `length` is empty, with those who join it meanwhile.
+    /// Returns how many turns pass before a queue of `length` is empty, counting the threads that
+    /// join it meanwhile.
     fn run_length(&self, waiters: usize, length: f64, turn_ns: f64) -> f64 {
         let joining = (self.demand.threads - 1 - waiters) as f64 * turn_ns / self.demand.away_ns;
-        // Even when as many join as leave, chance empties it in about the square of its length.
+        // Even if as many threads join as leave, a random walk empties the queue in about the
+        // square of its length.
         (length / (1.0 - joining).max(0.0)).min(length * length).max(1.0)
     }
 
-    /// What a delegated section takes of its combiner's time.
+    /// Returns the time that a combiner spends on one delegated section.
     fn delegated_ns(&self, waiters: usize) -> f64 {
-        // Only a waiter that is known in advance can have its stack fetched.
+        // Only a waiter that is known in advance can have its stack prefetched.
         let stack = if waiters > 1 { self.unfetched } else { 1.0 / (1.0 - NEXT_STACK_LINE) };
         self.demand.work_ns
             + SWITCH_NS
@@ -97,9 +102,10 @@ impl<'a> Lock<'a> {
     }
 
     fn queued(&self, policy: Policy, batch: f64) -> Service {
-        // A program's queues let newcomers pass as glibc does, and so keep what it gains by that.
-        let is_lenient = self.demand.scope == Scope::User && policy != Policy::Stock;
-        let factor = if is_lenient { self.demand.stock_factor.min(1.0) } else { 1.0 };
+        // The pthread library's queues allow barging as glibc does, and so keep what glibc gains by
+        // it.
+        let allows_barging = self.demand.scope == Scope::User && policy != Policy::Stock;
+        let factor = if allows_barging { self.demand.stock_factor.min(1.0) } else { 1.0 };
         let turn_ns = |waiters| self.turn_ns(policy, batch, waiters) * factor;
         let steady = queue::solve(self.demand.threads, self.demand.away_ns, turn_ns);
         let depth = steady.p99_depth as f64;
@@ -108,7 +114,7 @@ impl<'a> Lock<'a> {
             Mechanism::NodeGrouping => {
                 depth + batch.min(depth * depth) * (self.fabric.nodes - 1) as f64
             }
-            // One who has just been passed waits for those who join ahead of it too.
+            // A waiter that the ring has just passed also waits for those that join ahead of it.
             Mechanism::RingOrder | Mechanism::Delegation => {
                 (2.0 * depth).min(self.demand.threads as f64 - 1.0)
             }
@@ -117,8 +123,9 @@ impl<'a> Lock<'a> {
         Service { per_ns: steady.per_ns, p99_wait_ns }
     }
 
-    /// Threads that come straight back stand back, and one at a time runs with the data at hand.
-    fn one_at_a_time(&self) -> Option<Service> {
+    /// Models threads whose gaps between sections are short. They back off, so that one thread at a
+    /// time runs with the data in its cache. Returns `None` if the library would not back off.
+    fn with_back_off(&self) -> Option<Service> {
         let Self { demand, fabric, .. } = self;
         let short_ns =
             (0.75 * demand.cold_section_ns(fabric)).clamp(SHORT_GAP_NS[0], SHORT_GAP_NS[1]);
@@ -131,7 +138,8 @@ impl<'a> Lock<'a> {
         })
     }
 
-    /// Where sections move much data, one thread stays the combiner and serves the rest at each unlock.
+    /// Models sections that move much data. One thread stays the combiner, and serves the others at
+    /// each of its unlocks. Returns `None` if the library would not keep one combiner.
     fn with_one_combiner(&self) -> Option<Service> {
         let Self { demand, fabric, .. } = self;
         let (delegated, cold_ns) = (demand.threads - 1, demand.cold_section_ns(fabric));
@@ -143,10 +151,11 @@ impl<'a> Lock<'a> {
         })
     }
 
+    /// Predicts the lock's service under `policy`, with batches of at most `batch`.
     pub fn serve(&self, policy: Policy, batch: u32) -> Service {
         let paced = self.demand.scope == Scope::User && policy != Policy::Stock;
         let combined = || self.with_one_combiner().filter(|_| policy.delegates());
-        let special = if paced { self.one_at_a_time().or_else(combined) } else { None };
+        let special = if paced { self.with_back_off().or_else(combined) } else { None };
         special.unwrap_or_else(|| self.queued(policy, batch.into()))
     }
 }

@@ -1,30 +1,34 @@
 // SPDX-License-Identifier: MIT
-//! Threads that work, queue for one lock, hold it, and work again: a finite-source queue, solved
-//! exactly for exponential times. The time for a turn may depend on how many are waiting.
+//! A finite-source queue, in which each thread works, queues for one lock, holds it, and works
+//! again. It is solved exactly for exponential times. The time for a turn may depend on the number
+//! of waiters.
 
-/// Weights are scaled down before they can overflow.
+/// The weight above which all weights are scaled down, so that they cannot overflow.
 const HUGE: f64 = 1e150;
 
+/// The steady state of the queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Steady {
-    /// Acquisitions.
+    /// The number of acquisitions per nanosecond.
     pub per_ns: f64,
-    /// Threads that are waiting, over time.
+    /// The number of waiting threads, averaged over time.
     pub waiting: f64,
-    /// The waiters that one who has to wait finds, itself included, as `probe` counts them.
+    /// The mean number of waiters that a thread finds when it has to wait, including itself. This
+    /// is how `probe` counts the depth.
     pub depth: f64,
-    /// What 99 in 100 of them find at most.
+    /// The 99th percentile of the depth that a waiting thread finds.
     pub p99_depth: usize,
 }
 
-/// `turn_ns` is given the number of waiters. There are at least two threads.
+/// Solves the queue for at least two threads, each of which works for `away_ns` between its turns.
+/// `turn_ns` gives the length of a turn for a number of waiters.
 pub fn solve(threads: usize, away_ns: f64, turn_ns: impl Fn(usize) -> f64) -> Steady {
-    // Entry w is the relative time with a holder and w waiters.
+    // Entry w is proportional to the time during which the lock has a holder and w waiters.
     let (mut weights, mut idle, mut weight) = (Vec::with_capacity(threads), 1.0, 1.0);
     for waiters in 0..threads {
         weight *= (threads - waiters) as f64 / away_ns * turn_ns(waiters);
         if weight > HUGE {
-            // Those too small to matter are zero already, and stay so.
+            // Weights that are too small to matter are zero already, and need no scaling.
             weights.iter_mut().rev().take_while(|old| **old > 0.0).for_each(|old| *old /= weight);
             (idle, weight) = (idle / weight, 1.0);
         }
@@ -48,7 +52,7 @@ pub fn solve(threads: usize, away_ns: f64, turn_ns: impl Fn(usize) -> f64) -> St
     }
 }
 
-/// Where `holds` stops being true as its argument rises, within the bounds and to under 0.1%.
+/// Finds by bisection, to within 0.1%, the value between the bounds above which `holds` is false.
 pub fn boundary([mut low, mut high]: [f64; 2], holds: impl Fn(f64) -> bool) -> f64 {
     while high > low * 1.0005 {
         let middle = (low * high).sqrt();
@@ -80,7 +84,8 @@ mod tests {
 
     #[test]
     fn a_lightly_used_lock_has_the_geometric_tail() {
-        // Busy half the time: a waiter is first with chance 1/2, and past seventh with 1/128.
+        // The lock is busy half the time, so a waiter is first in the queue with chance 1/2, and
+        // later than seventh with chance 1/128.
         let found = solve(100_000, 2e7, |_| 100.0);
         assert_eq!((found.p99_depth, found.depth.round()), (7, 2.0));
     }

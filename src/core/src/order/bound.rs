@@ -8,11 +8,12 @@
 use super::costs::Costs;
 
 const MAX_ROUNDS: usize = 1000;
-/// Cells visited in all rounds together, which keeps large matrices quick.
+/// The number of matrix cells that all rounds together may visit, which keeps large matrices quick.
 const WORK_BUDGET: usize = 150_000_000;
 const MIN_ROUNDS: usize = 20;
 
-/// `known` is the cost of some ring, and sets the step size.
+/// Returns a lower bound on the cost of any ring. `known` is the cost of some ring, and sets the
+/// step size.
 pub fn held_karp(costs: &Costs, known: i64) -> f64 {
     let size = costs.size();
     let known = known as f64;
@@ -40,7 +41,8 @@ pub fn held_karp(costs: &Costs, known: i64) -> f64 {
     best.min(known)
 }
 
-/// Prim's tree over all CPUs but the first, which is then joined by its two cheapest edges.
+/// Returns the cost of the cheapest 1-tree, and each CPU's degree in it. Prim's algorithm spans all
+/// CPUs but the first, which is then joined by its two cheapest edges.
 fn cheapest_one_tree(costs: &Costs, penalties: &[f64]) -> (f64, Vec<i32>) {
     let size = costs.size();
     let edge =

@@ -3,9 +3,11 @@
 
 use super::Matrix;
 
-/// What the worst latency becomes. Rounding down keeps a bound on these a bound on the matrix.
+/// The cost that the worst latency is scaled to. Costs are rounded down, so a lower bound on them
+/// is also a lower bound on the matrix.
 const FULL_SCALE: f64 = 1e6;
 
+/// A latency matrix that is scaled to integers, and indexed like the [`Matrix`].
 pub struct Costs {
     size: usize,
     cells: Vec<u32>,
@@ -33,6 +35,7 @@ impl Costs {
         self.cells[from * self.size + to].into()
     }
 
+    /// Returns the cost of going once round `tour`, including the step back to its start.
     pub fn of_tour(&self, tour: &[usize]) -> i64 {
         tour.iter().zip(tour.iter().cycle().skip(1)).map(|(&a, &b)| self.between(a, b)).sum()
     }

@@ -15,7 +15,7 @@ pub struct Handover {
     pub waiters: usize,
     pub arrival_ns: f64,
     pub ring_ns: f64,
-    /// `arrival_ns / ring_ns`.
+    /// The gain from ring order, which is `arrival_ns / ring_ns`.
     pub gain: f64,
 }
 
@@ -25,7 +25,8 @@ pub struct HandoverModel {
 }
 
 impl HandoverModel {
-    /// `None` for a single CPU, which has nobody to hand over to.
+    /// Builds the model for the ring `tour`. Returns `None` for a single CPU, which has no
+    /// handovers.
     pub fn new(matrix: &Matrix, tour: &[usize]) -> Option<Self> {
         let ns_ahead: Vec<_> = (1..tour.len()).map(|d| matrix.mean_at_distance(tour, d)).collect();
         (!ns_ahead.is_empty()).then_some(Self { ns_ahead })
@@ -48,7 +49,8 @@ impl HandoverModel {
         self.with_waiters(usize::MAX)
     }
 
-    /// For 1, 2, 4, ... waiters, up to all.
+    /// Returns the cost of a handover with 1, 2, 4, ... waiters, ending with all other CPUs
+    /// waiting.
     pub fn curve(&self) -> Vec<Handover> {
         let doubling = (0..).map(|power| 1 << power).take_while(|&n| n < self.ns_ahead.len());
         doubling.map(|waiters| self.with_waiters(waiters)).chain([self.all_waiting()]).collect()

@@ -7,15 +7,16 @@ use super::Matrix;
 use crate::cpu::CpuId;
 use crate::statistics::rounded;
 
+/// A square grid of latencies, in which each row and column stands for a group of CPUs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeatMap {
     /// The CPUs of each row, and likewise of each column.
     pub groups: Vec<Vec<CpuId>>,
-    /// Mean latencies. There is none from a lone CPU to itself.
+    /// The mean latency of each cell, by row. It is `None` from a group of one CPU to itself.
     pub cells_ns: Vec<Vec<Option<f64>>>,
 }
 
-/// Sorts latencies into levels that are equal steps of ratio.
+/// A logarithmic scale that sorts latencies into levels.
 pub struct Scale {
     low: f64,
     step: f64,
@@ -27,18 +28,20 @@ impl Scale {
         ((ns / self.low).log(self.step) as usize).min(self.levels - 1)
     }
 
+    /// Returns the lowest latency of a level, in nanoseconds.
     pub fn start_of(&self, level: usize) -> f64 {
         self.low * self.step.powi(level as i32)
     }
 }
 
 impl HeatMap {
-    /// Rows and columns follow `tour`.
+    /// Reduces a matrix to at most `max_side` rows and columns, in the order of `tour`.
     pub fn new(matrix: &Matrix, tour: &[usize], max_side: usize) -> Self {
         let cell = |from, to| (from != to).then(|| matrix.ns(from, to));
         Self::gather(tour, max_side, |index| vec![matrix.cpus()[index]], cell)
     }
 
+    /// Returns the map with neighbouring groups merged, so that it has at most `max_side` rows.
     pub fn shrunk(&self, max_side: usize) -> Self {
         let all: Vec<_> = (0..self.groups.len()).collect();
         let cell = |row: usize, column: usize| *self.cells_ns.get(row)?.get(column)?;
@@ -77,7 +80,8 @@ impl HeatMap {
         Scale { low, step: (high / low).powf(1.0 / levels as f64), levels }
     }
 
-    /// The row and column of each step round `ring`, the last back to the first included.
+    /// Returns the row and column of each step round `ring`, including the step from the last CPU
+    /// back to the first.
     pub fn steps(&self, ring: &[CpuId]) -> Vec<(usize, usize)> {
         let members = self.groups.iter().zip(0..);
         let group_of: std::collections::HashMap<_, usize> =

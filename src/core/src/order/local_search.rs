@@ -4,15 +4,18 @@
 
 use super::costs::Costs;
 
+/// The number of a CPU's nearest CPUs that a move may join it to.
 const NEIGHBOURS: usize = 96;
-/// Moves tried at each depth of a chain; deeper levels try one.
+/// The number of moves that are tried at the first depths of a chain. Deeper levels try one.
 const BREADTH: [usize; 2] = [5, 3];
 const MAX_DEPTH: usize = 8;
+/// The number of restarts for each CPU. Each begins with a kick, a small random change to the tour.
 const KICKS_PER_CPU: usize = 10;
-/// Chains extended in all; a few tenths of a second.
+/// The limit on chain extensions in the whole search, which amounts to a few tenths of a second.
 const MAX_STEPS: usize = 400_000;
 const MAX_KICKED_SEGMENT: usize = 50;
 
+/// Returns a short tour, as indices into `costs`.
 pub fn solve(costs: &Costs) -> Vec<usize> {
     let size = costs.size();
     if size <= 3 {
@@ -103,7 +106,8 @@ impl Tour {
         }
     }
 
-    /// Exchanges two adjacent stretches, and returns the stops at the new joints.
+    /// Exchanges two adjacent segments at random, and returns the stops at the ends of the new
+    /// edges.
     fn swap_segments(&mut self, random: &mut fastrand::Rng) -> Vec<usize> {
         let size = self.stops.len();
         let longest = MAX_KICKED_SEGMENT.min((size - 1) / 2) as u32;
@@ -160,8 +164,9 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// With the edge from `anchor` to `end` taken out and `gain` in hand, looks for moves that
-    /// close into a shorter tour. Leaves the tour as it was if there are none.
+    /// Looks for moves that close into a shorter tour, and returns whether it found any. The edge
+    /// from `anchor` to `end` counts as removed, and `gain` is the chain's gain so far. The tour is
+    /// left as it was if there are none.
     fn extend_chain(&mut self, anchor: usize, end: usize, gain: i64) -> bool {
         self.steps += 1;
         let depth = self.added.len();
@@ -189,7 +194,8 @@ impl<'a> Search<'a> {
         false
     }
 
-    /// The moves `(gain in hand, stop to join end to, new end)` that keep most gain, best first.
+    /// Returns the moves that keep the most gain, best first. Each is the gain after the move, the
+    /// stop to join `end` to, and the new end.
     fn best_moves(
         &self,
         anchor: usize,

@@ -14,8 +14,9 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    /// Averages the two directions of each pair. A pair with no positive cell is a failed
-    /// measurement and is charged the worst latency seen, so that no ring is drawn to it.
+    /// Builds a matrix from `cell`, which gives the latency between two indices in nanoseconds. The
+    /// two directions of each pair are averaged. A pair with no positive cell is a failed
+    /// measurement and is charged the worst latency seen, so that no ring prefers it.
     pub fn new(cpus: Vec<CpuId>, cell: impl Fn(usize, usize) -> Option<f64>) -> Result<Self> {
         ensure!(!cpus.is_empty(), "the matrix has no CPUs");
         cpu::distinct(&cpus)?;
@@ -73,7 +74,8 @@ impl Matrix {
             / tour.len() as f64
     }
 
-    /// The indices of a ring, which must hold each of the matrix's CPUs once.
+    /// Converts a ring of CPU ids to a tour of matrix indices. Fails unless the ring holds each of
+    /// the matrix's CPUs once.
     pub fn tour_of(&self, ring: &[CpuId]) -> Result<Vec<usize>> {
         ensure!(
             cpu::distinct(ring)? == self.cpus.iter().copied().collect(),

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The ring of CPUs that makes handing a lock round cheapest: a travelling-salesman tour.
+//! Finds the ring of CPUs round which handing a lock on is cheapest. This is a travelling-salesman
+//! problem. A ring lists CPU ids, and a tour lists the same CPUs as indices into the matrix.
 
 mod bound;
 pub mod costs;
@@ -18,7 +19,7 @@ use self::handover::{Handover, HandoverModel};
 pub use self::matrix::Matrix;
 use crate::cpu::CpuId;
 
-/// Which search ran last.
+/// The solver that ran last in the search for a ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Solver {
@@ -33,10 +34,11 @@ pub struct Quality {
     pub solver: Option<Solver>,
     /// The mean latency between neighbours on the ring; null for a single CPU.
     pub mean_handover_ns: Option<f64>,
-    /// No ring has a lower mean.
+    /// A lower bound on the mean latency between neighbours, for any ring.
     pub lower_bound_ns: Option<f64>,
+    /// The modelled mean cost of a handover with 1, 2, 4, ... waiters.
     pub handover: Vec<Handover>,
-    /// Pairs without a measurement. Each is charged the worst latency in the matrix.
+    /// The number of pairs without a measurement. Each is charged the worst latency in the matrix.
     pub failed_pairs: usize,
 }
 
@@ -49,6 +51,7 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
+    /// Searches with the built-in solver, which always gives the same ring for the same matrix.
     pub fn builtin(matrix: &'a Matrix) -> Self {
         let costs = Costs::new(matrix);
         let tour = canonical(local_search::solve(&costs));
@@ -91,7 +94,8 @@ impl<'a> Search<'a> {
     }
 }
 
-/// One spelling for a ring: from the first CPU, towards its lower neighbour.
+/// Puts a tour in its canonical form: it starts at index 0, and goes on to the lower of that
+/// index's two neighbours.
 fn canonical(mut tour: Vec<usize>) -> Vec<usize> {
     let start = tour.iter().position(|&index| index == 0).unwrap_or(0);
     tour.rotate_left(start);
@@ -131,7 +135,8 @@ mod tests {
             assert!((quality.mean_handover_ns.unwrap() - optimum).abs() < 1e-3);
             assert!(quality.lower_bound_ns.unwrap() > 0.9 * optimum);
 
-            // Started from a poor ring, nothing but the bound itself keeps it low.
+            // The bound is capped at the known ring's cost, so a poor ring is needed to test the
+            // bound itself.
             let costs = Costs::new(&matrix);
             let bound = bound::held_karp(&costs, costs.of_tour(&(0..size).collect::<Vec<_>>()));
             assert!(bound * costs.ns_per_unit / size as f64 <= optimum + 1e-6);

@@ -6,38 +6,41 @@ use serde::{Deserialize, Serialize};
 
 use super::Trial;
 
-/// The fix for a kernel that has no ABIS.
+/// The advice for a user whose kernel has no ABIS.
 pub const HOW_TO_GET: &str = "run locktune build --abis, install its packages and boot that kernel";
 
-/// Skipping TLB shootdowns, which takes a kernel from `locktune build --abis`.
+/// The settings for ABIS, which skips TLB shootdowns. It needs a kernel from
+/// `locktune build --abis`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Abis {
-    /// False if it is left out.
+    /// Whether ABIS is switched on. The default is false.
     pub enabled: bool,
     pub processes: Processes,
-    /// Also use direct TLB insertion, which has not run on real hardware. False if it is left out.
+    /// Whether to use direct TLB insertion too, which has not run on real hardware. The default is
+    /// false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub insertion: bool,
+    /// Why ABIS is on or off. It is only for the reader.
     pub reason: Option<String>,
     pub trial: Option<Trial>,
 }
 
 impl Abis {
-    /// What the kernel is told, or `None` if ABIS stays off.
+    /// Returns the configuration for the kernel, or `None` if ABIS stays off.
     pub fn config(&self) -> Option<Config> {
         self.enabled.then_some(Config { processes: self.processes, insertion: self.insertion })
     }
 }
 
-/// Which processes have ABIS.
+/// The processes that ABIS applies to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Processes {
-    /// Except those that `switch --abis off` names.
+    /// Every process, except those that `switch --abis off` names.
     #[default]
     All,
-    /// Only those that `switch --abis on` names.
+    /// Only the processes that `switch --abis on` names.
     Chosen,
 }
 

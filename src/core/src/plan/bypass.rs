@@ -18,7 +18,7 @@ use crate::users::{self, User};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Bypass {
-    /// An absolute path.
+    /// The absolute path of the program's executable.
     pub exe: String,
     /// Covers the processes that run as these users and no other.
     #[serde(deserialize_with = "read_users")]
@@ -26,12 +26,13 @@ pub struct Bypass {
     /// Covers the processes in this cgroup or below it, such as `/system.slice/redis.service`.
     #[serde(deserialize_with = "read_cgroup")]
     pub cgroup: Option<String>,
+    /// Why the program is or is not bypassed. It is only for the reader.
     pub reason: Option<String>,
     pub trial: Option<Trial>,
 }
 
 impl Bypass {
-    /// Fails unless a table can have this `exe`.
+    /// Fails unless `exe` is a valid executable path for a plan.
     pub fn check_path(exe: &str) -> Result<()> {
         ensure!(Path::new(exe).is_absolute(), "the exe {exe:?} is not an absolute path");
         ensure!(!exe.contains('\0'), "the exe {exe:?} has a NUL in it");
@@ -40,7 +41,7 @@ impl Bypass {
 }
 
 impl fmt::Display for Bypass {
-    /// The program, and whom it is bypassed for.
+    /// Writes the program's path, and the users and the cgroup that the table covers.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.exe)?;
         self.users.iter().try_for_each(|users| write!(f, " as {}", users::list(users)))?;

@@ -25,25 +25,26 @@ pub const SCHEMA_VERSION: u32 = 1;
 pub const MAX_FILE_MIB: u64 = 16;
 pub const MAX_LOCKS: usize = 10_000;
 pub const MAX_EXECUTABLES: usize = crate::c_constants::UB_MAX_EXECUTABLES as usize;
+/// The most locks that [`Plan::choices`] returns.
 const MAX_CHOICES: usize = 512;
 
 /// A policy for each lock, the programs to bypass, and whether to avoid TLB shootdowns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {
-    /// Always 1. It is the only key that a plan must have.
+    /// The version of the format, which is always 1. It is the only key that a plan must have.
     pub schema_version: u32,
-    /// The outcome in a sentence, for the reader.
+    /// The outcome in words. It is only for the reader.
     pub summary: Option<String>,
     /// The ring of CPUs. Without it, one is derived from the topology.
     pub order: Option<Vec<CpuId>>,
     pub machine: Option<Machine>,
-    /// A table for each lock. Those that are left out stay stock.
+    /// A table for each lock. Locks that are left out stay stock.
     #[serde(default, rename = "lock", skip_serializing_if = "Vec::is_empty")]
     pub locks: Vec<LockPlan>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bypass: Vec<Bypass>,
-    /// Programs that would not gain, for the reader.
+    /// The programs that were considered for bypass and not chosen. They are only for the reader.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_bypassed: Vec<Bypass>,
     pub abis: Option<Abis>,
@@ -54,19 +55,21 @@ pub struct Plan {
 #[serde(default, deny_unknown_fields)]
 pub struct Machine {
     pub description: Option<String>,
-    /// The fingerprint of its topology.
+    /// The fingerprint of the machine's topology.
     pub topology: Option<String>,
 }
 
+/// The policy and the parameters for one lock, with the grounds for them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LockPlan {
     pub scope: Scope,
-    /// In the kernel, a `type.field`, a `[module:]symbol`, or the `[module:]function` that takes
-    /// the lock. In a program, a `[library:]symbol` or a `[library:]function[+offset]`.
+    /// The lock's name. In the kernel, it is a `type.field`, a `[module:]symbol`, or the
+    /// `[module:]function` that takes the lock. In a program, it is a `[library:]symbol` or a
+    /// `[library:]function[+offset]`.
     pub name: String,
     pub policy: Policy,
-    /// For the reader.
+    /// Why the policy was chosen. It is only for the reader.
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Parameters::is_default")]
     pub parameters: Parameters,
@@ -82,28 +85,29 @@ pub struct LockPlan {
 #[serde(default, deny_unknown_fields)]
 pub struct Candidate {
     pub policy: Policy,
-    /// Why it was not chosen.
+    /// Why the policy was not chosen.
     pub rejected: Option<String>,
-    /// The whole workload's speed over its speed with the stock lock.
+    /// The whole workload's speed divided by its speed with the stock lock.
     pub gain: f64,
     /// The least and the most gain that the model's assumptions allow.
     pub range: [f64; 2],
-    /// While the lock is busy.
+    /// The rate of acquisitions while the lock is busy.
     pub acquisitions_per_s: u64,
-    /// Of the acquisitions that wait.
+    /// The 99th-percentile wait, among the acquisitions that wait.
     pub p99_wait_ns: u64,
     #[serde(skip_serializing_if = "Parameters::is_default")]
     pub parameters: Parameters,
 }
 
-/// What `tune` found, for the reader.
+/// The result of a trial by `tune`. It is only for the reader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trial {
     pub origin: Origin,
-    /// The score over stock's, turned so that more is better.
+    /// The ratio of the score to stock's, inverted where necessary so that more is better.
     pub gain: f64,
-    /// The intervals of all the run's candidates hold together with 95% confidence.
+    /// The confidence interval of the gain. The intervals of all the run's candidates hold together
+    /// with 95% confidence.
     pub interval: [f64; 2],
     pub rounds: usize,
 }
@@ -116,31 +120,32 @@ pub struct Evidence {
     pub kind: Option<Kind>,
     /// What the lock protects, from the catalogue.
     pub guards: Option<String>,
-    /// Of the file that a user lock's name is from. `run` warns if that has been rebuilt.
+    /// The build id of the file that a user lock's name is from. `run` warns if that file has been
+    /// rebuilt.
     pub build_id: Option<String>,
-    /// Measured.
+    /// Measured: the number of acquisitions that had to wait.
     pub contended: Option<u64>,
-    /// Measured.
+    /// Measured: the total time spent waiting for the lock.
     pub wait_ns: Option<u64>,
     /// Measured: this lock's share of all lock wait in its scope.
     pub wait_share: Option<f64>,
-    /// Measured mean queue depth.
+    /// Measured: the mean queue depth.
     pub waiters: Option<f64>,
     /// Measured: the writers' share of an rwsem's wait.
     pub write_share: Option<f64>,
     /// Measured: the share of the wait in functions that the catalogue lists for delegation.
     pub audited_share: Option<f64>,
-    /// Measured.
+    /// Measured: the mean time for which the lock was held.
     pub mean_hold_ns: Option<f64>,
-    /// Measured: the mean hold after one on another CPU.
+    /// Measured: the mean length of a hold that followed a hold on another CPU.
     pub moved_hold_ns: Option<f64>,
     /// Estimated: the share of the run time that goes to waiting for the lock and holding it.
     pub run_share: Option<f64>,
     /// Estimated: how many threads contend at a time.
     pub threads: Option<usize>,
-    /// The cost of a handover in arrival order.
+    /// Modelled: the cost of a handover in arrival order.
     pub modelled_arrival_ns: Option<f64>,
-    /// The cost of one in ring order.
+    /// Modelled: the cost of a handover in ring order.
     pub modelled_ring_ns: Option<f64>,
 }
 
@@ -154,7 +159,8 @@ pub struct Choice {
 }
 
 impl Plan {
-    /// The tuned locks first, and few enough for the journal to hold.
+    /// Returns a summary of each lock's table, with the tuned locks first. The list and its strings
+    /// are cut short so that the journal can hold them.
     pub fn choices(&self) -> Vec<Choice> {
         let brief = |lock: &LockPlan| Choice {
             scope: lock.scope,
@@ -167,6 +173,7 @@ impl Plan {
         locks.into_iter().take(MAX_CHOICES).map(brief).collect()
     }
 
+    /// Whether any lock in `scope` has a policy other than stock.
     pub fn tunes(&self, scope: Scope) -> bool {
         self.locks.iter().any(|lock| lock.scope == scope && lock.policy != Policy::Stock)
     }

@@ -11,21 +11,24 @@ use crate::lock::{Kind, Scope, check_kernel_name};
 use crate::policy::Policy;
 use crate::policy::parameters::Parameters;
 
-/// A lock, and a policy that it may have.
+/// A kernel lock in a plan, with a policy that has been checked to suit it.
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
     pub name: &'a str,
     pub policy: Policy,
     pub parameters: Parameters,
-    /// It can be unknown under a policy that fits several kinds and need not tell them apart.
+    /// The lock's kind. It can be unknown under a policy that fits several kinds and need not tell
+    /// them apart.
     pub kind: Kind,
+    /// The lock's entry in the catalogue, if it has one.
     pub entry: Option<&'a Entry>,
     /// The audit that allows delegation. A request has it if, and only if, its policy delegates.
     pub delegation: Option<&'a Delegation>,
 }
 
-/// The kernel locks that a plan tunes. Fails if it asks for anything that cannot be had in the
-/// series of the kernel `release`. The checks that need the kernel itself come later.
+/// Returns a request for each kernel lock that a plan tunes. Fails if the plan asks for anything
+/// that is unavailable in the series of the kernel `release`. The checks that need the running
+/// kernel come later.
 pub fn of_plan<'a>(plan: &'a Plan, release: &str) -> Result<Vec<Request<'a>>> {
     let tuned = |lock: &&LockPlan| lock.scope == Scope::Kernel && lock.policy != Policy::Stock;
     let count = plan.locks.iter().filter(tuned).count();
@@ -38,9 +41,9 @@ pub fn of_plan<'a>(plan: &'a Plan, release: &str) -> Result<Vec<Request<'a>>> {
     for lock in plan.locks.iter().filter(tuned) {
         check_kernel_name(&lock.name)?;
         let request = Request::new(lock, release).with_context(|| lock.name.clone())?;
-        let twin = requests.iter().find(|other| other.entry == request.entry);
-        if let Some(twin) = twin.filter(|_| request.entry.is_some()) {
-            bail!("{} and {} are the same lock", lock.name, twin.name);
+        let duplicate = requests.iter().find(|other| other.entry == request.entry);
+        if let Some(duplicate) = duplicate.filter(|_| request.entry.is_some()) {
+            bail!("{} and {} are the same lock", lock.name, duplicate.name);
         }
         requests.push(request);
     }
@@ -72,6 +75,8 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// Returns the error for a refused delegation, which also suggests a policy that the lock can
+    /// have.
     pub fn refuse_delegation(&self, reason: &str) -> Error {
         anyhow!("delegation is refused: {reason}; {}", offer(self.kind))
     }

@@ -8,7 +8,8 @@ use crate::cpu::{self, CpuId};
 use crate::topology::Topology;
 
 impl Plan {
-    /// The plan's order, or one from the topology. Fails if the plan is for another machine.
+    /// Returns the plan's order of CPUs, or one derived from the topology if the plan has none.
+    /// Fails if the plan is for another machine.
     pub fn ring(&self, topology: &Topology) -> Result<Vec<CpuId>> {
         let made_for = self.machine.as_ref().filter(|machine| machine.topology.is_some());
         if let Some(machine) =

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Weighs the shootdowns that ABIS may avoid against the faults that it makes dearer.
+//! Decides whether to enable ABIS, by weighing the shootdowns that it may avoid against the page
+//! faults that it slows down.
 
 use crate::cpu;
 use crate::format::{count, duration, of_a_cpu, percent};
@@ -7,22 +8,26 @@ use crate::plan::Abis;
 use crate::plan::abis::HOW_TO_GET;
 use crate::profile::{Origin, Profile, Tlb};
 
-/// A quieter machine is not worth a line in the plan.
+/// The rate of shootdowns below which the plan does not mention ABIS.
 const MIN_SHOOTDOWNS_PER_S: f64 = 1000.0;
-/// Without direct insertion, ABIS spares only pages that have gone unused, and these are the causes
-/// that seek such pages out. What a program frees, copies or syncs it has just used.
+/// The causes of shootdowns that ABIS can avoid. Without direct insertion, it spares only pages
+/// that have gone unused, and these causes seek such pages out. A page that a program frees, copies
+/// or syncs has just been used.
 const AVOIDABLE_CAUSES: [&str; 2] = ["reclaim", "migration"];
-/// Of the shootdowns with those causes. Assumed: emulated guests avoid over 90% on idle pages, and
-/// a page that is in use is never spared.
+/// The share of the shootdowns with an avoidable cause that ABIS is assumed to avoid. Emulated
+/// guests avoid over 90% on idle pages, and a page that is in use is never spared.
 const AVOIDED_SHARE: f64 = 0.5;
-/// Assumed. It is the paper's 550 cycles for an insertion, taken as a bound on tracking alone.
+/// The time that ABIS is assumed to add to a page fault. It is the paper's 550 cycles for an
+/// insertion, taken as a bound on the cost of tracking alone.
 const FAULT_NS: f64 = 250.0;
-/// Both of those are guesses, so the saving must be this many times the cost...
+/// How many times the cost the saving must be, because [`AVOIDED_SHARE`] and [`FAULT_NS`] are
+/// guesses.
 const MARGIN: f64 = 2.0;
-/// ...and leave 2% of one CPU.
+/// The least net saving for which ABIS is enabled, which is 2% of one CPU.
 const MIN_NET_NS_PER_S: f64 = 2e7;
 
-/// The share of the `shootdowns` in a second that have one of the [`AVOIDABLE_CAUSES`].
+/// Returns the share of the shootdowns that have one of the [`AVOIDABLE_CAUSES`]. `shootdowns` is
+/// their rate per second.
 fn avoidable_share(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> Option<f64> {
     let (mut avoidable, mut all) = (0.0, 0.0);
     for sender in tlb.senders.as_ref()? {
@@ -42,7 +47,7 @@ fn avoidable_share(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> Option<f64>
     (all > 0.0).then(|| (avoidable / all).min(most().unwrap_or(1.0)))
 }
 
-/// Whether ABIS pays without direct insertion, and the figures that say so.
+/// Returns whether ABIS pays without direct insertion, and a reason that gives the figures.
 fn weigh(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> (bool, String) {
     let Some((cost_ns, faults)) = tlb.cost_ns.zip(tlb.faults_per_s) else {
         let missing = if tlb.cost_ns.is_none() { "cost of a shootdown" } else { "fault rate" };
@@ -68,13 +73,15 @@ fn weigh(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> (bool, String) {
     (pays, figures)
 }
 
-/// The plan's table, and a sentence for its summary. `has_more` says whether `apply` has other work.
+/// Returns the plan's `[abis]` table and a sentence for its summary, or `None` if too few
+/// shootdowns were measured. `has_more` says whether the plan gives `apply` other work.
 pub fn choose(profile: &Profile, has_more: bool) -> Option<(Abis, String)> {
     let tlb = profile.tlb.as_ref()?;
     let shootdowns = tlb.shootdowns_per_s.filter(|&rate| rate >= MIN_SHOOTDOWNS_PER_S)?;
     let (pays, reason) = weigh(profile, tlb, shootdowns);
     let is_absent = profile.machine.as_ref().is_some_and(|machine| machine.abis == Some(false));
-    // `apply` is all or nothing, and a missing kernel must not cost the rest its plan.
+    // `apply` is all or nothing, so asking for ABIS on a kernel without it would fail the rest of
+    // the plan.
     let enabled = pays && !(is_absent && has_more);
     let sentence = match (pays, is_absent, enabled) {
         (false, ..) => "ABIS stays off.".into(),

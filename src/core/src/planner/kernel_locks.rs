@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Chooses a policy for a kernel lock. It gets one only when nothing speaks against that;
-//! otherwise the reason lists everything that does. `docs/plan.md` explains the thresholds.
+//! Chooses a policy for a kernel lock. The lock gets a policy only if there is no objection to it.
+//! Otherwise its reason lists all the objections. `docs/plan.md` explains the thresholds.
 
 use super::ranking::{Entry, Ranking};
 use super::ring::{PARAVIRTUAL, UNSTABLE};
@@ -16,26 +16,31 @@ use crate::policy::{Mechanism, Policy};
 use crate::profile::Lock;
 use crate::statistics::{mean, rounded};
 
-/// Wait time per unit of run time: how many tasks the lock keeps waiting.
+/// The least mean number of tasks that a lock must keep waiting. It is the lock's wait time divided
+/// by the run time.
 const MIN_TASKS_WAITING: f64 = 0.25;
+/// The least mean queue depth that is worth reordering.
 const MIN_WAITERS: f64 = 3.0;
-/// A combiner, and a batch of three for it.
+/// The least mean queue depth for delegation: a combiner, and a batch of three.
 const MIN_BATCH_WAITERS: usize = 4;
+/// The share of a lock's wait that audited functions must exceed for it to be delegated.
 const MIN_AUDITED_SHARE: f64 = 0.5;
-/// The watchdog's bound is this many times the longest stock wait, and not under a second.
+/// The watchdog's limit, as a multiple of the longest wait that was measured on the stock lock.
 const WATCHDOG_FACTOR: u64 = 10;
 const MIN_WATCHDOG_MS: u64 = 1000;
 
-/// One lock, on its machine.
+/// What is known of one lock and its machine while a policy is chosen.
 struct Case<'a> {
     target: &'a Target<'a>,
     lock: &'a Lock,
     model: Option<Model>,
     waiters: Option<f64>,
-    /// What speaks against every policy.
+    /// The objections that apply to every policy.
     against_all: Vec<String>,
 }
 
+/// Returns the plan's table for a kernel lock. `wait_share` is its share of all kernel lock wait,
+/// and `has_room` says whether the module can take another lock.
 pub fn choose(target: &Target, lock: &Lock, wait_share: f64, has_room: bool) -> LockPlan {
     let unsuitable = unsuitable(lock);
     let quiet = target.too_quiet(lock, MIN_TASKS_WAITING);
@@ -58,7 +63,7 @@ pub fn choose(target: &Target, lock: &Lock, wait_share: f64, has_room: bool) -> 
     LockPlan { reason: unsuitable.or(Some(reason)), evidence, ..outcome }
 }
 
-/// Why no policy can apply to this lock at all.
+/// Returns why no policy can apply to this lock at all, if that is so.
 fn unsuitable(lock: &Lock) -> Option<String> {
     let Lock { name, kind, .. } = lock;
     let entry = catalogue::find(name);
@@ -88,15 +93,15 @@ impl Case<'_> {
         let mut reasons = match ranking.winner() {
             Some(winner) => {
                 let share = format!("{} of lock wait", percent(wait_share));
-                vec![share, winner.promise(), self.case_for(winner.policy)]
+                vec![share, winner.describe_gain(), self.case_for(winner.policy)]
             }
             None => objections_to(false),
         };
         // The audit's refusal is worth saying only if batches would have paid, and the other
         // objections only if the audit allows delegation.
-        let is_news = self.audit().is_ok() || self.against_batches().is_empty();
+        let is_relevant = self.audit().is_ok() || self.against_batches().is_empty();
         let mut undelegated = objections_to(true);
-        undelegated.retain(|objection| is_news && !reasons.contains(objection));
+        undelegated.retain(|objection| is_relevant && !reasons.contains(objection));
         if !undelegated.is_empty() {
             reasons.push(format!("not delegated: {}", undelegated.join("; ")));
         }
@@ -111,7 +116,7 @@ impl Case<'_> {
         (outcome, reasons.join("; "))
     }
 
-    /// What speaks against a policy, besides its forecast.
+    /// Returns the objections to a policy, other than its forecast.
     fn against(&self, policy: Policy) -> Vec<String> {
         match policy.mechanism() {
             Mechanism::Stock => Vec::new(),
@@ -123,7 +128,7 @@ impl Case<'_> {
         }
     }
 
-    /// Why the policy that won suits this lock.
+    /// Says why the winning policy suits this lock.
     fn case_for(&self, policy: Policy) -> String {
         let (queue, nodes) = (self.queue(), self.target.ring.fabric.nodes);
         match policy.mechanism() {
@@ -156,14 +161,15 @@ impl Case<'_> {
         }
     }
 
-    /// The share of the wait that listed functions did; `None` if the profile has no callers.
+    /// Returns the share of the wait that was in audited functions, or `None` if the profile has no
+    /// callers.
     fn audited_share(&self, delegation: &Delegation) -> Option<f64> {
         let sites = Some(&self.lock.call_sites).filter(|sites| !sites.is_empty())?;
         let listed = sites.iter().filter(|site| delegation.lists(&site.function));
         mean(listed.fold(0, |sum, site| site.wait_ns.saturating_add(sum)), self.lock.wait_ns)
     }
 
-    /// Why the profile's kernel has neither CST nor TCLocks.
+    /// Returns why the target's kernel can have neither CST nor TCLocks, if that is so.
     fn only_ron(&self) -> Option<String> {
         let Some(machine) = self.target.machine else {
             return Some("the kernel's version was not recorded".into());
@@ -189,7 +195,7 @@ impl Case<'_> {
         objections
     }
 
-    /// Why delegation would not pay, even where it is allowed.
+    /// Returns the reasons why delegation would not pay, even where it is allowed.
     fn against_batches(&self) -> Vec<String> {
         let mut objections = self.against_all.clone();
         let too_short = MIN_WAITERS..MIN_BATCH_WAITERS as f64;
@@ -206,7 +212,8 @@ impl Case<'_> {
         objections
     }
 
-    /// The case for delegation, if the catalogue allows it where this lock is waited for.
+    /// Returns the grounds for delegation if the catalogue allows it in the functions that wait for
+    /// this lock, or else the reason against it.
     fn audit(&self) -> Result<String, String> {
         let release = self.target.machine.map(|machine| &machine.kernel);
         let entry = catalogue::find(&self.lock.name);

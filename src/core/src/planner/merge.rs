@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Turns a profile's names into locks, since `probe` names some locks after each of their callers.
+//! Merges the entries of a profile that describe one lock. `probe` lists some locks once for each
+//! of their callers.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,7 +10,7 @@ use crate::lock::Scope;
 use crate::profile::{CallSite, Lock, QueueDepth};
 use crate::statistics::rounded;
 
-/// One lock for each name and for each entry of the catalogue, longest total wait first.
+/// Returns one lock for each name and for each entry of the catalogue, longest total wait first.
 pub fn distinct(measured: &[Lock]) -> Vec<Lock> {
     let mut locks = Vec::<Lock>::new();
     for mut lock in measured.iter().filter(|lock| !lock.name.is_empty()).cloned() {
@@ -33,13 +34,13 @@ pub fn distinct(measured: &[Lock]) -> Vec<Lock> {
         }
     }
     locks.sort_by_key(|lock| Reverse(lock.wait_ns));
-    // A function can wait for locks of several kinds. The longest wait speaks for the name.
+    // A function can wait for locks of several kinds. Only the one with the longest wait is kept.
     let mut named = BTreeSet::new();
     locks.retain(|lock| named.insert((lock.scope, lock.name.clone())));
     locks
 }
 
-/// Joins the figures that the planner reads.
+/// Adds `other`'s count, total waits, queue depth and callers to `lock`.
 fn absorb(lock: &mut Lock, other: Lock) {
     let contended = lock.contended.saturating_add(other.contended);
     // Each caller's depth is that of the whole queue, so depths are averaged and not added.

@@ -21,6 +21,7 @@ use crate::plan::{LockPlan, Plan, SCHEMA_VERSION};
 use crate::policy::Policy;
 use crate::profile::{EARLIER_WAITS, Lock, Profile, USER_LOCKS};
 
+/// Makes a plan for the machine that the profile was taken on.
 pub fn plan(profile: &Profile) -> Result<Plan> {
     let mut plan = of_locks(&Target::here(profile)?);
     let programs = bypass::choose(profile, plan.tunes(Scope::Kernel));
@@ -31,7 +32,8 @@ pub fn plan(profile: &Profile) -> Result<Plan> {
     Ok(Plan { bypass: programs.chosen, not_bypassed: programs.refused, abis, ..plan })
 }
 
-/// Only the locks: a matrix says nothing of what system calls and shootdowns cost there.
+/// Makes a plan for the profile's workload on another machine. It covers only the locks, because a
+/// latency matrix says nothing of what system calls and shootdowns cost there.
 pub fn plan_for(profile: &Profile, there: &Elsewhere) -> Result<Plan> {
     let mut plan = of_locks(&Target::here(profile)?.moved_to(there)?);
     let lead =
@@ -75,7 +77,7 @@ fn of_locks(target: &Target) -> Plan {
     }
 }
 
-/// Sentences on what the profile cannot vouch for.
+/// Returns sentences for the summary about what the probe may have missed.
 fn blind_spots(profile: &Profile) -> Vec<String> {
     let mut sentences = Vec::new();
     if let Some(how) = profile.workload.as_ref().and_then(|workload| workload.failure.as_ref()) {
@@ -97,7 +99,8 @@ fn blind_spots(profile: &Profile) -> Vec<String> {
     sentences
 }
 
-/// `locks` has the choice for each of `measured`.
+/// Writes the summary of the plan's locks. `locks` holds the choice for each of `measured`, in the
+/// same order.
 fn summarise(target: &Target, measured: &[Lock], locks: &[LockPlan]) -> String {
     let Target { profile, ring, .. } = target;
     if let Some(objection) = target.foreign_architecture() {
@@ -134,9 +137,11 @@ fn summarise(target: &Target, measured: &[Lock], locks: &[LockPlan]) -> String {
         choice.policy == Policy::Stock && target.is_heavily_contended(lock)
     };
     if let Some((worst, _)) = measured.iter().zip(locks).find(is_left) {
-        let burden = target.burden(worst);
-        sentences
-            .push(format!("{} is {burden} and gets no policy; its reason says why.", worst.name));
+        let contention = target.describe_contention(worst);
+        sentences.push(format!(
+            "{} is {contention} and gets no policy; its reason says why.",
+            worst.name
+        ));
     }
     sentences.extend(blind_spots(profile));
     let outcome = sentences.join(" ");
@@ -170,7 +175,8 @@ mod tests {
         Some(QueueDepth { mean, max: 30 })
     }
 
-    /// Each change to `base` gives the policy and says the reason, in a plan that `apply` takes.
+    /// Checks that each change, made after `base`, gives the expected policy and reason, in a plan
+    /// that `apply` accepts.
     fn check(base: Change, cases: &[(Change, Policy, &str)]) {
         for (change, policy, reason) in cases {
             let mut profile = favourable();
@@ -195,7 +201,7 @@ mod tests {
         })
     }
 
-    /// Four interleaved cache domains and one hot lock: the case that RON is for.
+    /// Returns a profile that suits RON, with four interleaved cache domains and one hot lock.
     fn favourable() -> Profile {
         Profile {
             schema_version: 1,

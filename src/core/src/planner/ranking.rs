@@ -9,21 +9,22 @@ use crate::policy::parameters::Parameters;
 use crate::profile::Lock;
 use crate::statistics::precise;
 
-/// A smaller forecast is lost in the model's error.
+/// The least gain for which a policy is chosen. A smaller one is lost in the model's error.
 const MIN_GAIN: f64 = 1.05;
-/// A more intrusive policy has to beat a plainer one by this much.
+/// The factor by which a more intrusive policy has to beat a simpler one.
 const MARGIN: f64 = 1.03;
 
-/// A policy that fits the lock's kind, and whatever speaks against it besides its forecast.
+/// A policy that fits the lock's kind, and the objections to it other than its forecast.
 pub struct Entry {
     pub policy: Policy,
     pub objections: Vec<String>,
 }
 
+/// The policies that compete for one lock, with their forecasts.
 pub struct Ranking {
-    /// With the objections to their forecasts too.
+    /// The policies with their objections, which here include any to their forecasts.
     pub entries: Vec<Entry>,
-    /// Stock, and then one for each entry. Empty without a model.
+    /// The forecast for stock, and then one for each entry. It is empty without a model.
     candidates: Vec<Candidate>,
 }
 
@@ -41,7 +42,8 @@ fn candidate(policy: Policy, model: &Model, fabric: &Fabric) -> Candidate {
 }
 
 impl Candidate {
-    pub fn promise(&self) -> String {
+    /// Describes the modelled gain and its range, for a plan's reason.
+    pub fn describe_gain(&self) -> String {
         let Self { gain, range: [low, high], .. } = self;
         format!("{gain:.2}x overall (modelled; {low:.2} to {high:.2})")
     }
@@ -53,12 +55,12 @@ impl Candidate {
             () if low < 1.0 => "could lose",
             () => return None,
         };
-        Some(format!("{policy} {fault}: {}", self.promise()))
+        Some(format!("{policy} {fault}: {}", self.describe_gain()))
     }
 }
 
 impl Ranking {
-    /// `entries` go from the plainest policy to the most intrusive.
+    /// Forecasts each policy. `entries` must go from the simplest policy to the most intrusive.
     pub fn new(mut entries: Vec<Entry>, model: Option<&Model>, fabric: &Fabric) -> Self {
         let policies = [Policy::Stock].into_iter().chain(entries.iter().map(|entry| entry.policy));
         let candidates: Vec<_> =
@@ -71,14 +73,16 @@ impl Ranking {
         Self { entries, candidates }
     }
 
+    /// Returns the best policy without an objection, or `None` if the lock should stay stock.
     pub fn winner(&self) -> Option<&Candidate> {
-        let rivals = self.entries.iter().zip(self.candidates.iter().skip(1));
-        let allowed =
-            rivals.filter(|(entry, _)| entry.objections.is_empty()).map(|(_, rival)| rival);
+        let candidates = self.entries.iter().zip(self.candidates.iter().skip(1));
+        let allowed = candidates
+            .filter(|(entry, _)| entry.objections.is_empty())
+            .map(|(_, candidate)| candidate);
         allowed.reduce(|best, next| if next.gain > best.gain * MARGIN { next } else { best })
     }
 
-    /// The lock's table, without its reason and evidence.
+    /// Returns the plan's table for the lock, without its reason and evidence.
     pub fn outcome(&self, lock: &Lock) -> LockPlan {
         let chosen = self.winner().map(|winner| (winner.policy, winner.parameters));
         let (policy, parameters) = chosen.unwrap_or((Policy::Stock, Parameters::default()));

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What a machine's latency matrix offers, whatever the lock.
+//! Assesses a machine's latency matrix and ring, independently of any lock.
 
 use anyhow::Result;
 
@@ -10,17 +10,20 @@ use crate::profile::{Latency, Profile, SpinlockMode};
 
 const MIN_CPUS: usize = 8;
 const MAX_FAILED_SHARE: f64 = 0.05;
+/// The factor by which ring order must make a handover cheaper, with every CPU waiting, for RON to
+/// be considered.
 const MIN_GAIN: f64 = 1.25;
 
-// These two speak against other policies as well.
+// These two objections apply to other policies as well as to RON.
 pub const PARAVIRTUAL: &str = "the spinlocks are paravirtual";
 pub const UNSTABLE: &str = "the latency matrix is unstable";
 
+/// A machine's ring of CPUs, and the assessment of it.
 pub struct Ring {
     pub order: Option<Vec<CpuId>>,
-    /// Flat, unless the matrix can be trusted.
+    /// The latencies for the model. They are flat unless the matrix can be trusted.
     pub fabric: Fabric,
-    /// To RON in the kernel.
+    /// The objections to using RON for any kernel lock on this machine.
     pub objections: Vec<String>,
 }
 
@@ -62,7 +65,8 @@ impl Ring {
         Ok(ring)
     }
 
-    /// `doubts` are the reasons not to trust the matrix.
+    /// Assesses a matrix, and searches for a ring if `order` gives none. `doubts` are the known
+    /// reasons not to trust the matrix.
     pub fn of(
         matrix: &Matrix,
         order: Option<Vec<CpuId>>,
@@ -86,7 +90,7 @@ impl Ring {
         Ok(Self { order: Some(order), fabric, objections })
     }
 
-    /// `reason`, if it holds on this machine.
+    /// Returns `reason` if it is among this machine's objections.
     pub fn objection(&self, reason: &str) -> Option<String> {
         self.objections.iter().find(|found| *found == reason).cloned()
     }

@@ -12,37 +12,42 @@ use crate::plan::{Evidence, MAX_LOCKS, Machine};
 use crate::profile::{self, Lock, Profile};
 use crate::statistics::{precise, rounded};
 
-/// The model cannot be fitted to fewer waits.
+/// The fewest waits that the model can be fitted to.
 const MIN_EVENTS: u64 = 1000;
 /// A lock that keeps this many tasks waiting on average is heavily contended.
 const HEAVY_WAITING: f64 = 0.5;
-/// No handover takes nearly this long, so such a wait is for the holder's own work or sleep.
+/// The mean wait from which a lock's waiting is put down to the holder's own work or sleep. No
+/// handover takes nearly this long.
 const LONG_WAIT_NS: f64 = 100_000.0;
 
-/// Another machine.
+/// A machine to plan for, other than the one that the workload was measured on.
 pub struct Elsewhere {
     pub name: String,
     pub matrix: Matrix,
-    /// If the matrix came from one. Otherwise the machine is taken to run the same kernel, natively.
+    /// The machine's profile, if the matrix came from one. Without it, the machine is taken to run
+    /// the workload's kernel, natively.
     pub profile: Option<Profile>,
     pub nodes: Option<u32>,
     pub threads: Option<usize>,
 }
 
-/// An unknown figure justifies nothing.
+/// The machine that a plan is made for, and the workload to plan for. A figure that is unknown
+/// never counts in favour of a policy.
 pub struct Target<'a> {
-    /// Of the workload.
+    /// The profile that holds the workload's measurements.
     pub profile: &'a Profile,
-    /// Whose kernel counts.
+    /// The machine whose kernel decides which policies are available.
     pub machine: Option<&'a profile::Machine>,
     pub cpus: Option<usize>,
     pub nodes: Option<u32>,
     pub ring: Ring,
-    /// With the fabric that the workload was measured on.
+    /// The other machine, if the plan is for one, with the fabric that the workload was measured
+    /// on.
     moved: Option<(&'a Elsewhere, Fabric)>,
 }
 
 impl<'a> Target<'a> {
+    /// Returns the target for the machine that the profile was taken on.
     pub fn here(profile: &'a Profile) -> Result<Self> {
         let count = profile.locks.as_ref().map_or(0, Vec::len);
         ensure!(count <= MAX_LOCKS, "the profile has {count} locks, and the limit is {MAX_LOCKS}");
@@ -50,6 +55,7 @@ impl<'a> Target<'a> {
         Ok(Self { profile, machine, cpus, nodes, ring: Ring::assess(profile, nodes)?, moved: None })
     }
 
+    /// Returns the target for the same workload on another machine.
     pub fn moved_to(self, there: &'a Elsewhere) -> Result<Self> {
         let theirs = there.profile.as_ref();
         let nodes = there.nodes.or_else(|| theirs?.nodes());
@@ -66,7 +72,7 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// What a plan says of its machine.
+    /// Returns the plan's `[machine]` table.
     pub fn identity(&self) -> Option<Machine> {
         let of = |profile: &Profile| {
             let profile::Machine { description, topology, .. } = profile.machine.clone()?;
@@ -77,13 +83,13 @@ impl<'a> Target<'a> {
         there.profile.as_ref().and_then(of).or(Some(unknown))
     }
 
-    /// The objection to everything, on a machine that none of the components runs on.
+    /// Returns the objection to every policy if the machine is not x86-64.
     pub fn foreign_architecture(&self) -> Option<String> {
         let found = self.machine?.architecture.as_ref().filter(|name| *name != "x86_64")?;
         Some(format!("the policies are x86-64 only, and this machine is {found}"))
     }
 
-    /// How many tasks the lock kept waiting, on average over the run.
+    /// Returns how many tasks the lock kept waiting, on average over the run.
     fn tasks_waiting(&self, lock: &Lock) -> Option<f64> {
         self.profile.duration_s().map(|seconds| lock.wait_ns as f64 / 1e9 / seconds)
     }
@@ -92,8 +98,8 @@ impl<'a> Target<'a> {
         self.tasks_waiting(lock).is_some_and(|tasks| tasks >= HEAVY_WAITING)
     }
 
-    /// How much waiting the lock caused, as the start of a reason why no policy helps.
-    pub fn burden(&self, lock: &Lock) -> String {
+    /// Describes how much waiting the lock caused, for the start of a reason why no policy helps.
+    pub fn describe_contention(&self, lock: &Lock) -> String {
         let degree =
             if self.is_heavily_contended(lock) { "heavily contended" } else { "contended" };
         let tasks = self.tasks_waiting(lock).map(|tasks| format!(", {tasks:.1} tasks on average"));
@@ -122,11 +128,12 @@ impl<'a> Target<'a> {
             true => "which is time that its holders keep it, and a policy only speeds up handovers",
             false => "which is too few to forecast from (fix: probe a longer run)",
         };
-        let (burden, mean) = (self.burden(lock), duration(mean_ns));
-        is_seldom.then(|| format!("{burden}, but in only {contended} waits of {mean} each, {why}"))
+        let (contention, mean) = (self.describe_contention(lock), duration(mean_ns));
+        is_seldom
+            .then(|| format!("{contention}, but in only {contended} waits of {mean} each, {why}"))
     }
 
-    /// Or the figure that it lacks.
+    /// Fits the model to a lock for this target, or else says which figure is missing.
     pub fn model(&self, lock: &Lock) -> Result<Model, &'static str> {
         lock.queue_depth.ok_or("its queue depth was not measured")?;
         let measured_on = self.moved.as_ref().map_or(&self.ring.fabric, |(_, fabric)| fabric);
@@ -140,7 +147,8 @@ impl<'a> Target<'a> {
         ))
     }
 
-    /// The mean queue that a policy would see: measured here, and modelled elsewhere.
+    /// Returns the mean queue depth that a policy would see. It is measured for the profile's own
+    /// machine, and modelled for another.
     pub fn waiters(&self, lock: &Lock, model: Option<&Model>) -> Option<f64> {
         let modelled = model.filter(|_| self.moved.is_some());
         modelled.map(|model| model.depth(&self.ring.fabric)).or(lock.exclusive_waiters())

@@ -10,11 +10,13 @@ use crate::plan::LockPlan;
 use crate::policy::Policy;
 use crate::profile::Lock;
 
-/// Wait time per unit of run time: how many threads the lock keeps waiting.
+/// The least mean number of threads that a lock must keep waiting. It is the lock's wait time
+/// divided by the run time.
 const MIN_THREADS_WAITING: f64 = 0.05;
+/// The mean hold above which a lock's sections probably block, so that no policy helps.
 const MAX_HOLD_NS: f64 = 20_000.0;
 
-/// Or the reason to stay stock whatever it would say.
+/// Fits the model to a lock, or else returns why the lock stays stock whatever the model would say.
 fn model(target: &Target, lock: &Lock) -> Result<Model, String> {
     check_user_name(&lock.name).map_err(|error| error.to_string())?;
     if lock.observer() != Observer::Preload {
@@ -32,12 +34,13 @@ fn model(target: &Target, lock: &Lock) -> Result<Model, String> {
         ns => Err(format!(
             "{}, but it is held for {} on average, so its sections probably block, and a policy only \
              speeds up handovers",
-            target.burden(lock),
+            target.describe_contention(lock),
             duration(ns)
         )),
     }
 }
 
+/// Returns the plan's table for a program's lock. `wait_share` is its share of all user lock wait.
 pub fn choose(target: &Target, lock: &Lock, wait_share: f64) -> LockPlan {
     let unsafe_to_delegate = target.profile.delegation_obstacle();
     let entries = Policy::ranked().into_iter().map(|policy| {
@@ -50,7 +53,7 @@ pub fn choose(target: &Target, lock: &Lock, wait_share: f64) -> LockPlan {
     let reason = match (&model, ranking.winner()) {
         (Err(objection), _) => objection.clone(),
         (_, Some(winner)) => {
-            format!("{} of user lock wait; {}", percent(wait_share), winner.promise())
+            format!("{} of user lock wait; {}", percent(wait_share), winner.describe_gain())
         }
         (_, None) => {
             let objections = ranking.entries.iter().flat_map(|entry| entry.objections.clone());
@@ -68,7 +71,8 @@ mod tests {
     use crate::lock::{Kind, Scope, UNNAMED};
     use crate::profile::{Delegation, Latency, Profile, QueueDepth, Traffic, Workload};
 
-    /// Two threads that take turns, and mostly wait for the section's data to move.
+    /// Returns a lock on which two threads take turns, and mostly wait for the section's data to
+    /// move.
     fn hot() -> Lock {
         Lock {
             name: "hot_lock".into(),

@@ -16,18 +16,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::lock::Kind;
 
-/// What is known of a policy outside its C code.
+/// The properties of a policy that the Rust code needs to know.
 #[derive(Clone, Copy, Debug)]
 pub struct Descriptor {
-    /// Its name in prose.
+    /// The policy's name in prose, such as `TCLocks`.
     pub title: &'static str,
-    /// What it does to a lock, in a few words.
+    /// What the policy does to a lock, in a few words.
     pub summary: &'static str,
     pub mechanism: Mechanism,
-    /// The planner weighs policies by rising rank, and a later one must be clearly better to win. A
-    /// policy without a rank is used only when someone asks for it.
+    /// The policy's place in the planner's order. The planner weighs policies by rising rank, and a
+    /// later one must be clearly better to win. A policy without a rank is used only when someone
+    /// asks for it.
     pub rank: Option<u8>,
-    /// `None` if the lock module does not have it. The pthread library has every policy.
+    /// How the lock module offers the policy, or `None` if it does not. The pthread library has
+    /// every policy.
     pub kernel: Option<InKernel>,
     /// Whether the pthread library makes system calls for it that glibc's locks do not. A seccomp
     /// filter could forbid those, so the program's code is reviewed first.
@@ -37,16 +39,17 @@ pub struct Descriptor {
 /// How the lock module offers a policy.
 #[derive(Clone, Copy, Debug)]
 pub struct InKernel {
-    /// The kinds of lock that can have it.
+    /// The kinds of lock that can have the policy.
     pub kinds: &'static [Kind],
-    /// What it is for, to start the message that refuses another kind.
+    /// What the policy is for, as the start of the message that refuses another kind of lock.
     pub purpose: &'static str,
     /// Whether it takes over a task's wait, which only some kernels allow. See
     /// [`crate::kernel::only_ron`].
     pub diverts_waits: bool,
 }
 
-/// The idea behind a policy. It decides how the policy is modelled, and what speaks against it.
+/// The idea behind a policy. It decides how the policy is modelled, and which objections apply to
+/// it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {
     /// The lock is left as it is.
@@ -138,7 +141,7 @@ policies! {
         title: "CST",
         summary: "keeps it on one NUMA node",
         mechanism: Mechanism::NodeGrouping,
-        // It comes first because it never hands the lock to a waiter that has lost its CPU.
+        // CST is ranked first because it never hands the lock to a waiter that has lost its CPU.
         rank: Some(1),
         kernel: Some(InKernel {
             kinds: &[Kind::Mutex, Kind::Rwsem],
@@ -167,7 +170,8 @@ impl Policy {
         self.descriptor().mechanism
     }
 
-    /// Whether it runs a critical section on another thread, which is safe only for some code.
+    /// Whether the policy runs a critical section on another thread, which is safe only for some
+    /// code.
     pub fn delegates(self) -> bool {
         match self.mechanism() {
             Mechanism::Delegation => true,
@@ -175,12 +179,12 @@ impl Policy {
         }
     }
 
-    /// The kinds of kernel lock that can have it.
+    /// The kinds of kernel lock that can have the policy.
     pub fn kernel_kinds(self) -> &'static [Kind] {
         self.descriptor().kernel.map_or(&[], |kernel| kernel.kinds)
     }
 
-    /// Whether the lock module has to take over a task's wait for it.
+    /// Whether the lock module has to take over a task's wait for this policy.
     pub fn diverts_waits(self) -> bool {
         self.descriptor().kernel.is_some_and(|kernel| kernel.diverts_waits)
     }

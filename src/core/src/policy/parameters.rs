@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::c_constants::{LT_MAX_BATCH, LT_MAX_PREFETCH_LINES, LT_MAX_SPIN_NS, LT_MAX_WAIT_MS};
 
-/// Each has a default, and a policy ignores those that it has no use for.
+/// The tunable values of one lock's policy. Each has a default, and a policy ignores those that it
+/// has no use for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Parameters {
@@ -16,14 +17,15 @@ pub struct Parameters {
     pub batch: Option<u32>,
     /// How long a queued waiter spins before it sleeps. From 1 to 2000000.
     pub spin_ns: Option<u32>,
-    /// TCLocks: the cache lines of a waiter's stack that are fetched ahead. From 1 to 16.
+    /// TCLocks: the number of cache lines of a waiter's stack that are prefetched. From 1 to 16.
     pub prefetch_lines: Option<u32>,
-    /// In the kernel, a longer wait returns the lock to stock. From 1 to 600000.
+    /// The longest wait that the kernel's watchdog allows. A longer one returns the lock to stock.
+    /// From 1 to 600000.
     pub max_wait_ms: Option<u32>,
 }
 
 impl Parameters {
-    /// Those that are set, each with its key and its limit.
+    /// Returns the key, the value and the upper limit of each parameter that is set.
     pub fn given(&self) -> impl Iterator<Item = (&'static str, u32, u32)> {
         let all = [
             ("batch", self.batch, LT_MAX_BATCH),

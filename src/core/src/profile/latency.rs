@@ -9,29 +9,33 @@ use super::Origin;
 use crate::cpu::{CpuId, CpuSet};
 use crate::order::{Matrix, Quality};
 
-/// One-way latency of a cache line between CPUs.
+/// The one-way latency of a cache line between each pair of CPUs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {
     #[serde(default)]
     pub origin: Origin,
     pub cpus: Vec<CpuId>,
-    /// Medians, indexed like `cpus`. The diagonal is 0; a failed measurement is null.
+    /// The median latency of each pair, indexed like `cpus`. The diagonal is 0; a failed
+    /// measurement is null.
     pub matrix_ns: Vec<Vec<Option<f64>>>,
-    /// Interquartile range of each pair's samples.
+    /// The interquartile range of each pair's samples.
     #[serde(default)]
     pub spread_ns: Vec<Vec<Option<f64>>>,
     /// Whether every pass agreed with the first.
     pub stable: bool,
-    /// How often the matrix was measured.
+    /// The number of times that the matrix was measured.
     #[serde(default)]
     pub passes: usize,
     /// The largest share of pairs that a pass found changed.
     pub changed_share: Option<f64>,
-    /// Latency with all pairs running over latency alone, as a median over a sample of pairs.
+    /// A pair's latency while all pairs run, divided by its latency when it runs alone. It is the
+    /// median over a sample of pairs.
     pub interference: Option<f64>,
-    /// Online CPUs that were isolated, taken by a real-time task or not allowed. Any makes the profile partial.
+    /// The online CPUs that were not measured, because they were isolated, taken by a real-time
+    /// task or not allowed.
     #[serde(default)]
     pub skipped_cpus: Vec<CpuId>,
+    /// Whether any online CPU was skipped.
     #[serde(default)]
     pub partial: bool,
     pub elapsed_s: Option<f64>,
@@ -43,7 +47,7 @@ impl Latency {
         self.interference.is_some_and(|ratio| !(0.8..=1.25).contains(&ratio))
     }
 
-    /// The same, without the rows and columns of the `lost` CPUs.
+    /// Returns these measurements without the rows and columns of the `lost` CPUs.
     pub fn without(mut self, lost: &CpuSet) -> Self {
         fn keep_only<T>(items: &mut Vec<T>, are_kept: &[bool]) {
             let mut are_kept = are_kept.iter();
@@ -76,7 +80,7 @@ impl Latency {
 pub struct Order {
     #[serde(default = "modelled")]
     pub origin: Origin,
-    /// The ring. The last CPU hands over to the first.
+    /// The CPUs in ring order. The last CPU hands over to the first.
     pub cpus: Vec<CpuId>,
     #[serde(flatten)]
     pub quality: Quality,

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Machine {
-    /// Its release, as from `uname -r`.
+    /// The kernel's release, as from `uname -r`.
     pub kernel: String,
-    /// Its version, as from `uname -v`, which names the source that Debian built it from.
+    /// The kernel's version, as from `uname -v`, which names the source that Debian built it from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel_version: Option<String>,
-    /// Such as `x86_64` or `aarch64`.
+    /// The CPU architecture, such as `x86_64` or `aarch64`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub architecture: Option<String>,
     pub cpu_model: Option<String>,
@@ -21,7 +21,7 @@ pub struct Machine {
     pub online: String,
     /// A fingerprint of the topology.
     pub topology: String,
-    /// NUMA nodes that have CPUs.
+    /// The number of NUMA nodes that have CPUs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodes: Option<u32>,
     pub virtual_machine: bool,
@@ -44,8 +44,8 @@ pub struct Machine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum SpinlockMode {
-    /// Waiters queue and spin: bare metal, or a guest with dedicated CPUs.
+    /// Waiters queue and spin, as on bare metal or in a guest with dedicated CPUs.
     Native,
-    /// A guest that expects to lose its CPUs: waiters halt, or race by test-and-set.
+    /// Waiters halt, or race by test-and-set, as in a guest that expects to lose its CPUs.
     Paravirtual,
 }

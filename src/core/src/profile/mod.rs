@@ -22,51 +22,55 @@ use crate::lock::{Kind, Observer, Scope};
 use crate::{document, statistics};
 
 pub const SCHEMA_VERSION: u32 = 1;
-/// Enough for the matrices of 8,192 CPUs.
+/// The limit on a profile's size, which is enough for the matrices of 8,192 CPUs.
 pub const MAX_FILE_MIB: u64 = 1024;
 
 /// Measurements of one machine, and of a workload on it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
-    /// Always 1.
+    /// The version of the format, which is always 1.
     pub schema_version: u32,
     /// The machine that was probed.
     pub machine: Option<Machine>,
-    /// What was watched.
+    /// The workload that was watched.
     pub workload: Option<Workload>,
     pub latency: Option<Latency>,
     pub order: Option<Order>,
     /// What system calls cost, and where the workload makes them.
     pub syscall: Option<Syscall>,
-    /// TLB shootdowns.
+    /// What TLB shootdowns cost, and how many the workload caused.
     pub tlb: Option<Tlb>,
-    /// Contended locks, longest total wait first.
+    /// The contended locks, longest total wait first.
     pub locks: Option<Vec<Lock>>,
-    /// Whose locks were watched. If it is absent, `locks` holds the kernel's.
+    /// The scopes whose locks were watched. If it is absent, `locks` holds the kernel's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lock_scopes: Vec<Scope>,
     /// Whether the command's own locks may be given TCLocks. If it is absent, they may not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delegation: Option<Delegation>,
-    /// Contention events that the tracer could not record.
+    /// The number of contention events that the tracer could not record.
     pub lost_lock_events: Option<u64>,
+    /// The measurements that are missing, each with the reason.
     #[serde(default)]
     pub unavailable: Vec<Gap>,
 }
 
-/// What a gap in the command's pthread locks is called. One in the kernel's is `locks`.
+/// The name of a [`Gap`] in the command's pthread locks. A gap in the kernel's is called `locks`.
 pub const USER_LOCKS: &str = "user locks";
-/// The gap that every profile of a command has: the kinds of lock that the preload library misses.
+/// The name of the [`Gap`] that every profile of a command has, for the kinds of lock that the
+/// preload library misses.
 pub const OTHER_USER_LOCKS: &str = "other user locks";
-/// The gap that is left by threads that were blocked before the watch began, and still after it.
+/// The name of the [`Gap`] for threads that were blocked from before the watch began until after it
+/// ended.
 pub const EARLIER_WAITS: &str = "earlier waits";
-/// The gap that is left when the workload's system calls could not be traced.
+/// The name of the [`Gap`] for a workload whose system calls could not be traced.
 pub const HOT_SYSCALLS: &str = "syscall.hot";
 
-/// The result of watching a command, and of reading its code, for what delegation would change.
+/// The result of checking whether delegation is safe for a command, by watching it and reading its
+/// code.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Delegation {
-    /// What makes it unsafe, or keeps that from being known. Null if nothing does.
+    /// What makes delegation unsafe, or keeps its safety from being known. Null if nothing does.
     pub obstacle: Option<String>,
 }
 
@@ -96,20 +100,21 @@ impl fmt::Display for Origin {
 /// Something that is missing from the profile.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gap {
-    /// The field, such as `locks` or `tlb.cost_ns`.
+    /// The field that is missing, such as `locks` or `tlb.cost_ns`.
     pub what: String,
-    /// Why, and the fix if there is one.
+    /// Why it is missing, and the fix if there is one.
     pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
-    /// Of the times that were taken while it ran, such as its locks' waits. If absent, measured.
+    /// The origin of the times that were taken while the workload ran, such as its locks' waits. If
+    /// it is absent, they were measured.
     #[serde(default, skip_serializing_if = "Origin::is_measured")]
     pub origin: Origin,
     pub description: String,
     pub duration_s: f64,
-    /// How many CPUs were busy meanwhile, on average, on the whole machine.
+    /// The mean number of busy CPUs on the whole machine while the workload ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub busy_cpus: Option<f64>,
     /// How the command ended, if it failed.
@@ -120,24 +125,26 @@ pub struct Workload {
 #[serde(default)]
 pub struct Tlb {
     pub origin: Origin,
-    /// What one other running CPU adds to the sender's `mprotect`.
+    /// The time that one other running CPU adds to the sender's `mprotect`.
     pub cost_ns: Option<f64>,
-    /// Received, machine-wide, while the workload ran.
+    /// The rate of shootdowns that the whole machine received while the workload ran.
     pub shootdowns_per_s: Option<f64>,
-    /// Page faults, machine-wide, in the same time.
+    /// The rate of page faults on the whole machine while the workload ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub faults_per_s: Option<f64>,
-    /// Sent by the workload, most first. One request can interrupt many CPUs, or none.
+    /// The workload's shootdown requests by process and cause, most frequent first. One request can
+    /// interrupt many CPUs, or none.
     pub senders: Option<Vec<TlbSender>>,
-    /// Requests that the tracer could not record.
+    /// The number of shootdown requests that the tracer could not record.
     pub lost_events: Option<u64>,
 }
 
+/// The shootdown requests that one process made for one cause.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TlbSender {
     pub pid: u32,
     pub process: String,
-    /// Such as `munmap` or `reclaim`.
+    /// The cause of the requests, such as `munmap` or `reclaim`.
     pub cause: String,
     pub requests: u64,
 }
@@ -145,22 +152,23 @@ pub struct TlbSender {
 /// Measured contention on all the locks that go by one name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lock {
-    /// As a plan names it.
+    /// The lock's name, as a plan would give it.
     pub name: String,
     pub scope: Scope,
     pub kind: Kind,
-    /// What observed its waits. If it is absent, that was the tracepoints for a kernel lock, and the
-    /// preload library for a user lock.
+    /// What observed its waits. If it is absent, that was the tracepoints for a kernel lock, and
+    /// the preload library for a user lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_by: Option<Observer>,
     /// The first 16 digits of the GNU build id of the file that a user lock's name is from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build_id: Option<String>,
-    /// Acquisitions that had to queue.
+    /// The number of acquisitions that had to queue.
     pub contended: u64,
-    /// Their total wait. One that had not ended counts up to the end of the watch.
+    /// The total wait of the contended acquisitions. A wait that had not ended counts up to the end
+    /// of the watch.
     pub wait_ns: u64,
-    /// The writers' part of it. Only the kernel's rwsems have it.
+    /// The writers' part of `wait_ns`. Only the kernel's rwsems have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub write_wait_ns: Option<u64>,
     pub max_wait_ns: Option<u64>,
@@ -169,7 +177,8 @@ pub struct Lock {
     /// The mean of the exclusive holds that were timed. Only the preload library times holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mean_hold_ns: Option<f64>,
-    /// Only the preload library measures it.
+    /// The timings of the lock's holds and of the gaps between them. Only the preload library
+    /// measures them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -193,7 +202,8 @@ impl Lock {
         statistics::mean(self.write_wait_ns?, self.wait_ns)
     }
 
-    /// The mean queue that a policy would see: an rwsem's readers stay stock.
+    /// Returns the mean queue depth that a policy would see. It leaves out an rwsem's readers,
+    /// which stay stock.
     pub fn exclusive_waiters(&self) -> Option<f64> {
         Some(self.queue_depth?.mean * self.write_share().unwrap_or(1.0))
     }
@@ -204,10 +214,14 @@ impl Lock {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Traffic {
     pub acquisitions: u64,
-    /// Of those that followed a hold on another CPU, and so had to fetch their data.
+    /// The share of the acquisitions that followed a hold on another CPU, and so had to fetch their
+    /// data.
     pub moved_share: f64,
-    /// Their mean hold, and that of the others. Holds of over 0.1 ms are left out.
+    /// The mean length of a hold that followed a hold on another CPU. Holds of over 0.1 ms are left
+    /// out.
     pub moved_hold_ns: Option<f64>,
+    /// The mean length of a hold that followed a hold on the same CPU. Holds of over 0.1 ms are
+    /// left out.
     pub warm_hold_ns: Option<f64>,
     /// The mean time in the unlock, which may have to wake a waiter.
     pub release_ns: f64,
@@ -215,14 +229,14 @@ pub struct Traffic {
     pub gap_ns: Option<f64>,
 }
 
-/// Waits of at least `from_ns` and less than twice that.
+/// The number of waits that took at least `from_ns` and less than twice that.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Bucket {
     pub from_ns: u64,
     pub count: u64,
 }
 
-/// Queued waiters on the same lock that a newcomer found, itself included.
+/// The number of waiters that a thread found when it queued for the lock, including itself.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct QueueDepth {
     pub mean: f64,
@@ -245,7 +259,7 @@ impl Profile {
         document::parse_json_checking(text, SCHEMA_VERSION, Self::keys)
     }
 
-    /// Of every section.
+    /// Returns the keys of every section of a profile, for recognising misspelt ones.
     fn keys() -> Vec<String> {
         let schema = schemars::schema_for!(Self).to_value();
         let sections = schema["$defs"].as_object().into_iter().flat_map(|types| types.values());
@@ -253,7 +267,7 @@ impl Profile {
         fields.flat_map(|fields| fields.keys().cloned()).collect()
     }
 
-    /// `None` if that scope's locks were not watched.
+    /// Returns the contended locks of one scope, or `None` if that scope's locks were not watched.
     pub fn locks_of(&self, scope: Scope) -> Option<Vec<&Lock>> {
         let found: Vec<_> =
             self.locks.as_ref()?.iter().filter(|lock| lock.scope == scope).collect();
@@ -261,12 +275,12 @@ impl Profile {
         (implied || self.lock_scopes.contains(&scope) || !found.is_empty()).then_some(found)
     }
 
-    /// Why `what` was not measured, or not wholly.
+    /// Returns why `what` was not measured, or not wholly, if the profile has such a gap.
     pub fn gap(&self, what: &str) -> Option<&str> {
         self.unavailable.iter().find(|gap| gap.what == what).map(|gap| &*gap.reason)
     }
 
-    /// Why TCLocks must not be chosen for the command's own locks.
+    /// Returns why TCLocks must not be chosen for the command's own locks, or `None` if it may be.
     pub fn delegation_obstacle(&self) -> Option<&str> {
         match &self.delegation {
             Some(checked) => checked.obstacle.as_deref(),

@@ -13,16 +13,16 @@ use crate::users::User;
 #[serde(default)]
 pub struct Syscall {
     pub origin: Origin,
-    /// A system call that does nothing.
+    /// The cost of a system call that does nothing.
     pub cost_ns: Option<f64>,
-    /// A 4 KiB `pwrite` to the page cache.
+    /// The cost of a 4 KiB `pwrite` to the page cache.
     pub pwrite_cost_ns: Option<f64>,
     pub ipc_decay: Vec<IpcPoint>,
-    /// Measured with hardware counters, or estimated with the clock.
+    /// Whether `ipc_decay` was measured with hardware counters, or estimated with the clock.
     pub ipc_origin: Origin,
-    /// The CPU's flaws, each with what the kernel does about it.
+    /// The CPU's vulnerabilities, each with the kernel's mitigation.
     pub mitigations: BTreeMap<String, String>,
-    /// The core's speed, estimated with the clock. It turns the curve's cycles into time.
+    /// The core's speed, estimated with the clock. It turns the cycles of `ipc_decay` into time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cycles_per_ns: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,7 +34,7 @@ pub struct Syscall {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HotSyscalls {
-    /// Of every figure but the savings, which are modelled.
+    /// The origin of every figure but the savings, which are modelled.
     pub origin: Origin,
     /// Whether every process was watched. If not, the other processes' calls are unknown.
     pub whole_machine: bool,
@@ -42,15 +42,16 @@ pub struct HotSyscalls {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub process: Option<NamedProcess>,
     pub bursts: u64,
-    /// Their total length.
+    /// The total length of the bursts.
     pub traced_s: f64,
-    /// What a path of no instructions reads as, in the median burst. It has been taken off.
+    /// The time that the tracer reports for a path of no instructions, in the median burst. It has
+    /// been subtracted from the paths' times.
     pub empty_path_ns: f64,
-    /// Of everything watched, listed or not.
+    /// The rate of calls by all the watched processes, whether or not they are listed.
     pub calls_per_s: f64,
-    /// Calls that the tracer could not record.
+    /// The number of calls that the tracer could not record.
     pub lost_events: u64,
-    /// The largest savings first, and then the busiest.
+    /// The programs that made calls, with the largest savings first, and then the busiest.
     pub executables: Vec<Executable>,
 }
 
@@ -59,17 +60,17 @@ pub struct HotSyscalls {
 #[serde(default)]
 pub struct NamedProcess {
     pub exe: Option<String>,
-    /// Its real, effective, saved and file system users.
+    /// The process's real, effective, saved and file system users.
     pub users: Vec<User>,
-    /// The path of its cgroup, in version 2.
+    /// The path of the process's cgroup, in the version 2 hierarchy.
     pub cgroup: String,
 }
 
-/// All the processes that ran one file.
+/// The system calls of all the processes that ran one file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Executable {
-    /// Without symbolic links.
+    /// The file's path, with symbolic links resolved.
     pub path: String,
     /// Why a plan cannot name the file by `path`, if it cannot.
     pub path_problem: Option<String>,
@@ -77,10 +78,10 @@ pub struct Executable {
     /// from an earlier locktune there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub users: Vec<User>,
-    /// With `--pid`, the lowest cgroup around those of its processes that outlived a burst.
+    /// With `--pid`, the deepest cgroup that contains all of its processes that outlived a burst.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<String>,
-    /// Those that made a call during a burst.
+    /// The number of its processes that made a call during a burst.
     pub processes: u64,
     pub threads: u64,
     pub calls_per_s: f64,
@@ -88,7 +89,7 @@ pub struct Executable {
     pub native: BTreeMap<String, f64>,
     /// Modelled: the CPU time that bypassing would save each second. It can be negative.
     pub saved_ns_per_s: Option<f64>,
-    /// The busiest first.
+    /// The places where it makes system calls, busiest first.
     pub sites: Vec<SyscallSite>,
 }
 
@@ -102,17 +103,19 @@ pub struct SyscallSite {
     /// Whether bypass can make this call.
     pub chainable: bool,
     pub calls_per_s: f64,
-    /// Followed by under 4 µs of user code and then a chainable call.
+    /// The share of calls that were followed by under 4 µs of user code and then a chainable call.
     pub short_share: f64,
-    /// The mean of those paths.
+    /// The mean length of the paths that `short_share` counts.
     pub path_ns: Option<f64>,
-    /// Slept, or had not returned when the burst ended.
+    /// The share of calls that slept, or had not returned when the burst ended.
     pub slept_share: f64,
-    /// Chainable, did not sleep, had a short path, and came from a task that can be bypassed.
+    /// The share of calls that were chainable, did not sleep, had a short path, and came from a
+    /// task that can be bypassed.
     pub bypassable_share: f64,
-    /// Made by processes too young for their paths to have been learned.
+    /// The share of calls by processes that were too young for their paths to have been learned.
     pub young_share: f64,
-    /// Modelled, as for the executable, but before the hook's cost.
+    /// Modelled: the CPU time that bypassing this site would save each second, before the hook's
+    /// cost.
     pub saved_ns_per_s: Option<f64>,
 }
 
@@ -121,10 +124,10 @@ pub struct SyscallSite {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct IpcPoint {
     pub instructions: u64,
-    /// After a call that does nothing.
+    /// The instructions per cycle after a call that does nothing.
     pub after_null: Option<f64>,
-    /// After a 4 KiB `pwrite`.
+    /// The instructions per cycle after a 4 KiB `pwrite`.
     pub after_pwrite: Option<f64>,
-    /// The same code with no call before it.
+    /// The instructions per cycle of the same code with no call before it.
     pub undisturbed: Option<f64>,
 }

@@ -7,19 +7,21 @@ use crate::counters::causes::Causes;
 use crate::counters::merge::{merge_fields, sum};
 use crate::statistics::mean;
 
+/// The counters of Userspace Bypass for the whole machine, and for each process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Bypass {
     pub total: Tally,
-    /// Chainable calls that did enter the kernel.
+    /// The number of chainable calls that did enter the kernel from user mode.
     pub calls: u64,
     pub cache_bytes: u64,
     pub cache_limit_bytes: u64,
-    /// Busiest first.
+    /// The processes that bypass tracks, busiest first.
     pub processes: Vec<Process>,
 }
 
 impl Bypass {
+    /// Returns the share of chainable calls that needed no crossing from user mode.
     pub fn crossings_avoided(&self) -> Option<f64> {
         mean(self.total.hits, sum([self.total.hits, self.calls]))
     }
@@ -29,23 +31,25 @@ impl Bypass {
 #[serde(default)]
 pub struct Process {
     pub pid: Option<u32>,
-    /// Its executable's file name.
+    /// The file name of the process's executable.
     pub name: Option<String>,
     pub exited: bool,
-    /// Why its latest call was not bypassed.
+    /// Why the process's latest call was not bypassed, if it was not.
     pub native: Option<String>,
     pub cache_bytes: u64,
     pub tally: Tally,
-    /// Busiest first.
+    /// The process's system call sites, busiest first.
     pub sites: Vec<Site>,
 }
 
-/// What followed the calls at a site, or at several.
+/// The outcomes of the paths that start at one site, or at several.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
+    /// The number of paths that ran in the kernel as far as the next chainable call.
     pub hits: u64,
+    /// The number of paths that returned to user mode instead.
     pub misses: u64,
-    /// Runs with at least one hit.
+    /// The number of chains, which are runs of calls with at least one hit.
     pub chains: u64,
     pub exits: Causes,
 }
@@ -55,12 +59,12 @@ impl Tally {
         mean(self.hits, self.hits.saturating_add(self.misses))
     }
 
-    /// The calls in a mean chain, including the one that began it.
+    /// Returns the mean number of calls in a chain, including the one that began it.
     pub fn chain_length(&self) -> Option<f64> {
         mean(self.hits.saturating_add(self.chains), self.chains)
     }
 
-    /// Joins each count with its counterpart in `other`, to add or to subtract.
+    /// Combines each count with its counterpart in `other`, to add or to subtract.
     pub fn zip_with(&self, other: &Self, join: fn(u64, u64) -> u64) -> Self {
         Self {
             hits: join(self.hits, other.hits),
@@ -70,6 +74,7 @@ impl Tally {
         }
     }
 
+    /// Whether these totals can be a later reading of `earlier`, because none has gone down.
     pub fn continues(&self, earlier: &Self) -> bool {
         self.hits >= earlier.hits && self.misses >= earlier.misses && self.chains >= earlier.chains
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! RON's handovers in the kernel during a period, as timed and as the latency matrix predicts them.
-//! The other policies' handovers cost something else, and stay with their locks.
+//! The other policies' handovers have other costs, and are counted only with their locks.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,13 +12,14 @@ use crate::cpu::CpuId;
 #[serde(default)]
 pub struct Handovers {
     pub count: u64,
-    /// Those whose turn the ring decided.
+    /// The number of handovers whose order the ring decided.
     pub ordered: u64,
     pub timed: Cost,
-    /// The same handovers, at the modelled cost for their lock's queue depth.
+    /// The modelled cost of the timed handovers in ring order, at their lock's queue depth.
     pub in_ring_order: Cost,
+    /// The modelled cost of the timed handovers in arrival order.
     pub in_arrival_order: Cost,
-    /// Busiest first.
+    /// The timed handovers for each pair of CPUs, busiest first.
     pub pairs: Vec<Pair>,
 }
 
@@ -29,6 +30,6 @@ pub struct Pair {
     pub from: CpuId,
     pub to: CpuId,
     pub timed: Cost,
-    /// The profile's.
+    /// The latency between the two CPUs according to the profile.
     pub latency_ns: Option<f64>,
 }

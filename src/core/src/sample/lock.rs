@@ -13,17 +13,19 @@ use crate::policy::Policy;
 use crate::profile;
 use crate::statistics::mean;
 
+/// The key that identifies a lock from one period to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LockId {
     pub scope: Scope,
     pub name: String,
     pub kind: Kind,
-    /// The first process of a user lock's program.
+    /// For a user lock, the pid of its program's first process.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
 }
 
 impl LockId {
+    /// Returns the pid of the lock's program as text, or the lock's scope if it has no pid.
     pub fn owner(&self) -> String {
         self.pid.map_or_else(|| self.scope.to_string(), |pid| pid.to_string())
     }
@@ -39,33 +41,34 @@ impl fmt::Display for LockId {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lock {
     pub id: LockId,
-    /// In force at the period's end.
+    /// The policy that was in force at the end of the period.
     pub policy: Policy,
-    /// Why it is stock although it was given a policy.
+    /// Why the lock has fallen back to stock although it was given a policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback_reason: Option<String>,
     /// What observed its waits. If it is absent, the scope implies it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_by: Option<Observer>,
-    /// `None` for a kernel lock without the tracer.
+    /// The lock's waits, or `None` for a kernel lock while there is no tracer.
     pub waits: Option<Waits>,
-    /// `None` unless it was given a policy.
+    /// The counters of the policy's queue, or `None` unless the lock was given a policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueCounters>,
     #[serde(skip)]
     pub counting: Counting,
 }
 
-/// What decided which of a lock's acquisitions count as waits. A policy's queue makes acquisitions
-/// wait that would have got the stock lock at once, and `probe` slows each of a program's locks.
+/// The conditions that decided which of a lock's acquisitions count as waits. A policy's queue
+/// makes acquisitions wait that would have got the stock lock at once, and `probe` slows each of a
+/// program's locks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Counting {
-    /// The lock's policy alone.
+    /// Only the lock's policy affected the count.
     #[default]
     ByPolicy,
     /// `probe` was timing the program's holds too.
     Probed,
-    /// It is a sum over several policies.
+    /// The count is a sum over several policies or conditions.
     Mixed,
 }
 
@@ -75,12 +78,13 @@ pub enum Counting {
 pub struct Waits {
     pub count: u64,
     pub total_ns: u64,
-    /// Of the queues that they found. A running program's locks have none.
+    /// The sum of the queue depths that the waits found. A running program's locks have none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub depth_sum: Option<u64>,
-    /// Each key stands for waits of that many nanoseconds and up to twice that.
+    /// The number of waits by length. Each key stands for waits of that many nanoseconds and up to
+    /// twice that.
     pub histogram: BTreeMap<u64, u64>,
-    /// By calling function.
+    /// The waits of each calling function.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sites: BTreeMap<String, Site>,
 }
@@ -95,7 +99,8 @@ merge_fields!(Lock: waits queue);
 merge_fields!(Waits: count total_ns depth_sum histogram sites);
 merge_fields!(Site: count total_ns);
 
-/// The growth of a histogram whose buckets are powers of two.
+/// Returns what a histogram has gained since `earlier`, in the form of [`Waits::histogram`]. Bucket
+/// `i` of each slice starts at 2^i nanoseconds.
 pub fn histogram(now: &[u64], earlier: &[u64]) -> BTreeMap<u64, u64> {
     let grown = |(power, count): (usize, &u64)| {
         (1 << power, count.saturating_sub(earlier.get(power).copied().unwrap_or(0)))
@@ -105,7 +110,7 @@ pub fn histogram(now: &[u64], earlier: &[u64]) -> BTreeMap<u64, u64> {
 
 impl Waits {
     pub fn mean_ns(&self) -> Option<f64> {
-        // A program samples its brief waits, so a few of them can add up to nothing.
+        // A program only samples its brief waits, so a few of them can have a total of zero.
         mean(self.total_ns, self.count).filter(|&ns| ns > 0.0)
     }
 
@@ -113,7 +118,8 @@ impl Waits {
         mean(self.depth_sum?, self.count)
     }
 
-    /// Interpolated within its bucket, so it can be out by up to a factor of two.
+    /// Returns the time within which `share` of the waits ended. It is interpolated within its
+    /// bucket, so it can be out by up to a factor of two.
     pub fn quantile_ns(&self, share: f64) -> Option<f64> {
         let mut left = share * sum(self.histogram.values().copied()) as f64;
         self.histogram.iter().find_map(|(&from_ns, &count)| {
@@ -123,7 +129,8 @@ impl Waits {
         })
     }
 
-    /// Every bucket from the first to the last, empty ones too.
+    /// Returns the start and the count of every bucket from the first to the last, including empty
+    /// ones.
     pub fn buckets(&self) -> Vec<(u64, u64)> {
         let (first, last) = (self.histogram.keys().next(), self.histogram.keys().next_back());
         let starts = (0..u64::BITS).map(|power| 1 << power);
@@ -131,7 +138,7 @@ impl Waits {
         starts.map(|from| (from, self.histogram.get(&from).copied().unwrap_or(0))).collect()
     }
 
-    /// Longest wait first.
+    /// Returns the calling functions, longest total wait first.
     pub fn ranked_sites(&self) -> Vec<(&str, Site)> {
         let mut sites: Vec<_> = self.sites.iter().map(|(name, &site)| (&**name, site)).collect();
         sites.sort_by_key(|(_, site)| std::cmp::Reverse(site.total_ns));
@@ -157,6 +164,7 @@ impl Lock {
         self.waits.as_ref().map_or(0, |waits| waits.total_ns)
     }
 
+    /// Whether the lock has neither waits nor a policy's queue to report.
     pub fn is_quiet(&self) -> bool {
         self.queue.is_none() && self.waits.as_ref().is_none_or(|waits| waits.count == 0)
     }

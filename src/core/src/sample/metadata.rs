@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! What stays the same while a machine is watched: which it is, and what a profile says of it.
+//! The facts that stay the same while a machine is watched: which machine it is, and what a profile
+//! says of it.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,35 +11,39 @@ use crate::cpu::CpuId;
 use crate::order::heat::HeatMap;
 use crate::profile::{IpcPoint, Origin, Profile};
 
-/// More than any screen shows, and little enough for a recording's first line.
+/// The most rows and columns in the heat map. It is more than any screen shows, and small enough
+/// for a recording's first line.
 const MAX_MAP_SIDE: usize = 128;
 /// The end of the year 9999, after which a time has no standard form.
 const LAST_SECOND: f64 = 253_402_300_799.0;
 
+/// The facts that all the periods of one watch share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Metadata {
     pub machine: String,
     pub kernel: String,
-    /// Of every time that was taken while watching.
+    /// The origin of every time that was taken while watching.
     pub origin: Origin,
     pub started_unix_s: f64,
-    /// Only this process's family was watched.
+    /// The process whose family alone was watched, if the watch was limited to one.
     pub pid: Option<u32>,
     pub latency: Option<Latency>,
     pub decay: Option<Decay>,
 }
 
+/// A profile's latency matrix and ring, reduced for display.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
     pub origin: Origin,
     pub stable: bool,
-    /// In the order of the CPUs' ids, against which a ring has a shape.
+    /// The latencies in the order of the CPUs' ids, so that a ring can be drawn over them.
     pub map: HeatMap,
-    /// The profile's.
+    /// The ring from the profile, or an empty list if it has none.
     pub ring: Vec<CpuId>,
 }
 
+/// A profile's curves of instructions per cycle (IPC) after a system call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decay {
     pub origin: Origin,
@@ -46,7 +51,8 @@ pub struct Decay {
 }
 
 impl Decay {
-    /// Each with its points, as the logarithm of the instructions and the IPC.
+    /// Returns the label and the points of each curve. A point is the base-2 logarithm of the
+    /// number of instructions, and the IPC there.
     pub fn curves(&self) -> [(&'static str, Vec<(f64, f64)>); 3] {
         let curve = |ipc: fn(&IpcPoint) -> Option<f64>| {
             let point = |at: &IpcPoint| Some(((at.instructions.max(1) as f64).log2(), ipc(at)?));
@@ -84,7 +90,7 @@ impl Metadata {
         Ok(metadata)
     }
 
-    /// The time of day, in UTC, so long after the start.
+    /// Returns the time `seconds` after the start of watching, in UTC and in RFC 3339 format.
     pub fn time_at(&self, seconds: f64) -> String {
         let unix_s = (self.started_unix_s + seconds).clamp(0.0, LAST_SECOND);
         let time = SystemTime::UNIX_EPOCH + Duration::from_secs_f64(unix_s);

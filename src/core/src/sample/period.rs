@@ -20,34 +20,37 @@ use crate::lock::{Observer, Scope, names_for};
 use crate::plan::Choice;
 use crate::profile::{Profile, TlbSender};
 
+/// The most senders of TLB shootdowns that a period lists.
 pub const MAX_SENDERS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Period {
-    /// Since the start of watching.
+    /// The end of the period, in seconds since the start of watching.
     pub end_s: f64,
+    /// The length of the period.
     pub seconds: f64,
-    /// Longest wait first.
+    /// The locks that were seen, longest total wait first.
     pub locks: Vec<Lock>,
     pub lost_lock_events: Option<u64>,
     pub handovers: Option<Handovers>,
     pub bypass: Option<Bypass>,
-    /// Received, by the whole machine.
+    /// The number of TLB shootdowns that the whole machine received.
     pub shootdowns: Option<u64>,
-    /// Busiest first.
+    /// The senders of TLB shootdowns, busiest first.
     pub senders: Option<Vec<TlbSender>>,
     pub abis: Option<Abis>,
-    /// Why a source gave nothing, and how to get it.
+    /// For each source that gave nothing, the reason and how to get its data.
     #[serde(default)]
     pub unavailable: BTreeMap<Source, String>,
-    /// What was changed in this period.
+    /// Descriptions of the changes that were made in this period.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<String>,
-    /// It rarely changes, so a recording has it on a line of its own.
+    /// The tuning that was in force. It rarely changes, so a recording has it on a line of its own.
     #[serde(skip)]
     pub tuning: Rc<Tuning>,
 }
 
+/// A source of a period's data. Each can be unavailable by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
@@ -86,7 +89,7 @@ impl std::fmt::Display for Source {
     }
 }
 
-/// Flushes, by the kernel's reason.
+/// The TLB flushes that ABIS avoided and sent, by the kernel's reason for them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Abis {
     pub avoided: Causes,
@@ -95,15 +98,17 @@ pub struct Abis {
 
 merge_fields!(Abis: avoided sent);
 
+/// The ring and the plan's choices that are in force.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tuning {
-    /// The lock module's; empty without it.
+    /// The lock module's ring, or an empty list without the module.
     pub ring: Vec<CpuId>,
     pub choices: Vec<Choice>,
 }
 
 impl Tuning {
+    /// Returns the plan's choice that selects this lock, if there is one.
     pub fn choice_for(&self, lock: &LockId) -> Option<&Choice> {
         let mut in_scope = self.choices.iter().filter(|choice| choice.scope == lock.scope);
         match lock.scope {
@@ -119,7 +124,7 @@ impl Period {
         count as f64 / self.seconds
     }
 
-    /// The mean number of tasks that so much waiting amounts to.
+    /// Converts a total wait to the mean number of tasks that were waiting during the period.
     pub fn waiting(&self, wait_ns: u64) -> f64 {
         self.per_s(wait_ns) / 1e9
     }
@@ -133,6 +138,7 @@ impl Period {
         self.has(Source::of(Observer::implied_by(scope)))
     }
 
+    /// Returns why `source` gave nothing in this period.
     pub fn why_no(&self, source: Source) -> &str {
         self.unavailable.get(&source).map_or("It was not recorded.", |why| why)
     }
@@ -141,7 +147,8 @@ impl Period {
         self.locks.iter().find(|lock| lock.id == *id)
     }
 
-    /// The sum over the locks that have TCLocks, or had it for a part of the period.
+    /// Returns the sum of the queue counters of the locks that have TCLocks, or had it for a part
+    /// of the period.
     pub fn delegation(&self) -> Option<QueueCounters> {
         let mut total = None;
         for lock in &self.locks {
@@ -157,7 +164,7 @@ impl Period {
         self.locks.sort_by_key(|lock| Reverse(lock.wait_ns()));
     }
 
-    /// What `probe` saw of a workload, if it watched one.
+    /// Returns what `probe` saw of a workload as one period, or `None` if it watched no workload.
     pub fn of_profile(profile: &Profile) -> Option<Self> {
         let seconds = profile.duration_s()?;
         let tlb = profile.tlb.as_ref();

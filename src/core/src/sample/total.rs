@@ -9,16 +9,17 @@ use super::{Lock, LockId, Period};
 use crate::counters::merge::Merge;
 use crate::profile::TlbSender;
 
-/// A sum lists about this many of the busiest locks, or it would grow with every process that came
-/// and went. The others' waits still count.
+/// The approximate number of the busiest locks that a sum lists separately. Without a limit, it
+/// would grow with every process that came and went. The other locks' waits still count.
 const MAX_LOCKS: usize = 10_000;
 /// The name under which locks are summed when there are too many names as well.
 const OTHER: &str = "(other)";
 
+/// A running sum of periods.
 #[derive(Default)]
 pub struct Total {
     sum: Period,
-    /// Where each lock is in `sum.locks`.
+    /// The index of each lock in `sum.locks`.
     places: HashMap<LockId, usize>,
 }
 
@@ -33,7 +34,7 @@ impl Total {
         self.sum
     }
 
-    /// Adds a later period, but for its marks, pairs and bypassed processes.
+    /// Adds a later period, except for its marks, its pairs of CPUs and its bypassed processes.
     pub fn add(&mut self, later: &Period) {
         let sum = &mut self.sum;
         if sum.seconds == 0.0 {

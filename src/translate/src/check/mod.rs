@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: MIT
 //! Proves from an image's bytes alone that it is safe to run in the kernel.
 //!
-//! It shares only the allow-list with the translator. On every way through the code, whether or
-//! not the jumps on it are taken rightly:
+//! It shares only the allow-list with the translator. The following holds on every path through the
+//! code, even if the CPU mispredicts the jumps on it:
 //!
 //! - each instruction is allowed, and each jump goes to the start of one or to the header's exit;
 //! - each access is to the frame, or to within reach of a masked address;
 //! - whatever can fault has a fixup, and no atomic access is misaligned;
-//! - the budget is charged every [`MAX_UNPAID`] instructions, and nothing loops once it is spent.
+//! - the budget is charged every [`MAX_UNCHARGED`] instructions, and nothing loops once it is
+//!   spent.
 //!
 //! "Within reach" is safe because nothing is mapped in the 2 MiB below address zero, nor in the
-//! 8 TiB above the user half, even for a CPU that ignores an address's top bits while it speculates.
+//! 8 TiB above the user half, even for a CPU that ignores an address's top bits while it
+//! speculates.
 
 use std::collections::{HashMap, HashSet};
 
@@ -24,9 +26,12 @@ use iced_x86::{
 use crate::abi::{self, Image};
 use crate::allow;
 
-const MAX_UNPAID: u32 = 1024;
-/// What the head of a loop starts with, so that it has to pay within a few instructions.
-const UNPAID_AT_HEAD: u32 = MAX_UNPAID - 8;
+/// The most instructions that may run between two charges to the budget.
+const MAX_UNCHARGED: u32 = 1024;
+/// The number of uncharged instructions that is assumed at the head of a loop, so that the loop has
+/// to charge the budget within a few instructions.
+const UNCHARGED_AT_HEAD: u32 = MAX_UNCHARGED - 8;
+/// The number of instructions that a block move counts as.
 const BLOCK_MOVE_COST: u32 = 128;
 const MAX_BLOCK: u64 = 1023;
 /// The furthest below zero that an access may go, and the most that one step may add to an address.
@@ -37,7 +42,7 @@ const STACK_SLACK: i64 = 1024;
 const HIGHEST_FLOOR: i64 = 128;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
-/// An image that has passed.
+/// An image that has passed [`check`].
 pub struct Checked(Image);
 
 impl Checked {
@@ -46,9 +51,11 @@ impl Checked {
     }
 }
 
+/// What is known of the value in one register.
 #[derive(Clone, Copy, Default)]
 struct Bounds {
-    /// It is at least this, as a signed number, and not far above the user half.
+    /// A signed lower bound on the value. A value that has one is also not far above the user half
+    /// of the address space.
     floor: Option<i64>,
     ceiling: Option<u64>,
     alignment: u64,
@@ -69,16 +76,17 @@ impl Bounds {
     }
 }
 
+/// What is known at one point in the code, on every path that leads there.
 #[derive(Clone, Copy, Default)]
 struct State {
     registers: [Bounds; 16],
-    unpaid: u32,
+    uncharged: u32,
     budget_is_spent: bool,
 }
 
 impl State {
-    fn new(stack_floor: i64, unpaid: u32) -> Self {
-        let mut state = Self { unpaid, ..Self::default() };
+    fn new(stack_floor: i64, uncharged: u32) -> Self {
+        let mut state = Self { uncharged, ..Self::default() };
         *state.bounds(R10) = Bounds::at_least(stack_floor);
         state
     }
@@ -93,7 +101,7 @@ impl State {
             a.ceiling = a.ceiling.zip(b.ceiling).map(|(a, b)| a.max(b));
             a.alignment = a.alignment.min(b.alignment);
         }
-        self.unpaid = self.unpaid.max(other.unpaid);
+        self.uncharged = self.uncharged.max(other.uncharged);
         self.budget_is_spent |= other.budget_is_spent;
     }
 
@@ -118,8 +126,8 @@ impl State {
             ensure!(is_r11 && is_aligned, "it is atomic, and may be misaligned");
         }
 
-        // Had r10 been negative this would fault. A CPU runs on for some hundred instructions
-        // before it notices, so each such proof may only make up for a small step.
+        // If r10 were negative, this access would fault. A CPU speculates for some hundred
+        // instructions past a fault, so each such access may raise the bound by only a small step.
         let is_certain = instruction.mnemonic() == M::Mov && base == R10 && index == NoRegister;
         if is_certain && floor >= Some(-STACK_SLACK) {
             self.bounds(R10).floor = floor.max(Some(HIGHEST_FLOOR.min(-displacement)));
@@ -127,7 +135,7 @@ impl State {
         Ok(())
     }
 
-    /// What is known of the first operand afterwards.
+    /// Returns what is known of an instruction's first operand after it has run.
     fn result(&mut self, it: &Instruction) -> Option<Bounds> {
         let register = Some(it.op0_register()).filter(|_| it.op0_kind() == OpKind::Register)?;
         let constant = it.try_immediate(1).ok().filter(|_| it.op_count() == 2);
@@ -158,7 +166,8 @@ impl State {
         })
     }
 
-    /// Returns whether the instruction can fault.
+    /// Checks an instruction that is not a jump, and applies its effects. Returns whether it can
+    /// fault.
     fn execute(&mut self, it: &Instruction, info: &InstructionInfo) -> Result<bool> {
         ensure!(allow::is_allowed(it) && !it.is_privileged(), "it is not on the allow-list");
         let other_flags = RflagsBits::DF | RflagsBits::IF | RflagsBits::AC;
@@ -176,7 +185,7 @@ impl State {
         if allow::is_block_move(it) {
             let count = self.bounds(RCX).ceiling;
             ensure!(count.is_some_and(|count| count <= MAX_BLOCK), "its count is unbounded");
-            self.unpaid += BLOCK_MOVE_COST;
+            self.uncharged += BLOCK_MOVE_COST;
         }
 
         let result = self.result(it);
@@ -221,7 +230,7 @@ fn is_frame_access(it: &Instruction) -> bool {
     register != RSP && frame_slot(it).is_some_and(|slot| (0..=last_slot).contains(&slot))
 }
 
-/// Only in their plain encodings, on which all CPUs agree.
+/// Returns the target of a direct jump. Only the plain encodings count, on which all CPUs agree.
 fn jump_target(it: &Instruction) -> Option<u64> {
     let length = match it.code() {
         Code::Jrcxz_rel8_64 => 2,
@@ -233,7 +242,8 @@ fn jump_target(it: &Instruction) -> Option<u64> {
 }
 
 struct Checker {
-    /// What holds on the jumps seen so far to each offset that is still ahead.
+    /// For each offset that is still ahead, what holds on all the jumps to it that have been seen
+    /// so far.
     arrivals: HashMap<u64, State>,
     loop_heads: HashSet<u64>,
     handlers: HashMap<u64, u64>,
@@ -244,7 +254,7 @@ impl Checker {
     fn go_to(&mut self, target: u64, state: &mut State) -> Result<()> {
         if self.loop_heads.contains(&target) {
             ensure!(!state.budget_is_spent, "it loops after the budget is spent");
-            ensure!(state.unpaid <= UNPAID_AT_HEAD, "it loops without charging the budget");
+            ensure!(state.uncharged <= UNCHARGED_AT_HEAD, "it loops without charging the budget");
             let stack = state.bounds(R10).floor;
             ensure!(stack >= Some(-STACK_SLACK), "it loops with an unmasked stack pointer");
         } else {
@@ -253,7 +263,8 @@ impl Checker {
         Ok(())
     }
 
-    /// Takes what holds after `previous` if that runs on into `it`, and returns the same for `it`.
+    /// Checks the instruction `it`. `before` is the state after `previous`, if that falls through
+    /// to `it`. Returns the state after `it`, if that falls through in turn.
     fn step(
         &mut self,
         previous: &Instruction,
@@ -270,15 +281,15 @@ impl Checker {
         let mut state = before;
         if is_joined {
             before.map_or(Ok(()), |mut state| self.go_to(it.ip(), &mut state))?;
-            let at_head = is_head.then(|| State::new(-STACK_SLACK, UNPAID_AT_HEAD));
+            let at_head = is_head.then(|| State::new(-STACK_SLACK, UNCHARGED_AT_HEAD));
             state = at_head.or_else(|| self.arrivals.remove(&it.ip()));
         }
         let Some(mut state) = state else {
             ensure!(is_trap, "nothing leads to it");
             return Ok(None);
         };
-        state.unpaid += 1;
-        ensure!(state.unpaid <= MAX_UNPAID, "the budget has not been charged for too long");
+        state.uncharged += 1;
+        ensure!(state.uncharged <= MAX_UNCHARGED, "the budget has not been charged for too long");
 
         let Some(target) = jump_target(it) else {
             if state.execute(it, self.info.info(it))? {
@@ -289,7 +300,7 @@ impl Checker {
         };
         let mut taken = state;
         if it.code() == Code::Js_rel32_64 && is_charge(previous) && !is_joined {
-            (state.unpaid, taken.unpaid, taken.budget_is_spent) = (0, 0, true);
+            (state.uncharged, taken.uncharged, taken.budget_is_spent) = (0, 0, true);
         }
         if target != abi::HEADER_LEAVE {
             self.go_to(target, &mut taken)?;
@@ -298,10 +309,12 @@ impl Checker {
     }
 }
 
+/// Checks an image against the rules above. The error says which rule is broken.
 pub fn check(image: Image) -> Result<Checked> {
     ensure!(image.code.len() <= abi::MAX_IMAGE_BYTES, "the image is too large");
     let code = image.code.get(abi::HEADER_BYTES..).context("the image has no header")?;
-    // Inside a constant it would be a way in for a branch that has gone astray.
+    // An endbr64 inside a constant would be a valid landing place for a mispredicted or hijacked
+    // branch.
     ensure!(!code.windows(4).any(|bytes| bytes == ENDBR64), "the image spells out an endbr64");
     let decoder = Decoder::with_ip(64, code, abi::HEADER_BYTES as u64, DecoderOptions::NONE);
     let instructions: Vec<_> = decoder.into_iter().collect();

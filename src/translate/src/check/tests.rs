@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MIT
-//! Each rule, with an image that keeps it and one that does not.
+//! Tests each rule with an image that keeps it and one that does not.
 
 use super::*;
 use crate::abi::{Fixup, HEADER_BYTES};
 
-/// Code is hexadecimal, and these words:
+/// Assembles an image from hexadecimal bytes and these words:
 ///
 /// - `mask` is `and rax, [mask]`, and `mask11` the same for r11;
 /// - `!` gives the next instruction a fixup;
 /// - `head` marks a place, and `back` jumps there;
-/// - `charge` pays into the budget, and `cheat` does but goes on when it is spent.
+/// - `charge` charges the budget, and `cheat` does but goes on when it is spent.
 fn image(text: &str) -> Image {
     let mut code = vec![0xcc; HEADER_BYTES];
     let (mut faulting, mut to_exit, mut head) = (Vec::new(), Vec::new(), 0);

@@ -11,14 +11,15 @@ const INT3: u8 = 0xcc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Label(usize);
 
-/// The header's jump back to the runtime.
+/// The label of the header's jump back to the runtime.
 pub const LEAVE: Label = Label(0);
 
 pub struct Assembler {
     encoder: Encoder,
     code: Vec<u8>,
     labels: Vec<Option<usize>>,
-    /// Where a displacement ends, its size and its target.
+    /// The jump displacements that are still to be filled in: where each ends, its size and its
+    /// target.
     displacements: Vec<(usize, usize, Label)>,
     fixups: Vec<(usize, Label)>,
     /// The first failure is kept for [`Self::finish`], which spares each caller a check.
@@ -44,6 +45,7 @@ impl Assembler {
         self.count
     }
 
+    /// Creates a label, which [`Self::bind`] must give a position before anything can jump to it.
     pub fn label(&mut self) -> Label {
         self.labels.push(None);
         Label(self.labels.len() - 1)
@@ -62,7 +64,7 @@ impl Assembler {
         self.count += 1;
     }
 
-    /// A fault in the next instruction continues at `handler`.
+    /// Makes a fault in the next instruction continue at `handler`.
     pub fn on_fault(&mut self, handler: Label) {
         self.fixups.push((self.code.len(), handler));
     }
@@ -77,7 +79,7 @@ impl Assembler {
         self.branch(&[0x0f, 0x80 + (condition as u8 - ConditionCode::o as u8)], 4, target);
     }
 
-    /// The one conditional jump that needs no flags. It reaches 127 bytes.
+    /// Emits `jrcxz`, the one conditional jump that needs no flags. It reaches only 127 bytes.
     pub fn jump_if_rcx_is_zero(&mut self, target: Label) {
         self.branch(&[0xe3], 1, target);
     }
@@ -89,6 +91,7 @@ impl Assembler {
         self.count += 1;
     }
 
+    /// Resolves the labels, and returns the image with `entries` as its entry points.
     pub fn finish(mut self, entries: &[Label]) -> Result<Image> {
         self.error.map_or(Ok(()), Err)?;
         let offset = |label: Label| self.labels[label.0].context("a label has no place");

@@ -12,12 +12,14 @@ use iced_x86::{
 
 use super::assembler::{Assembler, LEAVE, Label};
 use super::facts::{Facts, SCRATCH, STACK};
-use super::recipe::Recipe;
+use super::flags_replay::FlagsReplay;
 use crate::abi::{Cause, Exit, FRAME_BUDGET, FRAME_SCRATCH, FRAME_TARGET, HEADER_MASK, Image};
 
-/// The most elements that `rep movs` and `rep stos` may handle. It must be a mask.
+/// The most elements that `rep movs` and `rep stos` may handle. It must be one less than a power of
+/// two, because it is used as a mask.
 const MAX_BLOCK: i32 = 1023;
-const MAX_STACK_LAG: i64 = 112;
+/// The size, in bytes, at which a deferred change to the program's stack pointer is applied.
+const MAX_STACK_DELTA: i64 = 112;
 
 pub type Built = Result<Instruction, IcedError>;
 
@@ -49,33 +51,38 @@ fn scratch_slot(slot: usize) -> MemoryOperand {
     at(RSP, FRAME_SCRATCH + 8 * slot as i64)
 }
 
-/// How the machine's state differs from the program's in the middle of an instruction.
+/// How the machine's registers differ from the program's in the middle of an instruction. An exit
+/// has to undo this.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-struct Detour {
-    /// Their values are in the frame's scratch slots, in this order.
+struct Deviation {
+    /// The registers that are in use as temporaries. Their values are saved in the frame's scratch
+    /// slots, in this order.
     borrowed: Vec<Register>,
     flags: Flags,
-    /// What has yet to be added to the stack pointer.
-    stack_lag: i64,
+    /// The number of bytes that have yet to be added to the stack pointer.
+    stack_delta: i64,
 }
 
+/// Where the program's arithmetic flags are while translated code uses the real ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 enum Flags {
     #[default]
     InPlace,
     InAx,
-    ToRedo(Recipe),
+    ToReplay(FlagsReplay),
 }
 
+/// Emits translated code, and tracks what is known of the registers as it goes.
 pub struct Emitter {
     pub assembler: Assembler,
     pub facts: Facts,
-    /// The instruction that an exit goes back to, and whether the flags there must be kept.
+    /// The address of the program's instruction that an exit returns to.
     address: u64,
+    /// Whether the flags at that instruction must be kept.
     flags_matter: bool,
-    detour: Detour,
-    exits: Vec<(Label, Exit, Detour)>,
-    known_exits: HashMap<(Exit, Detour), Label>,
+    deviation: Deviation,
+    exits: Vec<(Label, Exit, Deviation)>,
+    known_exits: HashMap<(Exit, Deviation), Label>,
     info: InstructionInfoFactory,
 }
 
@@ -86,14 +93,14 @@ impl Emitter {
             facts: Facts::least(),
             address: 0,
             flags_matter: true,
-            detour: Detour::default(),
+            deviation: Deviation::default(),
             exits: Vec::new(),
             known_exits: HashMap::new(),
             info: InstructionInfoFactory::new(),
         }
     }
 
-    /// What follows stands before the program's instruction at `address`.
+    /// Declares that the code emitted next comes before the program's instruction at `address`.
     pub fn move_to(&mut self, address: u64, flags_matter: bool) {
         (self.address, self.flags_matter) = (address, flags_matter);
     }
@@ -106,91 +113,97 @@ impl Emitter {
         self.assembler.emit(instruction);
     }
 
+    /// Emits an instruction that can fault, with a fixup that leads to an exit.
     pub fn emit_faulting(&mut self, instruction: Built) {
         let handler = self.exit(Cause::Fault);
         self.assembler.on_fault(handler);
         self.emit(instruction);
     }
 
-    /// A way out that puts back the state from before the current instruction.
+    /// Returns the label of an exit that restores the state from before the current instruction.
     pub fn exit(&mut self, cause: Cause) -> Label {
         self.exit_to(Exit { cause, address: self.address })
     }
 
     pub fn exit_to(&mut self, exit: Exit) -> Label {
-        *self.known_exits.entry((exit, self.detour.clone())).or_insert_with(|| {
+        *self.known_exits.entry((exit, self.deviation.clone())).or_insert_with(|| {
             let label = self.assembler.label();
-            self.exits.push((label, exit, self.detour.clone()));
+            self.exits.push((label, exit, self.deviation.clone()));
             label
         })
     }
 
+    /// Emits the jump back to the runtime, with `exit` in r11.
     pub fn leave(&mut self, exit: Exit) {
         self.emit(constant(SCRATCH, exit.word()));
         self.assembler.jump(LEAVE);
     }
 
+    /// Saves a register in the frame, so that it can be used as a temporary.
     pub fn borrow(&mut self, register: Register) {
-        self.emit(store(scratch_slot(self.detour.borrowed.len()), register));
-        self.detour.borrowed.push(register);
+        self.emit(store(scratch_slot(self.deviation.borrowed.len()), register));
+        self.deviation.borrowed.push(register);
     }
 
-    /// Returns the register that was borrowed last, if there is one.
+    /// Restores the register that was borrowed last, if there is one, and returns it.
     pub fn give_back(&mut self) -> Option<Register> {
-        let register = self.detour.borrowed.pop()?;
-        self.emit(load(register, scratch_slot(self.detour.borrowed.len())));
+        let register = self.deviation.borrowed.pop()?;
+        self.emit(load(register, scratch_slot(self.deviation.borrowed.len())));
         Some(register)
     }
 
-    /// Saves rcx for code that branches several ways. The exit gives it back, and each of the
-    /// other ways must call [`Self::return_rcx`].
+    /// Saves rcx for code that branches several ways, and returns the label of an exit that
+    /// restores it. Each of the other branches must call [`Self::return_rcx`].
     pub fn take_rcx(&mut self, cause: Cause) -> Label {
         self.borrow(RCX);
         let exit = self.exit(cause);
-        self.detour.borrowed.pop();
+        self.deviation.borrowed.pop();
         exit
     }
 
     pub fn return_rcx(&mut self) {
-        self.detour.borrowed.push(RCX);
+        self.deviation.borrowed.push(RCX);
         self.give_back();
     }
 
     /// Emits an access at `offset` from the program's stack pointer.
     pub fn use_stack(&mut self, offset: i64, access: impl FnOnce(MemoryOperand) -> Built) {
-        let displacement = self.detour.stack_lag + offset;
+        let displacement = self.deviation.stack_delta + offset;
         self.emit_faulting(access(at(STACK, displacement)));
         self.facts.stack_was_used(displacement);
     }
 
-    /// Until [`Self::settle_stack`], the stack pointer is only good for [`Self::use_stack`].
+    /// Adds `by` to the program's stack pointer, but defers the addition. Until
+    /// [`Self::settle_stack`], the stack pointer may be used only through [`Self::use_stack`].
     pub fn move_stack(&mut self, by: i64) {
-        self.detour.stack_lag += by;
-        if self.detour.stack_lag.abs() >= MAX_STACK_LAG {
+        self.deviation.stack_delta += by;
+        if self.deviation.stack_delta.abs() >= MAX_STACK_DELTA {
             self.settle_stack();
         }
     }
 
+    /// Applies any deferred change to the program's stack pointer.
     pub fn settle_stack(&mut self) {
-        let lag = std::mem::take(&mut self.detour.stack_lag);
-        if lag != 0 {
-            self.emit(lea(STACK, at(STACK, lag)));
+        let delta = std::mem::take(&mut self.deviation.stack_delta);
+        if delta != 0 {
+            self.emit(lea(STACK, at(STACK, delta)));
         }
     }
 
-    /// Whether `register` stays in place during a mask. Saving the flags takes rax.
+    /// Whether `register` keeps its value while a mask is emitted. Saving the flags overwrites rax.
     pub fn mask_keeps(&self, register: Register) -> bool {
         register != RAX || !self.flags_matter || self.facts.flags.is_some()
     }
 
-    /// Leaves unless `register` holds a user address with that alignment.
+    /// Emits a check that exits unless `register` holds a user address with the given alignment. An
+    /// alignment can be asked only of r11.
     pub fn mask(&mut self, register: Register, alignment: Option<u32>) {
         let mask = at(RIP, HEADER_MASK as i64);
         self.with_flags_free(|this| {
             let refuse = this.exit(Cause::Fault);
             this.emit(Instruction::with2(Code::Cmp_r64_rm64, register, mask));
             this.assembler.jump_if(ConditionCode::a, refuse);
-            // This changes nothing, unless the CPU has guessed that jump wrong.
+            // The `and` changes nothing, unless the CPU has mispredicted that jump.
             this.emit(Instruction::with2(Code::And_r64_rm64, register, mask));
             if let Some(alignment) = alignment {
                 this.emit(Instruction::with2(Code::Test_rm8_imm8, R11L, alignment - 1));
@@ -201,9 +214,9 @@ impl Emitter {
         self.facts.masked(register);
     }
 
-    /// Leaves unless the count of a block move is small.
+    /// Emits a check that exits unless the count of a block move is at most [`MAX_BLOCK`].
     pub fn limit_block(&mut self) {
-        // A recipe that writes rcx would hide its bound from the checker.
+        // Replaying an instruction that writes rcx would hide its bound from the checker.
         self.facts.flags = None;
         self.with_flags_free(|this| {
             let refuse = this.exit(Cause::Budget);
@@ -213,19 +226,20 @@ impl Emitter {
         });
     }
 
+    /// Emits code that takes one unit from the budget, and exits if the budget is spent.
     pub fn charge_budget(&mut self) {
         self.with_flags_free(|this| {
             let spent = this.exit(Cause::Budget);
             this.emit(Instruction::with2(Code::Sub_rm64_imm8, at(RSP, FRAME_BUDGET), 1));
             this.assembler.jump_if(ConditionCode::s, spent);
         });
-        self.facts.unpaid = 0;
+        self.facts.uncharged = 0;
     }
 
     fn with_flags_free(&mut self, body: impl FnOnce(&mut Self)) {
-        self.detour.flags = match self.facts.flags {
+        self.deviation.flags = match self.facts.flags {
             _ if !self.flags_matter => Flags::InPlace,
-            Some(recipe) => Flags::ToRedo(recipe),
+            Some(replay) => Flags::ToReplay(replay),
             None => {
                 // pushf would move the kernel's stack pointer, and popf can set any flag.
                 self.borrow(RAX);
@@ -239,11 +253,11 @@ impl Emitter {
     }
 
     fn restore_flags(&mut self) {
-        match std::mem::take(&mut self.detour.flags) {
+        match std::mem::take(&mut self.deviation.flags) {
             Flags::InPlace => {}
-            Flags::ToRedo(recipe) => recipe.instructions().for_each(|it| self.emit(Ok(it))),
+            Flags::ToReplay(replay) => replay.instructions().for_each(|it| self.emit(Ok(it))),
             Flags::InAx => {
-                // It overflows exactly if al is 1.
+                // This addition sets the overflow flag exactly if al is 1.
                 self.emit(Instruction::with2(Code::Add_AL_imm8, AL, 0x7f));
                 self.emit(Ok(Instruction::with(Code::Sahf)));
                 self.give_back();
@@ -251,11 +265,12 @@ impl Emitter {
         }
     }
 
-    /// Puts the exits after all else, where they take no room in the instruction cache.
+    /// Emits the exits and returns the image. The exits come last, where they take no room in the
+    /// instruction cache.
     pub fn finish(mut self, entries: &[Label]) -> Result<Image> {
-        for (label, exit, detour) in std::mem::take(&mut self.exits) {
+        for (label, exit, deviation) in std::mem::take(&mut self.exits) {
             self.assembler.bind(label);
-            self.detour = detour;
+            self.deviation = deviation;
             if exit.cause == Cause::Target {
                 self.emit(store(at(RSP, FRAME_TARGET), SCRATCH));
             }

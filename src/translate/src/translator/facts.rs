@@ -5,11 +5,12 @@
 
 use iced_x86::{Instruction, InstructionInfo, Mnemonic, OpAccess, OpKind, Register};
 
-use super::recipe::Recipe;
+use super::flags_replay::FlagsReplay;
 use super::step::LOW_ADDRESSES;
 
-/// The program's stack pointer.
+/// The register that holds the program's stack pointer.
 pub const STACK: Register = Register::R10;
+/// The register that translated code uses for temporary values.
 pub const SCRATCH: Register = Register::R11;
 
 /// How far below zero the program's stack pointer may be between two of its instructions.
@@ -21,9 +22,9 @@ const HIGHEST_FLOOR: i64 = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Value {
     Unknown,
-    /// It fits in 32 bits.
+    /// A value that fits in 32 bits.
     Small,
-    /// A user address, or just off one: at least this, as a signed number.
+    /// A user address, or a value close to one, with this signed lower bound.
     AtLeast(i64),
 }
 
@@ -49,11 +50,13 @@ impl Value {
 /// What r11 still holds from an earlier instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scratch {
+    /// The masked value of this address.
     Masked(Address),
     /// The program's register that lives in this slot of the frame.
     Slot(i64),
 }
 
+/// The registers and constants from which a memory operand's address is computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
     base: Register,
@@ -72,7 +75,8 @@ impl Address {
         }
     }
 
-    /// Only if that is within reach, whatever the registers hold.
+    /// Returns the distance from `other` to this address, if the two differ only in their
+    /// displacements, and by no more than [`REACH`].
     pub fn distance_from(self, other: Self) -> Option<i64> {
         let distance = self.displacement - other.displacement;
         let is_alike = Self { displacement: other.displacement, ..self } == other;
@@ -84,25 +88,29 @@ impl Address {
     }
 }
 
+/// What is known of the registers and the budget at one point in the translated code.
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
     registers: [Value; 16],
-    /// At most this many instructions have run since the budget was last charged.
-    pub unpaid: u32,
-    pub flags: Option<Recipe>,
+    /// An upper bound on the number of instructions that have run since the budget was last
+    /// charged.
+    pub uncharged: u32,
+    /// A way to recompute the current flags, if there is one.
+    pub flags: Option<FlagsReplay>,
     pub scratch: Option<Scratch>,
 }
 
 impl Facts {
-    /// All that holds at an entry or the head of a loop.
+    /// Returns the facts that always hold, which are all that is known at an entry or the head of a
+    /// loop.
     pub fn least() -> Self {
         let registers = [Value::Unknown; 16];
-        let mut facts = Self { registers, unpaid: 0, flags: None, scratch: None };
+        let mut facts = Self { registers, uncharged: 0, flags: None, scratch: None };
         facts.set(STACK, Value::AtLeast(-STACK_SLACK));
         facts
     }
 
-    /// What holds whichever of two ways was taken.
+    /// Returns the facts that hold where two paths join, whichever of them was taken.
     pub fn or(mut self, other: Self) -> Self {
         for (value, other) in self.registers.iter_mut().zip(other.registers) {
             if *value != other {
@@ -112,12 +120,13 @@ impl Facts {
         }
         Self {
             registers: self.registers,
-            unpaid: self.unpaid.max(other.unpaid),
+            uncharged: self.uncharged.max(other.uncharged),
             flags: self.flags.filter(|_| self.flags == other.flags),
             scratch: self.scratch.filter(|_| self.scratch == other.scratch),
         }
     }
 
+    /// Whether an access with this base, index and displacement needs no mask.
     pub fn is_safe(&self, base: Register, index: Register, displacement: i64) -> bool {
         let floor = if base == Register::None { Some(0) } else { self.get(base).floor() };
         floor.is_some_and(|floor| floor + displacement >= -REACH)
@@ -128,19 +137,23 @@ impl Facts {
         self.get(register) == Value::Small
     }
 
-    pub fn stack_has_strayed(&self) -> bool {
+    /// Whether the program's stack pointer may be more than [`STACK_SLACK`] below zero.
+    pub fn stack_needs_mask(&self) -> bool {
         self.get(STACK).floor().is_none_or(|floor| floor < -STACK_SLACK)
     }
 
+    /// Records that `register` has been masked.
     pub fn masked(&mut self, register: Register) {
         self.set(register, Value::AtLeast(0));
     }
 
-    /// An access that did not fault shows where the stack pointer is.
+    /// Records an access at `displacement` from the stack pointer. Since it did not fault, it gives
+    /// a lower bound on the stack pointer.
     pub fn stack_was_used(&mut self, displacement: i64) {
         self.set(STACK, Value::AtLeast(HIGHEST_FLOOR.min(-displacement)));
     }
 
+    /// Updates the facts for the effects of `instruction`.
     pub fn follow(&mut self, instruction: &Instruction, info: &InstructionInfo) {
         let result = self.result_of(instruction);
         for used in info.used_registers().iter().filter(|used| used.register().is_gpr()) {
@@ -149,7 +162,7 @@ impl Facts {
             }
         }
         if instruction.rflags_modified() != 0 {
-            self.flags = Recipe::after(instruction);
+            self.flags = FlagsReplay::after(instruction);
         }
         if result != Value::Unknown {
             self.set(instruction.op0_register(), result);
@@ -158,7 +171,7 @@ impl Facts {
 
     fn forget(&mut self, register: Register) {
         self.set(register, Value::Unknown);
-        self.flags.take_if(|recipe| recipe.depends_on(register));
+        self.flags.take_if(|replay| replay.depends_on(register));
         self.scratch.take_if(|held| {
             register.full_register() == SCRATCH
                 || matches!(held, Scratch::Masked(address) if address.depends_on(register))

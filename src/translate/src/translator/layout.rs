@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The instructions of an image in their order, and where the arithmetic flags matter.
+//! Orders the instructions of an image, and finds where the arithmetic flags are live.
 
 use std::collections::HashMap;
 
@@ -16,12 +16,14 @@ const ALL_FLAGS: u32 = RflagsBits::OF
     | RflagsBits::CF
     | RflagsBits::PF;
 
+/// One instruction of the program, at its position in the layout.
 pub struct Place<'a> {
     pub address: u64,
     pub node: &'a Node,
-    /// Something at or after this place jumps back to it.
+    /// Whether something at or after this place jumps back to it.
     pub is_loop_head: bool,
-    /// Those that the program, or whoever runs it after an exit, may read before they are set.
+    /// The flags that may be read before they are next set, by translated code or by the program
+    /// after an exit.
     live_flags: u32,
 }
 
@@ -59,7 +61,7 @@ impl<'a> Layout<'a> {
         self.index_of(address).is_none_or(|index| self.places[index].flags_matter())
     }
 
-    /// Returns whether anything changed.
+    /// Makes one backward pass of the liveness analysis. Returns whether anything changed.
     fn spread_live_flags(&mut self, successors: &[Vec<Option<usize>>]) -> bool {
         let mut changed = false;
         for (from, targets) in successors.iter().enumerate().rev() {
@@ -86,20 +88,21 @@ impl Place<'_> {
     }
 }
 
-/// A flag that the manuals call undefined is not counted, since a CPU may leave it as it was.
+/// Returns the flags that an instruction always overwrites. A flag that the manuals call undefined
+/// is not counted, since a CPU may leave it as it was.
 fn always_set(instruction: &Instruction) -> u32 {
     use Mnemonic::{And, Or, Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd, Test, Xor};
     match instruction.mnemonic() {
-        // Every CPU clears AF here, and without these hardly any flag would be free.
+        // Every CPU clears AF for these, and without them hardly any flag would ever be dead.
         And | Or | Xor | Test => ALL_FLAGS,
-        // The count may be zero.
+        // The count may be zero, which leaves the flags as they were.
         Shl | Sal | Shr | Sar | Shld | Shrd | Rol | Ror
             if instruction.op_kind(instruction.op_count() - 1) == OpKind::Register =>
         {
             0
         }
         Rcl | Rcr => 0,
-        // What these leave in OF and AF differs between CPUs, but not with what was there.
+        // What these leave in OF and AF differs between CPUs, but never depends on the old values.
         Shl | Sal | Shr | Sar
             if instruction.op0_register().size() >= 4 && instruction.rflags_modified() != 0 =>
         {

@@ -17,12 +17,15 @@ use super::step::{Node, Step};
 use crate::abi::{Cause, Exit, Image};
 use crate::allow;
 
-/// Straight code pays into the budget too: after this many instructions where that is cheap...
-const UNPAID_AT_WILL: u32 = 192;
-/// ...and after this many anywhere.
-const UNPAID_AT_MOST: u32 = 256;
+/// The number of instructions after which straight-line code charges the budget, at a place where
+/// that is cheap because the flags are dead.
+const UNCHARGED_SOFT_LIMIT: u32 = 192;
+/// The number of instructions after which straight-line code charges the budget wherever it is.
+const UNCHARGED_HARD_LIMIT: u32 = 256;
+/// The number of instructions that a block move counts as.
 const BLOCK_MOVE_COST: u32 = 128;
-/// So many comparisons and their landings fit in the reach of a short jump.
+/// The number of an indirect branch's targets whose comparisons and landing code fit in the reach
+/// of a short jump.
 const TARGETS_PER_GROUP: usize = 3;
 const MASK_LOOK_AHEAD: usize = 8;
 
@@ -30,10 +33,11 @@ pub struct Lowering<'a> {
     paths: &'a Paths,
     layout: &'a Layout<'a>,
     out: Emitter,
-    /// The index of the place being translated, and how many instructions came before it.
+    /// The index of the place being translated.
     current: usize,
+    /// The number of instructions that were emitted before the current place.
     count_before: u32,
-    /// For the places that are jumped to: a label, and what holds on every such jump.
+    /// For each place that is jumped to, its label and the facts that hold on every such jump.
     arrivals: HashMap<usize, (Label, Facts)>,
     loop_heads: HashMap<usize, Label>,
     info: InstructionInfoFactory,
@@ -79,19 +83,19 @@ impl<'a> Lowering<'a> {
         }
 
         self.count_before = self.out.assembler.count();
-        let limit = if place.flags_matter() { UNPAID_AT_MOST } else { UNPAID_AT_WILL };
-        if place.is_loop_head || self.out.facts.unpaid > limit {
+        let limit = if place.flags_matter() { UNCHARGED_HARD_LIMIT } else { UNCHARGED_SOFT_LIMIT };
+        if place.is_loop_head || self.out.facts.uncharged > limit {
             self.out.charge_budget();
         }
     }
 
     fn facts(&self) -> Facts {
         let mut facts = self.out.facts;
-        facts.unpaid += self.out.assembler.count() - self.count_before;
+        facts.uncharged += self.out.assembler.count() - self.count_before;
         facts
     }
 
-    /// The label for a jump from here to the program's `address`.
+    /// Returns the label for a jump from here to the program's `address`.
     fn label_for(&mut self, address: u64) -> Label {
         let Some(index) = self.layout.index_of(address) else {
             return self.out.exit_to(Exit { cause: Cause::Untranslated, address });
@@ -115,7 +119,8 @@ impl<'a> Lowering<'a> {
         self.layout.index_of(address) == Some(self.current + 1)
     }
 
-    /// Returns whether that was done by falling into the next place.
+    /// Continues at the program's `address`. Returns whether that falls through to the next place,
+    /// and so needs no jump.
     fn go_on(&mut self, address: u64) -> bool {
         let is_next = self.is_next(address);
         if !is_next {
@@ -124,7 +129,7 @@ impl<'a> Lowering<'a> {
         is_next
     }
 
-    /// Returns whether the translation falls into the next place.
+    /// Translates one instruction. Returns whether the translation falls through to the next place.
     fn translate(&mut self, place: &Place) -> bool {
         let Node { instruction, step } = place.node;
         let mut next = instruction.next_ip();
@@ -161,7 +166,7 @@ impl<'a> Lowering<'a> {
         if !self.leads_to_stack_step(next) {
             self.out.settle_stack();
         }
-        if self.out.facts.stack_has_strayed() {
+        if self.out.facts.stack_needs_mask() {
             self.out.settle_stack();
             self.out.move_to(next, self.layout.flags_matter_at(next));
             self.out.mask(STACK, None);
@@ -169,7 +174,8 @@ impl<'a> Lowering<'a> {
         self.go_on(next)
     }
 
-    /// A run of pushes, pops and calls moves the stack pointer once, at its end.
+    /// Whether `next` is a push, pop or call that can only be reached from here. A run of those
+    /// moves the stack pointer once, at its end.
     fn leads_to_stack_step(&self, next: u64) -> bool {
         if !self.is_next(next) || self.arrivals.contains_key(&(self.current + 1)) {
             return false;
@@ -192,8 +198,8 @@ impl<'a> Lowering<'a> {
         rewritten.finish(&mut self.out);
     }
 
-    /// Compilers put accesses between a comparison and its use, where a mask has to keep the
-    /// flags. Before the comparison it need not.
+    /// Masks the base registers of upcoming accesses early, while the flags are dead. Compilers put
+    /// accesses between a comparison and its use, where a mask would have to preserve the flags.
     fn mask_ahead(&mut self) {
         let places = &self.layout.places[self.current..];
         if places[0].flags_matter() {
@@ -217,7 +223,7 @@ impl<'a> Lowering<'a> {
                 && allow::accesses_memory(access)
                 && !operands::may_need_scratch(access)
                 && !written.contains(&access.memory_base())
-                && let Some(base) = operands::home(access.memory_base())
+                && let Some(base) = operands::machine_register(access.memory_base())
                 && !self.out.facts.is_safe(base, Register::None, operands::displacement(access))
             {
                 self.out.mask(base, None);
@@ -225,8 +231,9 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// It moves upwards, since the runtime refuses a set direction flag, so it meets an unmapped
-    /// page before any of the kernel's. A fault leaves the registers ready for it to go on.
+    /// Translates `rep movs` or `rep stos`. The move goes upwards, since the runtime refuses a set
+    /// direction flag, so it meets an unmapped page before any of the kernel's. A fault leaves the
+    /// registers ready for the move to resume.
     fn block_move(&mut self, instruction: &Instruction) {
         self.out.mask(RDI, None);
         if instruction.op1_kind() == OpKind::MemorySegRSI {
@@ -234,7 +241,7 @@ impl<'a> Lowering<'a> {
         }
         self.out.limit_block();
         self.out.emit_faulting(Ok(*instruction));
-        self.out.facts.unpaid += BLOCK_MOVE_COST;
+        self.out.facts.uncharged += BLOCK_MOVE_COST;
     }
 
     /// Returns a register with the value of the only operand of `instruction`.
@@ -282,8 +289,9 @@ impl<'a> Lowering<'a> {
         self.out.emit(copy(RBP, SCRATCH));
     }
 
-    /// Compares the target with each one that is known. A miss leaves before the branch, with the
-    /// flags intact because only lea and jrcxz have run.
+    /// Translates an indirect branch, by comparing its target with each known one. An unknown
+    /// target exits before the branch, with the flags intact because only lea and jrcxz have run.
+    /// Returns whether the translation falls through to the next place.
     fn dispatch(&mut self, place: &Place) -> bool {
         let Node { instruction, step } = place.node;
         if *step == Step::Return {
@@ -331,7 +339,8 @@ impl<'a> Lowering<'a> {
         falls_through
     }
 
-    /// Makes rcx the distance of r11 from `target`, and returns where it jumps if that is zero.
+    /// Emits code that sets rcx to r11 minus `target`, and jumps if that is zero. Returns the label
+    /// that it jumps to.
     fn compare(&mut self, target: u64, previous: Option<u64>) -> Label {
         let step = previous.map(|previous| previous as i64 - target as i64);
         match step.filter(|&step| i32::try_from(step).is_ok()) {

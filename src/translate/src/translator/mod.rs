@@ -7,11 +7,11 @@
 mod assembler;
 mod emitter;
 mod facts;
+mod flags_replay;
 mod layout;
 mod lower;
 mod operands;
 mod paths;
-mod recipe;
 mod step;
 
 use anyhow::Result;
@@ -21,7 +21,8 @@ use self::lower::Lowering;
 pub use self::paths::{Page, Paths, Program, Unreadable};
 use crate::abi::Image;
 
-/// An image with an entry for each of `sites`, in their order. It has not been checked.
+/// Returns an image with an entry for each of `sites`, in their order. The image has not been
+/// checked.
 pub fn translate(paths: &Paths, sites: &[u64]) -> Result<Image> {
     Lowering::new(paths, &Layout::new(paths, sites)).run(sites)
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-//! Rewrites an instruction's operands: the machine's registers for the program's, and a safe
-//! address for whichever one it names.
+//! Rewrites an instruction's operands. The program's registers become the machine's, and a memory
+//! operand gets an address that is known to be safe.
 //!
-//! The program's rsp is in r10, and its r10 and r11 are in the frame. An instruction that names
-//! one of those two gets it in r11, or in a register that is borrowed for the while.
+//! The program's rsp is in r10, and its r10 and r11 are in the frame. An instruction that names one
+//! of those two gets it in r11, or in a register that is borrowed temporarily.
 
 use iced_x86::Register::{self, FS, None as NoRegister, R8, R9, R10, R11, R12, R13, R14, RIP, RSP};
 use iced_x86::{
@@ -16,11 +16,13 @@ use crate::abi::{FRAME_FS_BASE, FRAME_R10, FRAME_R11};
 use crate::allow;
 
 const IN_FRAME: [(Register, i64); 2] = [(R10, FRAME_R10), (R11, FRAME_R11)];
-/// No instruction uses these without naming them, or names as many.
+/// The registers that may be borrowed. No instruction uses one of them implicitly, or names them
+/// all.
 const BORROWABLE: [Register; 5] = [R8, R9, R12, R13, R14];
 
-/// Where the program's `register` is between instructions, unless that is the frame.
-pub fn home(register: Register) -> Option<Register> {
+/// Returns the machine register that holds the program's `register` between instructions, or `None`
+/// if it is kept in the frame.
+pub fn machine_register(register: Register) -> Option<Register> {
     match register {
         R10 | R11 => None,
         RSP => Some(STACK),
@@ -28,14 +30,16 @@ pub fn home(register: Register) -> Option<Register> {
     }
 }
 
-/// An instruction whose operands are ready. It must be [`Self::finish`]ed after it has run.
+/// An instruction whose operands have been rewritten. [`Self::finish`] must be called after it has
+/// been emitted.
 pub struct Rewritten {
     pub instruction: Instruction,
-    /// Registers that it writes on behalf of frame slots.
+    /// The registers that the instruction writes in place of frame slots, each with its slot.
     results: Vec<(Register, i64)>,
 }
 
 impl Rewritten {
+    /// Emits the code that prepares the operands of `original`, and rewrites it to use them.
     pub fn new(out: &mut Emitter, original: &Instruction) -> Self {
         let mut this = Self { instruction: *original, results: Vec::new() };
         let mut stand_ins = vec![(RSP, STACK)];
@@ -56,6 +60,7 @@ impl Rewritten {
         this
     }
 
+    /// Emits the code that stores results in the frame and restores the borrowed registers.
     pub fn finish(self, out: &mut Emitter) {
         for (register, slot) in self.results {
             out.emit(store(at(RSP, slot), register));
@@ -88,7 +93,7 @@ impl Rewritten {
         let is_read = accesses().next().is_some() && !is_replaced;
         let is_address = address_registers(original).contains(&register);
 
-        // r11 may be wanted for the address, and then holds nothing else on the way in.
+        // r11 may be needed for the address, and then cannot hold an input as well.
         let is_free = |it: &Register| stand_ins.iter().all(|(_, taken)| taken != it);
         let stays_on_stack = original.memory_base() == RSP && !may_need_scratch(original);
         let suits_scratch = !is_read || !allow::accesses_memory(original) || stays_on_stack;
@@ -154,7 +159,8 @@ fn is_thread_local(instruction: &Instruction) -> bool {
     instruction.segment_prefix() == FS && allow::accesses_memory(instruction)
 }
 
-/// False if it is enough that the base register is a user address.
+/// Whether a memory operand's address may have to be computed in r11. It is false if masking the
+/// base register is enough.
 pub fn may_need_scratch(instruction: &Instruction) -> bool {
     !instruction.memory_base().is_gpr64()
         || instruction.memory_index() != NoRegister
@@ -219,7 +225,8 @@ fn make_address_safe(out: &mut Emitter, instruction: &mut Instruction) {
     point_at_scratch(instruction, 0);
 }
 
-/// Unrolled loops reach several neighbours with one index.
+/// Returns the distance of an operand from the masked address that r11 still holds, if it is within
+/// reach. This helps unrolled loops, which access several neighbours with one index.
 fn distance_from_scratch(out: &Emitter, instruction: &Instruction) -> Option<i64> {
     match out.facts.scratch? {
         Scratch::Masked(held) if !is_thread_local(instruction) => {
@@ -246,7 +253,7 @@ fn compute_address(out: &mut Emitter, instruction: &Instruction) {
     let operand = MemoryOperand { segment_prefix: NoRegister, ..memory_operand(instruction) };
     out.emit(lea(SCRATCH, operand));
     if is_thread_local(instruction) {
-        // An add would take the flags.
+        // lea is used because add would overwrite the flags.
         out.borrow(Register::RAX);
         out.emit(load(Register::RAX, at(RSP, FRAME_FS_BASE)));
         out.emit(lea(SCRATCH, MemoryOperand::with_base_index(SCRATCH, Register::RAX)));

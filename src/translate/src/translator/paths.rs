@@ -7,29 +7,36 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use super::step::{LOW_ADDRESSES, Node, Step};
 use crate::abi::{Cause, Exit, PAGE_BYTES};
 
-/// How far one miss is followed. Looking ahead saves rounds, but takes in code that never runs.
+/// The number of instructions that are decoded after one miss. Looking further ahead saves rounds
+/// of translation, but takes in code that never runs.
 const LOOK_AHEAD: usize = 128;
-/// Keeps an image well under the module's limit.
+/// The most instructions that are kept for a program, which keeps an image well under the module's
+/// limit.
 const MAX_INSTRUCTIONS: usize = 32_000;
+/// The most targets that are kept for one indirect branch.
 pub const MAX_TARGETS: usize = 32;
-/// Guesses may never come true, so they get only so many of a return's targets.
-const MAX_FORESEEN: usize = 12;
+/// The number of a return's targets beyond which no more are predicted, since a predicted target
+/// may never be used.
+const MAX_PREDICTED_TARGETS: usize = 12;
 const MAX_INSTRUCTION_BYTES: usize = 15;
 
 pub type Page = [u8; PAGE_BYTES];
 
+/// Why a page of a program could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unreadable {
-    /// It is not code, or could change unseen.
+    /// The page is not code, or could change without being noticed.
     Refused,
+    /// The page could not be read this time, and may be tried again.
     NotNow,
 }
 
-/// A program's code, by the address of each page.
+/// A source of a program's code, which is read by the address of each page.
 pub trait Program {
     fn page(&mut self, address: u64) -> Result<Box<Page>, Unreadable>;
 }
 
+/// The control-flow graph of the part of a program that has been decoded.
 #[derive(Default)]
 pub struct Paths {
     pages: HashMap<u64, Box<Page>>,
@@ -39,7 +46,8 @@ pub struct Paths {
 }
 
 impl Paths {
-    /// Takes in what would have avoided `exit`. Returns whether anything was new.
+    /// Adds the code or the branch target whose absence caused `exit`. `target` is where an
+    /// indirect branch would have gone. Returns whether anything was new.
     pub fn learn(&mut self, program: &mut dyn Program, exit: Exit, target: u64) -> bool {
         match exit.cause {
             Cause::Untranslated => self.explore(program, exit.address),
@@ -56,19 +64,20 @@ impl Paths {
         }
     }
 
-    /// Takes in the code nearest to `start`. Returns whether anything was new.
+    /// Decodes the code nearest to `start`. Returns whether anything was new.
     pub fn explore(&mut self, program: &mut dyn Program, start: u64) -> bool {
         self.explore_from(program, start, Vec::new())
     }
 
-    /// Each place comes with the calls that led to it, so a return's target can be foreseen.
+    /// Decodes code from `start`. Each address to visit comes with the return addresses of the
+    /// calls that led to it, so that a return's target can be predicted.
     fn explore_from(&mut self, program: &mut dyn Program, start: u64, callers: Vec<u64>) -> bool {
         let before = self.nodes.len();
         let limit = MAX_INSTRUCTIONS.min(before + LOOK_AHEAD);
         let mut places = VecDeque::from([(start, callers)]);
         while let Some((address, mut callers)) = places.pop_front() {
             if self.nodes.contains_key(&address) {
-                if let Some(caller) = callers.pop().filter(|&it| self.foresee_return(address, it)) {
+                if let Some(caller) = callers.pop().filter(|&it| self.predict_return(address, it)) {
                     places.push_front((caller, callers));
                 }
                 continue;
@@ -106,13 +115,14 @@ impl Paths {
         self.nodes.len() > before
     }
 
-    /// Lets the known function that `start` is in return to `caller`. Returns whether that is new.
-    fn foresee_return(&mut self, start: u64, caller: u64) -> bool {
+    /// Adds `caller` as a target of the returns in the already decoded function that contains
+    /// `start`. Returns whether that is new.
+    fn predict_return(&mut self, start: u64, caller: u64) -> bool {
         let (mut ahead, mut seen, mut is_new) = (vec![start], HashSet::new(), false);
         while let Some(address) = ahead.pop().filter(|_| seen.len() < LOOK_AHEAD) {
             let Some(node) = self.node(address).filter(|_| seen.insert(address)) else { continue };
             match node.step {
-                Step::Return if self.targets(address).len() < MAX_FORESEEN => {
+                Step::Return if self.targets(address).len() < MAX_PREDICTED_TARGETS => {
                     is_new |= self.add_target(address, caller);
                 }
                 Step::Return => {}
@@ -138,7 +148,8 @@ impl Paths {
         self.targets.get(&address).map_or(&[], Vec::as_slice)
     }
 
-    /// Where the instruction at `address` can go, with the best one to fall into first.
+    /// Returns the addresses that can follow the instruction at `address`. The best one to fall
+    /// through to comes first.
     pub(super) fn successors(&self, address: u64) -> impl DoubleEndedIterator<Item = u64> {
         let node = &self.nodes[&address];
         let next = Some(node.instruction.next_ip());
@@ -156,7 +167,8 @@ impl Paths {
         direct.into_iter().flatten().chain(learned.iter().copied())
     }
 
-    /// The known instructions that `sites` reach, in reverse postorder: only a cycle jumps back.
+    /// Returns the known instructions that `sites` reach, in reverse postorder, so that only a
+    /// cycle jumps backwards.
     pub(super) fn in_order(&self, sites: &[u64]) -> Vec<u64> {
         let (mut order, mut seen) = (Vec::new(), HashSet::new());
         let mut stack: Vec<_> = sites.iter().map(|&site| (site, false)).collect();

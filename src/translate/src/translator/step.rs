@@ -1,22 +1,26 @@
 // SPDX-License-Identifier: MIT
-//! What the translator makes of one instruction of the program.
+//! Decodes one instruction of the program, and classifies it for the translator.
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 
 use crate::abi::Cause;
 use crate::allow;
 
-/// Addresses below this are a program's under either paging mode.
+/// The limit below which an address belongs to user space, under both 4-level and 5-level paging.
 pub const LOW_ADDRESSES: u64 = 1 << 47;
 
+/// The way in which an instruction is translated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
+    /// A hint, which is left out.
     Nothing,
+    /// An instruction on the allow-list, which runs as it is once its operands are safe.
     Plain,
     Push,
     Pop,
     Leave,
     Jump(u64),
+    /// A conditional jump to this address.
     Branch(u64),
     Call(u64),
     IndirectJump,
@@ -37,14 +41,14 @@ impl Node {
         Self { instruction: Instruction::default(), step: Step::Exit(cause) }
     }
 
-    /// Returns nothing if `bytes` end before the instruction does.
+    /// Decodes the instruction at `address`, or returns `None` if `bytes` end before it does.
     pub fn decode(bytes: &[u8], address: u64) -> Option<Self> {
         let mut decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
         let instruction = decoder.decode();
         if decoder.last_error() == iced_x86::DecoderError::NoMoreBytes {
             return None;
         }
-        // The two vendors read some prefixes differently.
+        // Intel and AMD read some prefixes differently, so both decodings must agree.
         let on_amd = Decoder::with_ip(64, bytes, address, DecoderOptions::AMD).decode();
         let step = step_of(&instruction).filter(|_| on_amd == instruction);
         Some(step.map_or(Self::exit(Cause::Instruction), |step| Self { instruction, step }))
@@ -74,7 +78,7 @@ fn step_of(instruction: &Instruction) -> Option<Step> {
 
 fn can_rewrite_operands(instruction: &Instruction) -> bool {
     let registers = || (0..instruction.op_count()).map(|operand| instruction.op_register(operand));
-    // These four cannot stand in one instruction with r10 or r11.
+    // ah, bh, ch and dh cannot be encoded in one instruction with r10 or r11.
     let has_high_byte = registers().any(|it| (Register::AH..=Register::BH).contains(&it));
     if !allow::has_memory_operand(instruction) {
         return !(has_high_byte && registers().any(|it| it.full_register() == Register::RSP));
@@ -98,7 +102,7 @@ fn can_rewrite_operands(instruction: &Instruction) -> bool {
         && instruction.segment_prefix() != Register::GS
 }
 
-/// The forms of `mov` that have no room for a base register.
+/// Whether an instruction is one of the forms of `mov` whose encoding has no base register.
 #[rustfmt::skip]
 fn is_absolute_move(instruction: &Instruction) -> bool {
     matches!(

@@ -11,14 +11,14 @@ use super::cells::{self, Cell};
 use super::other_tables;
 
 const MAX_BLOCKS: usize = 1024;
-/// A line is told to be text or numbers by so many of its first words.
+/// The number of a line's first words that decide whether it is text or numbers.
 const WORDS_JUDGED: usize = 64;
 /// The titles that tools put above each of several measurements of the same CPUs.
 const REPEAT_TITLES: [&str; 4] = ["cache line offset", "memory domain", "run ", "pass "];
-/// A table that is copied from a web page is aligned with these.
+/// The character that aligns a table that was copied from a web page.
 const NO_BREAK_SPACE: char = '\u{a0}';
 
-/// A text's numbered lines, without colours, blank lines and comments.
+/// An iterator over a text's numbered lines, without colour codes, blank lines and comments.
 #[derive(Clone)]
 struct Lines<'a> {
     rest: &'a str,
@@ -46,6 +46,7 @@ impl<'a> Iterator for Lines<'a> {
     }
 }
 
+/// The way in which a block writes its latencies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
     Plain,
@@ -55,23 +56,24 @@ pub enum Layout {
     RoundTrips,
 }
 
-/// Consecutive lines of numbers.
+/// A run of consecutive lines of numbers, which may be a table.
 pub struct Block<'a> {
     start: Lines<'a>,
     last_line: usize,
-    /// The last line of text above it, with its number.
+    /// The last line of text above the block, with its line number.
     pub title: Option<(usize, String)>,
-    /// The number in the latest heading of core-to-core-latency's, such as `1) CAS latency`.
+    /// The number in the latest core-to-core-latency heading above the block, such as
+    /// `1) CAS latency`.
     pub benchmark: Option<u8>,
     pub layout: Layout,
-    /// `None` for white space.
+    /// The character between cells, or `None` for white space.
     pub delimiter: Option<char>,
     pub has_decimal_points: bool,
-    /// The lines that have more than separators.
+    /// The number of lines that hold more than separators.
     pub filled_lines: usize,
-    /// No line has more cells than this.
+    /// An upper bound on the number of cells in a line.
     pub max_cells: usize,
-    /// Its first line, if that is evidently a header, whose return starts another table.
+    /// The block's first line, if that is evidently a header. A repeat of it starts another table.
     header: Option<String>,
 }
 
@@ -112,12 +114,12 @@ impl<'a> Block<'a> {
         REPEAT_TITLES.iter().any(|start| title.starts_with(start))
     }
 
-    /// Whether the text above it says that it measures the same CPUs again.
+    /// Whether the text above the block says that it measures the same CPUs again.
     pub fn is_named_repeat(&self) -> bool {
         self.benchmark.is_some() || self.has_repeat_title()
     }
 
-    /// Whether it has no title, or one that differs from `first`'s only in its numbers.
+    /// Whether the block has no title, or one that differs from `first`'s only in its numbers.
     pub fn is_titled_like(&self, first: &Self) -> bool {
         let letters = |block: &Self| block.title_text().replace(|c: char| c.is_ascii_digit(), "");
         self.title.is_none() || letters(self) == letters(first)
@@ -210,7 +212,7 @@ fn layout_of(line: &str) -> Layout {
     }
 }
 
-/// At least one block, each with some numbers.
+/// Splits a text into blocks, each of which has some numbers. Fails if there is none.
 pub fn find(text: &str) -> Result<Vec<Block<'_>>> {
     let mut lines = Lines { rest: text, number: 0 };
     let (mut blocks, mut current) = (Vec::new(), Block::new(lines.clone(), None, None));

@@ -5,18 +5,19 @@ use anyhow::{Result, bail};
 
 use crate::cpu::CpuId;
 
-/// What stands between a latency and its error, as in `576±6`.
+/// The marks that stand between a latency and its error, as in `576±6`.
 pub const ERROR_MARKS: [&str; 3] = ["±", "+-", "+/-"];
-/// What stands between and around cells, in any of the layouts.
+/// The characters that stand between and around cells, in any of the layouts.
 pub const SEPARATORS: [char; 5] = [',', ';', '\t', ' ', '"'];
-/// More than a second between two CPUs means that the numbers are something else.
+/// The largest believable latency. More than a second between two CPUs means that the numbers are
+/// something else.
 const MAX_LATENCY_NS: f64 = 1e9;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
     Missing,
     Number(f64),
-    /// Such as `CPU3`.
+    /// A CPU's id with a prefix, such as `CPU3`.
     Label(u32),
     Text(Box<str>),
 }
@@ -50,7 +51,8 @@ impl Cell {
         }
     }
 
-    /// Zero if it is missing. The error is for a cell at this line and column.
+    /// Returns the cell's latency in nanoseconds, or zero if it is missing. `line` and `column`
+    /// locate the cell in the error message.
     pub fn as_latency(&self, line: usize, column: usize) -> Result<f64> {
         let found = match self {
             Self::Missing => return Ok(0.0),
@@ -79,7 +81,7 @@ pub fn extent(cells: &[Cell]) -> usize {
     cells.iter().rposition(|cell| *cell != Cell::Missing).map_or(0, |last| last + 1)
 }
 
-/// The three numbers in `0 to 1: 83.0 ns`.
+/// Returns the two CPU ids and the time in a line such as `0 to 1: 83.0 ns`.
 pub fn round_trip(line: &str) -> Option<[&str; 3]> {
     let (from, rest) = line.trim().strip_suffix(" ns")?.split_once(" to ")?;
     let (to, ns) = rest.split_once(": ")?;

@@ -10,8 +10,8 @@ use super::{other_tables, rows};
 use crate::cpu::{self, CpuId, MAX_CPUS};
 use crate::order::matrix::pairs;
 
-/// A table may have this many more rows than columns, or the reverse: its ids, and the empty row
-/// or column of a triangle.
+/// How many more rows than columns a table may have, or the reverse. It allows for the ids, and for
+/// the empty row or column of a triangle.
 const MAX_OVERHANG: usize = 3;
 /// What firmware gives as the distance from a NUMA node to itself.
 const LOCAL_DISTANCE: f64 = 10.0;
@@ -37,6 +37,7 @@ impl<'a> Values<'a> {
     }
 }
 
+/// Reads a block as a grid, and adds to `notes` what the user should know about it.
 pub fn read(block: &Block, notes: &mut Vec<String>) -> Result<Table> {
     if let Some((line, title)) = &block.title {
         other_tables::check_title(*line, title)?;
@@ -75,7 +76,8 @@ pub fn read(block: &Block, notes: &mut Vec<String>) -> Result<Table> {
     Ok(table)
 }
 
-/// A table that is far from square is refused before its cells take any memory.
+/// Parses a block's rows. A table that is far from square is refused before its cells take any
+/// memory.
 fn rows_of(block: &Block) -> Result<Vec<Row>> {
     let (height, mut rows) = (block.filled_lines, Vec::new());
     ensure!(height <= MAX_CPUS + 1, "the matrix is beyond the limit of {MAX_CPUS} CPUs");
@@ -99,8 +101,9 @@ fn rows_of(block: &Block) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// Between spaces, a blank cell leaves no trace. core-to-core-latency prints such a diagonal where
-/// it measures both directions: each row then has its id, and one value fewer than there are CPUs.
+/// Puts back the blank diagonal of a table whose cells are separated by spaces, where a blank cell
+/// leaves no trace. core-to-core-latency prints such a diagonal when it measures both directions:
+/// each row then has its id, and one value fewer than there are CPUs.
 fn restore_blank_diagonal(rows: &mut [Row]) {
     let Some((header, below)) = rows.split_first_mut() else { return };
     let ids =
@@ -142,7 +145,8 @@ fn are_node_distances(body: &[Values]) -> bool {
     body.len() > 1 && body.iter().enumerate().all(has_distances)
 }
 
-/// Whether the table starts in a later column. An upper triangle's first column is empty too.
+/// Whether the table has an empty column on its left. The empty first column of an upper triangle
+/// does not count.
 fn has_margin(rows: &[Row]) -> bool {
     let starts =
         rows.iter().filter_map(|row| row.cells.iter().position(|cell| *cell != Cell::Missing));
@@ -160,7 +164,8 @@ fn first_column(rows: &[&Row]) -> Option<Vec<CpuId>> {
     distinct_ids(rows.iter().map(|row| &row.cells[0]))
 }
 
-/// The ids and the latencies, if there are ids in a header, in the first column, or in both.
+/// Separates the CPU ids from the latencies. The ids can be in a header, in the first column, or in
+/// both. Returns `None` if there are none.
 fn with_ids(rows: &[Row]) -> Result<Option<Labelled<'_>>> {
     let filled: Vec<_> = rows.iter().filter(|row| Values::of(row, 0).extent() > 0).collect();
     let Some((&top, below)) = filled.split_first() else { return Ok(None) };
@@ -236,7 +241,8 @@ fn is_symmetric_with_empty_diagonal(rows: &[&Row]) -> bool {
             .all(|(i, j)| matches!(cell(i, j), Cell::Number(_)) && cell(i, j) == cell(j, i))
 }
 
-/// One row for each CPU. An empty row is a triangle's tip, or else a spreadsheet's litter.
+/// Returns exactly one row for each CPU. An empty row is kept or added as the tip of a triangle,
+/// and is otherwise dropped as a spreadsheet's padding.
 fn square(mut rows: Vec<Values<'_>>, named_cpus: Option<usize>) -> Result<Vec<Values<'_>>> {
     let width = rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
     let extent = rows.iter().map(Values::extent).max().unwrap_or(0);

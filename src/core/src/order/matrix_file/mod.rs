@@ -21,12 +21,14 @@ use self::blocks::{Block, Layout};
 use self::table::Table;
 use super::Matrix;
 
+/// The result of reading a matrix file.
 pub struct Reading {
     pub matrix: Matrix,
     /// What the user should know about how the text was read.
     pub notes: Vec<String>,
 }
 
+/// Reads a latency matrix from a text in any of the supported layouts.
 pub fn read(text: &str) -> Result<Reading> {
     let mut notes = Vec::new();
     let blocks = wanted(blocks::find(text)?, &mut notes);
@@ -39,7 +41,7 @@ pub fn read(text: &str) -> Result<Reading> {
     let mut sum = runs[0].read(&mut notes)?;
     for run in &runs[1..] {
         let table = run.read(&mut notes)?;
-        // Without ids, tables under "socket 0" and "socket 1" could be of different CPUs.
+        // Without ids, tables under "socket 0" and "socket 1" could describe different CPUs.
         ensure!(run.table.is_named_repeat() || table.has_ids, run.table.stray_text());
         ensure!(
             table.cpus == sum.cpus,
@@ -76,7 +78,8 @@ fn wanted<'a>(mut blocks: Vec<Block<'a>>, notes: &mut Vec<String>) -> Vec<Block<
 /// One measurement of all the pairs.
 struct Run<'a> {
     table: &'a Block<'a>,
-    /// What `core-to-core-latency --csv` prints below its table: more digits, but no CPU ids.
+    /// The CSV that `core-to-core-latency --csv` prints below its table. It has more digits, but no
+    /// CPU ids.
     csv: Option<&'a Block<'a>>,
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Tables that look like latencies between CPUs in nanoseconds, and are something else.
+//! Recognises and refuses tables that look like latencies between CPUs in nanoseconds, but hold
+//! something else.
 
 use anyhow::{Result, bail, ensure};
 
@@ -9,10 +10,12 @@ const NODE_WORDS: [&str; 4] = ["numa", "node", "nodes", "socket"];
 const OTHER_UNITS: [&str; 10] =
     ["cycles", "clocks", "ticks", "ps", "us", "µs", "usec", "microseconds", "ms", "milliseconds"];
 
+/// Returns the error for a table of latencies between NUMA nodes or sockets.
 pub fn of_nodes(line: usize) -> anyhow::Error {
     anyhow::anyhow!("line {line}: this table is of NUMA nodes or sockets, not of CPUs; {ADVICE}")
 }
 
+/// Returns the error for a table of NUMA node distances.
 pub fn of_distances(line: usize) -> anyhow::Error {
     anyhow::anyhow!(
         "line {line}: these are NUMA node distances, which are relative and not nanoseconds; {ADVICE}"
@@ -23,13 +26,14 @@ pub fn names_nodes(word: &str) -> bool {
     NODE_WORDS.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit()))
 }
 
-/// The words of a line in lower case. Digits stay with the letters before them.
+/// Splits a line that is already in lower case into words. Digits stay with the letters before
+/// them.
 pub fn words(lower_case: &str) -> impl Iterator<Item = &str> {
     lower_case.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
 /// Refuses a title or a header that shows a table of NUMA nodes, as Intel's `mlc`, `numactl` and
-/// `lstopo` print. A title such as "on NUMA node 0" is none.
+/// `lstopo` print. A title such as "on NUMA node 0" is accepted.
 pub fn check_heading(line: usize, text: &str) -> Result<()> {
     let text = format!("{text:.200}").to_lowercase();
     let words: Vec<_> = words(&text).collect();

@@ -12,11 +12,12 @@ use super::rows;
 use super::table::Table;
 use crate::cpu::{CpuId, CpuSet, MAX_CPUS};
 
-/// So many rows decide whether a block is a list. It is more than a list has columns.
+/// The number of rows that decide whether a block is a list. It is more than a list has columns.
 const ROWS_JUDGED: usize = 24;
 const ID_WORDS: [&str; 12] =
     ["i", "j", "a", "b", "from", "to", "src", "dst", "source", "target", "sender", "receiver"];
-/// Of several columns of latencies, the one with the earliest of these in its heading is used.
+/// The words that mark a column of latencies. If there are several such columns, the one with the
+/// earliest of these words in its heading is used.
 const LATENCY_WORDS: [&str; 6] = ["median", "p50", "mean", "av", "lat", "ns"];
 
 #[derive(Clone, Copy)]
@@ -27,7 +28,7 @@ struct Columns {
 }
 
 impl Columns {
-    /// Two ids and a latency, after `margin` empty columns.
+    /// Returns the layout of two ids and a latency, after `margin` empty columns.
     fn plain(margin: usize) -> Self {
         Self { ids: [margin, margin + 1], latency: margin + 2, count: margin + 3 }
     }
@@ -45,7 +46,7 @@ impl Columns {
         let ids = [ids.next()?, ids.next()?];
         let latency = (LATENCY_WORDS.iter())
             .find_map(|start| headings.iter().position(|heading| is_latency(heading, start)))?;
-        // `latency,CPU0,CPU1` heads a matrix.
+        // A header such as `latency,CPU0,CPU1` belongs to a matrix, and not to a list.
         let heads_matrix = latency < ids[0] && Cell::parse(&headings[ids[0]]).as_id().is_some();
         (!heads_matrix).then_some(Self { ids, latency, count: headings.len() })
     }
@@ -63,7 +64,8 @@ struct Header {
 }
 
 impl Header {
-    /// The block's first row if that has no numbers, or else a title with a field for each column.
+    /// Finds a block's header. It is the first row if that has no numbers, or else a title with a
+    /// field for each column.
     fn of(block: &Block, first: &Row) -> Result<Option<Self>> {
         let has = |kind: fn(&Cell) -> bool| first.cells.iter().any(kind);
         let is_header = has(|cell| matches!(cell, Cell::Text(_)))
@@ -122,12 +124,13 @@ fn is_list(rows: &[Row], columns: Columns) -> bool {
     has_every_pair || ends_high
 }
 
-/// A list has one latency on each line, so a line with several errors, as in `9±0 20±1`, is a grid's.
+/// Whether a line has several error marks, as in `9±0 20±1`. Such a line belongs to a grid, because
+/// a list has one latency on each line.
 fn has_several_errors(line: &str) -> bool {
     cells::ERROR_MARKS.iter().flat_map(|mark| line.matches(mark)).nth(1).is_some()
 }
 
-/// `None` if the block is not a list.
+/// Reads a block as a list of pairs, or returns `None` if it is not one.
 pub fn read(block: &Block, notes: &mut Vec<String>) -> Result<Option<Table>> {
     let mut rows = rows::first_rows(block, ROWS_JUDGED)?;
     let Some(first) = rows.first() else { return Ok(None) };
@@ -160,7 +163,8 @@ pub fn read(block: &Block, notes: &mut Vec<String>) -> Result<Option<Table>> {
     gather(block, columns, header_line, if is_round_trips { 0.5 } else { 1.0 }).map(Some)
 }
 
-/// A pair that is listed several times, or in both directions, gets its mean.
+/// Collects the list's latencies, multiplied by `scale`. A pair that is listed several times, or in
+/// both directions, gets its mean.
 fn gather(
     block: &Block,
     columns: Columns,

@@ -7,7 +7,8 @@ use super::blocks::{Block, Layout};
 use super::cells::{Cell, ERROR_MARKS, Row, extent, round_trip};
 use crate::cpu::MAX_CPUS;
 
-/// Splits one of the block's lines, or its title. It stops one field past the limit on CPUs.
+/// Splits one of the block's lines, or its title, into fields. It stops one field past the limit on
+/// CPUs.
 pub fn fields(block: &Block, line: &str) -> Result<csv::StringRecord> {
     const MAX_FIELDS: usize = MAX_CPUS + 2;
     if let Some(numbers) = round_trip(line) {

@@ -7,6 +7,7 @@ use crate::cpu::CpuId;
 use crate::order::Matrix;
 use crate::order::matrix::pairs;
 
+/// The latencies that have been read for each pair of CPUs. A pair can have several, or none.
 pub struct Table {
     pub cpus: Vec<CpuId>,
     /// Whether the file gave the ids. Otherwise they count from 0.
@@ -53,6 +54,7 @@ impl Table {
             && pairs(self.cpus.len()).all(|pair| gap(pair).abs() < 1.0)
     }
 
+    /// Returns these latencies under the CPU ids of `other`.
     pub fn with_cpus_of(self, other: Self) -> Self {
         Self { sums: self.sums, ..other }
     }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// The matrix alone.
+/// Reads a matrix, and drops the notes.
 fn parse(text: &str) -> Result<Matrix> {
     read(text).map(|reading| reading.matrix)
 }

@@ -66,8 +66,8 @@ impl Plan {
         check_each(line_of_lock, &plan.locks, |lock @ LockPlan { scope, name, .. }| {
             ensure!(!name.is_empty(), "it has no name");
             ensure!(names.insert((scope, name)), "the lock {name} is listed twice");
-            let rivals = lock.candidates.iter().map(|candidate| &candidate.parameters);
-            (rivals.chain([&lock.parameters]).try_for_each(Parameters::check))
+            let alternatives = lock.candidates.iter().map(|candidate| &candidate.parameters);
+            (alternatives.chain([&lock.parameters]).try_for_each(Parameters::check))
                 .with_context(|| name.clone())
         })?;
         let mut paths = BTreeSet::new();
@@ -80,13 +80,14 @@ impl Plan {
     }
 }
 
-/// Where an entry of the array `key` starts.
+/// Returns the byte offset at which entry `index` of the array `key` starts.
 fn start_of_entry(text: &str, key: &str, index: usize) -> Option<usize> {
     let document = DeTable::parse(text).ok()?.into_inner();
     Some(document.get(key)?.get_ref().get(index)?.span().start)
 }
 
-/// An error has the line that `line_of` gives for its entry's index.
+/// Runs `check` on each entry. An error is given the line that `line_of` returns for the entry's
+/// index.
 fn check_each<'a, T>(
     line_of: impl Fn(usize) -> usize,
     entries: &'a [T],
@@ -100,7 +101,7 @@ fn deserialize<T: DeserializeOwned>(part: &Part) -> Result<T> {
     toml::from_str(&part.text()).map_err(|error| explain(part, &error))
 }
 
-/// Puts the line in the message, and what was probably meant.
+/// Turns a TOML error into a message with its line, and a hint at what was probably meant.
 fn explain(part: &Part, error: &toml::de::Error) -> anyhow::Error {
     let line = part.line_at(error.span().map_or(0, |span| span.start));
     let hint = match error.message() {

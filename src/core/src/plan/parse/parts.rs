@@ -16,7 +16,8 @@ use crate::plan::MAX_LOCKS;
 
 /// The limit on a part's size, in tokens. A ring of 8,192 CPUs has a twentieth of this.
 const MAX_TOKENS: usize = 500_000;
-/// A bracket or a dot can start a table, which takes as much memory as many plain tokens.
+/// The number of tokens that a bracket or a dot counts as. Either can start a table, which takes as
+/// much memory as many plain tokens.
 const TOKENS_PER_TABLE: usize = 10;
 
 /// Some of a text's tables, which need not be next to each other.
@@ -35,7 +36,7 @@ impl<'a> Part<'a> {
         self.ranges.iter().map(|range| &self.whole[range.clone()]).collect()
     }
 
-    /// The line in the whole text of the byte at `offset` in [`Self::text`].
+    /// Converts a byte offset in [`Self::text`] to a line number in the whole text.
     pub fn line_at(&self, mut offset: usize) -> usize {
         for range in &self.ranges {
             if offset < range.len() {
@@ -64,16 +65,16 @@ impl<'a> Part<'a> {
     }
 }
 
-/// What a table's header starts.
+/// The kind of table that a header starts.
 enum Header {
     Lock,
-    /// Such as `[lock.evidence]`, which belongs to the latest lock wherever it stands.
+    /// A table such as `[lock.evidence]`, which belongs to the latest lock wherever it stands.
     WithinLock,
     Other,
 }
 
 impl Header {
-    /// `text` starts with the header.
+    /// Classifies the header at the start of `text`.
     fn of(text: &str) -> Self {
         let tokens = Source::new(text).lex().filter(|token| token.kind() != TokenKind::Whitespace);
         let mut words = tokens.map(|token| &text[token.span().start()..token.span().end()]);
@@ -88,7 +89,8 @@ impl Header {
     }
 }
 
-/// All that is outside the `[[lock]]` tables, and then each of those with its own tables.
+/// Splits a plan's text. Returns one part with everything outside the `[[lock]]` tables, and one
+/// part for each `[[lock]]` with its sub-tables.
 pub fn split(text: &str) -> Result<(Part<'_>, Vec<Part<'_>>)> {
     let (mut rest, mut locks) = (Part::new(text), Vec::new());
     let (mut in_lock, mut starts_line, mut depth) = (false, true, 0usize);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Whom a proposed `[[bypass]]` table covers: the process or command that the user named.
+//! Limits a proposed `[[bypass]]` table to the users and the cgroup of the process or command that
+//! was probed.
 
 use anyhow::Result;
 
@@ -9,7 +10,8 @@ use crate::{cgroup, users};
 
 const HOW_TO_NAME: &str = "name it to probe or tune, with --pid PID or -- COMMAND";
 
-/// A table that covers those who ran `program`, or why the user cannot be said to have chosen them.
+/// Returns a table that covers the users who ran `program`. Fails, with the reason, if whoever ran
+/// the probe cannot be said to have chosen them.
 pub fn table_for(hot: &HotSyscalls, program: &Executable) -> Result<Bypass, String> {
     let objection = |why: &str| Err(format!("{why}; {HOW_TO_NAME}"));
     if hot.whole_machine {
@@ -24,7 +26,7 @@ pub fn table_for(hot: &HotSyscalls, program: &Executable) -> Result<Bypass, Stri
         users: Some(program.users.clone()),
         ..Bypass::default()
     };
-    // A command's cgroup is that of a login or a terminal, and would be another at its next run.
+    // A command's cgroup is that of a login or a terminal, and would differ at its next run.
     let Some(named) = &hot.process else { return Ok(table) };
 
     // The descendants of sshd, cron or init are other people's programs.
@@ -53,7 +55,8 @@ mod tests {
         names.split(' ').map(|name| User::Name(name.into())).collect()
     }
 
-    /// The one table of the plan for a program that gains, and whether that is a `[[bypass]]`.
+    /// Plans for one program that gains, after `change`. Returns whether the program is bypassed,
+    /// and its table.
     fn outcome(change: impl FnOnce(&mut HotSyscalls)) -> (bool, Bypass) {
         let mut profile = traced(vec![server("/bin/server")], 2e5);
         change(profile.syscall.as_mut().unwrap().hot.as_mut().unwrap());
@@ -66,7 +69,8 @@ mod tests {
     fn assert_refused((is_chosen, table): (bool, Bypass), cause: &str) {
         let reason = table.reason.unwrap();
         assert!(!is_chosen && reason.contains(cause) && reason.contains("--pid PID"), "{reason}");
-        // If the table is renamed, it must not cover whoever happened to run the file.
+        // If someone renames the table to `[[bypass]]`, it must not cover whoever happened to run
+        // the file.
         assert_eq!((table.users, table.cgroup), (None, None));
     }
 
@@ -87,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn a_process_is_covered_by_its_cgroup_and_users_and_strangers_below_it_are_not() {
+    fn a_process_is_covered_by_its_cgroup_and_users_and_other_users_below_it_are_not() {
         let below = |exe: &str, home: &str, users: &str, cgroup: &str| {
             outcome(|hot| {
                 let (exe, home) = (Some(exe.into()), home.into());

@@ -13,26 +13,29 @@ use crate::model::bypass::{HOOK_NS, LEARNING_TIME, MIN_HIT_RATE, SHORT_PATH_NS};
 use crate::plan::{Bypass, MAX_EXECUTABLES};
 use crate::profile::{Executable, HOT_SYSCALLS, HotSyscalls, Origin, Profile, SyscallSite};
 
-/// A quieter program is not worth a line in the plan.
+/// The rate of system calls below which the plan does not mention a program.
 const MIN_CALLS_PER_S: f64 = 1000.0;
-/// 2% of one CPU. Less would not repay running a program's code in the kernel.
+/// The least saving for which a program is bypassed, which is 2% of one CPU. Less would not justify
+/// running the program's code in the kernel.
 const MIN_SAVED_NS_PER_S: f64 = 2e7;
 
+/// The programs that a plan does and does not bypass.
 #[derive(Default)]
 pub struct Choices {
     pub chosen: Vec<Bypass>,
     pub refused: Vec<Bypass>,
-    /// `None` if nobody asked for a workload's system calls to be traced.
+    /// The text for the plan's summary, or `None` if nobody asked for a workload's system calls to
+    /// be traced.
     pub summary: Option<String>,
 }
 
-/// The share of the program's calls that `part` gives for each site.
+/// Returns a share of all the program's calls. `part` gives that share for the calls at one site.
 fn share_of(program: &Executable, part: impl Fn(&SyscallSite) -> f64) -> f64 {
     let calls = program.sites.iter().map(|site| site.calls_per_s * part(site));
     calls.fold(0.0, |sum, calls| sum + calls) / program.calls_per_s
 }
 
-/// The likeliest cause of a saving that is too small.
+/// Describes the likeliest reason why a program's saving is too small.
 fn obstacle(program: &Executable) -> String {
     let most = 1.0 - MIN_HIT_RATE;
     let calls = |share| format!("{} of its calls", percent(share));
@@ -58,7 +61,8 @@ fn obstacle(program: &Executable) -> String {
     }
 }
 
-/// The time saved each second, or the reason to stay native.
+/// Returns the nanoseconds that bypass would save each second, or the reason to leave the program
+/// native.
 fn assess(program: &Executable) -> Result<f64, String> {
     if let Some(problem) = &program.path_problem {
         return Err(problem.clone());
@@ -90,13 +94,15 @@ fn case_for(program: &Executable, saved: f64, origin: Origin) -> String {
     )
 }
 
-/// The programs worth a line, each path once, and the largest saving first.
+/// Returns the programs that make enough calls to be mentioned, each path once, with the largest
+/// saving first.
 fn candidates(hot: &HotSyscalls) -> Vec<&Executable> {
     let busy = hot.executables.iter().filter(|program| program.calls_per_s >= MIN_CALLS_PER_S);
     let mut programs: Vec<_> = busy.collect();
     let saving = |program: &Executable| program.saved_ns_per_s.unwrap_or(0.0).max(0.0);
     programs.sort_by(|a, b| saving(b).total_cmp(&saving(a)));
-    // A file that was replaced during the probe is there twice. The present one speaks for the path.
+    // A file that was replaced during the probe is listed twice. The entry for the current file is
+    // kept.
     programs.sort_by_key(|program| program.path_problem.is_some());
     let mut seen = BTreeSet::new();
     programs.retain(|&program| seen.insert(Path::new(&program.path)));
@@ -120,6 +126,8 @@ fn summarise(hot: &HotSyscalls, chosen: usize, refused: usize, net: f64) -> Stri
     )
 }
 
+/// Decides which of the traced programs to bypass. If the plan tunes kernel locks, nothing is
+/// chosen that would need another kernel.
 pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
     let Some(hot) = profile.hot_syscalls() else {
         let summary = (profile.workload.as_ref().and(profile.gap(HOT_SYSCALLS)))
@@ -148,15 +156,15 @@ pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
         }
     }
 
-    // One hook serves them all, and every other program pays for it.
+    // One hook serves all the bypassed programs, and it slows the calls of every other program.
     let own_calls: f64 = gainers.iter().map(|(program, _)| program.calls_per_s).sum();
-    let tax = HOOK_NS * (hot.calls_per_s - own_calls).max(0.0);
-    let net = gainers.iter().map(|(_, saved)| saved).sum::<f64>() - tax;
+    let hook_cost = HOOK_NS * (hot.calls_per_s - own_calls).max(0.0);
+    let net = gainers.iter().map(|(_, saved)| saved).sum::<f64>() - hook_cost;
     let unfit_kernel = profile.machine.as_ref().and_then(|machine| machine.no_bypass.as_ref());
     let objection = if net < MIN_SAVED_NS_PER_S {
-        Some(format!("the hook would cost other programs {}", of_a_cpu(tax)))
+        Some(format!("the hook would cost other programs {}", of_a_cpu(hook_cost)))
     } else {
-        // `apply` would refuse the whole plan, the locks' part included.
+        // `apply` would refuse the whole plan, including its locks.
         unfit_kernel.filter(|_| tunes_kernel_locks).cloned()
     };
     if let Some(objection) = objection {
@@ -206,7 +214,7 @@ pub(super) mod tests {
         Profile { syscall: Some(Syscall { hot, ..Syscall::default() }), ..Profile::default() }
     }
 
-    /// Every plan must read back as it was written.
+    /// Plans for these programs, and checks that the plan reads back as it was written.
     fn plan_for(executables: Vec<Executable>, calls_per_s: f64) -> Plan {
         let plan = planner::plan(&traced(executables, calls_per_s)).unwrap();
         let text = plan.to_toml().unwrap();

@@ -1,22 +1,23 @@
 // SPDX-License-Identifier: MIT
-//! How to set the flags again after a mask has used them, which is cheaper than saving them.
+//! Recomputes the flags after a mask has overwritten them, which is cheaper than saving them.
 
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
 use crate::allow;
 
-/// Stepping back and forth by more would lose what is known of a pointer.
+/// The largest constant whose addition is undone and redone. A larger one would lose what is known
+/// of a pointer.
 const MAX_STEP: i64 = 128;
 
 /// Instructions that give the flags their present values, and leave all else as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Recipe {
+pub struct FlagsReplay {
     undo: Option<Instruction>,
     redo: Instruction,
 }
 
-impl Recipe {
-    /// For the flags as `instruction` has just set them.
+impl FlagsReplay {
+    /// Returns a way to recompute the flags that `instruction` has just set, if there is one.
     pub fn after(instruction: &Instruction) -> Option<Self> {
         let result = instruction.op0_register();
         if instruction.op0_kind() != OpKind::Register || !result.is_gpr() {
@@ -24,7 +25,7 @@ impl Recipe {
         }
         let step = instruction.try_immediate(1).ok().map(|step| i64::from(step as i32));
         let (undo, redo) = match instruction.mnemonic() {
-            // Memory may hold something else by then.
+            // A comparison with memory cannot be repeated, because the memory may have changed.
             Mnemonic::Cmp | Mnemonic::Test if !allow::has_memory_operand(instruction) => {
                 (None, *instruction)
             }
