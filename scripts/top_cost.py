@@ -115,11 +115,11 @@ def large(folder: Path, header: dict[str, Any], samples: list[dict[str, Any]]) -
     groups = [list(range(first, first + 4)) for first in range(0, 512, 4)]
     cells = [[20 + 10 * (row ^ column).bit_length() for column in range(128)] for row in range(128)]
     latency = {"map": {"groups": groups, "cells_ns": cells}, "ring": list(range(512))}
-    backdrop = header["recording"] | {"latency": header["recording"]["latency"] | latency}
+    metadata = header["recording"] | {"latency": header["recording"]["latency"] | latency}
     periods = (
         {"sample": sample | {"end_s": at, "locks": locks, "marks": []}} for at in range(1, 13)
     )
-    path = write(folder / "large", itertools.chain([header | {"recording": backdrop}], periods))
+    path = write(folder / "large", itertools.chain([header | {"recording": metadata}], periods))
 
     with opened(folder, "--replay", path, "--speed=0.125") as top:
         top.ms_per_key("pb")

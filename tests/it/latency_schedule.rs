@@ -48,7 +48,7 @@ impl<F: Fn(&Moment) -> Option<f64>> Bench for Model<F> {
         estimates
     }
 
-    fn rest(&mut self, time: Duration) {
+    fn sleep(&mut self, time: Duration) {
         self.clock += time;
     }
 

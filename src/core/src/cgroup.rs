@@ -32,7 +32,7 @@ pub fn contains(outer: &str, inner: &str) -> bool {
 }
 
 /// Returns the deepest cgroup that contains both of the given ones.
-pub fn around(one: &str, other: &str) -> String {
+pub fn common_ancestor(one: &str, other: &str) -> String {
     let shared = Path::new(one).ancestors().find(|outer| Path::new(other).starts_with(outer));
     shared.and_then(Path::to_str).unwrap_or("/").into()
 }
@@ -44,6 +44,6 @@ mod tests {
     #[test]
     fn paths_are_compared_by_whole_names() {
         assert!(contains("/a", "/a/b") && contains("/", "/a") && !contains("/a", "/ab"));
-        assert_eq!([around("/a/b", "/a/bc/d"), around("/a", "/b")], ["/a", "/"]);
+        assert_eq!([common_ancestor("/a/b", "/a/bc/d"), common_ancestor("/a", "/b")], ["/a", "/"]);
     }
 }

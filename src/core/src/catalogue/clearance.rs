@@ -16,12 +16,12 @@ pub fn refusal_in_profile(machine: &Machine) -> Option<String> {
             machine.kernel
         ));
     };
-    machine.no_delegation.clone().or_else(|| unread(&machine.kernel, version))
+    machine.no_delegation.clone().or_else(|| refusal_of_source(&machine.kernel, version))
 }
 
 /// Returns why nothing may be delegated on a kernel with this `uname -r` and `uname -v`, or `None`
 /// if the audit has read that kernel's source.
-pub fn unread(release: &str, version: &str) -> Option<String> {
+pub fn refusal_of_source(release: &str, version: &str) -> Option<String> {
     let (source, audited) = (kernel::debian_source(version), audited_kernels());
     let is_audited = source.is_some_and(|source| {
         audited.iter().any(|known| known == source)
@@ -53,7 +53,7 @@ mod tests {
             ("6.12.122+deb12-cloud-amd64", AUDITED),
             ("6.1.0-59-amd64", oldest),
         ] {
-            assert_eq!(unread(release, version), None);
+            assert_eq!(refusal_of_source(release, version), None);
         }
         for (release, version, named) in [
             (RELEASE, &*AUDITED.replace("u1", "u10"), "(Debian 6.12.122-1~deb12u10)"),
@@ -64,7 +64,7 @@ mod tests {
             (RELEASE, oldest, "(Debian 6.1.195-1)"),
             (RELEASE, "", RELEASE),
         ] {
-            let refusal = unread(release, version).unwrap();
+            let refusal = refusal_of_source(release, version).unwrap();
             assert!(refusal.contains(named), "{refusal}");
         }
     }

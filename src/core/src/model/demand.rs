@@ -53,9 +53,9 @@ pub struct Demand {
     /// a CPU.
     pub threads: usize,
     /// Whether there are more threads than CPUs.
-    pub crowded: bool,
+    pub oversubscribed: bool,
     /// The time from a thread's unlock to its next lock.
-    pub away_ns: f64,
+    pub think_ns: f64,
     /// The length of a critical section whose data is already in the CPU's cache.
     pub work_ns: f64,
     /// The number of cache lines that move one after another when the lock changes CPU, including
@@ -94,7 +94,7 @@ impl Demand {
 
     /// Returns the demand of `threads` threads on `cpus` CPUs, if each thread behaves as before.
     pub fn with_threads(self, threads: usize, cpus: usize) -> Self {
-        Self { threads: threads.min(cpus).max(2), crowded: threads > cpus, ..self }
+        Self { threads: threads.min(cpus).max(2), oversubscribed: threads > cpus, ..self }
     }
 
     /// Returns the length of a turn in which the lock changes CPU and each transfer costs
@@ -112,7 +112,7 @@ impl Demand {
     /// Solves the queue for the stock lock under this demand.
     pub fn stock(&self, fabric: &Fabric) -> Steady {
         let turn_ns = self.turn_ns(fabric.any_ns) * self.stock_factor;
-        queue::solve(self.threads, self.away_ns, |_| turn_ns)
+        queue::solve(self.threads, self.think_ns, |_| turn_ns)
     }
 }
 
@@ -133,8 +133,8 @@ impl Run<'_> {
             scope: self.lock.scope,
             sleeps: self.lock.kind != Kind::Spinlock,
             threads: threads.max(2),
-            crowded: self.seen()? > self.fabric.cpus,
-            away_ns: LEAST_NS,
+            oversubscribed: self.seen()? > self.fabric.cpus,
+            think_ns: LEAST_NS,
             work_ns: LEAST_NS,
             transfers: LOCK_TRANSFERS,
             stock_factor: 1.0,
@@ -155,7 +155,7 @@ impl Run<'_> {
         let fetches = if lock.kind == Kind::Spinlock { 0.0 } else { traffic.moved_share };
         let gap_ns = traffic.gap_ns?;
         let mut demand = Demand {
-            away_ns: net(gap_ns - fetches * fabric.any_ns),
+            think_ns: net(gap_ns - fetches * fabric.any_ns),
             work_ns,
             transfers: LOCK_TRANSFERS + moving_ns / fabric.any_ns,
             ..self.with_defaults(self.seen()?.min(fabric.cpus))?
@@ -194,8 +194,8 @@ impl Run<'_> {
 
         let depth = lock.exclusive_waiters()?.min(demand.threads as f64 - 1.01);
         let waiting = lock.write_wait_ns.unwrap_or(lock.wait_ns) as f64 / self.duration_ns;
-        demand.away_ns = queue::boundary([LEAST_NS, 1e10], |away_ns| {
-            let steady = Demand { away_ns, ..demand }.stock(fabric);
+        demand.think_ns = queue::boundary([LEAST_NS, 1e10], |think_ns| {
+            let steady = Demand { think_ns, ..demand }.stock(fabric);
             // A depth of one fits any light load, so the fit then uses the time spent waiting.
             if depth > 1.0 { steady.depth >= depth } else { steady.waiting >= waiting.min(0.5) }
         });

@@ -68,7 +68,7 @@ impl Model {
     /// policy can save more.
     pub fn run_share(&self, fabric: &Fabric) -> f64 {
         let demand = self.demand();
-        let away = demand.stock(fabric).per_ns * demand.away_ns / demand.threads as f64;
+        let away = demand.stock(fabric).per_ns * demand.think_ns / demand.threads as f64;
         demand.weight * (1.0 - away)
     }
 
@@ -79,7 +79,7 @@ impl Model {
             Mechanism::NodeGrouping | Mechanism::Delegation => true,
             Mechanism::Stock | Mechanism::RingOrder => false,
         };
-        if !has_batches || self.demand().crowded {
+        if !has_batches || self.demand().oversubscribed {
             return None;
         }
         let suffices = |batch| {
@@ -110,7 +110,7 @@ impl Model {
             Scope::Kernel => demand.sleeps && policy.diverts_waits(),
         };
         // With more threads than CPUs, a longer spin would keep a CPU from another thread.
-        let spin_ns = (can_sleep && !demand.crowded).then(|| {
+        let spin_ns = (can_sleep && !demand.oversubscribed).then(|| {
             (2.0 * service.p99_wait_ns).clamp(SPIN_NS[0], SPIN_NS[1]) as u32 / 1000 * 1000
         });
         let prefetch_lines =

@@ -63,7 +63,7 @@ impl<'a> Lock<'a> {
     /// Returns how many turns pass before a queue of `length` is empty, counting the threads that
     /// join it meanwhile.
     fn run_length(&self, waiters: usize, length: f64, turn_ns: f64) -> f64 {
-        let joining = (self.demand.threads - 1 - waiters) as f64 * turn_ns / self.demand.away_ns;
+        let joining = (self.demand.threads - 1 - waiters) as f64 * turn_ns / self.demand.think_ns;
         // Even if as many threads join as leave, a random walk empties the queue in about the
         // square of its length.
         (length / (1.0 - joining).max(0.0)).min(length * length).max(1.0)
@@ -107,7 +107,7 @@ impl<'a> Lock<'a> {
         let allows_barging = self.demand.scope == Scope::User && policy != Policy::Stock;
         let factor = if allows_barging { self.demand.stock_factor.min(1.0) } else { 1.0 };
         let turn_ns = |waiters| self.turn_ns(policy, batch, waiters) * factor;
-        let steady = queue::solve(self.demand.threads, self.demand.away_ns, turn_ns);
+        let steady = queue::solve(self.demand.threads, self.demand.think_ns, turn_ns);
         let depth = steady.p99_depth as f64;
         let turns = match policy.mechanism() {
             Mechanism::Stock => depth,
@@ -132,8 +132,8 @@ impl<'a> Lock<'a> {
         let change_ns = demand.turn_ns(fabric.any_ns) + QUEUE_NS;
         let changes = (demand.threads - 1) as f64 / (STAND_BACK_NS + change_ns);
         let alone = 1.0 - changes * change_ns;
-        (demand.away_ns < short_ns && alone > 0.0).then(|| Service {
-            per_ns: changes + alone / (demand.work_ns + demand.away_ns),
+        (demand.think_ns < short_ns && alone > 0.0).then(|| Service {
+            per_ns: changes + alone / (demand.work_ns + demand.think_ns),
             p99_wait_ns: STAND_BACK_NS + P99_OF_ONE * change_ns,
         })
     }
@@ -144,10 +144,10 @@ impl<'a> Lock<'a> {
         let Self { demand, fabric, .. } = self;
         let (delegated, cold_ns) = (demand.threads - 1, demand.cold_section_ns(fabric));
         let each_ns = self.delegated_ns(delegated) + cold_ns / COMBINER_LIMIT;
-        let round_ns = demand.away_ns + demand.work_ns + delegated as f64 * each_ns;
-        (cold_ns > demand.away_ns.max(DELEGATION_NS)).then(|| Service {
+        let round_ns = demand.think_ns + demand.work_ns + delegated as f64 * each_ns;
+        (cold_ns > demand.think_ns.max(DELEGATION_NS)).then(|| Service {
             per_ns: demand.threads as f64 / round_ns,
-            p99_wait_ns: round_ns + (P99_OF_ONE - 1.0) * demand.away_ns,
+            p99_wait_ns: round_ns + (P99_OF_ONE - 1.0) * demand.think_ns,
         })
     }
 

@@ -20,13 +20,13 @@ pub struct Steady {
     pub p99_depth: usize,
 }
 
-/// Solves the queue for at least two threads, each of which works for `away_ns` between its turns.
+/// Solves the queue for at least two threads, each of which works for `think_ns` between its turns.
 /// `turn_ns` gives the length of a turn for a number of waiters.
-pub fn solve(threads: usize, away_ns: f64, turn_ns: impl Fn(usize) -> f64) -> Steady {
+pub fn solve(threads: usize, think_ns: f64, turn_ns: impl Fn(usize) -> f64) -> Steady {
     // Entry w is proportional to the time during which the lock has a holder and w waiters.
     let (mut weights, mut idle, mut weight) = (Vec::with_capacity(threads), 1.0, 1.0);
     for waiters in 0..threads {
-        weight *= (threads - waiters) as f64 / away_ns * turn_ns(waiters);
+        weight *= (threads - waiters) as f64 / think_ns * turn_ns(waiters);
         if weight > HUGE {
             // Weights that are too small to matter are zero already, and need no scaling.
             weights.iter_mut().rev().take_while(|old| **old > 0.0).for_each(|old| *old /= weight);
@@ -45,7 +45,7 @@ pub fn solve(threads: usize, away_ns: f64, turn_ns: impl Fn(usize) -> f64) -> St
         passed >= 0.99 * arrivals
     });
     Steady {
-        per_ns: (idle * threads as f64 + arrivals) / away_ns / total,
+        per_ns: (idle * threads as f64 + arrivals) / think_ns / total,
         waiting: sum(&|waiters| waiters as f64) / total,
         depth: sum(&|waiters| away(waiters) * (waiters + 1) as f64) / arrivals,
         p99_depth: p99.map_or(threads - 1, |waiters| waiters + 1),
@@ -67,15 +67,15 @@ mod tests {
 
     #[test]
     fn agrees_with_mean_value_analysis() {
-        for (threads, away_ns) in [(2, 100.0), (8, 1000.0), (64, 9000.0), (8192, 1.0), (8192, 1e9)]
+        for (threads, think_ns) in [(2, 100.0), (8, 1000.0), (64, 9000.0), (8192, 1.0), (8192, 1e9)]
         {
             let (mut present, mut per_ns) = (0.0, 0.0);
             for count in 1..=threads {
                 let response = 150.0 * (1.0 + present);
-                per_ns = count as f64 / (away_ns + response);
+                per_ns = count as f64 / (think_ns + response);
                 present = per_ns * response;
             }
-            let found = solve(threads, away_ns, |_| 150.0);
+            let found = solve(threads, think_ns, |_| 150.0);
             assert!((found.per_ns / per_ns - 1.0).abs() < 1e-9, "{threads}: {found:?}");
             assert!((found.waiting - (present - 150.0 * per_ns)).abs() < 1e-6, "{found:?}");
             assert!((1.0..threads as f64).contains(&found.depth), "{found:?}");

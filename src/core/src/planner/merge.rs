@@ -40,7 +40,7 @@ pub fn distinct(measured: &[Lock]) -> Vec<Lock> {
     locks
 }
 
-/// Adds `other`'s count, total waits, queue depth and callers to `lock`.
+/// Adds to `lock` each of `other`'s figures that the planner reads.
 fn absorb(lock: &mut Lock, other: Lock) {
     let contended = lock.contended.saturating_add(other.contended);
     // Each caller's depth is that of the whole queue, so depths are averaged and not added.
@@ -52,5 +52,32 @@ fn absorb(lock: &mut Lock, other: Lock) {
     lock.wait_ns = lock.wait_ns.saturating_add(other.wait_ns);
     lock.write_wait_ns =
         lock.write_wait_ns.zip(other.write_wait_ns).map(|(a, b)| a.saturating_add(b));
+    lock.max_wait_ns = lock.max_wait_ns.max(other.max_wait_ns);
+    lock.cpus.extend(other.cpus);
+    lock.cpus.sort();
+    lock.cpus.dedup();
     lock.call_sites.extend(other.call_sites);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::CpuId;
+    use crate::lock::Kind;
+
+    #[test]
+    fn a_lock_has_the_longest_wait_and_the_cpus_of_all_its_callers() {
+        let caller = |name: &str, max_wait_ns, cpus: [u32; 2]| Lock {
+            name: name.into(),
+            kind: Kind::Rwsem,
+            max_wait_ns: Some(max_wait_ns),
+            cpus: cpus.map(CpuId).into(),
+            ..Lock::default()
+        };
+        let callers = [caller("vma_link_file", 10, [2, 3]), caller("unlink_file_vma", 90, [0, 2])];
+
+        let [lock] = &distinct(&callers)[..] else { panic!("they are one lock") };
+
+        assert_eq!((lock.max_wait_ns, &lock.cpus[..]), (Some(90), &[0, 2, 3].map(CpuId)[..]));
+    }
 }

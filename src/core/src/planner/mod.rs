@@ -13,7 +13,7 @@ mod user_locks;
 
 use anyhow::Result;
 
-pub use self::target::Elsewhere;
+pub use self::target::OtherMachine;
 use self::target::Target;
 use crate::c_constants::LT_MAX_LOCKS;
 use crate::lock::Scope;
@@ -34,7 +34,7 @@ pub fn plan(profile: &Profile) -> Result<Plan> {
 
 /// Makes a plan for the profile's workload on another machine. It covers only the locks, because a
 /// latency matrix says nothing of what system calls and shootdowns cost there.
-pub fn plan_for(profile: &Profile, there: &Elsewhere) -> Result<Plan> {
+pub fn plan_for(profile: &Profile, there: &OtherMachine) -> Result<Plan> {
     let mut plan = of_locks(&Target::here(profile)?.moved_to(there)?);
     let lead =
         format!("What if the workload ran on {}, with {} CPUs? ", there.name, there.matrix.size());

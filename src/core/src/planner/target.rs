@@ -21,7 +21,7 @@ const HEAVY_WAITING: f64 = 0.5;
 const LONG_WAIT_NS: f64 = 100_000.0;
 
 /// A machine to plan for, other than the one that the workload was measured on.
-pub struct Elsewhere {
+pub struct OtherMachine {
     pub name: String,
     pub matrix: Matrix,
     /// The machine's profile, if the matrix came from one. Without it, the machine is taken to run
@@ -43,7 +43,7 @@ pub struct Target<'a> {
     pub ring: Ring,
     /// The other machine, if the plan is for one, with the fabric that the workload was measured
     /// on.
-    moved: Option<(&'a Elsewhere, Fabric)>,
+    moved: Option<(&'a OtherMachine, Fabric)>,
 }
 
 impl<'a> Target<'a> {
@@ -56,7 +56,7 @@ impl<'a> Target<'a> {
     }
 
     /// Returns the target for the same workload on another machine.
-    pub fn moved_to(self, there: &'a Elsewhere) -> Result<Self> {
+    pub fn moved_to(self, there: &'a OtherMachine) -> Result<Self> {
         let theirs = there.profile.as_ref();
         let nodes = there.nodes.or_else(|| theirs?.nodes());
         Ok(Self {

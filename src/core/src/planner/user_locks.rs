@@ -121,6 +121,7 @@ mod tests {
             (2, Lock { wait_ns: 9_000_000, ..hot() }, "too little contention"),
             (2, Lock { mean_hold_ns: None, ..hot() }, "hold time was not measured"),
             (2, Lock { queue_depth: None, ..hot() }, "depth was not measured"),
+            (2, Lock { observed_by: Some(Observer::Tracepoints), ..hot() }, "may not be a pthread"),
             (2, Lock { name: UNNAMED.into(), ..hot() }, "no rule can select"),
             (2, Lock { traffic: leisurely, wait_ns: 500_000_000, ..hot() }, "gains too little"),
         ] {

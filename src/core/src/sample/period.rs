@@ -139,7 +139,7 @@ impl Period {
     }
 
     /// Returns why `source` gave nothing in this period.
-    pub fn why_no(&self, source: Source) -> &str {
+    pub fn why_unavailable(&self, source: Source) -> &str {
         self.unavailable.get(&source).map_or("It was not recorded.", |why| why)
     }
 

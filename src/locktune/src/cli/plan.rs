@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use locktune_core::planner::{self, Elsewhere};
+use locktune_core::planner::{self, OtherMachine};
 use locktune_system::files;
 
 use super::args::within;
@@ -41,7 +41,7 @@ pub fn plan(args: &Plan) -> Result<()> {
             let (matrix, profile) = read_matrix(path)?;
             let name = path.file_stem().unwrap_or_default().display().to_string();
             let (nodes, threads) = (args.nodes, args.threads);
-            planner::plan_for(&measured, &Elsewhere { name, matrix, profile, nodes, threads })
+            planner::plan_for(&measured, &OtherMachine { name, matrix, profile, nodes, threads })
         }
     };
     let plan = plan.with_context(|| args.profile.display().to_string())?;

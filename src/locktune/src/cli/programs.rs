@@ -129,6 +129,6 @@ pub fn run(machine: &Machine, args: &Run) -> Result<()> {
     }
     let command = &pthread::describe(&args.command);
     let setup = Setup { command, places, rules, measuring: false, review: review.as_ref() };
-    let setup = obstacle.is_none_or(|obstacle| obstacle.spares_children()).then_some(setup);
+    let setup = obstacle.is_none_or(|obstacle| obstacle.children_can_preload()).then_some(setup);
     match pthread::exec(machine, &args.command, setup.as_ref())? {}
 }

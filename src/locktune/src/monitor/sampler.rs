@@ -99,7 +99,7 @@ impl Sampler {
     }
 
     fn senders(&mut self) -> Available<Vec<TlbSender>> {
-        self.senders.as_mut().map_err(|why| why.clone())?.news().map_err(reason)
+        self.senders.as_mut().map_err(|why| why.clone())?.new_requests().map_err(reason)
     }
 
     fn bypass(&self) -> Available<BypassCounters> {

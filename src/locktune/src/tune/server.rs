@@ -33,7 +33,7 @@ impl Server {
     pub fn find(machine: &Machine, pid: u32) -> Result<Self> {
         let (root, segment) = (&machine.root, switch::segment_of(machine, pid)?);
         let (mut coverage, found) = (Coverage::default(), segment.read()?);
-        coverage.look(root, pid, &segment.path, segment.owner);
+        coverage.inspect(root, pid, &segment.path, segment.owner);
         if let Some(why) = coverage.unseen().or(found.unseen).filter(|_| found.classes.is_empty()) {
             bail!(why);
         }
@@ -45,7 +45,7 @@ impl Server {
     /// Returns the reason why the server's critical sections must not be delegated, if there is
     /// one.
     pub fn delegation_obstacle(&self) -> Result<Option<String>> {
-        Ok(self.read()?.hazard.or(self.review.doubt()))
+        Ok(self.read()?.hazard.or(self.review.delegation_obstacle()))
     }
 
     pub fn read(&self) -> Result<Snapshot> {

@@ -104,12 +104,12 @@ impl<'a> LiveTrials<'a> {
             (candidates::plan_of(self.source, [candidate.clone()]), &self.request.load);
         let rules = Rules::of_plan(&plan)?;
         if !candidate.is_in_program() {
-            experiment::rehearse(self.machine, &self.wanted(&plan)?)?;
+            experiment::check_and_build(self.machine, &self.wanted(&plan)?)?;
         } else if load.is_live() {
             let server = self.server.as_ref().map_err(|why| anyhow::anyhow!("{why:#}"))?;
             rules.refusal(&server.review).map_or(Ok(()), |refusal| bail!(refusal))?;
         } else if let Some(obstacle) = executable::obstacle(&load.command[0]) {
-            ensure!(obstacle.spares_children(), "{obstacle}");
+            ensure!(obstacle.children_can_preload(), "{obstacle}");
             self.review = Some(Review::default());
         } else if rules.need_review() {
             let review = self.review.get_or_insert_with(|| Review::of_command(&load.command[0]));

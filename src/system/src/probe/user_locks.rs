@@ -58,7 +58,7 @@ impl Follower {
     pub fn follow(&mut self, root: &Sysroot, meter: &Meter, command: u32) {
         let (started, segment) = (Instant::now(), &meter.preload.segment);
         if started >= self.next_look {
-            self.coverage.look(root, command, &segment.path, segment.owner);
+            self.coverage.inspect(root, command, &segment.path, segment.owner);
             self.next_look = started + started.elapsed().div_f64(LOOKING_SHARE);
         }
     }
@@ -67,7 +67,7 @@ impl Follower {
 impl Meter {
     pub fn prepare(machine: &Machine, words: &[OsString], topology: &Topology) -> Result<Self> {
         let obstacle = executable::obstacle(words.first().context("the command is empty")?);
-        if let Some(obstacle) = obstacle.as_ref().filter(|found| !found.spares_children()) {
+        if let Some(obstacle) = obstacle.as_ref().filter(|found| !found.children_can_preload()) {
             bail!("{obstacle}");
         }
         let preload = Preload::prepare(
@@ -108,8 +108,9 @@ impl Meter {
             bail!(unseen);
         }
         ensure!(found.settings.attached > 0, "the command never loaded the preload library");
-        let obstacle = (found.hazard.or(Review::of_contenders(&self.preload.segment)?.doubt()))
-            .or(coverage.generates_code.then(|| GENERATES_CODE.into()));
+        let obstacle =
+            (found.hazard.or(Review::of_contenders(&self.preload.segment)?.delegation_obstacle()))
+                .or(coverage.generates_code.then(|| GENERATES_CODE.into()));
         Ok(Reading { locks, unseen: coverage.unseen(), delegation: Delegation { obstacle } })
     }
 }

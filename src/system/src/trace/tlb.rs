@@ -46,7 +46,7 @@ impl TlbTracer {
 
     /// Returns the requests since the last call, busiest sender first. A sender that made none is
     /// removed from the map, which short-lived processes would otherwise fill.
-    pub fn news(&mut self) -> Result<Vec<TlbSender>> {
+    pub fn new_requests(&mut self) -> Result<Vec<TlbSender>> {
         let map = self.probe.map("senders");
         let mut senders = Vec::new();
         for key in map.keys().collect::<Vec<_>>() {
@@ -69,12 +69,12 @@ impl TlbTracer {
         Ok(senders)
     }
 
-    /// Detaches the probe, and returns the last [`Self::news`] and the number of events lost.
+    /// Detaches the probe, and returns the last [`Self::new_requests`] and the number of events lost.
     pub fn finish(mut self) -> Result<(Vec<TlbSender>, u64)> {
         self.probe.detach();
         let overflowed: u64 = decode(&self.probe.variable("lost")?)?;
         let lost = overflowed + self.probe.recursion_misses(&self.root, "tlb_flush")?;
-        Ok((self.news()?, lost))
+        Ok((self.new_requests()?, lost))
     }
 }
 

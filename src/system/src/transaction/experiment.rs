@@ -22,7 +22,7 @@ pub struct Experiment<'a> {
 }
 
 /// Makes the checks and builds that `wanted` would need, and changes nothing.
-pub fn rehearse(machine: &Machine, wanted: &Wanted) -> Result<()> {
+pub fn check_and_build(machine: &Machine, wanted: &Wanted) -> Result<()> {
     let steps = Step::all(&machine.root, wanted.settings())?;
     steps.iter().try_for_each(|step| step.check(machine))?;
     Transaction::prepare(machine, &steps).map(drop)

@@ -110,7 +110,7 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period)
     let Some(now) = &period.bypass else {
         let [top, rest] =
             Layout::vertical([Constraint::Length(5), Constraint::Fill(1)]).areas(area);
-        absent(frame, top, TITLE, period.why_no(Source::Bypass));
+        absent(frame, top, TITLE, period.why_unavailable(Source::Bypass));
         return decay(frame, rest, screen);
     };
     let [top, rest] = Layout::vertical([Constraint::Fill(4), Constraint::Fill(5)]).areas(area);

@@ -95,7 +95,12 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period)
     paragraphs(frame, inside, &facts);
 
     let Some(waits) = &lock.waits else {
-        return absent(frame, rest, "Waits and call sites", period.why_no(Source::KernelLocks));
+        return absent(
+            frame,
+            rest,
+            "Waits and call sites",
+            period.why_unavailable(Source::KernelLocks),
+        );
     };
     let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).areas(rest);
     histogram(frame, left, waits, screen);

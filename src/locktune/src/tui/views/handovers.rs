@@ -67,7 +67,7 @@ pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period)
     let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).areas(area);
     heat_map::draw(frame, right, screen, period);
     let Some(now) = &period.handovers else {
-        return absent(frame, left, TITLE, period.why_no(Source::Handovers));
+        return absent(frame, left, TITLE, period.why_unavailable(Source::Handovers));
     };
     let below = if left.height >= 18 { left.height * 3 / 10 } else { 0 };
     let [top, bottom] =

@@ -17,7 +17,7 @@ use crate::tui::table::{absent, framed};
 
 /// Returns the headline of a component's tile, or the reason why it has none.
 fn headline(view: View, period: &Period) -> Result<String, &str> {
-    let why = |source| period.why_no(source);
+    let why = |source| period.why_unavailable(source);
     Ok(match view {
         View::Batches => {
             let batch = period.delegation().ok_or(batches::NONE_DELEGATED)?.mean_batch();

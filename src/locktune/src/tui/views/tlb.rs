@@ -14,7 +14,7 @@ use crate::tui::table::{Table, absent, framed, paragraphs};
 fn received(frame: &mut Frame, area: Rect, screen: &Screen, period: &Period) {
     const TITLE: &str = "Shootdowns, whole machine";
     if period.shootdowns.is_none() {
-        return absent(frame, area, TITLE, period.why_no(Source::Shootdowns));
+        return absent(frame, area, TITLE, period.why_unavailable(Source::Shootdowns));
     }
     let inside = framed(frame, area, TITLE);
     chart::recent(
@@ -28,7 +28,7 @@ fn received(frame: &mut Frame, area: Rect, screen: &Screen, period: &Period) {
 
 fn abis(frame: &mut Frame, area: Rect, period: &Period) {
     let Some(abis) = &period.abis else {
-        return absent(frame, area, "ABIS", period.why_no(Source::Abis));
+        return absent(frame, area, "ABIS", period.why_unavailable(Source::Abis));
     };
     let inside = framed(frame, area, "ABIS, flushes per second");
     let halves: [_; 2] = Layout::horizontal([Constraint::Fill(1); 2]).spacing(2).areas(inside);
@@ -45,7 +45,7 @@ fn abis(frame: &mut Frame, area: Rect, period: &Period) {
 fn senders(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period) {
     let inside = framed(frame, area, "Sent, by process; one request can reach many CPUs");
     match period.senders.as_deref() {
-        None => paragraphs(frame, inside, &[period.why_no(Source::Senders)]),
+        None => paragraphs(frame, inside, &[period.why_unavailable(Source::Senders)]),
         Some([]) => paragraphs(frame, inside, &["None was requested in this sample."]),
         Some(senders) => {
             let rows = senders.iter().map(|sender| {

@@ -53,7 +53,7 @@ pub fn kernel_delegation(machine: &Machine) -> Check {
 pub fn delegation_refusal(machine: &Machine) -> Option<String> {
     let kernel = &machine.kernel();
     delegation_obstacle(kernel, build::options(machine).as_deref())
-        .or_else(|| clearance::unread(&kernel.release, &kernel.version))
+        .or_else(|| clearance::refusal_of_source(&kernel.release, &kernel.version))
 }
 
 /// Returns what rules out delegation even on a kernel whose source has been audited. Unknown build

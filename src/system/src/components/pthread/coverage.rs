@@ -21,7 +21,7 @@ struct History {
 }
 
 /// A record of which of a program's processes have the library. It builds up over repeated calls of
-/// [`Self::look`].
+/// [`Self::inspect`].
 #[derive(Default)]
 pub struct Coverage {
     /// The history of each process, keyed by pid and executable.
@@ -57,7 +57,7 @@ fn why_unseen(root: &Sysroot, pid: u32, program: Option<&Path>, owner: u32) -> S
 impl Coverage {
     /// Inspects process `head` and its descendants once. `segment` is the path of the segment that
     /// they should have mapped, and `owner` is the uid that owns it.
-    pub fn look(&mut self, root: &Sysroot, head: u32, segment: &Path, owner: u32) {
+    pub fn inspect(&mut self, root: &Sysroot, head: u32, segment: &Path, owner: u32) {
         let (mut earlier, mut has_threads) = (std::mem::take(&mut self.histories), false);
         for pid in processes::family(root, head) {
             if pid == std::process::id() || processes::running(root, pid).is_none() {

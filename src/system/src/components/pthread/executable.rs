@@ -43,7 +43,7 @@ impl Obstacle {
     /// Whether the program's children can still get the library. A static program ignores the
     /// environment variables and passes them on. In the other cases, the dynamic linker would drop
     /// them, complain or fail.
-    pub fn spares_children(&self) -> bool {
+    pub fn children_can_preload(&self) -> bool {
         self.cause == Cause::Static
     }
 }

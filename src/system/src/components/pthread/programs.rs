@@ -120,7 +120,7 @@ impl Program {
     /// reads all of `/proc`.
     pub fn check_coverage(&self, root: &Sysroot) -> Option<String> {
         let mut coverage = Coverage::default();
-        coverage.look(root, self.pid, &self.segment_path, self.uid);
+        coverage.inspect(root, self.pid, &self.segment_path, self.uid);
         coverage.unseen().as_deref().map(unseen_warning)
     }
 

@@ -20,7 +20,7 @@ pub struct Review {
 impl Review {
     /// Returns why delegation must not be chosen automatically: a hazard, or else a gap in the
     /// scan.
-    pub fn doubt(&self) -> Option<String> {
+    pub fn delegation_obstacle(&self) -> Option<String> {
         self.hazard.clone().or(self.gap.clone())
     }
 }

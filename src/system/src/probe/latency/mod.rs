@@ -49,7 +49,7 @@ pub trait Bench {
     /// Measures disjoint pairs at the same time, each for about `slice` at most.
     fn measure(&mut self, pairs: &[Pair], slice: Duration) -> Vec<Option<Estimate>>;
     /// Sleeps for `time`.
-    fn rest(&mut self, time: Duration);
+    fn sleep(&mut self, time: Duration);
     /// Returns the time since the measurement began.
     fn elapsed(&self) -> Duration;
 }
@@ -123,7 +123,7 @@ pub fn measure(
         && (passes.len() < 2 || bench.elapsed() + last_pass < window)
     {
         let number = passes.len() as u32;
-        bench.rest((window * number / MAX_PASSES).saturating_sub(bench.elapsed()));
+        bench.sleep((window * number / MAX_PASSES).saturating_sub(bench.elapsed()));
         let started = bench.elapsed();
         let deadline = if number == 0 { for_rounds / 2 } else { for_rounds };
         passes.push(run_pass(size, bench, deadline, budget, &mut |share, elapsed| {

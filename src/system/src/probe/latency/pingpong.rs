@@ -236,7 +236,7 @@ impl Bench for PingPong {
         estimates
     }
 
-    fn rest(&mut self, time: Duration) {
+    fn sleep(&mut self, time: Duration) {
         thread::sleep(time);
     }
 

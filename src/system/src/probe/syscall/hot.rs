@@ -119,7 +119,7 @@ impl Program {
         self.threads.extend(other.threads);
         self.uids.extend(other.uids);
         let known = self.cgroup.take().into_iter().chain(other.cgroup);
-        self.cgroup = known.reduce(|ours, theirs| cgroup::around(&ours, &theirs));
+        self.cgroup = known.reduce(|ours, theirs| cgroup::common_ancestor(&ours, &theirs));
         self.native.iter_mut().zip(other.native).for_each(|(sum, calls)| *sum += calls);
         for (site, counts) in other.sites {
             let sum = self.sites.entry(site).or_default();
