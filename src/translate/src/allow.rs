@@ -135,7 +135,8 @@ mod tests {
     #[test]
     fn nothing_on_the_list_is_privileged_or_touches_other_state() {
         let listed = Code::values().filter(|&code| {
-            let instruction = Instruction::with(code);
+            let mut instruction = Instruction::default();
+            instruction.set_code(code);
             code.op_code().mode64() && (is_basic(&instruction) || is_extended(&instruction))
         });
         let mut count = 0;

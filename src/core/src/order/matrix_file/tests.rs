@@ -204,6 +204,13 @@ fn doubtful_files_are_refused_with_the_cause() {
     }
 }
 
+/// What random texts are made of. Digits, commas and line breaks are listed twice to be likelier.
+#[rustfmt::skip]
+const PIECES: &[&str] = &[
+    "0", "1", "2", "3", "1", "2", ",", ",", "\n", "\n", ";", "\t", " ", "\"",
+    "CPU", "nan", "x", "-", "±", "i,j,ns", "Run ", " to ", ": ", " ns", "\x1b[1m",
+];
+
 proptest::proptest! {
     #![proptest_config(proptest::test_runner::Config {
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),
@@ -260,8 +267,8 @@ proptest::proptest! {
     }
 
     #[test]
-    fn no_text_panics(text in "([0-3]|[,;\t \n\"]|\n|,|CPU|nan|x|-|±|i,j,ns|Run | to |: | ns|\x1b\\[1m){0,24}") {
-        if let Ok(matrix) = parse(&text) {
+    fn no_text_panics(pieces in proptest::collection::vec(proptest::sample::select(PIECES), 0..=24)) {
+        if let Ok(matrix) = parse(&pieces.concat()) {
             assert!(matrix.size() == 1 || matrix.ns(1, 0) > 0.0);
         }
     }
