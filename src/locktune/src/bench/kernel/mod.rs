@@ -77,10 +77,9 @@ fn plan_for(lock: &str, policy: Policy) -> Plan {
 
 impl PreparedCase {
     fn new(case: Case, wanted: &[Policy], kernel: &Kernel, resolver: &Resolver) -> Self {
-        let (lock, policies) = case.workload.plan();
         let (mut contenders, mut unavailable) = (Vec::new(), Vec::new());
-        for &policy in policies.iter().filter(|policy| wanted.contains(policy)) {
-            let plan = plan_for(lock, policy);
+        for policy in case.workload.policies().filter(|policy| wanted.contains(policy)) {
+            let plan = plan_for(case.workload.lock(), policy);
             let requests = request::of_plan(&plan, &kernel.release);
             match requests.and_then(|requests| resolver.target(&plan, &requests)) {
                 Ok(target) => contenders.push((policy, Some(target))),

@@ -53,7 +53,7 @@ impl Row {
         let sum = sum.as_ref();
         Self {
             case,
-            lock: case.workload.plan().0,
+            lock: case.workload.lock(),
             bystander: case.workload.is_bystander(),
             policy,
             speed: Comparison::of(trials, stock, |trial| trial.speeds.clone()),

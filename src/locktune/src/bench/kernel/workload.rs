@@ -4,6 +4,7 @@
 use std::fmt;
 
 use clap::ValueEnum;
+use locktune_core::catalogue;
 use locktune_core::policy::Policy;
 use serde::{Deserialize, Serialize};
 
@@ -31,15 +32,24 @@ impl fmt::Display for Workload {
 }
 
 impl Workload {
-    /// Returns the lock that the workload's plan names, and the policies to try on it.
-    pub fn plan(self) -> (&'static str, &'static [Policy]) {
-        use Policy::{Cst, Ron, Tclock};
+    /// Returns the name of the lock that is given each policy.
+    pub fn lock(self) -> &'static str {
         match self {
-            Self::Fd => ("files_struct.file_lock", &[Ron, Tclock]),
-            Self::Rename | Self::BystanderSpinlock => ("rename_lock", &[Ron, Tclock]),
-            Self::AnonMap => ("mm_struct.mmap_lock", &[Cst]),
-            Self::FileMap | Self::BystanderRwsem => ("address_space.i_mmap_rwsem", &[Tclock, Cst]),
+            Self::Fd => "files_struct.file_lock",
+            Self::Rename | Self::BystanderSpinlock => "rename_lock",
+            Self::AnonMap => "mm_struct.mmap_lock",
+            Self::FileMap | Self::BystanderRwsem => "address_space.i_mmap_rwsem",
         }
+    }
+
+    /// Returns the policies that the lock's kind and its audit allow.
+    pub fn policies(self) -> impl Iterator<Item = Policy> {
+        let entry =
+            catalogue::find(self.lock()).expect("every workload's lock is in the catalogue");
+        Policy::in_kernel().filter(|policy| {
+            policy.kernel_kinds().contains(&entry.kind)
+                && (!policy.delegates() || entry.audit().is_some())
+        })
     }
 
     /// Whether the workload never takes the planned lock, and so measures only the cost of the
@@ -64,9 +74,14 @@ mod tests {
 
     #[test]
     fn the_catalogue_allows_every_comparison() {
+        use Policy::{Cst, Ron, Tclock};
+        let policies = [Workload::Fd, Workload::AnonMap, Workload::FileMap]
+            .map(|it| Vec::from_iter(it.policies()));
+        assert_eq!(policies, [vec![Ron, Tclock], vec![Cst], vec![Tclock, Cst]]);
+
         for workload in Workload::value_variants() {
-            let (lock, policies) = workload.plan();
-            for &policy in policies {
+            let lock = workload.lock();
+            for policy in workload.policies() {
                 assert_eq!(request::of_plan(&plan_for(lock, policy), "6.12").unwrap().len(), 1);
             }
         }
