@@ -83,7 +83,7 @@ configure_kernel() {
 	local configs=("$checkout"/scripts/guest/{common,"$1"}.config) dropped
 	need_packages bc bison flex libssl-dev
 	cached "$linux_source" unpack_source
-	say "building the $1 kernel; this takes about 10 minutes on 2 cores, once"
+	say "building the $1 kernel; this takes about 12 minutes on 2 cores, once"
 	make -s -C "$linux_source" O="$2" tinyconfig >/dev/null
 	"$linux_source/scripts/kconfig/merge_config.sh" -m -O "$2" "$2/.config" "${configs[@]}" >/dev/null
 	make -s -C "$linux_source" O="$2" olddefconfig
@@ -92,33 +92,31 @@ configure_kernel() {
 		die "these options did not take: $dropped"
 }
 
+# build_debug_kernel DIR: builds the one kernel that has both the debugging options and ABIS, which is
+# off until a test switches it on. The guest boots the packages that `locktune build --abis` would
+# give a user. A second image, vmlinuz-faulty, also has the faults that the ABIS tests must catch.
 build_debug_kernel() {
-	local make=(make -s -C "$linux_source" O="$1/build" -j"$(nproc)")
-	configure_kernel debug "$1/build"
-	"${make[@]}" bzImage modules
-	"${make[@]}" INSTALL_MOD_PATH="$1" modules_install
-	ln -s build/arch/x86/boot/bzImage "$1/vmlinuz"
-}
-
-# The guest boots the packages that a user would get. A second image has the planted faults.
-build_abis_kernel() {
-	local dir=$1 tree
+	local dir=$1 tree release
 	need_packages cpio debhelper rsync
 	build_locktune --quiet
-	configure_kernel abis "$dir/config"
+	configure_kernel debug "$dir/config"
 	"$checkout/target/release/locktune" build --abis --source "$linux_source" --config "$dir/config/.config" \
 		--output "$dir" --keep-tree
 	extract_packages "$dir"
-	link_kernel "$dir" "$(ls "$dir/lib/modules")"
+	release=$(ls "$dir/lib/modules")
+	link_kernel "$dir" "$release"
 
 	tree=$(echo "$dir"/build-*/linux)
+	# The packages leave out the key that this kernel trusts, and the signing test needs it.
+	install -D -t "$dir/lib/modules/$release/build/certs" "$tree"/certs/signing_key.{pem,x509}
+
 	patch -s -d "$tree" -p1 --fuzz=0 <"$checkout/tests/guest/abis/faults.patch"
-	make -s -C "$tree" -j"$(nproc)" KERNELRELEASE="$(ls "$dir/lib/modules")" bzImage
+	make -s -C "$tree" -j"$(nproc)" KERNELRELEASE="$release" bzImage
 	cp "$tree/arch/x86/boot/bzImage" "$dir/vmlinuz-faulty"
 	rm -r "${tree%/*}" "$dir/config"
 }
 
-# kernel_folder NAME [FILE...]: depends on its options, and on those files.
+# kernel_folder NAME [FILE...]: prints a cache folder whose name changes with NAME's options and the files.
 kernel_folder() {
 	local key
 	key=$({ grep -h CONFIG_ "$checkout"/scripts/guest/{common,"$1"}.config && cat /dev/null "${@:2}"; } | sha256sum)
@@ -137,13 +135,9 @@ need_kernel() {
 		kernel_root=$dev_cache/kernel-6.1
 		cached "$kernel_root" unpack_debian_kernel linux-image-amd64
 		;;
-	debug)
-		kernel_root=$(kernel_folder debug)
+	debug | abis | abis-faulty)
+		kernel_root=$(kernel_folder debug "$checkout"/{kernel,tests/guest}/abis/*.patch)
 		cached "$kernel_root" build_debug_kernel
-		;;
-	abis | abis-faulty)
-		kernel_root=$(kernel_folder abis "$checkout"/{kernel,tests/guest}/abis/*.patch)
-		cached "$kernel_root" build_abis_kernel
 		;;
 	*) die "no guest kernel is called '$1': choose stock, 6.1, debug, abis or abis-faulty" ;;
 	esac
