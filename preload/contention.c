@@ -112,7 +112,7 @@ static inline bool before_release(struct thread *self, struct gate *gate, void *
 
 	if (is_guest(self) && delegate_finish(self, lock))
 		return false;
-	if (queue && !room_is_empty(&queue->room, room_seats) &&
+	if (queue && !wait_set_is_empty(&queue->wait_set, room_seats) &&
 	    class_policy(gate->class) == POLICY_TCLOCK)
 		return !delegate_host(self, gate, lock, type);
 	if (unlikely(++self->unlocks % REVIEW_EVERY == 0) && !(gate && needs_watching(self, gate)))

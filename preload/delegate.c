@@ -41,16 +41,16 @@ struct batch {
 	struct lock_class *class;
 };
 
-static struct batch *batch_of(struct tclock_loan *loan)
+static struct batch *batch_of(struct tclock_delegation *delegation)
 {
-	return (struct batch *)loan->batch;
+	return (struct batch *)delegation->batch;
 }
 
 /* Runs on the ephemeral stack, while the task and its TLS may be in use elsewhere. */
-static void await_verdict(void *loan)
+static void await_verdict(void *delegation)
 {
-	struct thread *thread = loan;
-	struct lt_waiter *waiter = &thread->loan.waiter;
+	struct thread *thread = delegation;
+	struct lt_waiter *waiter = &thread->delegation.waiter;
 
 	thread->verdict = tclock_wait(thread->awaited_queue, room_seats, waiter);
 }
@@ -75,39 +75,39 @@ enum verdict delegate_lend(const struct wait *wait, struct tclock *queue)
 	struct thread *self = wait->self, *thread = self->carrier;
 
 	if (!begin_delegating(self, wait->class))
-		return VERDICT_BYPASS;
+		return VERDICT_FALL_BACK;
 
 	thread->awaited_queue = queue;
 	thread->watched_host = NULL;
-	if (!tclock_lend(&self->task, &thread->loan, thread_ephemeral_stack(thread),
+	if (!tclock_delegate(&self->task, &thread->delegation, thread_ephemeral_stack(thread),
 			 await_verdict)) {
 		thread_close_window(thread);
 		return thread->verdict;
 	}
-	self->carrier = batch_of(&thread->loan)->thread;
+	self->carrier = batch_of(&thread->delegation)->thread;
 	wait->type->adopt(wait->lock);
 	return VERDICT_SERVED;
 }
 
 static void return_loan(struct thread *self, bool keep_lock)
 {
-	struct thread *lender = thread_of(&self->task.loan->waiter);
-	struct lock_class *class = batch_of(self->task.loan)->class;
+	struct thread *lender = thread_of(&self->task.delegation->waiter);
+	struct lock_class *class = batch_of(self->task.delegation)->class;
 
 	tclock_return(&self->task, keep_lock);
 	self->carrier = lender;
 	thread_close_window(lender);
-	if (lender->loan.waiter.rested && lender->loan.waiter.may_sleep)
+	if (lender->delegation.waiter.parked && lender->delegation.waiter.may_sleep)
 		count(class, current_place(), COUNT_PARKS, 1);
 }
 
 bool delegate_finish(struct thread *self, void *lock)
 {
-	struct tclock_loan *loan = tclock_loan_for(&self->task, lock);
+	struct tclock_delegation *delegation = tclock_delegation_for(&self->task, lock);
 
-	if (!loan)
+	if (!delegation)
 		return false;
-	while (self->task.loan != loan)
+	while (self->task.delegation != delegation)
 		return_loan(self, true);
 	return_loan(self, false);
 	return true;
@@ -116,7 +116,7 @@ bool delegate_finish(struct thread *self, void *lock)
 void delegate_go_home(struct thread *self, enum cause cause)
 {
 	while (is_guest(self)) {
-		struct lock_class *class = batch_of(self->task.loan)->class;
+		struct lock_class *class = batch_of(self->task.delegation)->class;
 
 		return_loan(self, true);
 		count(class, current_place(), COUNT_SENT_HOME, 1);
@@ -138,18 +138,18 @@ void delegate_come_home(enum cause cause)
 }
 
 /* A host that has merely been preempted is not at fault, and a recall would not speed it up. */
-static bool has_been_running(struct thread *lender, struct thread *host)
+static bool has_been_running(struct thread *lender, struct thread *combiner)
 {
 	const int thread_cpu_clock = 6;
 	struct timespec used;
 
-	if (sys(clock_gettime, ~(unsigned int)host->tid << 3 | thread_cpu_clock, &used))
+	if (sys(clock_gettime, ~(unsigned int)combiner->tid << 3 | thread_cpu_clock, &used))
 		return true;
 
 	long ns = used.tv_sec * 1000000000L + used.tv_nsec;
 
-	if (lender->watched_host != host) {
-		lender->watched_host = host;
+	if (lender->watched_host != combiner) {
+		lender->watched_host = combiner;
 		lender->watched_host_ns = ns;
 	}
 	return ns - lender->watched_host_ns > OVERDUE_CPU_NS;
@@ -163,18 +163,18 @@ void lt_overdue(struct lt_waiter *waiter)
 		return;
 
 	/* If the task has been lent on, this is the thread at the far end. */
-	struct thread *host = load(thread_of_task(lender->loan.task)->carrier);
+	struct thread *combiner = load(thread_of_task(lender->delegation.task)->carrier);
 	bool in_a_hurry = thread_must_hurry(lender);
 
-	if (!in_a_hurry && !has_been_running(lender, host))
+	if (!in_a_hurry && !has_been_running(lender, combiner))
 		return;
 
-	unsigned long door = lt_read(&host->door) & ~DOOR_KNOCKING;
+	unsigned long door = lt_read(&combiner->door) & ~DOOR_KNOCKING;
 
 	if (door & DOOR_OPEN &&
-	    lt_cmpxchg(&host->door, door, door | DOOR_KNOCKED | DOOR_KNOCKING) == door) {
-		signals_recall(host, in_a_hurry ? CAUSE_SIGNAL : CAUSE_OVERDUE);
-		lt_fetch_sub(&host->door, DOOR_KNOCKING);
+	    lt_cmpxchg(&combiner->door, door, door | DOOR_KNOCKED | DOOR_KNOCKING) == door) {
+		signals_recall(combiner, in_a_hurry ? CAUSE_SIGNAL : CAUSE_OVERDUE);
+		lt_fetch_sub(&combiner->door, DOOR_KNOCKING);
 	}
 }
 
@@ -234,11 +234,11 @@ bool delegate_host(struct thread *self, struct gate *gate, void *lock, const str
 		.tclock = {
 			.queue = made_already(&gate->tclock),
 			.lock = lock,
-			.host = &self->task,
+			.combiner = &self->task,
 			.size = room_seats,
-			.seat = seat_at(place),
+			.slot = seat_at(place),
 			.parameters = class->parameters,
-			.stay = load(gate->heavy),
+			.keep_combiner = load(gate->heavy),
 		},
 		.thread = thread,
 		.class = class,
@@ -248,7 +248,7 @@ bool delegate_host(struct thread *self, struct gate *gate, void *lock, const str
 		return false;
 
 	const char *hazard = hosting_hazard(thread);
-	struct tclock_loan *first = hazard ? NULL : tclock_next(&batch.tclock);
+	struct tclock_delegation *first = hazard ? NULL : tclock_next(&batch.tclock);
 
 	if (unlikely(hazard))
 		class_fall_back(class, hazard);
@@ -257,7 +257,7 @@ bool delegate_host(struct thread *self, struct gate *gate, void *lock, const str
 		tclock_combine(&batch.tclock, first);
 		if (!batch.tclock.lock_given_away)
 			release_untrapped(thread, lock, type);
-		tclock_release_lender(&batch.tclock);
+		tclock_release_waiter(&batch.tclock);
 		end_hosting(thread);
 		count_batch(class, place, batch.tclock.served);
 	}

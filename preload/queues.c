@@ -31,7 +31,7 @@ bool queues_init(void)
 	ring_size = segment->settings.ring_size;
 	node_count = segment->settings.node_count;
 	default_spin_ns = SPIN_NS + SPIN_NS_PER_CPU * ring_size;
-	room_seats = at_most(RON_WORDS(2 * ring_size) * LT_WORD_BITS, ROOM_MAX_SEATS);
+	room_seats = at_most(RON_WORDS(2 * ring_size) * LT_WORD_BITS, WAIT_SET_MAX_SLOTS);
 
 	unsigned long gate_bytes = ron_ring_bytes(ring_size) + sizeof(struct tclock) +
 				   sizeof(struct cst_lock) + node_count * sizeof(struct cst_node);
@@ -122,16 +122,16 @@ static bool may_rest(const struct wait *wait)
 static struct lt_waiter *prepare_waiter(const struct wait *wait)
 {
 	struct thread *thread = wait->self->carrier;
-	struct lt_waiter *waiter = &thread->loan.waiter;
+	struct lt_waiter *waiter = &thread->delegation.waiter;
 
 	thread->awaited = wait->type;
 	waiter->lock = wait->lock;
-	waiter->seat = waiter->position = seat_at(wait->place);
+	waiter->slot = waiter->position = seat_at(wait->place);
 	waiter->spin_ns = spin_ns(wait);
 	/* A guest's host may itself hold the lock, so a guest never waits long. */
-	waiter->rest_ns = is_guest(wait->self) || !may_rest(wait) ? 0 : REST_NS;
+	waiter->park_ns = is_guest(wait->self) || !may_rest(wait) ? 0 : REST_NS;
 	waiter->may_sleep = wait->type->kind != KIND_SPINLOCK;
-	waiter->rested = false;
+	waiter->parked = false;
 	return waiter;
 }
 
@@ -167,9 +167,9 @@ static void give_up(const struct wait *wait)
 /* What a waiter does on leaving a queue. Fails where glibc must do the rest of the waiting. */
 static bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum verdict verdict)
 {
-	bool locked = false, rested = waiter->rested;
+	bool locked = false, parked = waiter->parked;
 
-	if (verdict == VERDICT_BYPASS) {
+	if (verdict == VERDICT_FALL_BACK) {
 		give_up(wait);
 	} else {
 		tally(wait, COUNT_HANDOVERS);
@@ -180,13 +180,13 @@ static bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum ve
 		if (!locked && !is_guest(wait->self) && !signals_are_held(wait->self)) {
 			set_open(wait->gate, true);
 			locked = rest_on_lock(wait);
-			rested |= may_rest(wait);
+			parked |= may_rest(wait);
 		}
 		set_open(wait->gate, false);
 		if (load(wait->gate->stalls))
 			store(wait->gate->stalls, 0);
 	}
-	if (rested && waiter->may_sleep)
+	if (parked && waiter->may_sleep)
 		tally(wait, COUNT_PARKS);
 	return locked;
 }
@@ -200,10 +200,10 @@ static bool through_ring(const struct wait *wait, enum ron_form form)
 		.form = form,
 	};
 	struct lt_waiter *waiter = prepare_waiter(wait);
-	enum verdict verdict = turn.ring ? ron_ring_enter(&turn, waiter) : VERDICT_BYPASS;
+	enum verdict verdict = turn.ring ? ron_ring_enter(&turn, waiter) : VERDICT_FALL_BACK;
 	bool locked = take_turn(wait, waiter, verdict);
 
-	if (verdict != VERDICT_BYPASS)
+	if (verdict != VERDICT_FALL_BACK)
 		ron_ring_leave(&turn);
 	return locked;
 }
@@ -214,10 +214,10 @@ static bool through_cst(const struct wait *wait)
 	struct lt_waiter *waiter = prepare_waiter(wait);
 	unsigned int node = wait->place.node;
 	struct cst_shape shape = { node_count, room_seats, load(wait->class->parameters.batch) };
-	enum verdict verdict = queue ? cst_enter(queue, shape, node, waiter) : VERDICT_BYPASS;
+	enum verdict verdict = queue ? cst_enter(queue, shape, node, waiter) : VERDICT_FALL_BACK;
 	bool locked = take_turn(wait, waiter, verdict);
 
-	if (verdict != VERDICT_BYPASS && cst_leave(queue, shape, node, waiter))
+	if (verdict != VERDICT_FALL_BACK && cst_leave(queue, shape, node, waiter))
 		tally(wait, COUNT_LOCAL);
 	return locked;
 }
@@ -226,7 +226,7 @@ static bool through_tclock(const struct wait *wait)
 {
 	struct tclock *queue = made_on_demand(&wait->gate->tclock, sizeof(*queue));
 	struct lt_waiter *waiter = prepare_waiter(wait);
-	enum verdict verdict = queue ? delegate_lend(wait, queue) : VERDICT_BYPASS;
+	enum verdict verdict = queue ? delegate_lend(wait, queue) : VERDICT_FALL_BACK;
 
 	if (verdict == VERDICT_SERVED)
 		return true;
@@ -234,7 +234,7 @@ static bool through_tclock(const struct wait *wait)
 	bool locked = take_turn(wait, waiter, verdict);
 
 	if (verdict == VERDICT_HEAD)
-		tclock_step_down(queue, room_seats, waiter->seat);
+		tclock_step_down(queue, room_seats, waiter->slot);
 	return locked;
 }
 
@@ -302,8 +302,8 @@ bool queue_for_reading(const struct wait *wait, enum policy policy)
 	struct lt_waiter *waiter = prepare_waiter(wait);
 	enum verdict verdict = readers_enter(readers, room_seats, waiter);
 
-	tally(wait, verdict == VERDICT_BYPASS ? COUNT_BYPASSED : COUNT_HANDOVERS);
-	if (waiter->rested)
+	tally(wait, verdict == VERDICT_FALL_BACK ? COUNT_BYPASSED : COUNT_HANDOVERS);
+	if (waiter->parked)
 		tally(wait, COUNT_PARKS);
 
 	bool locked = spin_for_lock(wait, spin_ns(wait)) ||

@@ -35,13 +35,13 @@ static void send_again(struct thread *thread, int number, siginfo_t *info, bool 
 /* A recall's value points to its cause in here, which nobody else's SIGSYS would. */
 static const char recall_marks[CAUSES];
 
-void signals_recall(struct thread *host, enum cause cause)
+void signals_recall(struct thread *combiner, enum cause cause)
 {
 	siginfo_t recall = {
 		.si_signo = SIGSYS, .si_code = SI_QUEUE, .si_ptr = (void *)&recall_marks[cause],
 	};
 
-	send(host->tid, SIGSYS, &recall);
+	send(combiner->tid, SIGSYS, &recall);
 }
 
 /* CAUSES if it is no recall. With no room to queue it, a recall arrives blank. */
@@ -201,13 +201,13 @@ void on_signal(int number, siginfo_t *info, void *context)
 }
 
 /* The signal's frame holds every register and is on the guest's stack, so it goes along. */
-static void evict(struct thread *host, enum cause cause, void *context)
+static void evict(struct thread *combiner, enum cause cause, void *context)
 {
 	struct thread *self = own_record;
-	siginfo_t trap = host->saved->trap;
+	siginfo_t trap = combiner->saved->trap;
 
-	host->faulted = false;
-	host->saved->trap.si_signo = 0;
+	combiner->faulted = false;
+	combiner->saved->trap.si_signo = 0;
 
 	set_winding_up(self, true);
 	set_in_library(self, true);

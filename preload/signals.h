@@ -33,7 +33,7 @@ struct action_change action_change_begin(int number);
 void action_change_end(struct action_change change);
 
 /* Asks the host to send home whichever guest it is running. */
-void signals_recall(struct thread *host, enum cause cause);
+void signals_recall(struct thread *combiner, enum cause cause);
 
 void signals_deliver_held(struct thread *self);
 

@@ -166,7 +166,7 @@ void threads_pause_delegation(void)
 	for_each_thread(thread) {
 		/* The caller can be in a handler that interrupted its own winding up. */
 		while (thread != thread_if_known() && is_busy_delegating(thread)) {
-			lt_wake(&thread->loan.waiter);
+			lt_wake(&thread->delegation.waiter);
 			nap();
 		}
 	}

@@ -48,7 +48,7 @@ struct saved_signals {
 
 struct thread {
 	/* The thread's. Its waiter serves every policy. */
-	struct tclock_loan loan;
+	struct tclock_delegation delegation;
 
 	/* The task's: whoever runs it writes these. */
 	struct tclock_task task;
@@ -126,7 +126,7 @@ static inline void *thread_ephemeral_stack(struct thread *thread)
 
 static inline bool is_guest(struct thread *self)
 {
-	return self->task.loan;
+	return self->task.delegation;
 }
 
 static inline bool signals_are_held(struct thread *thread)

@@ -62,7 +62,7 @@ static bool take_through_queue(const struct lt_request *request, int *err)
 	struct lt_named_lock *named = request->named;
 	struct cst_queues *queues = named->config->cst;
 	struct cst_queue *queue = &queues->table[hash_ptr(request->lock, LT_QUEUE_BITS)];
-	enum verdict verdict = VERDICT_BYPASS;
+	enum verdict verdict = VERDICT_FALL_BACK;
 	struct lt_wait *wait;
 
 	if (!binding_enter(&queue->binding, (unsigned long)request->lock)) {
@@ -78,14 +78,14 @@ static bool take_through_queue(const struct lt_request *request, int *err)
 			lt_record_cost(named, READ_ONCE(queue->sent_ns));
 			this_cpu_inc(named->counters->ordered);
 		}
-		if (verdict == VERDICT_BYPASS)
+		if (verdict == VERDICT_FALL_BACK)
 			lt_count_bypass(wait);
 		else
 			*err = take_as_head(queues, queue, wait);
 		lt_wait_end(wait);
 	}
 	binding_leave(&queue->binding);
-	return verdict != VERDICT_BYPASS;
+	return verdict != VERDICT_FALL_BACK;
 }
 
 static long cst_lock(struct lt_request *request)
@@ -127,7 +127,7 @@ int cst_make_queues(struct lt_config *config)
 		return -ENOMEM;
 	config->cst = queues;
 	queues->shape.nodes = min_t(unsigned int, nr_node_ids, CST_MAX_NODES);
-	queues->shape.seats = LT_SEATS;
+	queues->shape.slots = LT_SEATS;
 	return lt_pool_init(&queues->pool, sizeof(struct cst_wait), WAITS_PER_CPU);
 }
 

@@ -23,7 +23,7 @@
 #define LT_CST_H
 
 #include "readers.h"
-#include "room.h"
+#include "wait_set.h"
 
 #ifndef CST_MAX_NODES
 #define CST_MAX_NODES 64
@@ -33,8 +33,8 @@
 #endif
 
 struct cst_node {
-	struct room spinning;
-	struct room parked;
+	struct wait_set spinning;
+	struct wait_set parked;
 	struct readers readers;
 };
 
@@ -47,7 +47,7 @@ struct cst_lock {
 
 struct cst_shape {
 	unsigned int nodes;
-	unsigned int seats; /* in each room */
+	unsigned int slots; /* in each room */
 	unsigned int node_turns; /* 0 for CST_NODE_TURNS */
 };
 
@@ -61,7 +61,7 @@ static inline bool cst_is_busy(struct cst_lock *lock)
 	return lt_read(&lock->head);
 }
 
-/* Returns VERDICT_HEAD or VERDICT_CHOSEN, which need a cst_leave(), or VERDICT_BYPASS. */
+/* Returns VERDICT_HEAD or VERDICT_CHOSEN, which need a cst_leave(), or VERDICT_FALL_BACK. */
 static inline enum verdict cst_enter(struct cst_lock *lock, struct cst_shape shape,
 				     unsigned int node, struct lt_waiter *self)
 {
@@ -73,20 +73,20 @@ static inline enum verdict cst_enter(struct cst_lock *lock, struct cst_shape sha
 			return VERDICT_HEAD;
 		own = cst_node(lock, node);
 		if (!own)
-			return VERDICT_BYPASS;
+			return VERDICT_FALL_BACK;
 
-		verdict = room_wait(&own->spinning, shape.seats, &lock->head, self, false);
+		verdict = wait_set_wait(&own->spinning, shape.slots, &lock->head, self, false);
 		/* A head that leaves the lock free for this long is not running. */
-		if (!verdict && self->rest_ns && !lt_lock_is_free(self))
-			verdict = room_wait(&own->parked, shape.seats, &lock->head, self, true);
+		if (!verdict && self->park_ns && !lt_lock_is_free(self))
+			verdict = wait_set_wait(&own->parked, shape.slots, &lock->head, self, true);
 	} while (verdict == VERDICT_RETRY);
 
-	return verdict ?: VERDICT_BYPASS;
+	return verdict ?: VERDICT_FALL_BACK;
 }
 
 /* Calls a waiter on the first node from @start that has one. Returns that node, or shape.nodes. */
-static inline unsigned int cst_call(struct cst_lock *lock, struct cst_shape shape,
-				    unsigned int start, unsigned int seat, bool parked,
+static inline unsigned int cst_notify(struct cst_lock *lock, struct cst_shape shape,
+				    unsigned int start, unsigned int slot, bool parked,
 				    enum verdict verdict)
 {
 	unsigned int step;
@@ -95,7 +95,7 @@ static inline unsigned int cst_call(struct cst_lock *lock, struct cst_shape shap
 		unsigned int node = (start + step) % shape.nodes;
 		struct cst_node *its = made_already(&lock->nodes[node]);
 
-		if (its && room_call(parked ? &its->parked : &its->spinning, shape.seats, seat,
+		if (its && wait_set_notify(parked ? &its->parked : &its->spinning, shape.slots, slot,
 				     verdict))
 			return node;
 	}
@@ -106,24 +106,24 @@ static inline unsigned int cst_call(struct cst_lock *lock, struct cst_shape shap
 static inline bool cst_leave(struct cst_lock *lock, struct cst_shape shape, unsigned int node,
 			     struct lt_waiter *self)
 {
-	unsigned int seat = (self->seat + 1) % shape.seats, start = node, next;
+	unsigned int slot = (self->slot + 1) % shape.slots, start = node, next;
 	unsigned long turns = lt_read(&lock->turns) + 1;
 	unsigned int node_turns = shape.node_turns ?: CST_NODE_TURNS;
 
 	lt_write(&lock->turns, turns);
 	if (turns % node_turns == 0) {
 		start = node + 1;
-		cst_call(lock, shape, turns / node_turns, seat, true, VERDICT_RETRY);
+		cst_notify(lock, shape, turns / node_turns, slot, true, VERDICT_RETRY);
 	}
 
-	next = cst_call(lock, shape, start, seat, false, VERDICT_CHOSEN);
+	next = cst_notify(lock, shape, start, slot, false, VERDICT_CHOSEN);
 	if (next != shape.nodes)
 		return next == node;
 
-	/* Pairs with room_wait(): someone may have joined since the search. */
+	/* Pairs with wait_set_wait(): someone may have joined since the search. */
 	lt_xchg(&lock->head, 0);
-	if (cst_call(lock, shape, start, seat, false, VERDICT_RETRY) == shape.nodes)
-		cst_call(lock, shape, start, seat, true, VERDICT_RETRY);
+	if (cst_notify(lock, shape, start, slot, false, VERDICT_RETRY) == shape.nodes)
+		cst_notify(lock, shape, start, slot, true, VERDICT_RETRY);
 	return false;
 }
 

@@ -14,12 +14,12 @@
 #ifndef LT_READERS_H
 #define LT_READERS_H
 
-#include "room.h"
+#include "wait_set.h"
 
 /* All-zero is empty. */
 struct readers {
 	struct lt_word head;
-	struct room room;
+	struct wait_set wait_set;
 };
 
 /* Every verdict leads to the stock read lock. After it, VERDICT_HEAD needs a readers_admit(). */
@@ -31,26 +31,26 @@ static inline enum verdict readers_enter(struct readers *readers, unsigned int s
 	if (try_become_head(&readers->head))
 		return VERDICT_HEAD;
 
-	verdict = room_wait(&readers->room, size, &readers->head, self, false);
-	if (!verdict && self->rest_ns && !lt_lock_is_free(self))
-		verdict = room_wait(&readers->room, size, &readers->head, self, true);
-	return verdict ?: VERDICT_BYPASS;
+	verdict = wait_set_wait(&readers->wait_set, size, &readers->head, self, false);
+	if (!verdict && self->park_ns && !lt_lock_is_free(self))
+		verdict = wait_set_wait(&readers->wait_set, size, &readers->head, self, true);
+	return verdict ?: VERDICT_FALL_BACK;
 }
 
 static inline void readers_admit(struct readers *readers, unsigned int size)
 {
-	unsigned int seat = 0, previous;
+	unsigned int slot = 0, previous;
 	struct lt_waiter *reader;
 
-	/* Pairs with room_wait(). */
+	/* Pairs with wait_set_wait(). */
 	lt_xchg(&readers->head, 0);
 	/* One lap reaches all who saw this head; later ones have another. */
 	do {
-		previous = seat;
-		reader = room_claim(&readers->room, size, &seat);
+		previous = slot;
+		reader = wait_set_claim(&readers->wait_set, size, &slot);
 		if (reader)
 			waiter_tell(reader, VERDICT_CHOSEN);
-	} while (reader && seat > previous);
+	} while (reader && slot > previous);
 }
 
 #endif /* LT_READERS_H */

@@ -23,10 +23,10 @@
 #include "waiter.h"
 
 enum ron_form { RON_PLAIN, RON_TICKET, RON_PLOCK };
-enum ron_seat_state { RON_EMPTY, RON_WAITING, RON_GRANTED, RON_ABANDONED };
+enum ron_slot_state { RON_EMPTY, RON_WAITING, RON_GRANTED, RON_ABANDONED };
 
 /* A ring is one all-zero block of ron_ring_bytes(): a seat per position, then the lock. */
-struct ron_seat {
+struct ron_slot {
 	struct lt_word state;
 	struct lt_word next_ticket;
 	struct lt_word serving;
@@ -34,7 +34,7 @@ struct ron_seat {
 
 /* One thread's passage. The caller sets all but the ticket. */
 struct ron_turn {
-	struct ron_seat *ring;
+	struct ron_slot *ring;
 	unsigned int size;
 	unsigned int position;
 	enum ron_form form;
@@ -43,28 +43,28 @@ struct ron_turn {
 
 static inline unsigned long ron_ring_bytes(unsigned int size)
 {
-	return size * sizeof(struct ron_seat) + sizeof(struct ron_lock) +
+	return size * sizeof(struct ron_slot) + sizeof(struct ron_lock) +
 	       RON_WORDS(size) * sizeof(struct lt_word);
 }
 
-static inline struct ron_lock *ron_ring_lock(struct ron_seat *ring, unsigned int size)
+static inline struct ron_lock *ron_ring_lock(struct ron_slot *ring, unsigned int size)
 {
 	return (struct ron_lock *)(ring + size);
 }
 
-static inline bool ron_ring_is_busy(struct ron_seat *ring, unsigned int size)
+static inline bool ron_ring_is_busy(struct ron_slot *ring, unsigned int size)
 {
 	return lt_read(&ron_ring_lock(ring, size)->count);
 }
 
 static inline bool ron_await_ticket(struct ron_turn *turn, struct lt_waiter *self)
 {
-	struct ron_seat *seat = &turn->ring[turn->position];
+	struct ron_slot *slot = &turn->ring[turn->position];
 	unsigned long serving, seen;
 
-	turn->ticket = lt_fetch_add(&seat->next_ticket, 1);
-	for (serving = lt_read(&seat->serving); (long)(serving - turn->ticket) < 0; serving = seen) {
-		seen = lt_yield_while(&seat->serving, serving, self->rest_ns);
+	turn->ticket = lt_fetch_add(&slot->next_ticket, 1);
+	for (serving = lt_read(&slot->serving); (long)(serving - turn->ticket) < 0; serving = seen) {
+		seen = lt_yield_while(&slot->serving, serving, self->park_ns);
 		if (seen == serving)
 			return false;
 	}
@@ -85,7 +85,7 @@ static inline void ron_retire_ticket(struct ron_turn *turn)
 		 lt_cmpxchg(word, serving, turn->ticket + 1) != serving);
 }
 
-static inline enum verdict ron_await_seat(struct ron_turn *turn, struct lt_waiter *self)
+static inline enum verdict ron_await_slot(struct ron_turn *turn, struct lt_waiter *self)
 {
 	struct lt_word *state = &turn->ring[turn->position].state;
 	bool yields = turn->form != RON_PLAIN;
@@ -96,29 +96,29 @@ static inline enum verdict ron_await_seat(struct ron_turn *turn, struct lt_waite
 		if (found == RON_EMPTY || found == RON_ABANDONED) {
 			if (lt_cmpxchg(state, found, RON_WAITING) == found)
 				break;
-		} else if (!yields || lt_yield_while(state, found, self->rest_ns) == found) {
-			return VERDICT_BYPASS;
+		} else if (!yields || lt_yield_while(state, found, self->park_ns) == found) {
+			return VERDICT_FALL_BACK;
 		}
 	}
 	if (found == RON_EMPTY &&
 	    !ron_enqueue(ron_ring_lock(turn->ring, turn->size), turn->position))
 		return VERDICT_HEAD;
 
-	found = yields ? lt_yield_while(state, RON_WAITING, self->rest_ns) :
+	found = yields ? lt_yield_while(state, RON_WAITING, self->park_ns) :
 			 lt_spin_while(state, RON_WAITING, self->spin_ns);
 	if (found == RON_WAITING && lt_cmpxchg(state, RON_WAITING, RON_ABANDONED) == RON_WAITING)
-		return VERDICT_BYPASS;
+		return VERDICT_FALL_BACK;
 	return VERDICT_CHOSEN;
 }
 
-/* Returns VERDICT_HEAD or VERDICT_CHOSEN, which need a ron_ring_leave(), or VERDICT_BYPASS. */
+/* Returns VERDICT_HEAD or VERDICT_CHOSEN, which need a ron_ring_leave(), or VERDICT_FALL_BACK. */
 static inline enum verdict ron_ring_enter(struct ron_turn *turn, struct lt_waiter *self)
 {
-	enum verdict verdict = VERDICT_BYPASS;
+	enum verdict verdict = VERDICT_FALL_BACK;
 
 	if (turn->form != RON_TICKET || ron_await_ticket(turn, self))
-		verdict = ron_await_seat(turn, self);
-	if (verdict == VERDICT_BYPASS)
+		verdict = ron_await_slot(turn, self);
+	if (verdict == VERDICT_FALL_BACK)
 		ron_retire_ticket(turn);
 	return verdict;
 }

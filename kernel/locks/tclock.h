@@ -14,7 +14,7 @@
  *    `-- time is up ----------------------------------------> BYPASS
  *
  * The head is not served. It waits on the stock lock, as the next host, and so
- * guarantees that someone will wake those who sleep. A waiter's rest_ns and
+ * guarantees that someone will wake those who sleep. A waiter's park_ns and
  * may_sleep make this the spinning or the blocking form; with readers.h beside
  * it, a batch is the write phase of the readers-writer form.
  *
@@ -31,7 +31,7 @@
 
 #include "parameters.h"
 #include "readers.h"
-#include "room.h"
+#include "wait_set.h"
 
 /* These bound how long an unlock can take, and how long readers are kept out. */
 #ifndef TCLOCK_BATCH
@@ -39,53 +39,53 @@
 #endif
 #define TCLOCK_BATCH_NS 100000L
 /* Hosting is a chore and a privilege, so it moves on after so many sections. */
-#define TCLOCK_TENURE 256
+#define TCLOCK_COMBINER_LIMIT 256
 /* How long a waiter first gives the host to come back. */
-#define TCLOCK_NAP_NS 1000UL
+#define TCLOCK_BACKOFF_NS 1000UL
 #define TCLOCK_STACK_LINES 5
 
 /* All-zero is unlocked. */
 struct tclock {
 	struct lt_word head;
-	struct lt_word host; /* a task, or 0 */
-	struct lt_word tenure LT_OWN_LINE; /* guarded by the lock */
-	struct room room;
+	struct lt_word combiner; /* a task, or 0 */
+	struct lt_word combined LT_OWN_LINE; /* guarded by the lock */
+	struct wait_set wait_set;
 	struct readers readers;
 };
 
 struct tclock_task {
 	struct lt_context context;
-	struct tclock_loan *loan; /* the innermost */
+	struct tclock_delegation *delegation; /* the innermost */
 };
 
 /* A thread lends one task at a time, so it needs only one of these. */
-struct tclock_loan {
+struct tclock_delegation {
 	struct lt_waiter waiter;
 	struct tclock_task *task;
 	char *stack; /* roughly where the task's stack ends, for prefetching */
 	void *lock; /* as in the waiter, whose line the lender is spinning on */
 	struct tclock_batch *batch;
-	struct tclock_loan *outer;
+	struct tclock_delegation *outer;
 };
 
 /* Lives on the host's stack. The host sets the first seven. */
 struct tclock_batch {
 	struct tclock *queue;
 	void *lock;
-	struct tclock_task *host;
+	struct tclock_task *combiner;
 	unsigned int size;
-	unsigned int seat;
+	unsigned int slot;
 	struct lt_parameters parameters;
-	bool stay; /* the data is so costly to move that the host should keep it */
+	bool keep_combiner; /* the data is so costly to move that the host should keep it */
 	unsigned int served;
 	unsigned long started_ns;
-	struct tclock_loan *finished; /* to be told, once its stack has been left */
+	struct tclock_delegation *finished; /* to be told, once its stack has been left */
 	bool lock_given_away;
 };
 
 /* Whoever includes this may have reasons of its own to end a batch before @loan. */
 #ifndef tclock_may_run
-#define tclock_may_run(batch, loan) ((void)(batch), (void)(loan), true)
+#define tclock_may_run(batch, delegation) ((void)(batch), (void)(delegation), true)
 #endif
 
 /* Saves the running task in @from, and resumes @to. */
@@ -101,33 +101,33 @@ static inline bool tclock_has_head(struct tclock *queue)
 /* Whether @task should lend itself without first trying the lock. */
 static inline bool tclock_is_busy(struct tclock *queue, struct tclock_task *task)
 {
-	unsigned long host = lt_read(&queue->host);
+	unsigned long combiner = lt_read(&queue->combiner);
 
-	return tclock_has_head(queue) || (host && host != (unsigned long)task);
+	return tclock_has_head(queue) || (combiner && combiner != (unsigned long)task);
 }
 
 /* Returns a verdict, or VERDICT_NONE with *@expired telling why there is none. */
-static inline enum verdict tclock_await_host(struct tclock *queue, struct lt_waiter *self,
+static inline enum verdict tclock_await_combiner(struct tclock *queue, struct lt_waiter *self,
 					     bool *expired)
 {
-	unsigned long nap = TCLOCK_NAP_NS;
+	unsigned long backoff_ns = TCLOCK_BACKOFF_NS;
 	enum verdict verdict;
 
 	/* Naps double, so that many waiters do not wear out the lock's cache line. */
-	for (; nap < self->spin_ns; nap *= 2) {
-		verdict = waiter_spin(self, nap);
+	for (; backoff_ns < self->spin_ns; backoff_ns *= 2) {
+		verdict = waiter_spin(self, backoff_ns);
 		if (verdict || (!tclock_has_head(queue) && lt_lock_is_free(self)))
 			return verdict;
 	}
-	/* Pairs with tclock_step_down(), as in room_wait(). */
+	/* Pairs with tclock_step_down(), as in wait_set_wait(). */
 	if (!tclock_has_head(queue))
 		return VERDICT_NONE;
 
 	*expired = true;
 	/* A head that leaves the lock free for this long is not running. */
-	if (!self->rest_ns || lt_lock_is_free(self))
+	if (!self->park_ns || lt_lock_is_free(self))
 		return VERDICT_NONE;
-	return waiter_rest(self, self->rest_ns);
+	return waiter_park(self, self->park_ns);
 }
 
 /* The lender's side. It must not use the task's stack. VERDICT_HEAD needs a tclock_step_down(). */
@@ -138,146 +138,146 @@ static inline enum verdict tclock_wait(struct tclock *queue, unsigned int size,
 		enum verdict verdict;
 		bool expired = false;
 
-		if (!room_join(&queue->room, size, self))
-			return VERDICT_BYPASS;
-		verdict = room_leave(&queue->room, self, tclock_await_host(queue, self, &expired));
+		if (!wait_set_join(&queue->wait_set, size, self))
+			return VERDICT_FALL_BACK;
+		verdict = wait_set_leave(&queue->wait_set, self, tclock_await_combiner(queue, self, &expired));
 		if (verdict != VERDICT_RETRY && (verdict || expired))
-			return verdict ?: VERDICT_BYPASS;
+			return verdict ?: VERDICT_FALL_BACK;
 	} while (!try_become_head(&queue->head));
 
 	/* The host did not come, so nobody should wait for it. */
-	if (lt_read(&queue->host))
-		lt_write(&queue->host, 0);
+	if (lt_read(&queue->combiner))
+		lt_write(&queue->combiner, 0);
 	return VERDICT_HEAD;
 }
 
-static inline void tclock_step_down(struct tclock *queue, unsigned int size, unsigned int seat)
+static inline void tclock_step_down(struct tclock *queue, unsigned int size, unsigned int slot)
 {
 	lt_xchg(&queue->head, 0);
-	room_call(&queue->room, size, seat, VERDICT_RETRY);
+	wait_set_notify(&queue->wait_set, size, slot, VERDICT_RETRY);
 }
 
-static inline void tclock_prefetch(const struct tclock_batch *batch, struct tclock_loan *loan)
+static inline void tclock_prefetch(const struct tclock_batch *batch, struct tclock_delegation *delegation)
 {
 	int line, lines = batch->parameters.prefetch_lines ?: TCLOCK_STACK_LINES;
 
-	lt_prefetch_write(&loan->task);
-	lt_prefetch_write(loan->task);
+	lt_prefetch_write(&delegation->task);
+	lt_prefetch_write(delegation->task);
 	for (line = -1; line < lines; line++)
-		lt_prefetch_write(loan->stack + 64 * line);
+		lt_prefetch_write(delegation->stack + 64 * line);
 }
 
 /* Claims the next waiter round the ring, or returns NULL to end the batch. */
-static inline struct tclock_loan *tclock_next(struct tclock_batch *batch)
+static inline struct tclock_delegation *tclock_next(struct tclock_batch *batch)
 {
-	struct room *room = &batch->queue->room;
-	struct tclock_loan *loan;
+	struct wait_set *set = &batch->queue->wait_set;
+	struct tclock_delegation *delegation;
 
 	if (batch->lock_given_away || batch->served == (batch->parameters.batch ?: TCLOCK_BATCH))
 		return NULL;
-	loan = (struct tclock_loan *)room_claim(room, batch->size, &batch->seat);
-	if (!loan)
+	delegation = (struct tclock_delegation *)wait_set_claim(set, batch->size, &batch->slot);
+	if (!delegation)
 		return NULL;
 
-	tclock_prefetch(batch, loan);
+	tclock_prefetch(batch, delegation);
 	if (!batch->served)
 		batch->started_ns = lt_now_ns();
 	/* A queue can be given to another lock while its last waiters are still here. */
-	if (loan->lock != batch->lock || !tclock_may_run(batch, loan) ||
+	if (delegation->lock != batch->lock || !tclock_may_run(batch, delegation) ||
 	    (batch->served && (long)(lt_now_ns() - batch->started_ns) > TCLOCK_BATCH_NS)) {
-		waiter_tell(&loan->waiter, VERDICT_RETRY);
+		waiter_tell(&delegation->waiter, VERDICT_RETRY);
 		return NULL;
 	}
 	batch->served++;
-	loan->batch = batch;
-	return loan;
+	delegation->batch = batch;
+	return delegation;
 }
 
 /* Whoever runs after a guest calls this. */
-static inline void tclock_release_lender(struct tclock_batch *batch)
+static inline void tclock_release_waiter(struct tclock_batch *batch)
 {
-	struct tclock_loan *loan = batch->finished;
+	struct tclock_delegation *delegation = batch->finished;
 
 	batch->finished = NULL;
-	if (loan)
-		waiter_tell(&loan->waiter, batch->lock_given_away ? VERDICT_HOLDER : VERDICT_SERVED);
+	if (delegation)
+		waiter_tell(&delegation->waiter, batch->lock_given_away ? VERDICT_HOLDER : VERDICT_SERVED);
 }
 
 /*
  * Lends the running task. @wait must call tclock_wait() for @loan, and runs on
  * the ephemeral stack. Returns true on the host, holding the lock; or false on
- * the same thread, if the verdict was VERDICT_HEAD or VERDICT_BYPASS.
+ * the same thread, if the verdict was VERDICT_HEAD or VERDICT_FALL_BACK.
  */
-static inline bool tclock_lend(struct tclock_task *task, struct tclock_loan *loan, void *stack_top,
+static inline bool tclock_delegate(struct tclock_task *task, struct tclock_delegation *delegation, void *stack_top,
 			       void (*wait)(void *))
 {
 	struct lt_waiter *following;
 	struct tclock_batch *batch;
 
-	loan->task = task;
-	loan->stack = (char *)&following;
-	loan->lock = loan->waiter.lock;
-	loan->batch = NULL;
-	loan->outer = task->loan;
-	lt_suspend(&task->context, stack_top, wait, loan);
+	delegation->task = task;
+	delegation->stack = (char *)&following;
+	delegation->lock = delegation->waiter.lock;
+	delegation->batch = NULL;
+	delegation->outer = task->delegation;
+	lt_suspend(&task->context, stack_top, wait, delegation);
 
-	batch = loan->batch;
+	batch = delegation->batch;
 	if (!batch)
 		return false;
-	task->loan = loan;
-	tclock_release_lender(batch);
-	following = room_peek(&batch->queue->room, batch->size, batch->seat);
+	task->delegation = delegation;
+	tclock_release_waiter(batch);
+	following = wait_set_peek(&batch->queue->wait_set, batch->size, batch->slot);
 	if (following)
-		tclock_prefetch(batch, (struct tclock_loan *)following);
+		tclock_prefetch(batch, (struct tclock_delegation *)following);
 	return true;
 }
 
 /* The loan that @task made for @lock, or NULL. */
-static inline struct tclock_loan *tclock_loan_for(const struct tclock_task *task, const void *lock)
+static inline struct tclock_delegation *tclock_delegation_for(const struct tclock_task *task, const void *lock)
 {
-	struct tclock_loan *loan = task->loan;
+	struct tclock_delegation *delegation = task->delegation;
 
-	while (loan && loan->lock != lock)
-		loan = loan->outer;
-	return loan;
+	while (delegation && delegation->lock != lock)
+		delegation = delegation->outer;
+	return delegation;
 }
 
 /* Ends the innermost loan, and returns on the thread that made it, with the lock if @keep. */
 static inline void tclock_return(struct tclock_task *task, bool keep)
 {
-	struct tclock_batch *batch = task->loan->batch;
-	struct tclock_loan *next;
+	struct tclock_batch *batch = task->delegation->batch;
+	struct tclock_delegation *next;
 
-	batch->finished = task->loan;
+	batch->finished = task->delegation;
 	batch->lock_given_away = keep;
-	task->loan = task->loan->outer;
+	task->delegation = task->delegation->outer;
 	next = tclock_next(batch);
-	lt_switch(&task->context, next ? &next->task->context : &batch->host->context);
+	lt_switch(&task->context, next ? &next->task->context : &batch->combiner->context);
 }
 
 /*
  * Runs a batch from @first, which tclock_next() gave. The caller then unlocks,
- * unless lock_given_away, and only after that calls tclock_release_lender():
+ * unless lock_given_away, and only after that calls tclock_release_waiter():
  * the last guest may free the lock as soon as its own unlock returns.
  */
-static inline void tclock_combine(struct tclock_batch *batch, struct tclock_loan *first)
+static inline void tclock_combine(struct tclock_batch *batch, struct tclock_delegation *first)
 {
 	struct tclock *queue = batch->queue;
-	struct tclock_task *host = batch->host;
-	unsigned long tenure;
+	struct tclock_task *combiner = batch->combiner;
+	unsigned long combined;
 
-	lt_switch(&host->context, &first->task->context);
+	lt_switch(&combiner->context, &first->task->context);
 
-	tenure = lt_read(&queue->tenure) + batch->served;
-	if (tenure >= TCLOCK_TENURE) {
-		host = batch->finished->task;
-		tenure = 0;
+	combined = lt_read(&queue->combined) + batch->served;
+	if (combined >= TCLOCK_COMBINER_LIMIT) {
+		combiner = batch->finished->task;
+		combined = 0;
 	}
-	lt_write(&queue->tenure, tenure);
-	if (!batch->stay)
-		host = NULL;
-	if (lt_read(&queue->host) != (unsigned long)host)
-		lt_write(&queue->host, (unsigned long)host);
+	lt_write(&queue->combined, combined);
+	if (!batch->keep_combiner)
+		combiner = NULL;
+	if (lt_read(&queue->combiner) != (unsigned long)combiner)
+		lt_write(&queue->combiner, (unsigned long)combiner);
 }
 
 #endif /* LT_TCLOCK_H */

@@ -18,13 +18,13 @@
 
 enum verdict {
 	VERDICT_NONE,	/* still spinning */
-	VERDICT_PARKED,	/* none yet either; never returned */
+	VERDICT_SLEEPING,	/* none yet either; never returned */
 	VERDICT_RETRY,	/* the head has gone: succeed it, or make sure that someone has */
 	VERDICT_HEAD,	/* there was no head, and now the waiter is it */
 	VERDICT_CHOSEN,	/* the last head made it the head */
 	VERDICT_SERVED,	/* its critical section has been run */
 	VERDICT_HOLDER,	/* its section was begun, and it holds the lock */
-	VERDICT_BYPASS,	/* it must use the stock wait */
+	VERDICT_FALL_BACK,	/* it must use the stock wait */
 };
 
 /* Others may read a waiter after it has left, so its memory must stay mapped. */
@@ -32,11 +32,11 @@ struct lt_waiter {
 	struct lt_word state;
 	void *lock;
 	unsigned int position;	/* its CPU's place in the ring, scaled to the room's size */
-	unsigned int seat;
+	unsigned int slot;
 	unsigned long spin_ns;
-	unsigned long rest_ns;	/* how long it may then wait off the CPU; 0 for not at all */
+	unsigned long park_ns;	/* how long it may then wait off the CPU; 0 for not at all */
 	bool may_sleep;		/* otherwise it rests by yielding */
-	bool rested;
+	bool parked;
 } LT_OWN_LINE;
 
 /*
@@ -60,26 +60,26 @@ static inline enum verdict waiter_spin(struct lt_waiter *self, unsigned long ns)
 	return lt_spin_while(&self->state, VERDICT_NONE, ns);
 }
 
-static inline enum verdict waiter_rest(struct lt_waiter *self, unsigned long ns)
+static inline enum verdict waiter_park(struct lt_waiter *self, unsigned long ns)
 {
 	unsigned long state;
 
-	self->rested = true;
+	self->parked = true;
 	if (!self->may_sleep)
 		return lt_yield_while(&self->state, VERDICT_NONE, ns);
 
-	state = lt_cmpxchg(&self->state, VERDICT_NONE, VERDICT_PARKED);
+	state = lt_cmpxchg(&self->state, VERDICT_NONE, VERDICT_SLEEPING);
 	if (state == VERDICT_NONE)
-		state = lt_sleep_while(self, VERDICT_PARKED, ns);
-	if (state == VERDICT_PARKED)
-		state = lt_cmpxchg(&self->state, VERDICT_PARKED, VERDICT_NONE);
-	return state == VERDICT_PARKED ? VERDICT_NONE : state;
+		state = lt_sleep_while(self, VERDICT_SLEEPING, ns);
+	if (state == VERDICT_SLEEPING)
+		state = lt_cmpxchg(&self->state, VERDICT_SLEEPING, VERDICT_NONE);
+	return state == VERDICT_SLEEPING ? VERDICT_NONE : state;
 }
 
 /* The exchange either comes before the waiter's move to PARKED and stops it, or sees it. */
 static inline void waiter_tell(struct lt_waiter *waiter, enum verdict verdict)
 {
-	if (lt_xchg(&waiter->state, verdict) == VERDICT_PARKED)
+	if (lt_xchg(&waiter->state, verdict) == VERDICT_SLEEPING)
 		lt_wake(waiter);
 }
 
@@ -89,22 +89,22 @@ static inline bool try_become_head(struct lt_word *head)
 	return !lt_read(head) && !lt_cmpxchg(head, 0, 1);
 }
 
-/* Returns the memory that @slot owns, making it on first use; NULL if it cannot be had now. */
-static inline void *made_on_demand(struct lt_word *slot, unsigned long bytes)
+/* Returns the memory that @pointer owns, making it on first use; NULL if it cannot be had now. */
+static inline void *made_on_demand(struct lt_word *pointer, unsigned long bytes)
 {
 	const unsigned long being_made = 1;
-	unsigned long found = lt_read_acquire(slot);
+	unsigned long found = lt_read_acquire(pointer);
 
-	if (!found && bytes && !lt_cmpxchg(slot, 0, being_made)) {
+	if (!found && bytes && !lt_cmpxchg(pointer, 0, being_made)) {
 		found = (unsigned long)lt_zalloc(bytes);
-		lt_xchg(slot, found);
+		lt_xchg(pointer, found);
 	}
 	return found == being_made ? NULL : (void *)found;
 }
 
-static inline void *made_already(struct lt_word *slot)
+static inline void *made_already(struct lt_word *pointer)
 {
-	return made_on_demand(slot, 0);
+	return made_on_demand(pointer, 0);
 }
 
 #endif /* LT_WAITER_H */

@@ -9,11 +9,11 @@
 #include <linux/ftrace.h>
 
 #include "core/watchdog.h"
-#include "room.h"
+#include "wait_set.h"
 
 /* Queues for each policy. Only a lock that is contended just now holds one. */
 #define LT_QUEUE_BITS	8
-#define LT_SEATS	ROOM_MAX_SEATS
+#define LT_SEATS	WAIT_SET_MAX_SLOTS
 
 /* One diverted call of a stock slow path. */
 struct lt_request {

@@ -85,10 +85,10 @@ noinline struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct l
 	waiter = lt_waiter_of(wait);
 	waiter->lock = request->lock;
 	waiter->position = lt_own_seat(request->named->config);
-	waiter->seat = waiter->position;
+	waiter->slot = waiter->position;
 	waiter->spin_ns = request->named->parameters.spin_ns ?:
 			  sleeper ? SLEEPER_SPIN_NS : SPINLOCK_SPIN_NS;
-	waiter->rest_ns = sleeper ? SLEEPER_REST_NS : 0;
+	waiter->park_ns = sleeper ? SLEEPER_REST_NS : 0;
 	waiter->may_sleep = sleeper;
 	return wait;
 }
@@ -99,7 +99,7 @@ void lt_wait_end(struct lt_wait *wait)
 	lt_write_release(&wait->taken, 0);
 }
 
-/* The wait ended in VERDICT_BYPASS. */
+/* The wait ended in VERDICT_FALL_BACK. */
 void lt_count_bypass(const struct lt_wait *wait)
 {
 	const struct lt_request *request = &wait->request;

@@ -54,7 +54,7 @@ static struct task *running_guest(void)
 	return tclock_guest(current_stack_pointer);
 }
 
-bool tclock_may_run(struct tclock_batch *core, struct tclock_loan *loan)
+bool tclock_may_run(struct tclock_batch *core, struct tclock_delegation *loan)
 {
 	const struct lender *lender = lender_of(loan);
 	const struct batch *batch = batch_of(core);
@@ -72,14 +72,14 @@ bool tclock_may_run(struct tclock_batch *core, struct tclock_loan *loan)
 
 static void run_batch(struct batch *batch)
 {
-	struct tclock_loan *first = tclock_next(&batch->core);
+	struct tclock_delegation *first = tclock_next(&batch->core);
 	struct lt_named_lock *named = batch->request->named;
 
 	if (!first)
 		return;
 	batch->switched_ns = lt_sample_clock();
 	tclock_combine(&batch->core, first);
-	tclock_release_lender(&batch->core);
+	tclock_release_waiter(&batch->core);
 	this_cpu_inc(named->counters->batches[order_base_2(batch->core.served)]);
 }
 
@@ -93,9 +93,9 @@ static bool host_waiters(struct queue *queue, const struct lt_request *request,
 	struct batch batch = {
 		.core.queue = &queue->core,
 		.core.lock = request->lock,
-		.core.host = guest ? &guest->core : &own.core,
+		.core.combiner = guest ? &guest->core : &own.core,
 		.core.size = LT_SEATS,
-		.core.seat = lt_own_seat(request->named->config),
+		.core.slot = lt_own_seat(request->named->config),
 		.core.parameters = request->named->parameters,
 		.request = request,
 		.identity = identity,
@@ -120,7 +120,7 @@ static enum outcome take_as_head(struct queue *queue, const struct lt_request *r
 	lt_watch_end(&queue->head_watch);
 	if (!*err) {
 		this_cpu_inc(request->named->counters->handovers);
-		if (!room_is_empty(&queue->core.room, LT_SEATS))
+		if (!wait_set_is_empty(&queue->core.wait_set, LT_SEATS))
 			finished = host_waiters(queue, request, identity);
 	}
 	tclock_step_down(&queue->core, LT_SEATS, lt_own_seat(request->named->config));
@@ -157,7 +157,7 @@ static enum outcome lend(struct queue *queue, const struct lt_request *request,
 		task->home = wait->thread;
 	}
 
-	if (tclock_lend(&task->core, &lender->loan, lender->stack + THREAD_SIZE, wait_as_lender)) {
+	if (tclock_delegate(&task->core, &lender->loan, lender->stack + THREAD_SIZE, wait_as_lender)) {
 		tclock_open_account(lender);
 		lt_record_cost(named, batch_of(lender->loan.batch)->switched_ns);
 		this_cpu_inc(named->counters->handovers);
@@ -167,7 +167,7 @@ static enum outcome lend(struct queue *queue, const struct lt_request *request,
 	}
 
 	verdict = lender->verdict;
-	if (verdict == VERDICT_BYPASS)
+	if (verdict == VERDICT_FALL_BACK)
 		lt_count_bypass(wait);
 	lt_wait_end(wait);
 	return verdict == VERDICT_HEAD ? IS_HEAD : STILL_TO_WAIT;
@@ -222,7 +222,7 @@ long tclock_lock(void *lock, unsigned long second, unsigned long third, unsigned
 /* Called on the host. Returns on the innermost loan's lender, holding the lock if @keep. */
 static void end_loan(struct task *task, bool keep)
 {
-	struct lender *lender = lender_of(task->core.loan);
+	struct lender *lender = lender_of(task->core.delegation);
 	const struct lt_request *request = &lender->wait.request;
 	struct lt_named_lock *named = request->named;
 	bool holds_preemption = request->kind == LT_SPINLOCK;
@@ -255,7 +255,7 @@ static void end_loan(struct task *task, bool keep)
 /* Loans made inside the one for @lock come back first, with their locks. */
 static void end_loans_down_to(struct task *task, const void *lock, bool keep)
 {
-	while (task->core.loan->lock != lock)
+	while (task->core.delegation->lock != lock)
 		end_loan(task, true);
 	end_loan(task, keep);
 }
@@ -271,7 +271,7 @@ void tclock_go_home(void *lock)
 {
 	struct task *task = running_guest();
 
-	end_loans_down_to(task, (tclock_loan_for(&task->core, lock) ?: task->core.loan)->lock, true);
+	end_loans_down_to(task, (tclock_delegation_for(&task->core, lock) ?: task->core.delegation)->lock, true);
 }
 
 int tclock_make_queues(struct lt_config *config)

@@ -14,8 +14,8 @@
 #include "queue/queue.h"
 
 struct tclock_batch;
-struct tclock_loan;
-bool tclock_may_run(struct tclock_batch *batch, struct tclock_loan *loan);
+struct tclock_delegation;
+bool tclock_may_run(struct tclock_batch *batch, struct tclock_delegation *loan);
 #define tclock_may_run tclock_may_run
 
 #include "tclock.h"
@@ -44,7 +44,7 @@ struct queue {
 /* A thread that has lent the task it was running. */
 struct lender {
 	struct lt_wait wait;
-	struct tclock_loan loan;
+	struct tclock_delegation loan;
 	struct task task;	/* used if that task was the thread's own */
 	struct identity identity;
 	const struct lt_range *section;
@@ -70,7 +70,7 @@ struct debt {
 #endif
 };
 
-static inline struct lender *lender_of(struct tclock_loan *loan)
+static inline struct lender *lender_of(struct tclock_delegation *loan)
 {
 	return container_of(loan, struct lender, loan);
 }

@@ -49,7 +49,7 @@ noinline struct task *tclock_guest(unsigned long sp)
 		return NULL;
 	/* The tail of an interrupt is in_task() too, but on a stack of its own. */
 	task = READ_ONCE(host->running);
-	return task && task->core.loan && is_on_stack_of(task->home, sp) ? task : NULL;
+	return task && task->core.delegation && is_on_stack_of(task->home, sp) ? task : NULL;
 }
 
 /* NULL if @sp is on no task's stack. */

@@ -47,7 +47,7 @@ static void send_home_first(struct ftrace_regs *fregs)
 static void mind_other_lock(const struct task *guest, unsigned long caller,
 			    struct ftrace_regs *fregs)
 {
-	const struct lt_range *section = lender_of(guest->core.loan)->section;
+	const struct lt_range *section = lender_of(guest->core.delegation)->section;
 
 	if (section->out_of_order && lt_range_holds(section, caller))
 		send_home_first(fregs);
@@ -60,7 +60,7 @@ void tclock_unlock_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 
 	if (likely(!guest))
 		return;
-	if (tclock_loan_for(&guest->core, lock_argument(fregs)))
+	if (tclock_delegation_for(&guest->core, lock_argument(fregs)))
 		lt_redirect(fregs, tclock_unlock, NULL);
 	else
 		mind_other_lock(guest, parent_ip, fregs);
@@ -74,7 +74,7 @@ void tclock_downgrade_hook(unsigned long ip, unsigned long parent_ip, struct ftr
 
 	if (likely(!guest))
 		return;
-	if (tclock_loan_for(&guest->core, lock_argument(fregs)))
+	if (tclock_delegation_for(&guest->core, lock_argument(fregs)))
 		send_home_first(fregs);
 	else
 		mind_other_lock(guest, parent_ip, fregs);
@@ -86,6 +86,6 @@ void tclock_other_lock_hook(unsigned long ip, unsigned long parent_ip, struct ft
 	struct task *guest = calling_guest(fregs);
 
 	/* mutex_unlock() of a lent lock goes on to its slow path, and is caught there. */
-	if (unlikely(guest) && !tclock_loan_for(&guest->core, lock_argument(fregs)))
+	if (unlikely(guest) && !tclock_delegation_for(&guest->core, lock_argument(fregs)))
 		mind_other_lock(guest, parent_ip, fregs);
 }

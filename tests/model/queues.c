@@ -16,27 +16,27 @@
  */
 #include "coroutines.h"
 
-#define ROOM_MAX_SEATS 4
+#define WAIT_SET_MAX_SLOTS 4
 #define CST_MAX_NODES 2
 #define CST_NODE_TURNS 2
 #define TCLOCK_BATCH 2
 
 struct tclock_batch;
-struct tclock_loan;
-static bool share_identity(struct tclock_batch *batch, struct tclock_loan *loan);
+struct tclock_delegation;
+static bool share_identity(struct tclock_batch *batch, struct tclock_delegation *delegation);
 #define tclock_may_run share_identity
 
 #include "cst.h"
 #include "ron_threads.h"
 #include "tclock.h"
 
-#define SEATS ROOM_MAX_SEATS
+#define SLOTS WAIT_SET_MAX_SLOTS
 #define RING 2
 #define STACK_BYTES 448
 #define EPHEMERAL_BYTES 224
 
 struct thread {
-	struct tclock_loan loan;
+	struct tclock_delegation delegation;
 	struct tclock_task task;
 	struct coroutine coroutine;
 	struct lt_word asleep;
@@ -59,7 +59,7 @@ static struct state {
 	struct cst_lock cst;
 	struct cst_node nodes[2];
 	struct lt_word nodes_made;
-	struct ron_seat ring[RING + 1]; /* the last has room for the lock */
+	struct ron_slot ring[RING + 1]; /* the last has room for the lock */
 } *const state = (void *)model_state;
 
 _Static_assert(sizeof(*state) <= sizeof(model_state), "raise MODEL_STATE_BYTES");
@@ -108,9 +108,9 @@ static bool is_stranger(void *member)
 	return ROLES[((char *)member - (char *)state->threads) / sizeof(struct thread)] == 'x';
 }
 
-static bool share_identity(struct tclock_batch *batch, struct tclock_loan *loan)
+static bool share_identity(struct tclock_batch *batch, struct tclock_delegation *delegation)
 {
-	return !is_stranger(batch->host) && !is_stranger(loan);
+	return !is_stranger(batch->combiner) && !is_stranger(delegation);
 }
 
 static void stock_write_lock(void)
@@ -135,17 +135,17 @@ static void write_section(struct thread *self)
 
 static void read_round(struct thread *self)
 {
-	struct lt_waiter *waiter = &self->loan.waiter;
+	struct lt_waiter *waiter = &self->delegation.waiter;
 
 	waiter->lock = &state->written;
 
-	bool is_head = readers_enter(&state->tclock.readers, SEATS, waiter) == VERDICT_HEAD;
+	bool is_head = readers_enter(&state->tclock.readers, SLOTS, waiter) == VERDICT_HEAD;
 
 	block_while(&state->written, true);
 	state->readers++;
 	state->taken.value = true;
 	if (is_head)
-		readers_admit(&state->tclock.readers, SEATS);
+		readers_admit(&state->tclock.readers, SLOTS);
 	next_step();
 	require(!state->writing, "a writer is not alone");
 	self->sections++;
@@ -156,7 +156,7 @@ static void await_verdict(void *argument)
 {
 	struct thread *self = argument;
 
-	self->verdict = tclock_wait(&state->tclock, SEATS, &self->loan.waiter);
+	self->verdict = tclock_wait(&state->tclock, SLOTS, &self->delegation.waiter);
 	/* A task's saved stack pointer is null while it runs. */
 	require(self->task.context.stack, "two threads run one task");
 }
@@ -164,13 +164,13 @@ static void await_verdict(void *argument)
 /* This and the two locks below return true as a guest. */
 static bool lend(struct thread *self)
 {
-	if (tclock_lend(&self->task, &self->loan, self->ephemeral + EPHEMERAL_BYTES, await_verdict)) {
+	if (tclock_delegate(&self->task, &self->delegation, self->ephemeral + EPHEMERAL_BYTES, await_verdict)) {
 		require(running != &self->coroutine, "a guest runs on its own thread");
 		require(!is_stranger(self) && !is_stranger(running), "a stranger's section was mixed in");
 		require(!WITNESS, "a section was delegated");
 		return true;
 	}
-	require(self->verdict == VERDICT_HEAD || self->verdict == VERDICT_BYPASS, "a wrong verdict");
+	require(self->verdict == VERDICT_HEAD || self->verdict == VERDICT_FALL_BACK, "a wrong verdict");
 	return false;
 }
 
@@ -180,14 +180,14 @@ static bool tclock_lock(struct thread *self)
 		return true;
 	stock_write_lock();
 	if (self->verdict == VERDICT_HEAD)
-		tclock_step_down(&state->tclock, SEATS, self->loan.waiter.seat);
+		tclock_step_down(&state->tclock, SLOTS, self->delegation.waiter.slot);
 	return false;
 }
 
-static struct tclock_batch batch_for(struct thread *host)
+static struct tclock_batch batch_for(struct thread *combiner)
 {
 	return (struct tclock_batch){
-		.queue = &state->tclock, .lock = &state->taken, .host = &host->task, .size = SEATS,
+		.queue = &state->tclock, .lock = &state->taken, .combiner = &combiner->task, .size = SLOTS,
 	};
 }
 
@@ -203,12 +203,12 @@ static bool module_lock(struct thread *self)
 		return false;
 
 	struct tclock_batch batch = batch_for(self);
-	struct tclock_loan *first = tclock_next(&batch);
+	struct tclock_delegation *first = tclock_next(&batch);
 
 	if (first)
 		tclock_combine(&batch, first);
-	tclock_release_lender(&batch);
-	tclock_step_down(&state->tclock, SEATS, self->loan.waiter.seat);
+	tclock_release_waiter(&batch);
+	tclock_step_down(&state->tclock, SLOTS, self->delegation.waiter.slot);
 	if (batch.lock_given_away)
 		stock_write_lock();
 	return false;
@@ -216,18 +216,18 @@ static bool module_lock(struct thread *self)
 
 static void cst_lock(struct thread *self, unsigned int node)
 {
-	const struct cst_shape shape = { .nodes = 2, .seats = SEATS };
-	bool is_head = cst_enter(&state->cst, shape, node, &self->loan.waiter) != VERDICT_BYPASS;
+	const struct cst_shape shape = { .nodes = 2, .slots = SLOTS };
+	bool is_head = cst_enter(&state->cst, shape, node, &self->delegation.waiter) != VERDICT_FALL_BACK;
 
 	stock_write_lock();
 	if (is_head)
-		cst_leave(&state->cst, shape, node, &self->loan.waiter);
+		cst_leave(&state->cst, shape, node, &self->delegation.waiter);
 }
 
 static void ron_lock(struct thread *self, enum ron_form form)
 {
 	struct ron_turn turn = { state->ring, RING, self - state->threads >= CPUS - 2, form, 0 };
-	bool is_head = ron_ring_enter(&turn, &self->loan.waiter) != VERDICT_BYPASS;
+	bool is_head = ron_ring_enter(&turn, &self->delegation.waiter) != VERDICT_FALL_BACK;
 
 	stock_write_lock();
 	if (is_head)
@@ -244,13 +244,13 @@ static void come_home(struct thread *self, bool keep_lock)
 static void serve_and_unlock(struct thread *self)
 {
 	struct tclock_batch batch = batch_for(self);
-	struct tclock_loan *first = strpbrk(ROLES, "thc") ? tclock_next(&batch) : NULL;
+	struct tclock_delegation *first = strpbrk(ROLES, "thc") ? tclock_next(&batch) : NULL;
 
 	if (first)
 		tclock_combine(&batch, first);
 	if (!batch.lock_given_away)
 		stock_write_unlock();
-	tclock_release_lender(&batch);
+	tclock_release_waiter(&batch);
 }
 
 static bool someone_waits(void)
@@ -265,7 +265,7 @@ static void write_round(struct thread *self, char role)
 {
 	bool is_guest = false;
 
-	self->loan.waiter.lock = &state->taken;
+	self->delegation.waiter.lock = &state->taken;
 	if (role == 't' || role == 'h' || role == 'c')
 		is_guest = tclock_lock(self);
 	else if (role == 'm' || role == 'd' || role == 'x')
@@ -299,8 +299,8 @@ static void run_thread(void)
 	struct thread *self = (void *)((char *)running - __builtin_offsetof(struct thread, coroutine));
 	int index = self - state->threads;
 
-	self->loan.waiter = (struct lt_waiter){
-		.position = index, .spin_ns = 1, .rest_ns = 1, .may_sleep = true,
+	self->delegation.waiter = (struct lt_waiter){
+		.position = index, .spin_ns = 1, .park_ns = 1, .may_sleep = true,
 	};
 	if (ROLES[index] == 'r')
 		read_round(self);
@@ -311,17 +311,17 @@ static void run_thread(void)
 	next_step();
 }
 
-static bool is_vacant(struct room *room)
+static bool is_vacant(struct wait_set *set)
 {
-	return !(room->waiting[0].value | room->waiting[1].value | room->taken[0].value |
-		 room->taken[1].value);
+	return !(set->waiting[0].value | set->waiting[1].value | set->taken[0].value |
+		 set->taken[1].value);
 }
 
 static bool queues_are_empty(void)
 {
 	bool empty = !state->taken.value && !state->cst.head.value && !state->tclock.head.value &&
-		     !state->tclock.readers.head.value && is_vacant(&state->tclock.room) &&
-		     is_vacant(&state->tclock.readers.room) &&
+		     !state->tclock.readers.head.value && is_vacant(&state->tclock.wait_set) &&
+		     is_vacant(&state->tclock.readers.wait_set) &&
 		     !ron_ring_lock(state->ring, RING)->count.value;
 
 	for (int i = 0; i < 2; i++)
@@ -373,7 +373,7 @@ int model_step(int cpu)
 		step(&self->coroutine);
 	if (self->coroutine.finished) {
 		self->coroutine.context.stack = NULL;
-		self->verdict = self->loan.waiter.rested = 0;
+		self->verdict = self->delegation.waiter.parked = 0;
 	}
 
 	for (int i = 0; i < CPUS; i++) {

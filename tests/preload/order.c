@@ -7,9 +7,9 @@
 #include "ron_threads.h"
 #include "tclock.h"
 
-#define SEATS 256
+#define SLOTS 256
 
-static struct tclock_loan loans[SEATS];
+static struct tclock_delegation delegations[SLOTS];
 static int wakeups;
 
 /* Nobody else runs, so every wait runs out. */
@@ -33,18 +33,18 @@ void *lt_zalloc(unsigned long bytes)
 	return memset(aligned_alloc(64, bytes), 0, bytes);
 }
 
-static struct lt_waiter *seat(struct room *room, unsigned int position)
+static struct lt_waiter *add_waiter(struct wait_set *set, unsigned int position)
 {
 	static int used;
-	struct lt_waiter *waiter = &loans[used++].waiter;
+	struct lt_waiter *waiter = &delegations[used++].waiter;
 
 	waiter->position = position;
-	CHECK(room_join(room, SEATS, waiter));
+	CHECK(wait_set_join(set, SLOTS, waiter));
 	return waiter;
 }
 
 /* A busy machine must not end the batch by its time limit. */
-static struct tclock_loan *next_guest(struct tclock_batch *batch)
+static struct tclock_delegation *next_guest(struct tclock_batch *batch)
 {
 	batch->started_ns = lt_now_ns() + PATIENCE;
 	return tclock_next(batch);
@@ -55,10 +55,10 @@ CASE(a_combiner_goes_round_the_ring)
 	static struct tclock queue;
 	const unsigned int arrivals[] = { 3, 200, 70, 99, 255, 130, 130 };
 	const unsigned int served[] = { 130, 130, 200, 255, 3, 70, 99 };
-	struct tclock_batch batch = { .queue = &queue, .size = SEATS, .seat = 100 };
+	struct tclock_batch batch = { .queue = &queue, .size = SLOTS, .slot = 100 };
 
 	for (size_t i = 0; i < LENGTH(arrivals); i++)
-		seat(&queue.room, arrivals[i]);
+		add_waiter(&queue.wait_set, arrivals[i]);
 	for (size_t i = 0; i < LENGTH(served); i++)
 		EQUAL(next_guest(&batch)->waiter.position, served[i]);
 	CHECK(!next_guest(&batch));
@@ -67,11 +67,11 @@ CASE(a_combiner_goes_round_the_ring)
 CASE(a_batch_is_bounded)
 {
 	static struct tclock queue;
-	struct tclock_batch by_count = { .queue = &queue, .size = SEATS }, by_plan = by_count, by_time = by_count;
+	struct tclock_batch by_count = { .queue = &queue, .size = SLOTS }, by_plan = by_count, by_time = by_count;
 
-	for (int i = 0; i < SEATS; i++)
-		seat(&queue.room, 0);
-	CHECK(!room_join(&queue.room, SEATS, &(struct lt_waiter){ 0 }));
+	for (int i = 0; i < SLOTS; i++)
+		add_waiter(&queue.wait_set, 0);
+	CHECK(!wait_set_join(&queue.wait_set, SLOTS, &(struct lt_waiter){ 0 }));
 	while (next_guest(&by_count))
 		continue;
 	EQUAL(by_count.served, TCLOCK_BATCH);
@@ -84,7 +84,7 @@ CASE(a_batch_is_bounded)
 	CHECK(tclock_next(&by_time));
 	sleep_for(10 * TCLOCK_BATCH_NS);
 	CHECK(!tclock_next(&by_time));
-	EQUAL(loans[TCLOCK_BATCH + 5 + 1].waiter.state.value, VERDICT_RETRY);
+	EQUAL(delegations[TCLOCK_BATCH + 5 + 1].waiter.state.value, VERDICT_RETRY);
 }
 
 CASE(the_ring_is_followed)
@@ -92,12 +92,12 @@ CASE(the_ring_is_followed)
 	enum { RING = 70 };
 	const unsigned int arrivals[] = { 2, 69, 30, 64, 41 }, granted[] = { 41, 64, 69, 2, 30 };
 	struct ron_turn turn = { lt_zalloc(ron_ring_bytes(RING)), RING, 40, RON_PLAIN, 0 };
-	struct lt_waiter *waiter = &loans[0].waiter;
+	struct lt_waiter *waiter = &delegations[0].waiter;
 
 	EQUAL(ron_ring_enter(&turn, waiter), VERDICT_HEAD);
 	for (size_t i = 0; i < LENGTH(arrivals); i++) {
 		turn.position = arrivals[i];
-		EQUAL(ron_ring_enter(&turn, waiter), VERDICT_BYPASS);
+		EQUAL(ron_ring_enter(&turn, waiter), VERDICT_FALL_BACK);
 		/* As the CPU's next thread would. */
 		turn.ring[turn.position].state.value = RON_WAITING;
 	}
@@ -111,16 +111,16 @@ CASE(the_ring_is_followed)
 	CHECK(!ron_ring_is_busy(turn.ring, RING));
 }
 
-static const struct cst_shape shape = { .nodes = 4, .seats = SEATS };
+static const struct cst_shape shape = { .nodes = 4, .slots = SLOTS };
 static struct cst_lock cst = { .head = { 1 } };
 
 CASE(cst_prefers_spinners_and_its_own_node)
 {
-	struct lt_waiter *asleep = seat(&cst_node(&cst, 1)->parked, 0);
-	struct lt_waiter *remote = seat(&cst_node(&cst, 3)->spinning, 0);
-	struct lt_waiter *local = seat(&cst_node(&cst, 1)->spinning, 9);
+	struct lt_waiter *asleep = add_waiter(&cst_node(&cst, 1)->parked, 0);
+	struct lt_waiter *remote = add_waiter(&cst_node(&cst, 3)->spinning, 0);
+	struct lt_waiter *local = add_waiter(&cst_node(&cst, 1)->spinning, 9);
 
-	asleep->state.value = VERDICT_PARKED;
+	asleep->state.value = VERDICT_SLEEPING;
 	CHECK(cst_leave(&cst, shape, 1, &(struct lt_waiter){ 0 }));
 	EQUAL(local->state.value, VERDICT_CHOSEN);
 	CHECK(!cst_leave(&cst, shape, 1, local));
@@ -135,11 +135,11 @@ CASE(cst_prefers_spinners_and_its_own_node)
 
 CASE(cst_lets_other_nodes_and_sleepers_in)
 {
-	struct lt_waiter *asleep = seat(&cst_node(&cst, 2)->parked, 0);
-	struct lt_waiter *remote = seat(&cst_node(&cst, 0)->spinning, 0);
+	struct lt_waiter *asleep = add_waiter(&cst_node(&cst, 2)->parked, 0);
+	struct lt_waiter *remote = add_waiter(&cst_node(&cst, 0)->spinning, 0);
 	int turns = 1;
 
-	while (cst_leave(&cst, shape, 1, seat(&cst_node(&cst, 1)->spinning, 0)))
+	while (cst_leave(&cst, shape, 1, add_waiter(&cst_node(&cst, 1)->spinning, 0)))
 		turns++;
 	EQUAL(turns, CST_NODE_TURNS);
 	EQUAL(remote->state.value, VERDICT_CHOSEN);
@@ -148,11 +148,11 @@ CASE(cst_lets_other_nodes_and_sleepers_in)
 
 CASE(a_plan_sets_how_long_cst_stays_on_a_node)
 {
-	const struct cst_shape brief = { .nodes = 4, .seats = SEATS, .node_turns = 3 };
+	const struct cst_shape brief = { .nodes = 4, .slots = SLOTS, .node_turns = 3 };
 	int turns = 1;
 
-	seat(&cst_node(&cst, 0)->spinning, 0);
-	while (cst_leave(&cst, brief, 1, seat(&cst_node(&cst, 1)->spinning, 0)))
+	add_waiter(&cst_node(&cst, 0)->spinning, 0);
+	while (cst_leave(&cst, brief, 1, add_waiter(&cst_node(&cst, 1)->spinning, 0)))
 		turns++;
 	EQUAL(turns, 3);
 }
