@@ -8,7 +8,12 @@
 #include <linux/seq_file.h>
 #include <linux/string.h>
 
-/* For structures of nothing but u64. */
+/**
+ * sum_over_cpus() - Add up a per-CPU structure whose members are all u64.
+ * @sum: Receives the totals.
+ * @counters: The per-CPU structure.
+ * @size: Its size in bytes.
+ */
 static inline void sum_over_cpus(void *sum, const void __percpu *counters, size_t size)
 {
 	unsigned int cpu, i;
@@ -23,7 +28,14 @@ static inline void sum_over_cpus(void *sum, const void __percpu *counters, size_
 	}
 }
 
-/* Prints " key=name:count,name:count". */
+/**
+ * show_list() - Print named counts as " key=name:count,name:count".
+ * @file: Where to print.
+ * @key: The field's name.
+ * @names: The name of each count.
+ * @counts: The counts.
+ * @length: The length of @names and of @counts.
+ */
 static inline void show_list(struct seq_file *file, const char *key, const char *const *names,
 			     const u64 *counts, unsigned int length)
 {

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * libbpf.h for a kernel without BTF: BCC compiles the same probes against its
- * headers. locktune makes the maps, and defines each name as one of the two
- * _AT macros. BCC rewrites only its main file, which has none of this code.
+ * The counterpart of libbpf.h for a kernel without BTF, where BCC compiles the same probes
+ * against the kernel's headers. locktune creates the maps itself, and defines each map's
+ * name as MAP_AT() or VALUE_AT(). BCC rewrites only its main file, which has none of this
+ * code.
  */
 #ifndef LOADER_H
 #define LOADER_H

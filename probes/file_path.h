@@ -14,7 +14,7 @@
 struct file_path {
 	__u32 length;
 	__u32 complete;
-	/* From the file up to the root, each with its NUL. */
+	/* The names from the file up to the root, each with its NUL. */
 	__u8 names[PATH_BYTES + NAME_BYTES];
 };
 
@@ -24,7 +24,7 @@ struct path_walk {
 	struct dentry *dentry;
 };
 
-/* Paths mean what they mean to locktune, which may be in a chroot. */
+/* Paths are relative to locktune's root, because locktune may be in a chroot. */
 __u64 root_mount, root_dentry;
 
 static __always_inline void take_root_of(struct task_struct *task)
@@ -73,7 +73,7 @@ complete:
 	return 1;
 }
 
-/* The path must be zeroed. */
+/* Fills in @path, which must be zeroed, with the path of @file. */
 static __always_inline void read_path(struct file_path *path, struct file *file)
 {
 	struct path_walk walk = {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * How a probe declares things and reads the kernel under libbpf. BCC has
- * compiled bcc.h first, and then none of this applies.
+ * How a probe declares things and reads the kernel under libbpf. Under BCC, bcc.h comes
+ * first and has the same include guard, so none of this applies.
  */
 #ifndef LOADER_H
 #define LOADER_H
@@ -16,7 +16,7 @@
 		__type(value, value_type);		\
 	} name SEC(".maps")
 
-/* A section each, which makes each a map that user space finds by its name. */
+/* Each gets a section of its own, and so becomes a map that user space can find by name. */
 #define SETTING(type, name)	const volatile type name SEC(".rodata." #name)
 #define VARIABLE(type, name)	volatile type name SEC(".data." #name)
 

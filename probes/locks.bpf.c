@@ -14,7 +14,7 @@
 #define PROBES		8
 #define WAIT_BUCKETS	32
 
-/* Unwinding costs more than all the rest, so a lock's caller is reused a while. */
+/* Unwinding costs more than all the rest, so one result serves up to this many waits for a lock. */
 #define MIN_REUSE	16
 #define MAX_REUSE	128
 #define STACK_DEPTH	9
@@ -23,7 +23,7 @@
 /* From the kernel's trace/events/lock.h. */
 #define LCB_F_MUTEX	(1U << 5)
 
-/* Small values of site_key.lock. Their order is that of TASK_LOCKS in Rust. */
+/* Values of site_key.lock that are not addresses. The locktune command has them in this order. */
 enum { ANONYMOUS, FILE_LOCK, SIGLOCK, PAGE_TABLE_LOCK, MMAP_LOCK };
 
 struct extent {
@@ -39,7 +39,7 @@ struct kernel_layout {
 };
 
 SETTING(struct kernel_layout, layout);
-/* Not constant, because the module can come and go while top runs. */
+/* The text of locktune's module. It is variable, because the module can come and go under top. */
 VARIABLE(struct extent, module_text);
 
 struct site_key {
@@ -87,9 +87,9 @@ MAP(sites, BPF_MAP_TYPE_PERCPU_ARRAY, 1 << SITE_BITS, __u32, struct site);
 /* Reading a slot copies it from every CPU, so the reader skips those that none has used. */
 VARIABLE(struct site_marks, used_sites);
 MAP(cpu_states, BPF_MAP_TYPE_PERCPU_ARRAY, 1, __u32, struct cpu_state);
-/* Shared, because a sleeper may wake on another CPU. */
+/* The waits in progress. All CPUs share them, because a sleeper may wake on another CPU. */
 MAP(waits, BPF_MAP_TYPE_ARRAY, 1 << WAIT_BITS, __u32, struct wait);
-/* Waiters by hash of the lock. Two contended locks rarely meet in one. */
+/* The number of waiters, by a hash of the lock. Two contended locks rarely collide. */
 MAP(queues, BPF_MAP_TYPE_ARRAY, 1 << QUEUE_BITS, __u32, __u64);
 
 static __always_inline __u64 mix(__u64 value)
@@ -138,7 +138,7 @@ static __always_inline bool is_lock_code(__u64 address)
 	       within(layout.sleeping_text, address) || within(module_text, address);
 }
 
-/* Past the tracer's own frames, the first that is neither a lock function nor locktune's. */
+/* Returns the first frame after the tracer's that is in no lock function and not in locktune. */
 static __always_inline __u64 unwind_caller(void *args)
 {
 	__u64 frames[STACK_DEPTH + MODULE_FRAMES] = {};
@@ -167,7 +167,7 @@ static __always_inline __u64 find_caller(void *args, struct cpu_state *cpu, __u6
 			known->reuse = MIN_REUSE;
 		else if (known->reuse < MAX_REUSE)
 			known->reuse += MIN_REUSE;
-		/* A random stretch cannot fall in step with the workload's loop. */
+		/* A random count cannot fall in step with the workload's loop. */
 		known->uses_left = 1 + (mix(now) >> 32) % known->reuse;
 		known->lock = lock;
 		known->caller = unwind_caller(args);
@@ -192,7 +192,7 @@ static __always_inline struct wait *find_wait(__u64 owner)
 	return NULL;
 }
 
-/* Usually the first slot, which matters: each further one is a cache miss. */
+/* Takes a slot for a new wait. The first usually serves, and each further one is a cache miss. */
 static __always_inline struct wait *claim_wait(__u64 owner, __u64 *queue)
 {
 	for (__u32 step = 0; step < PROBES; step++) {
@@ -204,7 +204,7 @@ static __always_inline struct wait *claim_wait(__u64 owner, __u64 *queue)
 		found = __sync_val_compare_and_swap(&wait->owner, 0, owner);
 		if (!found)
 			wait->depth = __sync_fetch_and_add(queue, 1) + 1;
-		/* Our own is left from an end that was missed, and is still queued. */
+		/* A slot that we own already is from a missed end, and is still counted. */
 		if (!found || found == owner)
 			return wait;
 	}
@@ -252,8 +252,9 @@ static __always_inline bool begin_wait(__u64 *args, struct cpu_state *cpu, struc
 	struct wait *wait;
 
 	/*
-	 * A mutex begins again when it goes from spinning to sleeping, and back.
-	 * So does any lock when it goes from a queue of the module to the stock one.
+	 * contention_begin fires again when a mutex waiter goes from spinning to sleeping,
+	 * or back. It also does when any waiter goes from a queue of the module to the
+	 * stock one.
 	 */
 	if (((flags & LCB_F_MUTEX) || module_text.end) && find_wait(owner))
 		return true;

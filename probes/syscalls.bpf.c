@@ -19,13 +19,13 @@
 /* Marks a number from the 32-bit table. The x32 ABI has the bit already. */
 #define FOREIGN_CALL	0x40000000
 
-/* Why bypass would leave a task alone. The order is that of NATIVE_CAUSES in Rust. */
+/* Why Userspace Bypass would leave a task native. The locktune command has these in this order. */
 enum { SECCOMP, AUDIT, PTRACE, DISPATCH, USER_NAMESPACE, NATIVE_CAUSES };
 
 const volatile bool chainable[SYSCALL_LIMIT];
 const volatile __u32 own_pid;
 
-/* Zero between bursts. */
+/* The number of the current burst, or zero between bursts. */
 __u32 burst;
 /* A short path takes less than this, the tracer's own cost included. */
 __u64 short_limit_ns;
@@ -49,7 +49,7 @@ struct site_key {
 	__u32 uids[4];		/* real, effective, saved and file system */
 };
 
-/* Only its own thread writes to one. */
+/* The counts of one site in one thread. Only that thread writes them. */
 struct site {
 	__u64 calls;
 	__u64 awake;		/* returned without having slept */
@@ -84,7 +84,7 @@ struct {
 	__type(value, struct call);
 } latest_calls SEC(".maps");
 
-/* Too large for the stack. */
+/* Zeroed values for new map entries. They are too large for the stack. */
 struct file_path blank_path;
 struct site blank_site;
 
@@ -183,7 +183,7 @@ static __always_inline bool is_watched(struct task_struct *task)
 
 TRACEPOINT(sys_enter)
 {
-	/* First here and last in sys_exit, so that little of the tracer lies between. */
+	/* Read the clock first here and last in sys_exit, to time little of the tracer. */
 	__u64 now = bpf_ktime_get_ns();
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct pt_regs *regs = (void *)args[0];
@@ -211,7 +211,7 @@ TRACEPOINT(sys_enter)
 		call->burst = burst;
 		return 0;
 	}
-	/* The command is still a copy of locktune. */
+	/* Skip the launched command until its exec: so far it is a copy of locktune. */
 	if (inode == own_inode && task->group_leader->flags & PF_FORKNOEXEC && workload.launcher)
 		return 0;
 

@@ -5,7 +5,7 @@
 /* From the kernel's enum tlb_flush_reason. */
 #define REMOTE_SEND_IPI 4
 
-/* Causes below zero; the rest are system call numbers. */
+/* A cause is one of these, or else a system call number. */
 enum { FAULT_OR_INTERRUPT = -1, RECLAIM = -2, KERNEL_THREAD = -3 };
 
 struct sender {

@@ -14,16 +14,16 @@
 
 struct audience {
 	__u32 whole_machine;
-	/* Its children are counted but it is not: locktune, when it runs a command. */
+	/* A process whose children count though it does not: locktune, running a command. */
 	__u32 launcher;
-	/* Process ids mean what they mean to locktune, which may be in a container. */
+	/* Process ids are those of this namespace, because locktune may be in a container. */
 	__u32 pid_namespace;
 };
 
 SETTING(struct audience, workload);
 MAP(marked, BPF_MAP_TYPE_ARRAY, PID_LIMIT / 64, __u32, __u64);
 
-/* Zero for a process outside our namespace. */
+/* Returns the task's process id in locktune's namespace, or zero if it is outside that. */
 static __always_inline __u32 process_id(struct task_struct *task)
 {
 	struct task_struct *leader;

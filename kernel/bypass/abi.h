@@ -43,6 +43,7 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
+/* Why translated code stopped and returned to the module. */
 enum ub_exit {
 	UB_EXIT_UNTRANSLATED,
 	UB_EXIT_TARGET,
@@ -56,8 +57,9 @@ enum ub_exit {
 };
 
 /*
- * Plans an executable, before UB_ENABLE. It covers the tasks that run as @users
- * and are in or below @cgroup. One of the two may be empty, and is then not checked.
+ * A request to add an executable to the plan, which must come before UB_ENABLE. It covers
+ * the tasks that run as @users and are in or below @cgroup. One of the two may be empty,
+ * and is then not checked.
  */
 struct ub_add {
 	__s32 descriptor;
@@ -73,17 +75,20 @@ struct ub_site_report {
 	__u64 exits[UB_EXITS];
 };
 
-/* A miss that more translation would avoid. */
+/* A lesson is a record of a miss that translating more code would avoid. */
 struct ub_lesson {
 	__u64 exit;		/* as it was in r11; 0 in an unused slot */
 	__u64 target;
 };
 
-/* Asks for the first process whose id is at least @id. */
+/*
+ * The state of one process. The service sets @id, and gets the first process whose id is at
+ * least that.
+ */
 struct ub_report {
 	__u32 id;
 	__u32 pid;
-	__u32 drops;		/* when this changes, all code read so far is void */
+	__u32 drops;		/* when this changes, the code read so far is stale */
 	__u16 exited;
 	__u16 native;
 	struct ub_site_report sites[UB_SITES];
@@ -108,7 +113,7 @@ struct ub_site_order {
 	char name[UB_SITE_NAME_BYTES];	/* empty if the site was never translated */
 };
 
-/* Replaces a process's image. It may be empty. */
+/* A request to replace a process's image. With no code, it removes the image. */
 struct ub_load {
 	__u64 id;
 	__u64 code;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Room for images in the module's text, and their exception table.
+ * The arena is the part of the module's text that holds images. This file
+ * allocates its pages and keeps its exception table.
  *
  * The kernel finds a fixup by bisecting the module's table, without a lock. So
  * the table has a fixed size, and each page of the arena owns a fixed share.
@@ -27,7 +28,7 @@ static struct exception_table_entry table[ARENA_PAGES * FIXUPS_PER_PAGE];
 static DECLARE_BITMAP(taken, ARENA_PAGES);
 /* The pages that are taken, or have held code since the branch predictors were last flushed. */
 static DECLARE_BITMAP(trained, ARENA_PAGES);
-/* Covers both bitmaps. */
+/* Protects both bitmaps. */
 static DEFINE_MUTEX(taken_lock);
 
 static void set_fixup(struct exception_table_entry *entry, const u8 *instruction,
@@ -49,9 +50,14 @@ static void clear_fixups(unsigned int first, unsigned int pages)
 	}
 }
 
+/**
+ * ub_arena_init() - Install the arena's exception table, with no fixups in it yet.
+ *
+ * Return: 0, or -EINVAL if the module has exception table entries of its own.
+ */
 int ub_arena_init(void)
 {
-	/* Entries of the module's own would be lost. */
+	/* The table below replaces the module's own, which must therefore be empty. */
 	if (WARN_ON(THIS_MODULE->num_exentries))
 		return -EINVAL;
 
@@ -64,7 +70,7 @@ int ub_arena_init(void)
 	return 0;
 }
 
-/* Fills the rest of the pages with traps. The writable alias is gone on return. */
+/* Copies @code into the pages through a temporary writable alias, and fills the rest with int3. */
 static int write_pages(u8 *start, unsigned int pages, const u8 *code, size_t bytes)
 {
 	struct page **frames = kmalloc_array(pages, sizeof(*frames), GFP_KERNEL);
@@ -116,7 +122,10 @@ static void flush_predictors(void)
 		on_each_cpu(flush_own_predictors, NULL, 1);
 }
 
-/* Returns the first page, or -ENOSPC. A flush slows every CPU, so fresh pages are used up first. */
+/*
+ * Allocates a run of pages, and returns the first or -ENOSPC. Flushing the branch
+ * predictors slows every CPU, so pages that need no flush are used up first.
+ */
 static int claim(unsigned int pages)
 {
 	unsigned long first;
@@ -141,11 +150,21 @@ static void release(unsigned int first, unsigned int pages)
 	bitmap_clear(taken, first, pages);
 }
 
-/* The caller has checked @fixups against @bytes. This writes the header into @code. */
+/**
+ * ub_arena_add() - Copy an image into the arena, and register its fixups.
+ * @image: Receives the address and size of the copy.
+ * @code: The image's bytes. This function writes the header into them.
+ * @bytes: The length of @code.
+ * @fixups: The fixups, in the order of their instructions. The caller has checked them
+ *   against @bytes.
+ * @nr_fixups: The length of @fixups.
+ *
+ * Return: 0, -ENOSPC if the arena is full, or -ENOMEM.
+ */
 int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub_fixup *fixups,
 		 unsigned int nr_fixups)
 {
-	/* Spare entries name the last byte, so that is never code. */
+	/* Unused table entries point at the last byte, so that byte must never be code. */
 	unsigned int pages = DIV_ROUND_UP(bytes + 1, PAGE_SIZE), i;
 	struct exception_table_entry *entries;
 	u8 *start, *last;
@@ -175,6 +194,10 @@ int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub
 	return 0;
 }
 
+/**
+ * ub_arena_remove() - Erase an image from the arena, and free its pages.
+ * @image: An image that no CPU can be running.
+ */
 void ub_arena_remove(struct ub_image *image)
 {
 	unsigned int first = (image->code - ub_arena) / PAGE_SIZE;
@@ -185,6 +208,11 @@ void ub_arena_remove(struct ub_image *image)
 	release(first, image->pages);
 }
 
+/**
+ * ub_arena_used() - Measure the arena's use.
+ *
+ * Return: The bytes in the pages that hold images.
+ */
 size_t ub_arena_used(void)
 {
 	return bitmap_weight(taken, ARENA_PAGES) * PAGE_SIZE;

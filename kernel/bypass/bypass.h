@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
+ * A path is the user code between one system call and the next, and a chain is a
+ * run of system calls whose paths all ran in the kernel. The service is the user
+ * process that translates the paths.
+ *
  * A process has sites and a cache, and the cache has an image:
  *
  *   process  one address space of a planned executable
@@ -64,7 +68,7 @@ struct ub_totals {
 	u64 drops;
 };
 
-/* A planned file, and whose tasks it covers. struct ub_add says how. */
+/* An executable in the plan, and which tasks of it are covered, as described at struct ub_add. */
 struct ub_executable {
 	struct path path;
 	unsigned int index;
@@ -190,12 +194,24 @@ void ub_process_report(struct ub_process *process, struct ub_report *report);
 void ub_process_forget(struct ub_process *process);
 struct ub_site *ub_site_claim(struct ub_process *process, unsigned long address);
 
-/* resume.S */
+/* resume.S, which is documented in queue/queue.h */
 long lt_resume(struct pt_regs *regs, unsigned long nr, long unused3, long unused4, long unused5,
 	       unsigned long body);
 
 /* run.S */
 extern u8 ub_arena[], ub_leave[];
+
+/**
+ * ub_run() - Run translated code until it leaves through its image's header.
+ * @regs: The program's registers, which are loaded first and updated afterwards.
+ * @entry: Where to start, in the arena.
+ * @target: Receives the target of the indirect branch that ended the run, if one did.
+ * @fs_base: The program's FS base.
+ *
+ * Context: Interrupts and page faults must be disabled.
+ * Return: The address of the program's next instruction, with an enum ub_exit in the top
+ * byte.
+ */
 u64 ub_run(struct pt_regs *regs, const u8 *entry, u64 *target, unsigned long fs_base);
 
 /* stats.c */
@@ -211,11 +227,24 @@ bool ub_is_restartable(const struct pt_regs *regs);
 enum ub_native ub_why_native(const struct pt_regs *regs);
 bool ub_work_pending(void);
 
+/**
+ * ub_cache_of() - Get a process's cache.
+ * @process: The process.
+ *
+ * Context: Under RCU or ub_lock.
+ * Return: The cache, or NULL if the service has read no code from the process.
+ */
 static inline struct ub_cache *ub_cache_of(struct ub_process *process)
 {
 	return rcu_dereference_check(process->cache, lockdep_is_held(&ub_lock));
 }
 
+/**
+ * ub_has_exited() - Test whether a process's address space has lost its last user.
+ * @process: The process.
+ *
+ * Return: True after the process has exited or called exec.
+ */
 static inline bool ub_has_exited(const struct ub_process *process)
 {
 	return !atomic_read(&process->mm->mm_users);

@@ -20,7 +20,15 @@
 /* The cache in which this CPU is running a path, or NULL. Other CPUs only compare it. */
 static DEFINE_PER_CPU(struct ub_cache *, running);
 
-/* Call with interrupts off. Returns true if a path of @cache may run, until ub_cache_leave(). */
+/**
+ * ub_cache_enter() - Announce that this CPU is about to run a path of a cache.
+ * @cache: The cache.
+ *
+ * Until ub_cache_leave(), a change to the process's code waits for this CPU.
+ *
+ * Context: Interrupts must be disabled.
+ * Return: True if the path may run, or false if the cache is stale.
+ */
 bool ub_cache_enter(struct ub_cache *cache)
 {
 	/* Pairs with invalidate(): either it sees this CPU, or this CPU sees the cache stale. */
@@ -32,6 +40,9 @@ bool ub_cache_enter(struct ub_cache *cache)
 	return false;
 }
 
+/**
+ * ub_cache_leave() - End what a successful ub_cache_enter() began.
+ */
 void ub_cache_leave(void)
 {
 	/* Pairs with the wait in invalidate(), which then comes after all that the path did. */
@@ -67,10 +78,16 @@ static int invalidate_start(struct mmu_notifier *notifier, const struct mmu_noti
 
 static const struct mmu_notifier_ops notifier_ops = {
 	.invalidate_range_start = invalidate_start,
-	/* For a page that was read while the change was under way. */
+	/* This catches a page that the service read while the change was under way. */
 	.invalidate_range_end = invalidate,
 };
 
+/**
+ * ub_cache_is_fresh() - Check that none of a cache's code has changed.
+ * @cache: The cache, which is marked stale if one of its files has changed.
+ *
+ * Return: True if its translation may still be used.
+ */
 bool ub_cache_is_fresh(struct ub_cache *cache)
 {
 	/* Pairs with watch_file(). */
@@ -178,6 +195,17 @@ static int create_cache(struct ub_process *process)
 	return err;
 }
 
+/**
+ * ub_cache_read() - Copy a page of a process's code for the service, and watch it for
+ * changes.
+ * @process: The process, which gets a cache if it has none.
+ * @address: The page's address in the process.
+ * @page: Receives PAGE_SIZE bytes.
+ *
+ * Context: The caller holds ub_lock.
+ * Return: 0, -EPERM if the page may not be translated, -EAGAIN if it cannot be read just
+ * now, -ESRCH if the process has exited, or another negative error.
+ */
 int ub_cache_read(struct ub_process *process, unsigned long address, void *page)
 {
 	struct mm_struct *mm = process->mm;
@@ -215,6 +243,13 @@ static void free_cache(struct work_struct *work)
 	kfree(cache);
 }
 
+/**
+ * ub_cache_discard() - Detach a process's cache, and free it and its image after a grace
+ * period.
+ * @process: The process. It need not have a cache.
+ *
+ * Context: The caller holds ub_lock.
+ */
 void ub_cache_discard(struct ub_process *process)
 {
 	struct ub_cache *cache = ub_cache_of(process);

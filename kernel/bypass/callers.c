@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * The tasks that are inside the module. One that sleeps in a chained call
- * would keep it loaded for as long as it sleeps, so once the service has gone
- * such tasks are recalled: a signal with no handler, like livepatch's, ends the
- * sleep, and the call starts again from user mode.
+ * Tracks the callers: the tasks that are inside the module. One that sleeps in a
+ * chained call would keep the module loaded for as long as it sleeps. So once the
+ * service has gone, such a task is recalled: a fake signal, like livepatch's, ends
+ * the sleep, and the call starts again from user mode.
  */
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
@@ -11,7 +11,10 @@
 
 #include "bypass.h"
 
-/* One for each CPU, so that a busy machine shares no line. A task leaves the one it joined. */
+/*
+ * Each CPU has a list of callers, so that busy CPUs share no cache line. A task that
+ * migrates stays on the list that it joined.
+ */
 struct ub_callers {
 	spinlock_t lock;	/* covers the list, and each caller's @recalled */
 	struct hlist_head head;
@@ -19,6 +22,9 @@ struct ub_callers {
 
 static DEFINE_PER_CPU(struct ub_callers, callers);
 
+/**
+ * ub_callers_init() - Initialise every CPU's list of callers.
+ */
 void ub_callers_init(void)
 {
 	unsigned int cpu;
@@ -27,6 +33,10 @@ void ub_callers_init(void)
 		spin_lock_init(&per_cpu(callers, cpu).lock);
 }
 
+/**
+ * ub_caller_enter() - Record that the current task is inside the module.
+ * @caller: The record, which must live until ub_caller_leave().
+ */
 void ub_caller_enter(struct ub_caller *caller)
 {
 	*caller = (struct ub_caller){ .list = raw_cpu_ptr(&callers), .task = current };
@@ -35,6 +45,12 @@ void ub_caller_enter(struct ub_caller *caller)
 	hlist_add_head(&caller->node, &caller->list->head);
 }
 
+/**
+ * ub_caller_leave() - Record that the current task is leaving the module.
+ * @caller: The record that was given to ub_caller_enter().
+ * @regs: The task's user registers. If a recall interrupted its call, the call is set to
+ *   restart.
+ */
 void ub_caller_leave(struct ub_caller *caller, struct pt_regs *regs)
 {
 	guard(spinlock)(&caller->list->lock);
@@ -77,12 +93,17 @@ static unsigned int visit_callers(bool recall_them)
 	return count;
 }
 
+/**
+ * ub_callers_count() - Count the tasks that are inside the module.
+ *
+ * Return: Their number.
+ */
 unsigned int ub_callers_count(void)
 {
 	return visit_callers(false);
 }
 
-/* It repeats for the sake of a task that had not yet gone to sleep. */
+/* This repeats until no caller is left, because a task may not have gone to sleep yet. */
 static void recall_all(struct work_struct *work)
 {
 	if (visit_callers(true))
@@ -91,11 +112,19 @@ static void recall_all(struct work_struct *work)
 
 static DECLARE_DELAYED_WORK(recall_work, recall_all);
 
+/**
+ * ub_callers_start_recall() - Start waking the callers that sleep in restartable calls.
+ *
+ * Call this only once no path can run any more.
+ */
 void ub_callers_start_recall(void)
 {
 	queue_delayed_work(ub_workqueue, &recall_work, 0);
 }
 
+/**
+ * ub_callers_stop_recall() - Stop waking callers, and wait for the work that does so.
+ */
 void ub_callers_stop_recall(void)
 {
 	cancel_delayed_work_sync(&recall_work);

@@ -17,11 +17,11 @@
 
 /* Some of the kernel's housekeeping counts on seeing a task in user mode now and then. */
 #define MAX_CHAIN		1024
-/* Past this the threads of a process stop writing to a site's cache line. */
+/* A site's heat stops rising here, so that a process's threads stop writing to its cache line. */
 #define MAX_HEAT		128
 #define SYSCALL_BYTES		2
 
-/* Where x64_sys_call() goes on after its ftrace site. */
+/* The address in x64_sys_call() just after its ftrace site. */
 unsigned long ub_dispatch_body __read_mostly;
 
 #define count(site, field) \
@@ -30,7 +30,16 @@ unsigned long ub_dispatch_body __read_mostly;
 		__this_cpu_inc(ub_totals.paths.field); \
 	} while (0)
 
-/* The path after @site in @cache, which may be NULL. Without one, the site gets warmer. */
+/**
+ * ub_entry() - Find the translation of the path that follows a site.
+ * @process: The process.
+ * @cache: Its cache, or NULL.
+ * @site: One of its sites. If there is no translation, the site's heat is raised, which
+ *   asks the service for one.
+ *
+ * Context: Under RCU.
+ * Return: The translated code, or NULL.
+ */
 const u8 *ub_entry(struct ub_process *process, struct ub_cache *cache, struct ub_site *site)
 {
 	struct ub_image *image = cache ? rcu_dereference(cache->image) : NULL;
@@ -44,7 +53,10 @@ const u8 *ub_entry(struct ub_process *process, struct ub_cache *cache, struct ub
 	return NULL;
 }
 
-/* Lossy, and a race may mismatch the two words. The service takes them only as hints. */
+/*
+ * Records a miss for the service. The record is dropped if its slot is full, and a race may
+ * mismatch its two words, so the service takes it only as a hint.
+ */
 static void leave_lesson(struct ub_process *process, u64 exit, u64 target)
 {
 	struct ub_lesson *lesson = &process->lessons[hash_64(exit ^ target, ilog2(UB_LESSONS))];
@@ -60,18 +72,21 @@ static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct
 	enum ub_exit cause;
 	u64 exit, target;
 
-	/* As on the way to user mode. On Zen 1 a division could show the kernel's last quotient. */
+	/*
+	 * Do what a return to user mode does: load the program's vector registers, and
+	 * clear the divider, which on Zen 1 could reveal the kernel's last quotient.
+	 */
 	if (test_thread_flag(TIF_NEED_FPU_LOAD))
 		switch_fpu_return();
 	amd_clear_divider();
 
-	/* So every fault goes to its fixup, and the instruction runs again in user mode. */
+	/* Every fault then goes to its fixup, and the instruction runs again in user mode. */
 	pagefault_disable();
 	exit = ub_run(regs, entry, &target, rdfsbase());
 	pagefault_enable();
 
 	regs->ip = exit & GENMASK_ULL(UB_EXIT_SHIFT - 1, 0);
-	/* No longer in a system call: a signal must not restart one. */
+	/* The task is no longer in a system call, so a signal must not restart one. */
 	regs->orig_ax = -1;
 
 	cause = (exit >> UB_EXIT_SHIFT) % UB_EXITS;
@@ -80,7 +95,10 @@ static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct
 	return cause;
 }
 
-/* As the syscall instruction and the entry code do, but for the error that a tracer sees in ax. */
+/*
+ * Updates @regs as the syscall instruction and the entry code would. It omits the -ENOSYS
+ * in ax, which only a tracer could see.
+ */
 static void enter_syscall(struct pt_regs *regs)
 {
 	regs->ip += SYSCALL_BYTES;
@@ -127,7 +145,15 @@ static bool reach_next_call(struct pt_regs *regs, unsigned int length)
 	return true;
 }
 
-/* Runs in place of x64_sys_call(), whose caller stores the result in regs->ax. */
+/**
+ * ub_chain() - Make a system call, and then as many following paths and calls as possible.
+ * @regs: The task's user registers.
+ * @nr: The number of the first call.
+ *
+ * This runs in place of x64_sys_call(), whose caller stores the result in regs->ax.
+ *
+ * Return: The value for the program's rax.
+ */
 long ub_chain(struct pt_regs *regs, unsigned int nr)
 {
 	struct ub_caller caller;

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * The service's file. Everything that it sets up ends when the file is closed,
- * so a service that dies leaves every program native.
+ * The control file, through which the service drives the module. Everything that
+ * it sets up ends when the file is closed, so if the service dies, every program
+ * goes back to running natively.
  */
 #include <linux/capability.h>
 #include <linux/pid.h>
@@ -104,7 +105,7 @@ static long control_ioctl(struct file *file, unsigned int command, unsigned long
 
 	if (_IOC_TYPE(command) != UB_IOCTL || size > sizeof(*request))
 		return -ENOTTY;
-	/* A descriptor can be handed on. */
+	/* Check again, because the descriptor may have been passed to a less privileged process. */
 	if (!capable(CAP_SYS_MODULE))
 		return -EPERM;
 
@@ -125,6 +126,12 @@ const struct proc_ops ub_control_ops = {
 	.proc_release = control_release,
 };
 
+/**
+ * ub_show_service() - Print the service's process id, if there is a service.
+ * @file: The stats file.
+ *
+ * Context: The caller holds ub_lock.
+ */
 void ub_show_service(struct seq_file *file)
 {
 	if (service)

@@ -14,7 +14,7 @@
 
 #define ESCAPED " \t\n\\"
 
-/* Changed under ub_lock, and only while the hook is not installed. */
+/* These change under ub_lock, and only while the hook is not installed. */
 static struct ub_executable *executables[UB_MAX_EXECUTABLES] __read_mostly;
 static struct inode *inodes[UB_MAX_EXECUTABLES] __read_mostly;
 static unsigned int nr_executables __read_mostly;
@@ -93,14 +93,27 @@ static bool runs_as_listed_users(const struct ub_executable *executable)
 	       is_listed(executable, cred, cred->suid) && is_listed(executable, cred, cred->fsuid);
 }
 
-/* Whether root chose to let the current task run translated code. Call under RCU. */
+/**
+ * ub_covers_current() - Test whether the plan lets the current task run translated code.
+ * @executable: The task's executable.
+ *
+ * Context: Under RCU.
+ * Return: True if the task's users and cgroup are those that the plan names for
+ * @executable.
+ */
 bool ub_covers_current(const struct ub_executable *executable)
 {
 	return (!executable->nr_users || runs_as_listed_users(executable)) &&
 	       (!executable->cgroup[0] || is_in_cgroup(executable));
 }
 
-/* The executable of @mm, or NULL if that is not planned. Call under RCU. */
+/**
+ * ub_executable_of() - Look up an address space's executable in the plan.
+ * @mm: The address space.
+ *
+ * Context: Under RCU.
+ * Return: The plan's entry, or NULL if it has none for that file.
+ */
 const struct ub_executable *ub_executable_of(struct mm_struct *mm)
 {
 	struct file *file = rcu_dereference(mm->exe_file);
@@ -121,6 +134,14 @@ static bool is_valid(const struct ub_add *request)
 	return request->cgroup[0] ? request->cgroup[0] == '/' : request->nr_users > 0;
 }
 
+/**
+ * ub_executable_add() - Add an executable to the plan.
+ * @request: The file, and the users and cgroup to cover.
+ *
+ * Context: The caller holds ub_lock, and the hook is not installed.
+ * Return: 0, -EINVAL if @request is malformed or the plan is full, or another negative
+ * error.
+ */
 int ub_executable_add(const struct ub_add *request)
 {
 	struct ub_executable *executable __free(kvfree) = NULL;
@@ -155,7 +176,12 @@ int ub_executable_add(const struct ub_add *request)
 	return err;
 }
 
-/* Call a grace period after the hook and the last process have gone. */
+/**
+ * ub_executables_clear() - Remove every executable from the plan.
+ *
+ * Context: The caller holds ub_lock. A grace period has passed since the hook was removed
+ * and the last process was forgotten.
+ */
 void ub_executables_clear(void)
 {
 	while (nr_executables) {
@@ -168,6 +194,12 @@ void ub_executables_clear(void)
 	}
 }
 
+/**
+ * ub_show_executables() - Print a line for each executable in the plan.
+ * @file: The stats file.
+ *
+ * Context: The caller holds ub_lock.
+ */
 void ub_show_executables(struct seq_file *file)
 {
 	unsigned int i, user;

@@ -27,7 +27,7 @@ static bool is_held_by_exec(struct ub_process *process, struct inode *inode)
 	return ub_executable_of(process->mm) == executable;
 }
 
-/* src/apply/executables.rs has the same list, to refuse a plan that could not work. */
+/* The locktune command has the same list, to refuse a plan that could not work. */
 static bool shows_every_change(struct ub_process *process, struct inode *inode)
 {
 	switch (inode->i_sb->s_magic) {
@@ -65,7 +65,15 @@ static bool is_roots_plain_file(const struct inode *inode)
 	       !(inode->i_mode & (WRITABLE_BY_OTHERS | S_ISUID | S_ISGID));
 }
 
-/* Fills in @watched and takes a reference. -EPERM is a refusal, and -EAGAIN is one for now. */
+/**
+ * ub_file_watch() - Check that a file's code may be translated, and start watching it.
+ * @watched: Receives a reference to @file, and its change time.
+ * @process: The process that maps the file.
+ * @file: The file.
+ *
+ * Return: 0, -EPERM if the file is not acceptable, or -EAGAIN if it changed within this
+ * clock tick.
+ */
 int ub_file_watch(struct ub_file *watched, struct ub_process *process, struct file *file)
 {
 	struct inode *inode = file_inode(file);
@@ -82,6 +90,12 @@ int ub_file_watch(struct ub_file *watched, struct ub_process *process, struct fi
 	return 0;
 }
 
+/**
+ * ub_file_has_changed() - Test whether a watched file may have been written.
+ * @watched: What ub_file_watch() filled in.
+ *
+ * Return: True if the file is open for writing, or its change time has moved.
+ */
 bool ub_file_has_changed(const struct ub_file *watched)
 {
 	struct inode *inode = file_inode(watched->file);

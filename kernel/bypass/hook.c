@@ -8,7 +8,7 @@
 #include "bypass.h"
 #include "compat.h"
 
-/* Under ub_lock. */
+/* Protected by ub_lock. */
 static bool installed;
 
 static bool should_chain(struct pt_regs *regs, const struct ub_executable *executable)
@@ -17,7 +17,7 @@ static bool should_chain(struct pt_regs *regs, const struct ub_executable *execu
 	enum ub_native native = UB_NATIVE_UNCOVERED;
 	struct ub_site *site;
 
-	/* A task that is not covered takes no room, and gives the service nothing to translate. */
+	/* A task that is not covered gets no record, so the service translates nothing for it. */
 	if (ub_covers_current(executable)) {
 		process = process ?: ub_process_add(executable);
 		native = process ? ub_why_native(regs) : UB_NATIVE_FULL;
@@ -61,11 +61,23 @@ static struct ftrace_ops hook_ops = {
 	.flags = FTRACE_OPS_FL_IPMODIFY | FTRACE_OPS_FL_PERMANENT,
 };
 
+/**
+ * ub_hook_is_installed() - Test whether system calls are hooked.
+ *
+ * Context: The caller holds ub_lock.
+ * Return: True between ub_hook_install() and ub_hook_remove().
+ */
 bool ub_hook_is_installed(void)
 {
 	return installed;
 }
 
+/**
+ * ub_hook_install() - Hook x64_sys_call().
+ *
+ * Context: The caller holds ub_lock.
+ * Return: 0, -EALREADY, -ENOENT if ftrace cannot find the function, or ftrace's error.
+ */
 int ub_hook_install(void)
 {
 	char name[] = "x64_sys_call";
@@ -81,7 +93,14 @@ int ub_hook_install(void)
 	return err;
 }
 
-/* Waits for RCU Tasks, so whoever was sent to ub_chain() is a caller by now. */
+/**
+ * ub_hook_remove() - Unhook x64_sys_call(), if it is hooked.
+ *
+ * This waits for an RCU Tasks grace period. On return, every task that the hook sent to
+ * ub_chain() has either registered as a caller or left.
+ *
+ * Context: The caller holds ub_lock.
+ */
 void ub_hook_remove(void)
 {
 	if (installed)
@@ -89,6 +108,9 @@ void ub_hook_remove(void)
 	installed = false;
 }
 
+/**
+ * ub_hook_free() - Free the hook's ftrace filter, as the module unloads.
+ */
 void ub_hook_free(void)
 {
 	ftrace_free_filter(&hook_ops);

@@ -70,6 +70,10 @@ static int copy_in(struct ub_image *image, const struct ub_load *request)
 	return ub_arena_add(image, code, request->code_bytes, fixups, request->nr_fixups);
 }
 
+/**
+ * ub_image_free() - Remove an image from the arena, and free it.
+ * @image: An image that no CPU can be running.
+ */
 void ub_image_free(struct ub_image *image)
 {
 	ub_arena_remove(image);
@@ -81,6 +85,15 @@ static void free_later(struct work_struct *work)
 	ub_image_free(container_of(to_rcu_work(work), struct ub_image, free));
 }
 
+/**
+ * ub_image_load() - Replace a process's image, and update its sites.
+ * @process: The process.
+ * @request: The new image, which may be empty. The old one is freed after a grace period.
+ *
+ * Context: The caller holds ub_lock.
+ * Return: 0, -ESTALE if the process's code has changed since it was read, -EINVAL if
+ * @request is malformed, or another negative error.
+ */
 int ub_image_load(struct ub_process *process, const struct ub_load *request)
 {
 	struct ub_cache *cache = ub_cache_of(process);

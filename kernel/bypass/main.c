@@ -24,7 +24,10 @@ static int check_machine(void)
 		return -EPERM;
 	if (!boot_cpu_has(X86_FEATURE_FSGSBASE) || !boot_cpu_has(X86_FEATURE_LAHF_LM))
 		return -EOPNOTSUPP;
-	/* There the kernel's accesses to user memory are not ordinary ones. */
+	/*
+	 * Under Xen PV and memory encryption, the kernel's accesses to user memory are not
+	 * ordinary ones.
+	 */
 	if (boot_cpu_has(X86_FEATURE_XENPV) || cc_platform_has(CC_ATTR_GUEST_MEM_ENCRYPT))
 		return -EOPNOTSUPP;
 	return 0;
@@ -36,7 +39,7 @@ static void stop(void)
 	proc_remove(proc_dir);
 	while (ub_callers_count())
 		msleep(20);
-	/* The last caller has a few instructions to go. */
+	/* The last caller may still be running the few instructions that follow its leaving. */
 	synchronize_rcu_tasks();
 
 	ub_callers_stop_recall();

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * The processes that are followed. One is known by its mm, so a child of fork
- * and a program after exec each start with nothing.
+ * The table of processes that run a planned executable. A process is identified by
+ * its mm, so a child of fork and a program after exec each start with nothing.
  */
 #include <linux/hashtable.h>
 #include <linux/pid.h>
@@ -11,12 +11,19 @@
 
 #include "bypass.h"
 
-/* By id. Its lock also covers the hash table and the two numbers. */
+/* The processes by id. Its lock also protects by_mm, nr_processes and next_id. */
 DEFINE_XARRAY_ALLOC1(ub_processes);
 static DEFINE_HASHTABLE(by_mm, 10);
 static unsigned int nr_processes;
 static u32 next_id;
 
+/**
+ * ub_process_find() - Look up a process by its address space.
+ * @mm: The address space.
+ *
+ * Context: Under RCU.
+ * Return: The process, or NULL.
+ */
 struct ub_process *ub_process_find(struct mm_struct *mm)
 {
 	struct ub_process *process;
@@ -41,7 +48,14 @@ static void free_process(struct ub_process *process)
 	kfree(process);
 }
 
-/* Adds the calling process, under RCU. Returns NULL if there is no room. */
+/**
+ * ub_process_add() - Add the current process to the table.
+ * @executable: The plan's entry for its executable.
+ *
+ * Context: Under RCU. It does not sleep.
+ * Return: The process, which another of its threads may have added first, or NULL if the
+ * table is full or memory is short.
+ */
 struct ub_process *ub_process_add(const struct ub_executable *executable)
 {
 	/* In Linux 6.1, GFP_NOWAIT alone logs each failure. */
@@ -79,6 +93,12 @@ static void free_later(struct work_struct *work)
 	free_process(container_of(to_rcu_work(work), struct ub_process, free));
 }
 
+/**
+ * ub_process_forget() - Remove a process from the table, and free it after a grace period.
+ * @process: The process.
+ *
+ * Context: The caller holds ub_lock.
+ */
 void ub_process_forget(struct ub_process *process)
 {
 	xa_lock(&ub_processes);
@@ -92,7 +112,14 @@ void ub_process_forget(struct ub_process *process)
 	queue_rcu_work(ub_workqueue, &process->free);
 }
 
-/* Finds the site at @address or gives it a slot, which it then keeps. */
+/**
+ * ub_site_claim() - Find a site, or give it a slot, which it keeps for the life of the
+ * process.
+ * @process: The process.
+ * @address: The address after the syscall instruction.
+ *
+ * Return: The site, or NULL if every slot belongs to another.
+ */
 struct ub_site *ub_site_claim(struct ub_process *process, unsigned long address)
 {
 	unsigned int first = hash_long(address, ilog2(UB_SITES)), i;
@@ -123,7 +150,14 @@ static void report_site(struct ub_site *site, struct ub_site_report *report)
 	memcpy(report->exits, sum.exits, sizeof(sum.exits));
 }
 
-/* Also frees what can no longer run. @report comes zeroed. */
+/**
+ * ub_process_report() - Describe a process to the service.
+ * @process: The process. Its sites' heat and its lessons are reset, and its cache is
+ *   discarded if the process has exited or its code has changed.
+ * @report: A zeroed report to fill in.
+ *
+ * Context: The caller holds ub_lock.
+ */
 void ub_process_report(struct ub_process *process, struct ub_report *report)
 {
 	struct ub_cache *cache = ub_cache_of(process);

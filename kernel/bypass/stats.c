@@ -36,6 +36,11 @@ static const char *const native_names[UB_NATIVES] = {
 	[UB_NATIVE_UNCOVERED] = "uncovered",
 };
 
+/**
+ * ub_counters_sum() - Add up a site's counters over all CPUs.
+ * @sum: Receives the totals.
+ * @counters: The per-CPU counters.
+ */
 void ub_counters_sum(struct ub_counters *sum, const struct ub_counters __percpu *counters)
 {
 	sum_over_cpus(sum, counters, sizeof(*sum));
@@ -92,6 +97,13 @@ static void show_process(struct seq_file *file, struct ub_process *process)
 	}
 }
 
+/**
+ * ub_stats_show() - Print /proc/locktune_bypass/stats.
+ * @file: The file. Only a reader with CAP_SYS_ADMIN gets the lines for single processes.
+ * @unused: Required by seq_file.
+ *
+ * Return: 0, or -EINTR if the reader was killed while it waited for ub_lock.
+ */
 int ub_stats_show(struct seq_file *file, void *unused)
 {
 	struct ub_process *process;

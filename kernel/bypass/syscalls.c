@@ -13,7 +13,7 @@
 enum {
 	UNCHAINED,
 	CHAINED,
-	RESTARTABLE,	/* and has done nothing yet while it sleeps interruptibly */
+	RESTARTABLE,	/* chained, and has had no effect yet while it sleeps interruptibly */
 };
 
 static const u8 kinds[NR_syscalls] = {
@@ -75,12 +75,23 @@ static unsigned int kind_of(unsigned long nr)
 	return nr < NR_syscalls ? kinds[array_index_nospec(nr, NR_syscalls)] : UNCHAINED;
 }
 
+/**
+ * ub_is_chainable() - Test whether a system call may be part of a chain.
+ * @nr: The call's number, which may be out of range.
+ *
+ * Return: True if it may.
+ */
 bool ub_is_chainable(unsigned long nr)
 {
 	return kind_of(nr) != UNCHAINED;
 }
 
-/* Whether the call in @regs can be interrupted and made again without the program's seeing it. */
+/**
+ * ub_is_restartable() - Test whether a sleeping call can be interrupted and made again.
+ * @regs: The user registers that hold the call.
+ *
+ * Return: True if the program could not tell that this happened.
+ */
 bool ub_is_restartable(const struct pt_regs *regs)
 {
 	unsigned int nr = regs->orig_ax;

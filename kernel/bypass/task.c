@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * What the kernel's entry and exit code would have done for the current task.
+ * Finds out whether the kernel's entry and exit code has work for the current task.
  * None of it is done here: a task that needs any of it goes the ordinary way.
  */
 #include <linux/entry-common.h>
@@ -32,7 +32,10 @@ static bool has_shadow_stack(void)
 #endif
 }
 
-/* That fence restarts a sequence by its address, which is not known while translated code runs. */
+/*
+ * membarrier()'s rseq fence restarts a sequence according to the task's instruction
+ * pointer, which is not known while translated code runs.
+ */
 static bool uses_rseq_fence(void)
 {
 #ifdef CONFIG_MEMBARRIER
@@ -44,7 +47,13 @@ static bool uses_rseq_fence(void)
 #endif
 }
 
-/* Call with preemption off. */
+/**
+ * ub_why_native() - Find a reason why the current task must not run translated code.
+ * @regs: Its user registers.
+ *
+ * Context: Preemption must be disabled.
+ * Return: The first reason found, or UB_NATIVE_NONE.
+ */
 enum ub_native ub_why_native(const struct pt_regs *regs)
 {
 	unsigned long work = READ_ONCE(current_thread_info()->syscall_work);
@@ -68,7 +77,13 @@ enum ub_native ub_why_native(const struct pt_regs *regs)
 	return UB_NATIVE_NONE;
 }
 
-/* Call with preemption off. */
+/**
+ * ub_work_pending() - Test whether the current task must pass through the kernel's exit
+ * code.
+ *
+ * Context: Preemption must be disabled.
+ * Return: True if a signal, a reschedule or other such work is waiting.
+ */
 bool ub_work_pending(void)
 {
 #ifdef X86_FEATURE_IBPB_EXIT_TO_USER

@@ -11,9 +11,9 @@
 
 #include "phases.h"
 
-/* Set aside for experiments. */
+/* This IP protocol number is reserved for experiments. */
 #define PROTOCOL 253
-/* As many fit in the default receive buffer. */
+/* A batch of this size fits in the default receive buffer. */
 #define BATCH 128
 #define PAYLOAD_WORDS 8
 
@@ -36,7 +36,7 @@ static uint64_t receive_batch(void)
 	for (int i = 0; i < BATCH; i++) {
 		if (must(recv(raw, &packet.header, size, 0), "recv") != size || packet.header.protocol != PROTOCOL)
 			errx(1, "a packet is not one of ours");
-		/* Added up, because packets sent from two CPUs can overtake each other. */
+		/* The checksums are added, because packets from two CPUs can be reordered. */
 		sum += checksum(CHECKSUM_START, packet.payload, PAYLOAD_WORDS);
 	}
 	return sum;

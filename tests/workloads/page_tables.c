@@ -11,7 +11,7 @@
 
 #include "must.h"
 
-/* What one page table maps. */
+/* The bytes that one page table maps. */
 #define SPAN (2L << 20)
 
 int main(int argc, char **argv)

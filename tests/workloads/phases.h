@@ -14,7 +14,7 @@
 
 #include "must.h"
 
-/* Weak, so that all the files of a program share them. */
+/* These symbols are weak, so that all the files of a program share them. */
 __attribute__((weak)) atomic_int told;
 __attribute__((weak)) long phase_ns;
 

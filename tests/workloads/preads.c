@@ -12,7 +12,7 @@
 
 #define RECORDS 1024
 #define RECORD_WORDS 8
-/* Odd, so that a pass visits every record. */
+/* The stride is odd, so that a pass visits every record. */
 #define STRIDE 389
 
 static int file;

@@ -163,7 +163,7 @@ int main(int argc, char **argv)
 		const char *name;
 		long bytes;
 		int flags;
-		/* The first is not counted. Without a second, processes read. */
+		/* The first function is not measured. Without a second, separate processes read. */
 		void (*prepare)(long cpu), (*run)(long cpu);
 	} workloads[] = {
 		{ "migrate", 32 * MIB, MAP_SHARED, read_share, move_to_and_fro },

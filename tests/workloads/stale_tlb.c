@@ -23,7 +23,7 @@
 #include "pin.h"
 
 #define PAGE 4096L
-/* One large folio, where those are enabled. */
+/* A slot is the size of one large folio, where those are enabled. */
 #define SLOT_PAGES 4
 #define SLOT_BYTES (SLOT_PAGES * PAGE)
 #define SLOTS 64
@@ -38,7 +38,7 @@ struct page {
 };
 
 static struct slot {
-	/* Odd during a change. */
+	/* This count is odd while the slot is being changed. */
 	atomic_ulong sequence;
 	_Atomic uint64_t stamp;
 	atomic_int protection;
@@ -102,7 +102,7 @@ static void use_up_frames(void)
 		spare[i].stamp = 0;
 }
 
-/* Through /proc, this CPU caches nothing, so a PTE can stay unused. */
+/* Writing through /proc puts nothing in this CPU's TLB, so the PTE can stay unused. */
 static void restamp(struct slot *slot)
 {
 	uint64_t stamp = slot->stamp = ++stamps;
@@ -121,7 +121,7 @@ static void advise(void *pages, int advice)
 	must(madvise(pages, SLOT_BYTES, advice), "madvise");
 }
 
-/* Pages that are busy stay where they are, which is as good. */
+/* A busy page is not moved, which does the test no harm. */
 static void migrate(struct slot *slot)
 {
 	void *pages[SLOT_PAGES];

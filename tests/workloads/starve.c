@@ -19,10 +19,16 @@
 #include "must.h"
 
 #define TEXT_BYTES 16384
-/* All of the first and last few are failed. Those between are mostly pages of large buffers. */
+/*
+ * Each of the first and last few allocations is failed. Those between are mostly pages of
+ * large buffers.
+ */
 #define AT_EACH_END 30
 #define BETWEEN 30
-/* The last that a load needs are the module's own. The kernel's loader warns if it lacks memory. */
+/*
+ * Only a load's last allocations are the module's own. The kernel's loader warns if it
+ * lacks memory.
+ */
 #define INIT_ALLOCATIONS 4
 #define NEVER 100000000
 

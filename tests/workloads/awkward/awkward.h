@@ -13,7 +13,7 @@
 #include "../phases.h"
 
 #define PAGE 4096
-/* Calls before and after the awkward one, so that it comes in the middle of a run. */
+/* So many calls come before and after the awkward one, to put it in the middle of a run. */
 #define RUN_UP 100
 /* Keeps the compiler from making a second copy of a path for the awkward data. */
 #define ONE_PATH __attribute__((noipa))
@@ -31,7 +31,7 @@ struct awkward_case {
 
 /* An empty file, for seek(). */
 extern int scratch;
-/* As given on the command line, or null. */
+/* The SECONDS argument from the command line, or null. */
 extern const char *seconds_argument;
 
 /* A cheap call whose result is its argument. */
@@ -43,11 +43,11 @@ static inline long seek(long offset)
 /* Prints a line, unless it is the same as the last. */
 void observe(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void handle(int signal, void (*handler)(int, siginfo_t *, void *), int flags);
-/* SIGALRM, every few milliseconds. */
+/* Starts a timer that sends SIGALRM every few milliseconds. */
 void set_ticking(bool on);
-/* The thread takes no signals. */
+/* Starts a thread that takes no signals. */
 pthread_t start_thread(void *(*run)(void *), void *argument);
-/* A phase in which this thread only sleeps. */
+/* Runs a phase in which this thread only sleeps. */
 void sit_out_phase(const char *name);
-/* A phase of seek() calls. */
+/* Runs a phase of seek() calls. */
 void seek_through_phase(const char *name);

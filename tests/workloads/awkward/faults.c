@@ -11,11 +11,11 @@
 #define KERNEL_WRITABLE 0xffff888000008000
 #define KERNEL_CODE 0xffffffff81000000
 #define NON_CANONICAL 0x4000000000000000
-/* Canonical with five levels of page tables, and not with four. */
+/* An address that is canonical with five levels of page tables, and not with four. */
 #define ABOVE_47_BITS 0x0000800000000000
 #define DATA_WORDS 32
 #define ARITHMETIC_FLAGS 0x8d5
-/* QEMU leaves it set in a trap that comes straight after an interrupt. */
+/* QEMU leaves this flag set in a trap that comes straight after an interrupt. */
 #define RESUME_FLAG 0x10000
 
 typedef void loop_fn(long good, long bad, void *data, long turns);

@@ -6,7 +6,7 @@
 
 #define VERSIONS 3
 #define SEEKS_AFTER_CLOSE 40
-/* Of the constant in `mov $VERSION, %eax; ret`. */
+/* The offset of the constant in `mov $VERSION, %eax; ret`. */
 #define VERSION_OFFSET 1
 
 /* Each version has a page of its own, so that the loop's code stays as it was. */
@@ -27,7 +27,7 @@ static char *code;
 static char decoy, *targets[2] = { &decoy };
 static char paths[2][16] = { "decoy.XXXXXX", "code.XXXXXX" };
 static int memory, file;
-/* Of the first version in `file`. */
+/* The offset of the first version in `file`. */
 static off_t file_offset;
 
 static int call_code(void)

@@ -24,7 +24,7 @@ static void feed(int signal __attribute__((unused)), siginfo_t *info __attribute
 	}
 }
 
-/* Runs of steps, of which the last is awkward. The ordinary ones return 1. */
+/* Repeats runs of steps, of which the last is awkward. An ordinary step returns 1. */
 ONE_PATH static void repeat(long (*step)(bool awkward))
 {
 	begin_phase("calling");

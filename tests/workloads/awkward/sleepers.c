@@ -4,7 +4,7 @@
 
 #include <sys/epoll.h>
 
-/* More than a pipe holds. */
+/* This is more than a pipe holds. */
 #define FLOOD (1 << 18)
 
 static int ends[2], poller;

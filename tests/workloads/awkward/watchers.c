@@ -12,7 +12,7 @@
 static atomic_bool filtered;
 static atomic_long refused, escaped;
 
-/* In every thread. */
+/* Installs the seccomp filter in every thread. */
 static void refuse_seeks(void)
 {
 	struct sock_filter filter[] = {
