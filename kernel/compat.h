@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Gives older kernels the names that 6.12 has. Each is found by its absence, not by a version. */
+/* Gives older kernels the names that 6.12 has. It tests for each name, not for a version. */
 #ifndef LOCKTUNE_COMPAT_H
 #define LOCKTUNE_COMPAT_H
 

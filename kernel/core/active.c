@@ -4,9 +4,10 @@
  *
  *   parsed -- hooks installed --> active -- grace period --> retired -- drained --> freed
  *
- * A retired one admits nobody, but tasks may still sleep in its queues or run
- * delegated sections. It keeps its hooks until the last has left: a delegated
- * section that missed its unlock hook would never get back to its own thread.
+ * A retired configuration takes no new waiters, but tasks may still sleep in its
+ * queues or run delegated sections. It keeps its hooks until the last task has
+ * left: a delegated section that missed its unlock hook would never get back to
+ * its own thread.
  */
 #include <linux/delay.h>
 #include <linux/jiffies.h>
@@ -15,13 +16,16 @@
 #include "hooks.h"
 #include "watchdog.h"
 
-/* A head waits for as long as the lock is held, which a writer need not sit out. */
+/*
+ * A queue drains only when its lock is released, which may take arbitrarily long. After
+ * this time the write of a configuration returns, and a work item goes on waiting.
+ */
 #define DRAIN_TIMEOUT	(5 * HZ)
 #define DRAIN_POLL_MS	10
 
 struct lt_config __rcu *lt_active __read_mostly;
 
-/* Guards the hooks, the list, and lt_active outside the hooks. */
+/* Protects the installed hooks, retired_configs, and lt_active outside the hooks. */
 static DEFINE_MUTEX(config_mutex);
 static LIST_HEAD(retired_configs);
 
@@ -30,7 +34,7 @@ static struct lt_config *active_config(void)
 	return rcu_dereference_protected(lt_active, lockdep_is_held(&config_mutex));
 }
 
-/* Once retired, the counts only fall, so a racing sum cannot be too low. */
+/* Counts the references to a retired configuration. They only fall, so the sum is never too low. */
 static long tasks_inside(const struct lt_config *config)
 {
 	unsigned int cpu;
@@ -41,7 +45,10 @@ static long tasks_inside(const struct lt_config *config)
 	return sum;
 }
 
-/* Frees what has drained, and unhooks what is no longer needed. Returns true if all has. */
+/*
+ * Frees the retired configurations that have drained, and removes the hooks that are no
+ * longer needed. Returns true if no retired configuration is left.
+ */
 static bool reap(void)
 {
 	struct lt_config *config, *next;
@@ -93,7 +100,16 @@ static int replace_active(struct lt_config *config)
 	return err;
 }
 
-/* Takes over @config, even on failure. NULL returns every lock to stock. */
+/**
+ * lt_activate() - Put a configuration in force, in place of the active one.
+ * @config: The new configuration, or NULL to return every lock to stock. This function
+ *   takes it over, and frees it on failure.
+ *
+ * It waits up to DRAIN_TIMEOUT for the old configuration's queues to drain.
+ *
+ * Return: 0, or the error from lt_hooks_install(), in which case the old configuration
+ * stays.
+ */
 int lt_activate(struct lt_config *config)
 {
 	int err = replace_active(config);
@@ -109,7 +125,11 @@ int lt_activate(struct lt_config *config)
 	return err;
 }
 
-/* Returns once no task is in the module, however long that takes. */
+/**
+ * lt_deactivate() - Return every lock to stock, as the module unloads.
+ *
+ * It returns once no task is in the module, however long that takes.
+ */
 void lt_deactivate(void)
 {
 	cancel_delayed_work_sync(&late_reaper);
@@ -119,6 +139,10 @@ void lt_deactivate(void)
 	lt_hooks_free();
 }
 
+/**
+ * lt_forget_module() - Remove a module's addresses from the active configuration.
+ * @mod: A module that is being unloaded.
+ */
 void lt_forget_module(const struct module *mod)
 {
 	mutex_lock(&config_mutex);
@@ -127,6 +151,11 @@ void lt_forget_module(const struct module *mod)
 	mutex_unlock(&config_mutex);
 }
 
+/**
+ * lt_show() - Print from the active configuration, if there is one.
+ * @file: Where to print.
+ * @show: The function that prints. The configuration cannot change while it runs.
+ */
 void lt_show(struct seq_file *file, void (*show)(struct seq_file *, const struct lt_config *))
 {
 	mutex_lock(&config_mutex);
@@ -135,6 +164,11 @@ void lt_show(struct seq_file *file, void (*show)(struct seq_file *, const struct
 	mutex_unlock(&config_mutex);
 }
 
+/**
+ * lt_show_hooks_and_draining() - Print the hooks, and the waiters left in retired
+ * configurations.
+ * @file: The stats file.
+ */
 void lt_show_hooks_and_draining(struct seq_file *file)
 {
 	struct lt_config *config;

@@ -11,12 +11,13 @@
  *   max_wait_ms N          a longer wait returns the lock to stock
  *   batch N, spin_ns N, prefetch_lines N   see locks/parameters.h
  *
- * and for the policy tclock:
+ * and for a policy that delegates:
  *
  *   section START END [out_of_order]   code whose sections may be delegated
  *   shares WORD...         what those can see of the task that runs them
  *
- * The text is root's word. It is `locktune apply` that holds it to the catalogue.
+ * The module trusts this text, which only root can write. It is `locktune apply`
+ * that checks the sections against the catalogue.
  */
 #include <linux/cpumask.h>
 #include <linux/ctype.h>
@@ -24,16 +25,13 @@
 #include <linux/slab.h>
 #include <linux/string.h>
 
-#include "cst/blocking.h"
-#include "hooks.h"
-#include "ron/gate.h"
-#include "tclock/delegate.h"
+#include "policy.h"
 #include "watchdog.h"
 
-const char * const lt_policy_names[LT_POLICIES] = {
-	[LT_RON] = "ron",
-	[LT_CST] = "cst",
-	[LT_TCLOCK] = "tclock",
+static const char * const kind_names[LT_KINDS] = {
+	[LT_SPINLOCK] = "spinlock",
+	[LT_MUTEX] = "mutex",
+	[LT_RWSEM] = "rwsem",
 };
 
 static const char * const task_lock_names[LT_TASK_LOCKS] = {
@@ -50,21 +48,6 @@ static const char * const share_names[LT_SHARES] = {
 	[LT_SHARE_NAMESPACES] = "namespaces",
 	[LT_SHARE_CGROUP] = "cgroup",
 	[LT_SHARE_ALLOCATOR] = "allocator",
-};
-
-/* Every pair of policy and kind that there is. */
-static const struct {
-	const char *words;
-	enum lt_policy policy;
-	unsigned int kinds;
-} treatments[] = {
-	{ "ron spinlock", LT_RON, BIT(LT_GATED_SPINLOCK) },
-	{ "cst mutex", LT_CST, BIT(LT_MUTEX) },
-	{ "cst rwsem", LT_CST, BIT(LT_RWSEM) },
-	{ "cst sleeping", LT_CST, BIT(LT_MUTEX) | BIT(LT_RWSEM) },
-	{ "tclock spinlock", LT_TCLOCK, BIT(LT_SPINLOCK) },
-	{ "tclock mutex", LT_TCLOCK, BIT(LT_MUTEX) },
-	{ "tclock rwsem", LT_TCLOCK, BIT(LT_RWSEM) },
 };
 
 static void append_to_ring(struct lt_config *config, unsigned int cpu)
@@ -87,23 +70,50 @@ static int parse_order(struct lt_config *config, char *words)
 	return 0;
 }
 
-static int parse_treatment(struct lt_named_lock *named, const char *words)
+static int parse_policy(struct lt_named_lock *named, const char *word)
 {
-	unsigned int i;
+	enum lt_policy policy;
 
-	for (i = 0; words && i < ARRAY_SIZE(treatments); i++) {
-		if (!strcmp(words, treatments[i].words)) {
-			named->policy = treatments[i].policy;
-			named->kinds = treatments[i].kinds;
+	for (policy = 0; policy < LT_POLICIES; policy++) {
+		if (lt_policies[policy].name && !strcmp(word, lt_policies[policy].name)) {
+			named->policy = policy;
 			return 0;
 		}
 	}
-	return -EINVAL;
+	/* The word may name a policy that could not be built for this kernel. */
+	return __is_defined(HAVE_QUEUES) ? -EINVAL : -EOPNOTSUPP;
+}
+
+static int parse_kind(struct lt_named_lock *named, const char *word)
+{
+	const struct lt_policy_ops *ops = &lt_policies[named->policy];
+	int kind = match_string(kind_names, LT_KINDS, word);
+
+	/* A delegated section is audited for one kind of lock. */
+	if (!strcmp(word, "sleeping") && !ops->delegates)
+		named->kinds = BIT(LT_MUTEX) | BIT(LT_RWSEM);
+	else if (kind >= 0)
+		named->kinds = BIT(kind);
+	else
+		return -EINVAL;
+
+	for (kind = 0; kind < LT_KINDS; kind++) {
+		if (!(named->kinds & BIT(kind)))
+			continue;
+		if (!ops->hooks[kind])
+			return -EINVAL;
+		named->hooks |= ops->hooks[kind];
+		named->lookups |= ops->intercept ? LT_INTERCEPT_LOOKUP(named->policy) :
+						   LT_DIVERT_LOOKUP(kind);
+	}
+	named->config->hooks |= named->hooks;
+	named->config->lookups |= named->lookups;
+	return 0;
 }
 
 static int parse_lock(struct lt_config *config, char *words)
 {
-	const char *name = strsep(&words, " "), *c;
+	const char *name = strsep(&words, " "), *policy = strsep(&words, " "), *c;
 	struct lt_named_lock *named;
 
 	if (config->nr_locks == LT_MAX_LOCKS)
@@ -116,9 +126,9 @@ static int parse_lock(struct lt_config *config, char *words)
 	named->config = config;
 	named->max_wait_ms = LT_DEFAULT_WAIT_MS;
 	named->counters = &config->stats->locks[config->nr_locks++];
-	if (strscpy(named->name, name, sizeof(named->name)) <= 0)
+	if (strscpy(named->name, name, sizeof(named->name)) <= 0 || !words)
 		return -EINVAL;
-	return parse_treatment(named, words);
+	return parse_policy(named, policy) ?: parse_kind(named, words);
 }
 
 static int parse_task(struct lt_named_lock *named, const char *field)
@@ -158,7 +168,9 @@ static int parse_range(struct lt_ranges *ranges, struct lt_named_lock *named, ch
 	if (ranges->count == LT_MAX_RANGES)
 		return -E2BIG;
 	ranges->entries[ranges->count++] = range;
-	ranges->kinds |= named->kinds;
+	ranges->lookups |= named->lookups;
+	if (range.out_of_order)
+		named->config->hooks |= lt_policies[named->policy].out_of_order_hooks;
 	return 0;
 }
 
@@ -186,8 +198,8 @@ static int parse_line(struct lt_config *config, char *line)
 		return parse_task(named, line);
 	if (!strcmp(directive, "address"))
 		return parse_range(&config->addresses, named, line);
-	/* A caller's spinlock may be an rwlock's inner one, whose unlock cannot be hooked. */
-	if (!strcmp(directive, "caller") && named->kinds != BIT(LT_SPINLOCK))
+	/* A spinlock found by its caller may be inside an rwlock, whose unlock has no hook. */
+	if (!strcmp(directive, "caller") && !(named->hooks & BIT(LT_HOOK_SPIN_UNLOCK)))
 		return parse_range(&config->callers, named, line);
 	if (!strcmp(directive, "max_wait_ms"))
 		return parse_number(&named->max_wait_ms, line, LT_MAX_WAIT_MS);
@@ -197,7 +209,7 @@ static int parse_line(struct lt_config *config, char *line)
 		return parse_number(&named->parameters.spin_ns, line, LT_MAX_SPIN_NS);
 	if (!strcmp(directive, "prefetch_lines"))
 		return parse_number(&named->parameters.prefetch_lines, line, LT_MAX_PREFETCH_LINES);
-	if (named->policy != LT_TCLOCK)
+	if (!lt_policies[named->policy].delegates)
 		return -EINVAL;
 	if (!strcmp(directive, "section"))
 		return parse_range(&config->sections, named, line);
@@ -216,19 +228,6 @@ static bool has_section(const struct lt_named_lock *named)
 			return true;
 	}
 	return false;
-}
-
-static int make_queues(struct lt_config *config, const struct lt_named_lock *named)
-{
-	if (named->policy == LT_RON)
-		return config->ron ? 0 : ron_make_gates(config);
-	if (!__is_defined(HAVE_QUEUES))
-		return -EOPNOTSUPP;
-	if (named->policy == LT_CST)
-		return config->cst ? 0 : cst_make_queues(config);
-	if (!has_section(named))
-		return -EINVAL;
-	return config->tclock ? 0 : tclock_make_queues(config);
 }
 
 static int build(struct lt_config *config, const char *text)
@@ -252,7 +251,7 @@ static int build(struct lt_config *config, const char *text)
 	if (err || !config->ring_size || !config->nr_locks)
 		return err ?: -EINVAL;
 
-	/* Parsing cut the copy into words. */
+	/* Parsing cut the copy into words, so restore it. */
 	memcpy(config->text, text, strlen(text));
 
 	/* With a position for every possible CPU, hotplug needs no callback. */
@@ -261,16 +260,24 @@ static int build(struct lt_config *config, const char *text)
 			append_to_ring(config, i);
 	}
 
-	config->hooks = lt_hooks_needed(config);
-	for (i = 0; !err && i < config->nr_locks; i++) {
+	for (i = 0; i < config->nr_locks; i++) {
 		struct lt_named_lock *named = &config->locks[i];
 
 		named->max_wait_jiffies = msecs_to_jiffies(named->max_wait_ms);
-		err = make_queues(config, named);
+		if (lt_policies[named->policy].delegates && !has_section(named))
+			return -EINVAL;
 	}
-	return err;
+	return lt_policies_alloc(config);
 }
 
+/**
+ * lt_config_parse() - Build a configuration, with its queues, from its text.
+ * @text: The directives that the top of this file describes.
+ *
+ * Return: A configuration that is not yet active, or an ERR_PTR(): -EINVAL for a malformed
+ * text, -E2BIG for too many locks or ranges, -ENOMEM, or another error if a policy cannot
+ * run on this kernel.
+ */
 struct lt_config *lt_config_parse(const char *text)
 {
 	struct lt_config *config = kvzalloc(sizeof(*config), GFP_KERNEL);
@@ -288,14 +295,14 @@ struct lt_config *lt_config_parse(const char *text)
 	return config;
 }
 
+/**
+ * lt_config_free() - Free a configuration, which may be only partly built.
+ * @config: A configuration that is not active, and that no task is using.
+ */
 void lt_config_free(struct lt_config *config)
 {
 	lt_watchdog_stop(config);
-	ron_free_gates(config);
-	if (__is_defined(HAVE_QUEUES)) {
-		cst_free_queues(config);
-		tclock_free_queues(config);
-	}
+	lt_policies_free(config);
 	kfree(config->text);
 	kfree(config->position_of);
 	kfree(config->cpu_at);
@@ -317,7 +324,12 @@ static void forget_ranges(struct lt_ranges *ranges, const struct module *mod)
 	}
 }
 
-/* The next module may be given the same addresses, for locks and sections of its own. */
+/**
+ * lt_config_forget_module() - Empty a configuration's ranges that lie in a module.
+ * @config: The configuration.
+ * @mod: A module that is being unloaded. The next module may be given the same addresses,
+ *   for locks and sections of its own.
+ */
 void lt_config_forget_module(struct lt_config *config, const struct module *mod)
 {
 	forget_ranges(&config->addresses, mod);

@@ -1,58 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Which kernel functions a plan needs hooked, and ftrace's bookkeeping for
- * them. Every hook taxes locks that the plan does not name, so none is
- * installed before it is needed. The caller serialises all of this.
+ * Which kernel functions each hook covers, and their registration with ftrace.
+ * Every hook slows locks that the plan does not name, so none is installed
+ * before it is needed. active.c serialises all the calls into this file.
  */
 #include <linux/mutex.h>
 #include <linux/rwsem.h>
 #include <linux/spinlock.h>
 
-#include "hooks.h"
-#include "queue/queue.h"
-#include "ron/gate.h"
-#include "tclock/delegate.h"
+#include "policy.h"
 
-/* ftrace lets one user redirect a function, so RON and TCLocks share this one. */
-static void spin_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
-			   struct ftrace_regs *fregs)
-{
-	struct lt_config *config;
-
-	/* In these states a grace period would not wait for us. */
-	if (preemptible() || !rcu_is_watching() || !cpu_online(smp_processor_id()))
-		return;
-
-	config = rcu_dereference_sched(lt_active);
-	if (!config || (config->ron && ron_divert(config, parent_ip, fregs)))
-		return;
-	if (__is_defined(HAVE_QUEUES) && config->tclock)
-		lt_divert(config, LT_SPINLOCK, parent_ip, fregs);
-}
-
-/* PERMANENT: the ftrace_enabled sysctl must not take an unlock from a delegated section. */
-#define HOOK(callback) \
-	{ .func = callback, .flags = FTRACE_OPS_FL_IPMODIFY | FTRACE_OPS_FL_PERMANENT }
-
-static struct ftrace_ops hook_ops[LT_HOOKS] = {
-	[LT_HOOK_SPIN_WAIT] = HOOK(spin_wait_hook),
-#ifdef HAVE_QUEUES
-	[LT_HOOK_MUTEX_WAIT] = HOOK(lt_mutex_wait_hook),
-	[LT_HOOK_RWSEM_WAIT] = HOOK(lt_rwsem_wait_hook),
-	[LT_HOOK_SPIN_UNLOCK] = HOOK(tclock_unlock_hook),
-	[LT_HOOK_MUTEX_UNLOCK] = HOOK(tclock_unlock_hook),
-	[LT_HOOK_RWSEM_UNLOCK] = HOOK(tclock_unlock_hook),
-	[LT_HOOK_DOWNGRADE] = HOOK(tclock_downgrade_hook),
-	[LT_HOOK_OTHER_LOCKS] = HOOK(tclock_other_lock_hook),
-#endif
-};
+static struct ftrace_ops hook_ops[LT_HOOKS];
 
 #define EXPORTED(hook, function) { hook, __stringify(function), function }
 
 static const struct hooked_function {
 	enum lt_hook hook;
 	const char *name;
-	void *address;	/* without one, the name is a pattern: compilers add suffixes */
+	void *address;	/* if NULL, the name is a pattern, since compilers add suffixes */
 } functions[] = {
 	EXPORTED(LT_HOOK_SPIN_WAIT, stock_spin_slowpath),
 #ifdef HAVE_QUEUES
@@ -93,41 +58,27 @@ static const struct hooked_function {
 #endif
 };
 
-/* A filter outlives its hook, since matching a pattern means naming every function. */
+/*
+ * The hooks whose ftrace filter is set, and those that are registered. A filter is kept
+ * when its hook is removed, because matching a pattern looks up the name of every kernel
+ * function.
+ */
 static unsigned long filtered, installed;
-/* The function that the last failure was about. */
+/* The last function that ftrace could not hook, for the stats file. */
 static const char *missing;
 
-static unsigned long hooks_for_lock(const struct lt_named_lock *named)
+/**
+ * lt_hooks_init() - Give each hook its callback, as the module loads.
+ */
+void __init lt_hooks_init(void)
 {
-	bool delegated = named->policy == LT_TCLOCK;
-	unsigned long hooks = 0;
+	unsigned int hook;
 
-	if (named->kinds & BIT(LT_GATED_SPINLOCK))
-		hooks |= BIT(LT_HOOK_SPIN_WAIT);
-	if (named->kinds & BIT(LT_SPINLOCK))
-		hooks |= BIT(LT_HOOK_SPIN_WAIT) | BIT(LT_HOOK_SPIN_UNLOCK);
-	if (named->kinds & BIT(LT_MUTEX))
-		hooks |= BIT(LT_HOOK_MUTEX_WAIT) | (delegated ? BIT(LT_HOOK_MUTEX_UNLOCK) : 0);
-	if (named->kinds & BIT(LT_RWSEM))
-		hooks |= BIT(LT_HOOK_RWSEM_WAIT) |
-			 (delegated ? BIT(LT_HOOK_RWSEM_UNLOCK) | BIT(LT_HOOK_DOWNGRADE) : 0);
-	return hooks;
-}
-
-unsigned long lt_hooks_needed(const struct lt_config *config)
-{
-	unsigned long hooks = 0;
-	unsigned int i;
-
-	for (i = 0; i < config->nr_locks; i++)
-		hooks |= hooks_for_lock(&config->locks[i]);
-	for (i = 0; i < config->sections.count; i++) {
-		if (config->sections.entries[i].out_of_order)
-			hooks |= BIT(LT_HOOK_OTHER_LOCKS) | BIT(LT_HOOK_RWSEM_UNLOCK) |
-				 BIT(LT_HOOK_DOWNGRADE);
+	for (hook = 0; hook < LT_HOOKS; hook++) {
+		hook_ops[hook].func = lt_hook_callbacks[hook];
+		/* Without PERMANENT, a sysctl could unhook a delegated section's unlock. */
+		hook_ops[hook].flags = FTRACE_OPS_FL_IPMODIFY | FTRACE_OPS_FL_PERMANENT;
 	}
-	return hooks;
 }
 
 static int add_to_filter(const struct hooked_function *function)
@@ -138,7 +89,7 @@ static int add_to_filter(const struct hooked_function *function)
 	if (function->address)
 		return ftrace_set_filter_ip(ops, (unsigned long)function->address, 0, 0);
 
-	/* ftrace cuts up the text that it is given. */
+	/* ftrace modifies the text that it is given. */
 	strscpy(pattern, function->name, sizeof(pattern));
 	return ftrace_set_filter(ops, pattern, strlen(pattern), 0);
 }
@@ -161,7 +112,7 @@ static int set_filter(enum lt_hook hook)
 	return err == -EINVAL ? -ENOENT : err;
 }
 
-/* Paravirtual waiters halt their vCPU; a queue of ours would have them spin again. */
+/* A paravirtual waiter halts its vCPU, and a queue of ours would make it spin instead. */
 static bool spinlocks_are_native(void)
 {
 #ifdef CONFIG_PARAVIRT_SPINLOCKS
@@ -171,7 +122,13 @@ static bool spinlocks_are_native(void)
 #endif
 }
 
-/* On failure some of @hooks may be installed. */
+/**
+ * lt_hooks_install() - Install those of some hooks that are not installed yet.
+ * @hooks: Bits of enum lt_hook. On failure, some of them may have been installed.
+ *
+ * Return: 0, -EOPNOTSUPP if spinlocks are paravirtual, -ENOENT if ftrace cannot find a
+ * function, or another error from ftrace.
+ */
 int lt_hooks_install(unsigned long hooks)
 {
 	unsigned int hook;
@@ -190,7 +147,13 @@ int lt_hooks_install(unsigned long hooks)
 	return 0;
 }
 
-/* Each removal waits for RCU Tasks, so for all who are on their way out of our code. */
+/**
+ * lt_hooks_keep_only() - Remove every hook but some.
+ * @hooks: The hooks to keep, as bits of enum lt_hook.
+ *
+ * Each removal waits for an RCU Tasks grace period, and so for every task that is on its
+ * way out of the module's code.
+ */
 void lt_hooks_keep_only(unsigned long hooks)
 {
 	unsigned long spare = installed & ~hooks;
@@ -201,6 +164,9 @@ void lt_hooks_keep_only(unsigned long hooks)
 	installed &= hooks;
 }
 
+/**
+ * lt_hooks_free() - Free the hooks' ftrace filters, as the module unloads.
+ */
 void lt_hooks_free(void)
 {
 	unsigned int hook;
@@ -209,6 +175,10 @@ void lt_hooks_free(void)
 		ftrace_free_filter(&hook_ops[hook]);
 }
 
+/**
+ * lt_hooks_show() - Print the hooked functions, and the last that could not be hooked.
+ * @file: The stats file.
+ */
 void lt_hooks_show(struct seq_file *file)
 {
 	unsigned int i;

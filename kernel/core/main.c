@@ -12,6 +12,7 @@
 #include <linux/slab.h>
 #include <linux/string.h>
 
+#include "hooks.h"
 #include "watchdog.h"
 
 static struct proc_dir_entry *proc_dir;
@@ -49,10 +50,13 @@ static int config_open(struct inode *inode, struct file *file)
 }
 
 /*
- * One write is one whole configuration, which replaces the old one or fails; or
- * "off"; or "lease SECONDS", after which every lock is stock unless it is 0.
+ * Each write to the config file is one of:
+ *
+ *   a whole configuration  replaces the active one, or fails and changes nothing
+ *   off                    returns every lock to stock
+ *   lease SECONDS          does so after that time; 0 cancels the lease
  */
-static int obey(const char *text)
+static int run_command(const char *text)
 {
 	size_t lease = str_has_prefix(text, "lease ");
 	struct lt_config *config;
@@ -74,7 +78,7 @@ static ssize_t config_write(struct file *file, const char __user *buffer, size_t
 	text = memdup_user_nul(buffer, size);
 	if (IS_ERR(text))
 		return PTR_ERR(text);
-	err = strlen(text) == size ? obey(text) : -EINVAL;
+	err = strlen(text) == size ? run_command(text) : -EINVAL;
 	kfree(text);
 	return err ?: (ssize_t)size;
 }
@@ -112,6 +116,7 @@ static int __init locks_init(void)
 	if (err)
 		return err;
 
+	lt_hooks_init();
 	lt_find_tracepoints();
 	proc_dir = proc_mkdir(KBUILD_MODNAME, NULL);
 	if (proc_dir && proc_create("config", 0600, proc_dir, &config_ops) &&

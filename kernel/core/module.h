@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* One applied plan, and its counters: what all the policies share. */
+/* A configuration, which is one applied plan, and its counters. All the policies share these. */
 #ifndef LOCKTUNE_MODULE_H
 #define LOCKTUNE_MODULE_H
 
@@ -12,22 +12,23 @@
 #include "parameters.h"
 #include "tracing.h"
 
-/* src/apply states the same limits, to refuse a plan before loading. */
+/* The locktune command reads these limits, to refuse a plan before it loads the module. */
 #define LT_MAX_LOCKS		64
 #define LT_MAX_RANGES		256
 #define LT_MAX_NAME		127
 #define LT_MAX_WAIT_MS		600000
 #define LT_MAX_CONFIG_BYTES	(128 * 1024)
 
-/* Half of what the kernel calls a soft lockup. */
+/* The default bound on a wait is half of what the kernel reports as a soft lockup. */
 #define LT_DEFAULT_WAIT_MS	10000
 
 #define LT_NO_POSITION		UINT_MAX
-/* Predecessors that each CPU keeps costs for; larger rings get a sample. */
+/* Each CPU keeps handover costs for this many predecessors. Larger rings get a sample. */
 #define LT_PAIR_SLOTS		128
-/* Batches of 1, 2, 3-4, and so on up to 33-64 sections. */
+/* Batch sizes are counted in buckets of 1, 2, 3-4, and so on up to 33-64 sections. */
 #define LT_BATCH_BUCKETS	7
 
+/* The index of each policy in lt_policies[]. */
 enum lt_policy {
 	LT_RON,
 	LT_CST,
@@ -39,11 +40,18 @@ enum lt_kind {
 	LT_SPINLOCK,
 	LT_MUTEX,
 	LT_RWSEM,
-	LT_KINDS,
-	/* Shares a hook with LT_SPINLOCK, but not its locks. */
-	LT_GATED_SPINLOCK = LT_KINDS,
+	LT_KINDS
 };
 
+/*
+ * A lookup is one bit that stands for whoever searches the plan for a lock, so
+ * that each finds only the locks that it serves. queue/divert.c has one for each
+ * kind of lock, and each policy that intercepts has one of its own.
+ */
+#define LT_DIVERT_LOOKUP(kind)		BIT(kind)
+#define LT_INTERCEPT_LOOKUP(policy)	BIT(LT_KINDS + (policy))
+
+/* The locks that a plan can name as a field of the running task. */
 enum lt_task_lock {
 	LT_TASK_FILES,
 	LT_TASK_SIGHAND,
@@ -74,7 +82,7 @@ enum lt_fallback {
 	LT_FALLBACKS
 };
 
-/* Why a lock went back to stock. src/apply/counters.rs reads these numbers. */
+/* Why a lock went back to stock. The locktune command reads these numbers. */
 enum lt_stop {
 	LT_STOP_NONE,
 	LT_STOP_CONTEXT,	/* a delegated section broke the rules */
@@ -82,7 +90,7 @@ enum lt_stop {
 	LT_STOP_LEASE,
 };
 
-/* A wait that is under way, unless the deadline is 0. */
+/* A wait that the watchdog checks. The deadline is in jiffies, or 0 while there is no wait. */
 struct lt_watch {
 	unsigned long deadline;
 	struct lt_named_lock *named;
@@ -93,38 +101,41 @@ struct lt_cost {
 	u64 total_ns;
 };
 
-/* Nothing but u64s: they are summed as an array. */
+/* One CPU's counters for one lock. Every member must be a u64: they are summed as an array. */
 struct lt_counters {
 	u64 handovers;	/* contended acquisitions that came through a queue */
 	u64 ordered;	/* those whose turn the ring decided */
-	u64 collisions;	/* sent to the stock path: the queue served another lock */
+	u64 collisions;	/* waits that fell back because the queue served another lock */
 	struct lt_cost cost;
 	u64 combined;	/* sections that another thread started */
 	u64 local;	/* turns that stayed on their node */
-	u64 parks;
+	u64 parks;	/* times that a waiter went to sleep */
 	u64 sent_home;	/* combined sections that finished on their own thread */
 	u64 batches[LT_BATCH_BUCKETS];
 	u64 fallbacks[LT_FALLBACKS];
 };
 
+/* The cost of the handovers that one CPU received from @from_cpu. */
 struct lt_pair {
 	unsigned int from_cpu;
 	struct lt_cost cost;
 };
 
 struct lt_cpu_stats {
-	long inside;	/* tasks that entered CST or TCLocks here, less those that left here */
-	u64 nested;	/* slow paths left alone: this CPU was in a gate, or in NMI */
-	struct lt_watch gated;	/* this CPU's wait in a RON gate */
+	long inside;	/* references to the configuration taken here, less those dropped */
+	u64 nested;	/* spinlock waits left alone: this CPU was already queued, or in NMI */
 	struct lt_counters locks[LT_MAX_LOCKS];
 	struct lt_pair pairs[LT_PAIR_SLOTS];
 };
 
+/* One lock of the plan. It may stand for many instances, such as every task's file_lock. */
 struct lt_named_lock {
 	struct lt_config *config;
 	struct lt_counters __percpu *counters;
 	enum lt_policy policy;
 	unsigned int kinds;	/* bits of enum lt_kind */
+	unsigned int lookups;	/* the lookups that find it */
+	unsigned long hooks;	/* bits of enum lt_hook */
 	unsigned int shares;	/* bits of enum lt_share */
 	struct lt_parameters parameters;
 	unsigned int max_wait_ms;
@@ -135,26 +146,25 @@ struct lt_named_lock {
 	char name[LT_MAX_NAME + 1];
 };
 
+/* A range of addresses, of locks or of code, that belongs to @named. The end is excluded. */
 struct lt_range {
 	unsigned long start;
 	unsigned long end;
 	struct lt_named_lock *named;
-	bool out_of_order;	/* of a section: it overlaps another lock without nesting */
+	bool out_of_order;	/* this section overlaps another lock without nesting */
 };
 
 struct lt_ranges {
 	unsigned int count;
-	unsigned int kinds;	/* of all the locks that they select */
+	unsigned int lookups;	/* those of all the locks that the entries belong to */
 	struct lt_range entries[LT_MAX_RANGES];
 };
 
-/* It is replaced as a whole. */
+/* One applied plan. A new plan replaces the whole of it, under RCU. */
 struct lt_config {
 	struct lt_cpu_stats __percpu *stats;
-	/* Each policy's queues; NULL unless a lock has that policy. */
-	struct ron_gates *ron;
-	struct cst_queues *cst;
-	struct tclock_queues *tclock;
+	void *queues[LT_POLICIES];	/* each policy's state, or NULL if no lock uses it */
+	unsigned int lookups;		/* those of all its locks */
 
 	unsigned int ring_size;
 	unsigned int *cpu_at;		/* by ring position */
@@ -168,27 +178,43 @@ struct lt_config {
 	unsigned int nr_locks;
 	struct lt_named_lock locks[LT_MAX_LOCKS];
 	unsigned long hooks;		/* bits of enum lt_hook */
-	char *text;			/* as it was written */
+	char *text;			/* the configuration as it was written */
 	struct timer_list watchdog;
 	struct list_head retired;
 };
 
-/* Readers run with preemption off, which is all that RCU asks of them. */
+/* The active configuration, or NULL. Readers protect it by keeping preemption off. */
 extern struct lt_config __rcu *lt_active;
 
-/* Keeps @config, and its hooks, past the end of the caller's RCU section. */
+/**
+ * lt_config_get() - Keep a configuration, and its hooks, past the end of an RCU section.
+ * @config: The configuration that the caller has just read from lt_active.
+ */
 static inline void lt_config_get(struct lt_config *config)
 {
 	this_cpu_inc(config->stats->inside);
 }
 
-/* The caller must not sleep before it has left the module's code. */
+/**
+ * lt_config_put() - Drop the reference that lt_config_get() took.
+ * @config: The configuration.
+ *
+ * Context: The caller must not sleep until it has left the module's code, because only an
+ * RCU Tasks grace period now keeps the module loaded.
+ */
 static inline void lt_config_put(struct lt_config *config)
 {
 	barrier();
 	this_cpu_dec(config->stats->inside);
 }
 
+/**
+ * lt_range_holds() - Test whether an address is in a range.
+ * @range: The range, which is emptied if its module is unloaded.
+ * @address: The address.
+ *
+ * Return: True if it is.
+ */
 static inline bool lt_range_holds(const struct lt_range *range, unsigned long address)
 {
 	return address >= range->start && address < READ_ONCE(range->end);
@@ -202,15 +228,14 @@ void lt_show(struct seq_file *file, void (*show)(struct seq_file *, const struct
 void lt_show_hooks_and_draining(struct seq_file *file);
 
 /* config.c */
-extern const char * const lt_policy_names[LT_POLICIES];
 struct lt_config *lt_config_parse(const char *text);
 void lt_config_free(struct lt_config *config);
 void lt_config_forget_module(struct lt_config *config, const struct module *mod);
 
 /* match.c */
-struct lt_named_lock *lt_match_lock(const struct lt_config *config, enum lt_kind kind,
+struct lt_named_lock *lt_match_lock(const struct lt_config *config, unsigned int lookup,
 				    const void *lock);
-struct lt_named_lock *lt_match_range(const struct lt_ranges *ranges, enum lt_kind kind,
+struct lt_named_lock *lt_match_range(const struct lt_ranges *ranges, unsigned int lookup,
 				     unsigned long address);
 const struct lt_range *lt_match_section(const struct lt_named_lock *named, unsigned long caller);
 

@@ -8,9 +8,9 @@
 #include <linux/ktime.h>
 
 #include "counters.h"
-#include "module.h"
+#include "policy.h"
 
-/* Reading the clock delays the handover, so only this share is timed. */
+/* Reading the clock delays the handover, so only one in this many is timed. */
 #define SAMPLE_PERIOD 16
 
 static const char * const fallback_names[LT_FALLBACKS] = {
@@ -24,14 +24,24 @@ static const char * const fallback_names[LT_FALLBACKS] = {
 
 static DEFINE_PER_CPU(unsigned int, handovers_begun);
 
-/* The time, for lt_record_cost(); or 0 if this handover is not to be timed. */
+/**
+ * lt_sample_clock() - Start timing a handover, if it is one of those that are sampled.
+ *
+ * Return: The time in nanoseconds, for lt_record_cost(), or 0 if it is not to be timed.
+ */
 u64 lt_sample_clock(void)
 {
 	return this_cpu_inc_return(handovers_begun) % SAMPLE_PERIOD == 1 ?
 		ktime_get_mono_fast_ns() : 0;
 }
 
-/* Returns the cost, or a negative number if there is none. */
+/**
+ * lt_record_cost() - Finish timing a handover, and add it to the lock's counters.
+ * @named: The plan's entry for the lock.
+ * @started_ns: What lt_sample_clock() returned to the CPU that handed over.
+ *
+ * Return: The cost in nanoseconds, or a negative number if nothing was recorded.
+ */
 s64 lt_record_cost(const struct lt_named_lock *named, u64 started_ns)
 {
 	/* The fast clock can step back a little while timekeeping is updated. */
@@ -51,7 +61,7 @@ static void show_lock(struct seq_file *file, const struct lt_named_lock *named)
 
 	sum_over_cpus(&sum, named->counters, sizeof(sum));
 	seq_printf(file, "lock name=%s policy=%s gone=%d stopped=%d", named->name,
-		   lt_policy_names[named->policy], named->gone, READ_ONCE(named->stopped));
+		   lt_policies[named->policy].name, named->gone, READ_ONCE(named->stopped));
 	seq_printf(file, " max_wait_ms=%u", named->max_wait_ms);
 	seq_printf(file, " handovers=%llu ordered=%llu collisions=%llu samples=%llu total_ns=%llu",
 		   sum.handovers, sum.ordered, sum.collisions, sum.cost.samples, sum.cost.total_ns);
@@ -63,6 +73,11 @@ static void show_lock(struct seq_file *file, const struct lt_named_lock *named)
 	seq_putc(file, '\n');
 }
 
+/**
+ * lt_show_locks() - Print the ring, and a line of counters for each lock.
+ * @file: The stats file.
+ * @config: The active configuration.
+ */
 void lt_show_locks(struct seq_file *file, const struct lt_config *config)
 {
 	unsigned int i;
@@ -80,6 +95,11 @@ void lt_show_locks(struct seq_file *file, const struct lt_config *config)
 		show_lock(file, &config->locks[i]);
 }
 
+/**
+ * lt_show_pairs() - Print the measured handover cost for each pair of CPUs that has one.
+ * @file: The pairs file.
+ * @config: The active configuration.
+ */
 void lt_show_pairs(struct seq_file *file, const struct lt_config *config)
 {
 	unsigned int cpu, slot;

@@ -18,6 +18,9 @@ static void __init remember(struct tracepoint *point, void *unused)
 		end = point;
 }
 
+/**
+ * lt_find_tracepoints() - Look up the two contention tracepoints, as the module loads.
+ */
 void __init lt_find_tracepoints(void)
 {
 	for_each_kernel_tracepoint(remember, NULL);
@@ -28,16 +31,26 @@ static bool is_traced(struct tracepoint *point)
 	return point && rcu_access_pointer(point->funcs) && cpu_online(raw_smp_processor_id());
 }
 
-/* The iterator calls each probe, and a preemption-off section keeps them from being freed. */
+/**
+ * lt_trace_begin() - Fire lock:contention_begin.
+ * @lock: The contended lock.
+ * @flags: The LCB_F_* flags for its kind.
+ */
 void lt_trace_begin(void *lock, unsigned int flags)
 {
 	if (!is_traced(begin))
 		return;
+	/* The iterator calls each probe. With preemption off, none of them can be freed. */
 	preempt_disable_notrace();
 	((typeof(&__traceiter_contention_begin))begin->iterator)(NULL, lock, flags);
 	preempt_enable_notrace();
 }
 
+/**
+ * lt_trace_end() - Fire lock:contention_end.
+ * @lock: The lock.
+ * @err: 0 if the lock was taken, or the error that ended the wait.
+ */
 void lt_trace_end(void *lock, int err)
 {
 	if (!is_traced(end))

@@ -9,16 +9,15 @@
 #include <linux/kstrtox.h>
 #include <linux/printk.h>
 
-#include "cst/blocking.h"
-#include "tclock/delegate.h"
+#include "policy.h"
 #include "watchdog.h"
 
-/* A look reads a cache line for every wait that there could be. */
+/* Each tick reads a cache line for every possible wait, so ticks must not be too frequent. */
 #define MIN_PERIOD	(HZ / 20)
 #define MAX_PERIOD	HZ
 #define MAX_LEASE_S	(8 * 24 * 3600)
 
-/* In jiffies, or 0. It outlives a configuration, so that it can be set before one. */
+/* When the lease ends, in jiffies, or 0. It is global so that it can be set before a plan is. */
 static unsigned long lease_end;
 
 static const char * const stop_reasons[] = {
@@ -27,6 +26,12 @@ static const char * const stop_reasons[] = {
 	[LT_STOP_LEASE] = "the plan's lease ran out",
 };
 
+/**
+ * lt_set_lease() - Set the time after which every lock returns to stock.
+ * @seconds: The time from now, in decimal. "0" cancels the lease.
+ *
+ * Return: 0, or -EINVAL if @seconds is not a number or exceeds MAX_LEASE_S.
+ */
 int lt_set_lease(const char *seconds)
 {
 	unsigned long length;
@@ -44,6 +49,10 @@ static bool lease_is_over(void)
 	return end && time_after(jiffies, end);
 }
 
+/**
+ * lt_watch_check() - Return a lock to stock if a wait for it has passed its deadline.
+ * @watch: The wait, which may begin or end on another CPU meanwhile.
+ */
 void lt_watch_check(const struct lt_watch *watch)
 {
 	/* Pairs with lt_watch_begin(): the lock is no older than the deadline. */
@@ -52,31 +61,19 @@ void lt_watch_check(const struct lt_watch *watch)
 
 	if (!deadline)
 		return;
-	/* Likewise: if the lock is a later wait's, the deadline is seen to have changed. */
+	/* Also pairs with it: if this is a later wait's lock, the deadline is seen to change. */
 	named = smp_load_acquire(&watch->named);
 	if (time_after(jiffies, deadline) && READ_ONCE(watch->deadline) == deadline)
 		lt_stop(named, LT_STOP_OVERDUE);
 }
 
-static void check_waits(const struct lt_config *config)
-{
-	unsigned int cpu;
-
-	for_each_possible_cpu(cpu)
-		lt_watch_check(&per_cpu_ptr(config->stats, cpu)->gated);
-	if (__is_defined(HAVE_QUEUES)) {
-		cst_check_waits(config);
-		tclock_check_waits(config);
-	}
-}
-
-static void look(struct timer_list *timer)
+static void watchdog_tick(struct timer_list *timer)
 {
 	struct lt_config *config = container_of(timer, struct lt_config, watchdog);
 	unsigned long period = MAX_PERIOD;
 	struct lt_named_lock *named;
 
-	check_waits(config);
+	lt_policies_check_waits(config);
 	for (named = config->locks; named < config->locks + config->nr_locks; named++) {
 		if (lease_is_over())
 			lt_stop(named, LT_STOP_LEASE);
@@ -92,19 +89,31 @@ static void look(struct timer_list *timer)
 	mod_timer(timer, jiffies + max_t(unsigned long, period, MIN_PERIOD));
 }
 
+/**
+ * lt_watchdog_init() - Set up a new configuration's timer, without starting it.
+ * @config: The configuration.
+ */
 void lt_watchdog_init(struct lt_config *config)
 {
-	timer_setup(&config->watchdog, look, 0);
+	timer_setup(&config->watchdog, watchdog_tick, 0);
 }
 
+/**
+ * lt_watchdog_start() - Start checking a configuration's waits, and the lease.
+ * @config: The configuration that is about to become active.
+ */
 void lt_watchdog_start(struct lt_config *config)
 {
-	/* A lease that has run out was an earlier plan's. */
+	/* A lease that has already run out belonged to an earlier plan. */
 	if (lease_is_over())
 		WRITE_ONCE(lease_end, 0);
 	mod_timer(&config->watchdog, jiffies + MIN_PERIOD);
 }
 
+/**
+ * lt_watchdog_stop() - Stop a configuration's timer, and wait for a tick that is running.
+ * @config: The configuration. Its timer need not have been started.
+ */
 void lt_watchdog_stop(struct lt_config *config)
 {
 	del_timer_sync(&config->watchdog);

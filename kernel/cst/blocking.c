@@ -2,11 +2,12 @@
 /*
  * A CST queue in front of the slow paths of mutexes and of rwsem writers.
  *
- * As with RON's gate, the head passes its turn on when it has *taken* the stock
+ * As in a RON queue, the head passes its turn on when it has *taken* the stock
  * lock, so no unlock is hooked and every section runs on its own thread:
  *
  *   slow path -> wait on this node to be head -> stock slow path -> pass the turn
  */
+#include <linux/err.h>
 #include <linux/hash.h>
 #include <linux/nodemask.h>
 #include <linux/slab.h>
@@ -21,7 +22,7 @@
 
 struct cst_queue {
 	struct binding binding;
-	u64 sent_ns;	/* written by a head for the one that it chooses */
+	u64 sent_ns;	/* when the last head passed its turn on, if that was timed */
 	struct cst_lock lock;
 };
 
@@ -60,7 +61,7 @@ static int take_as_head(struct cst_queues *queues, struct cst_queue *queue, stru
 static bool take_through_queue(const struct lt_request *request, int *err)
 {
 	struct lt_named_lock *named = request->named;
-	struct cst_queues *queues = named->config->cst;
+	struct cst_queues *queues = named->config->queues[LT_CST];
 	struct cst_queue *queue = &queues->table[hash_ptr(request->lock, LT_QUEUE_BITS)];
 	enum verdict verdict = VERDICT_FALL_BACK;
 	struct lt_wait *wait;
@@ -79,7 +80,7 @@ static bool take_through_queue(const struct lt_request *request, int *err)
 			this_cpu_inc(named->counters->ordered);
 		}
 		if (verdict == VERDICT_FALL_BACK)
-			lt_count_bypass(wait);
+			lt_count_wait_fallback(wait);
 		else
 			*err = take_as_head(queues, queue, wait);
 		lt_wait_end(wait);
@@ -103,51 +104,78 @@ static long cst_lock(struct lt_request *request)
 	return lt_request_end(request, err, false);
 }
 
-long cst_lock_mutex(void *lock, unsigned long state, unsigned long third, unsigned long fourth,
-		    unsigned long fifth, struct lt_named_lock *named)
+/* These two run in place of the stock slow paths. */
+static long cst_lock_mutex(void *lock, unsigned long state, unsigned long third,
+			   unsigned long fourth, unsigned long fifth, struct lt_named_lock *named)
 {
 	struct lt_request request = { lock, { state, third, fourth, fifth }, LT_MUTEX, named };
 
 	return cst_lock(&request);
 }
 
-long cst_lock_rwsem(void *lock, unsigned long state, unsigned long third, unsigned long fourth,
-		    unsigned long fifth, struct lt_named_lock *named)
+static long cst_lock_rwsem(void *lock, unsigned long state, unsigned long third,
+			   unsigned long fourth, unsigned long fifth, struct lt_named_lock *named)
 {
 	struct lt_request request = { lock, { state, third, fourth, fifth }, LT_RWSEM, named };
 
 	return cst_lock(&request);
 }
 
-int cst_make_queues(struct lt_config *config)
+/**
+ * cst_divert() - Redirect a slow path's call into a CST queue.
+ * @named: The plan's entry for the lock.
+ * @kind: LT_MUTEX or LT_RWSEM.
+ * @section: Unused, since CST does not delegate.
+ * @fregs: The registers of the hooked call.
+ */
+void cst_divert(struct lt_named_lock *named, enum lt_kind kind, const struct lt_range *section,
+		struct ftrace_regs *fregs)
+{
+	lt_redirect(fregs, kind == LT_MUTEX ? cst_lock_mutex : cst_lock_rwsem, named);
+}
+
+/**
+ * cst_alloc_queues() - Allocate the CST queues of one configuration.
+ *
+ * Return: The queues, or ERR_PTR(-ENOMEM).
+ */
+void *cst_alloc_queues(void)
 {
 	struct cst_queues *queues = vzalloc(sizeof(*queues));
 
-	if (!queues)
-		return -ENOMEM;
-	config->cst = queues;
+	if (!queues || lt_pool_init(&queues->pool, sizeof(struct cst_wait), WAITS_PER_CPU)) {
+		vfree(queues);
+		return ERR_PTR(-ENOMEM);
+	}
 	queues->shape.nodes = min_t(unsigned int, nr_node_ids, CST_MAX_NODES);
-	queues->shape.slots = LT_SEATS;
-	return lt_pool_init(&queues->pool, sizeof(struct cst_wait), WAITS_PER_CPU);
+	queues->shape.slots = LT_SLOTS;
+	return queues;
 }
 
-void cst_check_waits(const struct lt_config *config)
+/**
+ * cst_free_queues() - Free the CST queues of one configuration, with their per-node parts.
+ * @queues: What cst_alloc_queues() returned.
+ */
+void cst_free_queues(void *queues)
 {
-	if (config->cst)
-		lt_pool_check_waits(&config->cst->pool);
-}
-
-void cst_free_queues(struct lt_config *config)
-{
-	struct cst_queues *queues = config->cst;
+	struct cst_queues *cst = queues;
 	unsigned int i, node;
 
-	if (!queues)
-		return;
-	for (i = 0; i < ARRAY_SIZE(queues->table); i++) {
-		for (node = 0; node < queues->shape.nodes; node++)
-			kfree(made_already(&queues->table[i].lock.nodes[node]));
+	for (i = 0; i < ARRAY_SIZE(cst->table); i++) {
+		for (node = 0; node < cst->shape.nodes; node++)
+			kfree(made_already(&cst->table[i].lock.nodes[node]));
 	}
-	lt_pool_free(&queues->pool);
-	vfree(queues);
+	lt_pool_free(&cst->pool);
+	vfree(cst);
+}
+
+/**
+ * cst_check_waits() - Check every wait in a CST queue against its deadline.
+ * @queues: What cst_alloc_queues() returned.
+ */
+void cst_check_waits(const void *queues)
+{
+	const struct cst_queues *cst = queues;
+
+	lt_pool_check_waits(&cst->pool);
 }

@@ -1,17 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* CST's operations, for the table in policies.c. */
 #ifndef LOCKTUNE_BLOCKING_H
 #define LOCKTUNE_BLOCKING_H
 
-#include "core/module.h"
+#include "core/hooks.h"
 
-int cst_make_queues(struct lt_config *config);
-void cst_check_waits(const struct lt_config *config);
-void cst_free_queues(struct lt_config *config);
-
-/* These run in place of the stock slow paths. */
-long cst_lock_mutex(void *lock, unsigned long state, unsigned long third, unsigned long fourth,
-		    unsigned long fifth, struct lt_named_lock *named);
-long cst_lock_rwsem(void *lock, unsigned long state, unsigned long third, unsigned long fourth,
-		    unsigned long fifth, struct lt_named_lock *named);
+void *cst_alloc_queues(void);
+void cst_free_queues(void *queues);
+void cst_check_waits(const void *queues);
+void cst_divert(struct lt_named_lock *named, enum lt_kind kind, const struct lt_range *section,
+		struct ftrace_regs *fregs);
 
 #endif /* LOCKTUNE_BLOCKING_H */

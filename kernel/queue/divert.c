@@ -8,25 +8,24 @@
 
 #include <asm/unwind.h>
 
-#include "core/hooks.h"
-#include "cst/blocking.h"
+#include "core/policy.h"
 #include "queue.h"
-#include "tclock/delegate.h"
 
-/* Where each slow path goes on after its hook. */
+/* For each kind of lock, the address in its slow path just after the ftrace site. */
 unsigned long lt_stock_bodies[LT_KINDS] __read_mostly;
 
 /*
- * The function that asked for the lock, or 0. A lock function that has nothing
- * to do after its slow path ends in a jump, and the others leave one frame. A
- * build that leaves more gives one of its lock functions here, which no plan
- * names, and so stays stock.
+ * Returns the address of the code that asked for the lock, or 0. A lock function that has
+ * nothing to do after its slow path jumps to it, and the others leave one frame. If a build
+ * leaves more frames, the result is inside a lock function. No plan names that, so the lock
+ * stays stock.
  *
- * The unwinder is started by hand, since unwind_start() refuses the stack of a
- * task that is running elsewhere.
+ * The unwinder is started by hand, since unwind_start() refuses the stack of a task that is
+ * running elsewhere. This function is not inlined, so that other waits do
+ * not pay for its large frame.
  */
-static unsigned long lock_caller(enum lt_kind kind, unsigned long parent_ip,
-				 struct ftrace_regs *fregs)
+static noinline unsigned long lock_caller(enum lt_kind kind, unsigned long parent_ip,
+					  struct ftrace_regs *fregs)
 {
 	struct unwind_state state = {
 		.ip = parent_ip,
@@ -37,12 +36,12 @@ static unsigned long lock_caller(enum lt_kind kind, unsigned long parent_ip,
 
 	if (kind == LT_MUTEX)
 		return parent_ip;
-	/* Then down_write() has neither preemption to enable nor a result to convert. */
+	/* Such a down_write() jumps: it has no preemption to enable or result to convert. */
 	if (lt_waits_preemptibly(kind) &&
 	    (unsigned int)ftrace_regs_get_argument(fregs, 1) == TASK_UNINTERRUPTIBLE)
 		return parent_ip;
 
-	state.task = tclock_stack_owner(state.sp);
+	state.task = lt_stack_owner(state.sp);
 	if (!state.task)
 		return 0;
 	state.stack_info.begin = task_stack_page(state.task);
@@ -50,8 +49,11 @@ static unsigned long lock_caller(enum lt_kind kind, unsigned long parent_ip,
 	return unwind_next_frame(&state) ? state.ip : 0;
 }
 
-/* If the compiler cloned the slow path, only the first clone to be seen is served. */
-static bool knows_way_back(enum lt_kind kind, struct ftrace_regs *fregs)
+/*
+ * Records where the hooked slow path resumes. If the compiler has cloned the slow path,
+ * this is true only for the first clone to be seen, and the others stay stock.
+ */
+static bool can_resume(enum lt_kind kind, struct ftrace_regs *fregs)
 {
 	unsigned long body = ftrace_regs_get_instruction_pointer(fregs);
 
@@ -60,13 +62,22 @@ static bool knows_way_back(enum lt_kind kind, struct ftrace_regs *fregs)
 	return READ_ONCE(lt_stock_bodies[kind]) == body;
 }
 
-/* The policy that is called gets a reference to @config. */
+/**
+ * lt_divert() - Send a wait to its lock's policy, if the plan names the lock.
+ * @config: The active configuration. A wait that is diverted gets a reference to it.
+ * @kind: The kind of lock whose slow path was called.
+ * @parent_ip: The return address of the slow path.
+ * @fregs: The registers of the hooked call.
+ *
+ * Context: An ftrace callback, with preemption off.
+ */
 void lt_divert(struct lt_config *config, enum lt_kind kind, unsigned long parent_ip,
 	       struct ftrace_regs *fregs)
 {
 	void *lock = (void *)ftrace_regs_get_argument(fregs, 0);
-	struct lt_named_lock *named = lt_match_lock(config, kind, lock);
-	const struct lt_range *section;
+	unsigned int lookup = LT_DIVERT_LOOKUP(kind);
+	struct lt_named_lock *named = lt_match_lock(config, lookup, lock);
+	const struct lt_range *section = NULL;
 	unsigned long caller = 0;
 
 	if (!in_task() || irqs_disabled()) {
@@ -75,26 +86,22 @@ void lt_divert(struct lt_config *config, enum lt_kind kind, unsigned long parent
 		return;
 	}
 
-	if (named ? named->policy == LT_TCLOCK : config->callers.kinds & BIT(kind))
+	if (named ? lt_policies[named->policy].delegates : config->callers.lookups & lookup)
 		caller = lock_caller(kind, parent_ip, fregs);
 	if (!named && caller)
-		named = lt_match_range(&config->callers, kind, caller);
-	if (!named || READ_ONCE(named->stopped) || !knows_way_back(kind, fregs))
+		named = lt_match_range(&config->callers, lookup, caller);
+	if (!named || READ_ONCE(named->stopped) || !can_resume(kind, fregs))
 		return;
 
-	if (named->policy == LT_CST) {
-		lt_config_get(config);
-		lt_redirect(fregs, kind == LT_MUTEX ? cst_lock_mutex : cst_lock_rwsem, named);
-		return;
-	}
-
-	section = lt_match_section(named, caller);
-	if (!section) {
-		lt_count_fallback(named, LT_FALLBACK_SECTION);
-		return;
+	if (lt_policies[named->policy].delegates) {
+		section = lt_match_section(named, caller);
+		if (!section) {
+			lt_count_fallback(named, LT_FALLBACK_SECTION);
+			return;
+		}
 	}
 	lt_config_get(config);
-	lt_redirect(fregs, tclock_lock, section);
+	lt_policy_divert(named, kind, section, fregs);
 }
 
 static void divert_sleeper(enum lt_kind kind, unsigned long parent_ip, struct ftrace_regs *fregs)
@@ -108,16 +115,30 @@ static void divert_sleeper(enum lt_kind kind, unsigned long parent_ip, struct ft
 	rcu_read_unlock_sched_notrace();
 }
 
+/**
+ * lt_mutex_wait_hook() - The ftrace callback on the mutex slow path.
+ * @ip: The address of the hooked function.
+ * @parent_ip: Its return address.
+ * @ops: The hook's ftrace_ops.
+ * @fregs: The registers of the hooked call.
+ */
 void lt_mutex_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs)
 {
-	/* With lockdep there is no fast path. */
+	/* With lockdep there is no fast path, so uncontended calls come here too. */
 	if (IS_ENABLED(CONFIG_DEBUG_LOCK_ALLOC) &&
 	    !mutex_is_locked((void *)ftrace_regs_get_argument(fregs, 0)))
 		return;
 	divert_sleeper(LT_MUTEX, parent_ip, fregs);
 }
 
+/**
+ * lt_rwsem_wait_hook() - The ftrace callback on the slow path of rwsem writers.
+ * @ip: The address of the hooked function.
+ * @parent_ip: Its return address.
+ * @ops: The hook's ftrace_ops.
+ * @fregs: The registers of the hooked call.
+ */
 void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs)
 {

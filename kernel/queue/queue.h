@@ -1,31 +1,47 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * What CST and TCLocks share. Both put a queue in front of a stock lock's slow
- * path. As in the stock code, preemption is off throughout, except to sleep.
+ * What the policies with a ->divert() operation share, which are CST and TCLocks. Each puts
+ * a queue in front of a stock lock's slow path. As in the stock code, preemption is off
+ * throughout, except to sleep.
  */
 #ifndef LOCKTUNE_QUEUE_H
 #define LOCKTUNE_QUEUE_H
 
 #include <linux/ftrace.h>
+#include <linux/sched/task_stack.h>
 
 #include "core/watchdog.h"
 #include "wait_set.h"
 
-/* Queues for each policy. Only a lock that is contended just now holds one. */
+/*
+ * Each policy has a table of 2^LT_QUEUE_BITS queues. A lock holds one only while it is
+ * contended.
+ */
 #define LT_QUEUE_BITS	8
-#define LT_SEATS	WAIT_SET_MAX_SLOTS
+#define LT_SLOTS	WAIT_SET_MAX_SLOTS
 
 /* One diverted call of a stock slow path. */
 struct lt_request {
 	void *lock;
-	/* The rest of its arguments. For a sleeping lock the first is the task state. */
+	/* The slow path's other arguments. For a sleeping lock the first is the task state. */
 	unsigned long arguments[4];
 	enum lt_kind kind;
 	struct lt_named_lock *named;
 	unsigned long deadline;
 };
 
-/* Followed by the policy's struct lt_waiter, and whatever else it needs. */
+/**
+ * struct lt_wait - One task's wait in a queue.
+ * @taken: Non-zero while this entry of the pool is in use.
+ * @thread: The waiting thread.
+ * @request: A copy of the diverted call.
+ * @watch: The wait as the watchdog sees it.
+ * @sleep_state: The task state in which the thread sleeps.
+ * @waited: Whether the thread got as far as spinning in the queue.
+ *
+ * In memory it is followed directly by a struct lt_waiter, and then by whatever else the
+ * policy needs.
+ */
 struct lt_wait {
 	struct lt_word taken;
 	struct task_struct *thread;
@@ -35,7 +51,7 @@ struct lt_wait {
 	bool waited;
 } ____cacheline_aligned;
 
-/* A waker may still read a wait that is over, so waits cannot live on a stack. */
+/* A pool of waits. A waker may still read a wait that is over, so waits cannot live on a stack. */
 struct lt_wait_pool {
 	void *waits;
 	size_t wait_size;
@@ -43,27 +59,68 @@ struct lt_wait_pool {
 	unsigned int count;
 };
 
+/**
+ * lt_waiter_of() - Get the lock algorithm's part of a wait.
+ * @wait: The wait.
+ *
+ * Return: The waiter that follows it in memory.
+ */
 static inline struct lt_waiter *lt_waiter_of(struct lt_wait *wait)
 {
 	return (struct lt_waiter *)(wait + 1);
 }
 
+/**
+ * lt_wait_of() - Get the wait that a waiter belongs to.
+ * @waiter: A waiter in a pool.
+ *
+ * Return: The wait that precedes it in memory.
+ */
 static inline struct lt_wait *lt_wait_of(struct lt_waiter *waiter)
 {
 	return (struct lt_wait *)waiter - 1;
 }
 
+/**
+ * lt_pool_entry() - Get an entry of a pool.
+ * @pool: The pool.
+ * @index: A number below the pool's count.
+ *
+ * Return: The entry, which begins with a struct lt_wait.
+ */
 static inline void *lt_pool_entry(const struct lt_wait_pool *pool, unsigned int index)
 {
 	return pool->waits + index * pool->wait_size;
 }
 
-/* Whether the stock slow path is entered, and must be called, with preemption on. */
+/**
+ * lt_waits_preemptibly() - Test whether a stock slow path runs with preemption on.
+ * @kind: The kind of lock.
+ *
+ * Return: True if the slow path is entered, and must be called, with preemption on.
+ */
 static inline bool lt_waits_preemptibly(enum lt_kind kind)
 {
 	return kind == LT_MUTEX || (kind == LT_RWSEM && __is_defined(RWSEM_WAITS_PREEMPTIBLY));
 }
 
+/**
+ * lt_is_on_stack_of() - Test whether an address is on a thread's own stack.
+ * @thread: The thread.
+ * @sp: The address.
+ *
+ * Return: True if it is.
+ */
+static inline bool lt_is_on_stack_of(const struct task_struct *thread, unsigned long sp)
+{
+	return sp - (unsigned long)task_stack_page(thread) < THREAD_SIZE;
+}
+
+/**
+ * lt_count_fallback() - Count a wait for a planned lock that is left to the stock path.
+ * @named: The plan's entry for the lock.
+ * @cause: Why it is.
+ */
 static inline void lt_count_fallback(const struct lt_named_lock *named, enum lt_fallback cause)
 {
 	this_cpu_inc(named->counters->fallbacks[cause]);
@@ -84,6 +141,18 @@ bool lt_may_queue(const struct lt_request *request);
 long lt_request_end(const struct lt_request *request, int err, bool delegated);
 
 /* resume.S */
+
+/**
+ * lt_resume() - Run a hooked function from just after its ftrace site, so past the hook.
+ * @lock: The function's first argument.
+ * @second: Its second argument.
+ * @third: Its third argument.
+ * @fourth: Its fourth argument.
+ * @fifth: Its fifth argument.
+ * @body: The address that follows the function's ftrace site.
+ *
+ * Return: What the function returns.
+ */
 long lt_resume(void *lock, unsigned long second, unsigned long third, unsigned long fourth,
 	       unsigned long fifth, unsigned long body);
 
@@ -99,7 +168,7 @@ void lt_pool_free(struct lt_wait_pool *pool);
 void lt_pool_check_waits(const struct lt_wait_pool *pool);
 struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct lt_request *request);
 void lt_wait_end(struct lt_wait *wait);
-void lt_count_bypass(const struct lt_wait *wait);
-unsigned int lt_own_seat(const struct lt_config *config);
+void lt_count_wait_fallback(const struct lt_wait *wait);
+unsigned int lt_own_slot(const struct lt_config *config);
 
 #endif /* LOCKTUNE_QUEUE_H */

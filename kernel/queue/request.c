@@ -4,6 +4,12 @@
 
 #include "queue.h"
 
+/**
+ * lt_request_begin() - Begin a diverted call: set its deadline, and report the contention.
+ * @request: The call.
+ *
+ * Context: Preemption is off on return, for every kind of lock.
+ */
 void lt_request_begin(struct lt_request *request)
 {
 	request->deadline = lt_deadline(request->named);
@@ -13,10 +19,15 @@ void lt_request_begin(struct lt_request *request)
 		       request->kind == LT_MUTEX ? LCB_F_MUTEX : LCB_F_WRITE);
 }
 
-/*
- * Whether the running task holds nothing but the lock's own preempt count, and
- * can stand a queue that knows no priorities. The hooks cannot tell: ftrace may
- * have raised the count for them.
+/**
+ * lt_may_queue() - Test whether the running task may wait in one of the module's queues.
+ * @request: Its call, after lt_request_begin().
+ *
+ * The hooks cannot make this test, because ftrace may have raised the preempt count for
+ * them.
+ *
+ * Return: True if the task holds nothing but the lock's own preempt count, and can tolerate
+ * a queue that ignores priorities.
  */
 noinline bool lt_may_queue(const struct lt_request *request)
 {
@@ -31,9 +42,15 @@ noinline bool lt_may_queue(const struct lt_request *request)
 	       current->prio >= MAX_RT_PRIO && !(current->flags & (PF_IDLE | PF_MEMALLOC));
 }
 
-/*
- * Returns what the stock slow path would. For a task that was @delegated, the
- * thread that began ends the trace and drops the reference, once it is home.
+/**
+ * lt_request_end() - End a diverted call, and restore the caller's preempt count.
+ * @request: The call.
+ * @err: 0 if the lock was taken, or the error that ended the wait.
+ * @delegated: Whether the task is now running on a combiner. If so, the end of the
+ *   contention is reported and the configuration's reference is dropped later, when the
+ *   task is back on the thread that began the call.
+ *
+ * Return: What the stock slow path would have returned.
  */
 long lt_request_end(const struct lt_request *request, int err, bool delegated)
 {

@@ -8,7 +8,7 @@
 
 #include "queue.h"
 
-/* Private to kernel/locking/mutex.c and rwsem.c. */
+/* These are private to kernel/locking/mutex.c and rwsem.c. */
 #define MUTEX_FLAG_HANDOFF	0x02L
 #define MUTEX_FLAGS		0x07L
 #define RWSEM_FLAG_HANDOFF	0x04L
@@ -21,7 +21,14 @@ static long call_slow_path(const struct lt_request *request, unsigned long secon
 			 lt_stock_bodies[request->kind]);
 }
 
-/* Waits in the stock way. Returns 0, or -EINTR. */
+/**
+ * lt_stock_take() - Take a lock through its stock slow path.
+ * @request: The diverted call.
+ *
+ * Context: Preemption is off, and is off again on return. It may sleep, unless the lock is
+ * a spinlock.
+ * Return: 0, or -EINTR if a signal ended the wait.
+ */
 int lt_stock_take(const struct lt_request *request)
 {
 	bool preemptibly = lt_waits_preemptibly(request->kind);
@@ -52,7 +59,12 @@ static long rwsem_word(const struct lt_request *request)
 	return atomic_long_read(&((struct rw_semaphore *)request->lock)->count);
 }
 
-/* Free, and not about to be handed to a stock waiter. */
+/**
+ * lt_stock_is_free() - Test whether a lock could be taken now.
+ * @request: A diverted call for the lock.
+ *
+ * Return: True if it is free, and not about to be handed to a stock waiter.
+ */
 bool lt_stock_is_free(const struct lt_request *request)
 {
 	switch (request->kind) {
@@ -65,7 +77,12 @@ bool lt_stock_is_free(const struct lt_request *request)
 	}
 }
 
-/* A stock waiter has starved, and the next unlock is meant for it. */
+/**
+ * lt_stock_wants_handoff() - Test whether a stock waiter has starved.
+ * @request: A diverted call for the lock.
+ *
+ * Return: True if the next unlock is meant for such a waiter.
+ */
 bool lt_stock_wants_handoff(const struct lt_request *request)
 {
 	switch (request->kind) {
@@ -78,7 +95,12 @@ bool lt_stock_wants_handoff(const struct lt_request *request)
 	}
 }
 
-/* The caller holds the lock. Spinners follow the pointer, so @owner must not exit meanwhile. */
+/**
+ * lt_stock_set_owner() - Change the owner that a mutex or an rwsem records.
+ * @request: A diverted call for the lock, which the caller holds. A spinlock is left alone.
+ * @owner: The new owner. Optimistic spinners follow this pointer, so the thread must not
+ *   exit while it is recorded.
+ */
 void lt_stock_set_owner(const struct lt_request *request, struct task_struct *owner)
 {
 	struct rw_semaphore *rwsem = request->lock;

@@ -8,16 +8,27 @@
 
 #include "queue.h"
 
-/* Room for a few batches of the longest kind. After it a stock waiter would still be spinning. */
+/*
+ * A spinlock waiter spins in a queue for long enough to see a few of the longest batches.
+ * Then it falls back to the stock lock, where it goes on spinning.
+ */
 #define SPINLOCK_SPIN_NS	(2 * NSEC_PER_MSEC)
-/* Several times what a sleep and a wake-up cost. */
+/* A waiter that may sleep first spins for several times the cost of a sleep and a wake-up. */
 #define SLEEPER_SPIN_NS		(50 * NSEC_PER_USEC)
-#define SLEEPER_REST_NS		(10 * NSEC_PER_MSEC)
+#define SLEEPER_PARK_NS		(10 * NSEC_PER_MSEC)
 
-/* Small machines have the most sleepers to a CPU. */
+/* A pool is sized for at least this many CPUs, as small machines have the most sleepers per CPU. */
 #define POOL_MIN_CPUS		16
 #define POOL_PROBES		64
 
+/**
+ * lt_pool_init() - Allocate a pool of waits.
+ * @pool: A zeroed pool.
+ * @wait_size: The size of the policy's wait, which begins with a struct lt_wait.
+ * @per_cpu: How many waits to allocate for each CPU.
+ *
+ * Return: 0, or -ENOMEM.
+ */
 int lt_pool_init(struct lt_wait_pool *pool, size_t wait_size, unsigned int per_cpu)
 {
 	unsigned int count = per_cpu * max(num_present_cpus(), POOL_MIN_CPUS);
@@ -31,11 +42,19 @@ int lt_pool_init(struct lt_wait_pool *pool, size_t wait_size, unsigned int per_c
 	return 0;
 }
 
+/**
+ * lt_pool_free() - Free a pool of waits.
+ * @pool: The pool. It may still be zeroed.
+ */
 void lt_pool_free(struct lt_wait_pool *pool)
 {
 	vfree(pool->waits);
 }
 
+/**
+ * lt_pool_check_waits() - Check every wait in a pool against its deadline.
+ * @pool: The pool.
+ */
 void lt_pool_check_waits(const struct lt_wait_pool *pool)
 {
 	unsigned int i;
@@ -58,13 +77,24 @@ static struct lt_wait *take_from_pool(struct lt_wait_pool *pool)
 	return NULL;
 }
 
-/* This CPU's place in the ring, scaled to a room. */
-unsigned int lt_own_seat(const struct lt_config *config)
+/**
+ * lt_own_slot() - Get this CPU's preferred slot in a wait set.
+ * @config: The configuration.
+ *
+ * Return: The CPU's position in the ring, scaled to LT_SLOTS.
+ */
+unsigned int lt_own_slot(const struct lt_config *config)
 {
-	return config->position_of[smp_processor_id()] * LT_SEATS / config->ring_size;
+	return config->position_of[smp_processor_id()] * LT_SLOTS / config->ring_size;
 }
 
-/* Returns NULL, and counts that, if there is no wait to be had. */
+/**
+ * lt_wait_begin() - Take a wait from a pool, and fill it in for the current thread.
+ * @pool: The policy's pool.
+ * @request: The diverted call.
+ *
+ * Return: The wait, or NULL if the pool is exhausted, which is counted as a fallback.
+ */
 noinline struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct lt_request *request)
 {
 	struct lt_wait *wait = take_from_pool(pool);
@@ -84,23 +114,30 @@ noinline struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct l
 
 	waiter = lt_waiter_of(wait);
 	waiter->lock = request->lock;
-	waiter->position = lt_own_seat(request->named->config);
+	waiter->position = lt_own_slot(request->named->config);
 	waiter->slot = waiter->position;
 	waiter->spin_ns = request->named->parameters.spin_ns ?:
 			  sleeper ? SLEEPER_SPIN_NS : SPINLOCK_SPIN_NS;
-	waiter->park_ns = sleeper ? SLEEPER_REST_NS : 0;
+	waiter->park_ns = sleeper ? SLEEPER_PARK_NS : 0;
 	waiter->may_sleep = sleeper;
 	return wait;
 }
 
+/**
+ * lt_wait_end() - Return a wait to its pool.
+ * @wait: What lt_wait_begin() returned.
+ */
 void lt_wait_end(struct lt_wait *wait)
 {
 	lt_watch_end(&wait->watch);
 	lt_write_release(&wait->taken, 0);
 }
 
-/* The wait ended in VERDICT_FALL_BACK. */
-void lt_count_bypass(const struct lt_wait *wait)
+/**
+ * lt_count_wait_fallback() - Count a wait that ended in VERDICT_FALL_BACK, under its cause.
+ * @wait: The wait.
+ */
+void lt_count_wait_fallback(const struct lt_wait *wait)
 {
 	const struct lt_request *request = &wait->request;
 	enum lt_fallback cause = wait->waited ? LT_FALLBACK_TIMEOUT : LT_FALLBACK_FULL;
@@ -111,6 +148,16 @@ void lt_count_bypass(const struct lt_wait *wait)
 	lt_count_fallback(request->named, cause);
 }
 
+/**
+ * lt_spin_while() - Spin while a waiter's state has some value.
+ * @word: The state of a waiter in a pool.
+ * @value: The value to wait out.
+ * @ns: Roughly the longest time to wait.
+ *
+ * A waiter that may sleep stops early if its CPU needs to reschedule.
+ *
+ * Return: The value that was read last, with acquire ordering.
+ */
 unsigned long lt_spin_while(struct lt_word *word, unsigned long value, unsigned long ns)
 {
 	struct lt_waiter *waiter = container_of(word, struct lt_waiter, state);
@@ -118,7 +165,7 @@ unsigned long lt_spin_while(struct lt_word *word, unsigned long value, unsigned 
 
 	lt_wait_of(waiter)->waited = true;
 	while ((found = lt_read_acquire(word)) == value && lt_now_ns() - started < ns) {
-		/* CST's rule: park once the CPU has other work. */
+		/* As in the CST paper, park once the CPU has other work. */
 		if (waiter->may_sleep && need_resched())
 			break;
 		cpu_relax();
@@ -126,12 +173,32 @@ unsigned long lt_spin_while(struct lt_word *word, unsigned long value, unsigned 
 	return found;
 }
 
-/* Only spinlock waiters do not sleep, and they may not yield either. */
+/**
+ * lt_yield_while() - Wait without sleeping while a waiter's state has some value.
+ * @word: The state of a waiter in a pool.
+ * @value: The value to wait out.
+ * @ns: Roughly the longest time to wait.
+ *
+ * In the kernel only spinlock waiters do not sleep. They may not yield either, so this
+ * spins.
+ *
+ * Return: The value that was read last, with acquire ordering.
+ */
 unsigned long lt_yield_while(struct lt_word *word, unsigned long value, unsigned long ns)
 {
 	return lt_spin_while(word, value, ns);
 }
 
+/**
+ * lt_sleep_while() - Sleep while a waiter's state has some value.
+ * @waiter: The current thread's waiter.
+ * @value: The value to wait out.
+ * @ns: Roughly the longest time to wait.
+ *
+ * A signal ends the sleep if it would have ended the stock wait.
+ *
+ * Return: The waiter's state, read with acquire ordering.
+ */
 unsigned long lt_sleep_while(struct lt_waiter *waiter, unsigned long value, unsigned long ns)
 {
 	struct lt_wait *wait = lt_wait_of(waiter);
@@ -153,28 +220,49 @@ unsigned long lt_sleep_while(struct lt_waiter *waiter, unsigned long value, unsi
 	return lt_read_acquire(&waiter->state);
 }
 
-/*
- * The waiter may have left, and its entry gone to another task, which takes this
- * as a spurious wake-up. Neither task can be freed while preemption is off.
+/**
+ * lt_wake() - Wake the thread of a waiter.
+ * @waiter: The waiter.
+ *
+ * The waiter may have left, and its entry gone to another task, which takes this as a
+ * spurious wake-up. Neither task can be freed while preemption is off.
  */
 void lt_wake(struct lt_waiter *waiter)
 {
 	wake_up_process(READ_ONCE(lt_wait_of(waiter)->thread));
 }
 
+/**
+ * lt_lock_is_free() - Test whether a waiter's lock is free, without writing to it.
+ * @waiter: The waiter.
+ *
+ * Return: The answer, which may be out of date at once.
+ */
 bool lt_lock_is_free(struct lt_waiter *waiter)
 {
 	return lt_stock_is_free(&lt_wait_of(waiter)->request);
 }
 
-/* A claimed waiter has got the lock, in effect, so a signal can no longer end its wait. */
+/**
+ * lt_overdue() - Note that a waiter was claimed long ago, and still has no verdict.
+ * @waiter: The current thread's waiter.
+ *
+ * A claimed waiter in effect has the lock, so a signal can no longer end its wait. From now
+ * on it sleeps uninterruptibly.
+ */
 void lt_overdue(struct lt_waiter *waiter)
 {
 	lt_wait_of(waiter)->sleep_state = TASK_UNINTERRUPTIBLE;
 }
 
-/* Sizes that are a power of two come aligned. */
+/**
+ * lt_zalloc() - Allocate zeroed, aligned memory on the local node, without sleeping.
+ * @bytes: The size.
+ *
+ * Return: The memory, or NULL.
+ */
 void *lt_zalloc(unsigned long bytes)
 {
+	/* kmalloc() aligns a size that is a power of two. */
 	return kzalloc_node(roundup_pow_of_two(bytes), GFP_NOWAIT | __GFP_NOWARN, numa_mem_id());
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Who may run whose section. Inside a delegated section `current` is the host,
- * so host and lender must look the same in all that the section can see.
+ * Decides which thread may run which section. Inside a delegated section `current` is the
+ * combiner, so combiner and waiter must look the same in all that the section can see.
  */
 #include <linux/cred.h>
 #include <linux/sched/signal.h>
@@ -9,12 +9,12 @@
 #include "compat.h"
 #include "internal.h"
 
-/* Flags that change what the allocator may do, or whom a task speaks for. */
+/* Flags that mark a kernel thread, or restrict what its allocations may do. */
 #define IDENTITY_FLAGS (PF_KTHREAD | PF_MEMALLOC_NOFS | PF_MEMALLOC_NOIO | PF_MEMALLOC_PIN)
 /* Flags that change how far an allocation goes into reserves, reclaim and the OOM killer. */
 #define ALLOCATOR_FLAGS (PF_EXITING | PF_DUMPCORE | PF_LOCAL_THROTTLE | PF_USER_WORKER)
 
-/* The graph tracer keeps return addresses with the thread, where a host would miss them. */
+/* The graph tracer keeps return addresses in the thread, where a combiner would not find them. */
 static bool has_graph_frames(void)
 {
 #ifdef CONFIG_FUNCTION_GRAPH_TRACER
@@ -27,8 +27,13 @@ static bool has_graph_frames(void)
 #endif
 }
 
-/* Whether the running task depends on its thread for no more than its identity. */
-noinline bool tclock_may_travel(const struct lt_request *request)
+/**
+ * tclock_may_delegate() - Test whether the running task could run on another thread.
+ * @request: Its call, after lt_request_begin().
+ *
+ * Return: True if it may queue, and depends on its thread for nothing but its identity.
+ */
+noinline bool tclock_may_delegate(const struct lt_request *request)
 {
 	if (!lt_may_queue(request) || (current->flags & (PF_WQ_WORKER | PF_IO_WORKER)) ||
 	    current->migration_disabled || current->pagefault_disabled || has_graph_frames())
@@ -39,15 +44,25 @@ noinline bool tclock_may_travel(const struct lt_request *request)
 	       !(current->plug || current->bio_list || current->journal_info);
 }
 
-/* A host's signal would cut short its guests' waits and allocations. */
-noinline bool tclock_may_host(enum lt_kind kind)
+/**
+ * tclock_may_combine() - Test whether the current thread may run another delegated section.
+ * @kind: The kind of lock.
+ *
+ * Return: False if the lock is a sleeping one and a signal is pending. The signal would cut
+ * short the section's waits and allocations.
+ */
+noinline bool tclock_may_combine(enum lt_kind kind)
 {
 	return kind == LT_SPINLOCK || !signal_pending(current);
 }
 
-/*
- * The pointers are compared, never followed. Only the thread itself can change
- * them, apart from its cgroup: a section may run in the one that it just left.
+/**
+ * tclock_identify() - Describe the current thread as a section can see it.
+ * @identity: Receives the description.
+ * @shares: What the section can see, as bits of enum lt_share.
+ *
+ * The pointers in @identity are compared, never followed. Only the thread itself can change
+ * them, apart from its cgroup: a section may run in the one that its thread has just left.
  */
 noinline void tclock_identify(struct identity *identity, unsigned int shares)
 {
@@ -61,7 +76,7 @@ noinline void tclock_identify(struct identity *identity, unsigned int shares)
 		[LT_SHARE_CGROUP] = rcu_access_pointer(current->cgroups),
 #endif
 #ifdef CONFIG_NUMA
-		/* Each thread has its own copy, so only those without a policy are alike. */
+		/* Each thread has its own copy, so only threads with no policy match. */
 		[LT_SHARE_ALLOCATOR] = current->mempolicy,
 #endif
 	};

@@ -1,22 +1,23 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* What the rest of the module sees of TCLocks. */
+/* TCLocks' operations and ftrace callbacks, for the tables in policies.c. */
 #ifndef LOCKTUNE_DELEGATE_H
 #define LOCKTUNE_DELEGATE_H
 
-#include <linux/ftrace.h>
+#include "core/hooks.h"
 
-#include "core/module.h"
+/* delegate.c */
+void tclock_divert(struct lt_named_lock *named, enum lt_kind kind, const struct lt_range *section,
+		   struct ftrace_regs *fregs);
 
-int tclock_make_queues(struct lt_config *config);
-void tclock_check_waits(const struct lt_config *config);
-void tclock_free_queues(struct lt_config *config);
+/* queues.c */
+void *tclock_alloc_queues(void);
+void tclock_free_queues(void *queues);
+void tclock_check_waits(const void *queues);
 
-/* Runs in place of any of the three stock slow paths. */
-long tclock_lock(void *lock, unsigned long second, unsigned long third, unsigned long fourth,
-		 unsigned long fifth, const struct lt_range *section);
-
+/* task.c */
 struct task_struct *tclock_stack_owner(unsigned long sp);
 
+/* unlock.c */
 void tclock_unlock_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs);
 void tclock_downgrade_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,

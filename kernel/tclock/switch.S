@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * A task that is not running is its stack pointer, the first member of struct
- * lt_context, with the callee-saved registers on top of that stack.
+ * A task that is not running is saved as its stack pointer, in the first member
+ * of struct lt_context. Its callee-saved registers are on top of that stack.
+ * internal.h documents these functions.
  */
 #include <linux/linkage.h>
 #include <linux/objtool.h>
@@ -48,7 +49,7 @@ SYM_START(tclock_call_on_stack, SYM_L_GLOBAL, SYM_F_ALIGN) /* padded for call de
 	UNWIND_HINT_END_OF_STACK
 	movq	%rcx, %rdi
 	CALL_NOSPEC rdx
-	/* If a host ran the task meanwhile, this is where it left off. */
+	/* If a combiner ran the task meanwhile, this is where it left off. */
 	movq	(%rbx), %rsp
 	UNWIND_HINT type=UNWIND_HINT_TYPE_CALL sp_reg=ORC_REG_SP sp_offset=7*8
 	RESUME_TASK

@@ -10,121 +10,157 @@
 
 #include "internal.h"
 
-#define HOST_BITS 9
+#define COMBINER_BITS 9
 
-/* A task_struct has no field to spare, so a thread borrows an entry while it hosts. */
-static struct host {
+/*
+ * The task that each combiner is running. A task_struct has no spare field for this, so a
+ * thread takes an entry of this hash table while it combines.
+ */
+static struct combiner {
 	struct task_struct *thread;
 	struct task *running;
-} ____cacheline_aligned hosts[1 << HOST_BITS];
+} ____cacheline_aligned combiners[1 << COMBINER_BITS];
 
-/* What the kernel keeps with the thread, though it belongs to the frames on the stack. */
-struct baggage {
+/* State that the kernel keeps in the thread, though it belongs to the frames on the stack. */
+struct stack_state {
 	unsigned long canary;
 	struct llist_node *return_probes;
 };
 
+/**
+ * tclock_thread() - Read `current` afresh, in a function that spans a change of thread.
+ *
+ * Return: The thread that is running now.
+ */
 noinline struct task_struct *tclock_thread(void)
 {
 	return current;
 }
 
-static struct host *host_entry(void)
+static struct combiner *combiner_entry(void)
 {
-	return &hosts[hash_ptr(current, HOST_BITS)];
+	return &combiners[hash_ptr(current, COMBINER_BITS)];
 }
 
-static bool is_on_stack_of(const struct task_struct *thread, unsigned long sp)
+/**
+ * tclock_delegated_task() - Find the delegated task that the current thread is running.
+ * @sp: The caller's stack pointer.
+ *
+ * Return: The task, or NULL if the thread is running its own task or @sp is on another
+ * stack.
+ */
+noinline struct task *tclock_delegated_task(unsigned long sp)
 {
-	return sp - (unsigned long)task_stack_page(thread) < THREAD_SIZE;
-}
-
-/* The task that @sp belongs to, if this thread is running it for another. */
-noinline struct task *tclock_guest(unsigned long sp)
-{
-	struct host *host = host_entry();
+	struct combiner *combiner = combiner_entry();
 	struct task *task;
 
-	if (!in_task() || READ_ONCE(host->thread) != current)
+	if (!in_task() || READ_ONCE(combiner->thread) != current)
 		return NULL;
 	/* The tail of an interrupt is in_task() too, but on a stack of its own. */
-	task = READ_ONCE(host->running);
-	return task && task->core.delegation && is_on_stack_of(task->home, sp) ? task : NULL;
+	task = READ_ONCE(combiner->running);
+	return task && task->core.delegation && lt_is_on_stack_of(task->home, sp) ? task : NULL;
 }
 
-/* NULL if @sp is on no task's stack. */
+/**
+ * tclock_stack_owner() - Find the thread that a running delegated task's stack belongs to.
+ * @sp: The caller's stack pointer.
+ *
+ * Return: That thread, or NULL if @sp is not on the stack of such a task.
+ */
 struct task_struct *tclock_stack_owner(unsigned long sp)
 {
-	struct task *guest;
+	struct task *task = tclock_delegated_task(sp);
 
-	if (is_on_stack_of(current, sp))
-		return current;
-	guest = tclock_guest(sp);
-	return guest ? guest->home : NULL;
+	return task ? task->home : NULL;
 }
 
-/* Fails if another host has the entry. */
-noinline bool tclock_begin_hosting(void)
+/**
+ * tclock_begin_combining() - Register the current thread as a combiner.
+ *
+ * Return: False if another combiner has the thread's entry, in which case it must not
+ * combine.
+ */
+noinline bool tclock_begin_combining(void)
 {
-	if (cmpxchg(&host_entry()->thread, NULL, current))
+	if (cmpxchg(&combiner_entry()->thread, NULL, current))
 		return false;
-	/* A guest's functions are entered on one thread and left on another. */
+	/* A delegated task's functions are entered on one thread and left on another. */
 	pause_graph_tracing();
 	return true;
 }
 
-noinline void tclock_end_hosting(void)
+/**
+ * tclock_end_combining() - End what a successful tclock_begin_combining() began.
+ */
+noinline void tclock_end_combining(void)
 {
-	struct host *host = host_entry();
+	struct combiner *combiner = combiner_entry();
 
 	unpause_graph_tracing();
-	WRITE_ONCE(host->running, NULL);
-	/* Pairs with the compare-and-swap of the entry's next host. */
-	smp_store_release(&host->thread, NULL);
+	WRITE_ONCE(combiner->running, NULL);
+	/* Pairs with the cmpxchg() in tclock_begin_combining(). */
+	smp_store_release(&combiner->thread, NULL);
 }
 
-static noinline void pack(struct baggage *baggage)
+static noinline void save_stack_state(struct stack_state *state)
 {
 #ifdef CONFIG_STACKPROTECTOR
-	baggage->canary = current->stack_canary;
+	state->canary = current->stack_canary;
 #endif
 #ifdef CONFIG_RETHOOK
-	baggage->return_probes = current->rethooks.first;
+	state->return_probes = current->rethooks.first;
 	WRITE_ONCE(current->rethooks.first, NULL);
 #endif
 }
 
-static noinline __no_stack_protector void unpack(const struct baggage *baggage,
-						 struct lt_context *context)
+static noinline __no_stack_protector void restore_stack_state(const struct stack_state *state,
+							      struct lt_context *context)
 {
-	struct host *host = host_entry();
+	struct combiner *combiner = combiner_entry();
 
 #ifdef CONFIG_STACKPROTECTOR
-	/* The first is checked; the second replaces it whenever the thread is scheduled. */
-	this_cpu_write(fixed_percpu_data.stack_canary, baggage->canary);
-	current->stack_canary = baggage->canary;
+	/* Functions check the per-CPU canary, which each context switch loads from the thread. */
+	this_cpu_write(fixed_percpu_data.stack_canary, state->canary);
+	current->stack_canary = state->canary;
 #endif
 #ifdef CONFIG_RETHOOK
-	WRITE_ONCE(current->rethooks.first, baggage->return_probes);
+	WRITE_ONCE(current->rethooks.first, state->return_probes);
 #endif
-	if (READ_ONCE(host->thread) == current)
-		WRITE_ONCE(host->running, container_of(context, struct task, core.context));
+	if (READ_ONCE(combiner->thread) == current)
+		WRITE_ONCE(combiner->running, container_of(context, struct task, core.context));
 }
 
+/**
+ * lt_switch() - Switch the current thread to another task.
+ * @from: Receives the running task.
+ * @to: The task to resume.
+ *
+ * This returns when some thread, which may be another, resumes @from.
+ */
 void lt_switch(struct lt_context *from, struct lt_context *to)
 {
-	struct baggage baggage;
+	struct stack_state state;
 
-	pack(&baggage);
+	save_stack_state(&state);
 	tclock_switch_stacks(from, to);
-	unpack(&baggage, from);
+	restore_stack_state(&state, from);
 }
 
+/**
+ * lt_suspend() - Leave the running task for a combiner to take, and wait on another stack.
+ * @context: Receives the running task.
+ * @stack_top: The top of the stack to wait on.
+ * @wait: The function that waits. When it returns, this thread resumes whatever @context
+ *   then holds.
+ * @argument: Its argument.
+ *
+ * This returns on whichever thread resumes the task first.
+ */
 void lt_suspend(struct lt_context *context, void *stack_top, void (*wait)(void *), void *argument)
 {
-	struct baggage baggage;
+	struct stack_state state;
 
-	pack(&baggage);
+	save_stack_state(&state);
 	tclock_call_on_stack(context, stack_top, wait, argument);
-	unpack(&baggage, context);
+	restore_stack_state(&state, context);
 }

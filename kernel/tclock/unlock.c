@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * The hooks that end a delegated section. Some see every unlock of their kind
- * on the machine, so the first thing that each does is to let a thread on its
- * own stack go, without touching shared memory.
+ * The hooks that end a delegated section. Some see every unlock of their kind on the
+ * machine. So each first checks, without touching shared memory, whether the thread is on
+ * its own stack, and returns at once if it is.
  */
 #include <linux/sched/task_stack.h>
 
-#include "core/hooks.h"
 #include "internal.h"
 
 static __always_inline unsigned long top_of_own_stack(void)
@@ -19,13 +18,13 @@ static __always_inline unsigned long top_of_own_stack(void)
 #endif
 }
 
-static __always_inline struct task *calling_guest(struct ftrace_regs *fregs)
+static __always_inline struct task *delegated_caller(struct ftrace_regs *fregs)
 {
 	unsigned long sp = ftrace_regs_get_stack_pointer(fregs);
 
 	if (likely(top_of_own_stack() - sp <= THREAD_SIZE))
 		return NULL;
-	return tclock_guest(sp);
+	return tclock_delegated_task(sp);
 }
 
 static void *lock_argument(struct ftrace_regs *fregs)
@@ -40,52 +39,81 @@ static void send_home_first(struct ftrace_regs *fregs)
 }
 
 /*
- * A sleeping lock names the thread that took it, and a spinlock cannot be left
- * with a thread that is asleep. So a section that overlaps such a lock must be
- * home when it takes or releases it. What its callees lock nests properly.
+ * A sleeping lock records the thread that took it, and a spinlock cannot be handed to a
+ * thread that is asleep. So an out_of_order section is sent home before it takes or
+ * releases another lock. Locks that its callees take nest properly, and need no such care.
  */
-static void mind_other_lock(const struct task *guest, unsigned long caller,
+static void check_other_lock(const struct task *task, unsigned long caller,
 			    struct ftrace_regs *fregs)
 {
-	const struct lt_range *section = lender_of(guest->core.delegation)->section;
+	const struct lt_range *section = waiter_of(task->core.delegation)->section;
 
 	if (section->out_of_order && lt_range_holds(section, caller))
 		send_home_first(fregs);
 }
 
+/**
+ * tclock_unlock_hook() - The ftrace callback on the unlock functions.
+ * @ip: The address of the hooked function.
+ * @parent_ip: Its return address.
+ * @ops: The hook's ftrace_ops.
+ * @fregs: The registers of the hooked call.
+ *
+ * If a delegated task is releasing the lock that it was delegated for, tclock_unlock() runs
+ * instead.
+ */
 void tclock_unlock_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs)
 {
-	struct task *guest = calling_guest(fregs);
+	struct task *task = delegated_caller(fregs);
 
-	if (likely(!guest))
+	if (likely(!task))
 		return;
-	if (tclock_delegation_for(&guest->core, lock_argument(fregs)))
+	if (tclock_delegation_for(&task->core, lock_argument(fregs)))
 		lt_redirect(fregs, tclock_unlock, NULL);
 	else
-		mind_other_lock(guest, parent_ip, fregs);
+		check_other_lock(task, parent_ip, fregs);
 }
 
-/* The read lock that is left is the lender's to keep, so the batch ends here. */
+/**
+ * tclock_downgrade_hook() - The ftrace callback on downgrade_write().
+ * @ip: The address of the hooked function.
+ * @parent_ip: Its return address.
+ * @ops: The hook's ftrace_ops.
+ * @fregs: The registers of the hooked call.
+ *
+ * The read lock that remains must belong to the waiter, so the section is sent home and the
+ * batch ends.
+ */
 void tclock_downgrade_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			   struct ftrace_regs *fregs)
 {
-	struct task *guest = calling_guest(fregs);
+	struct task *task = delegated_caller(fregs);
 
-	if (likely(!guest))
+	if (likely(!task))
 		return;
-	if (tclock_delegation_for(&guest->core, lock_argument(fregs)))
+	if (tclock_delegation_for(&task->core, lock_argument(fregs)))
 		send_home_first(fregs);
 	else
-		mind_other_lock(guest, parent_ip, fregs);
+		check_other_lock(task, parent_ip, fregs);
 }
 
+/**
+ * tclock_other_lock_hook() - The ftrace callback on all the other lock and unlock
+ * functions.
+ * @ip: The address of the hooked function.
+ * @parent_ip: Its return address.
+ * @ops: The hook's ftrace_ops.
+ * @fregs: The registers of the hooked call.
+ *
+ * It sends an out_of_order section home.
+ */
 void tclock_other_lock_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			    struct ftrace_regs *fregs)
 {
-	struct task *guest = calling_guest(fregs);
+	struct task *task = delegated_caller(fregs);
 
-	/* mutex_unlock() of a lent lock goes on to its slow path, and is caught there. */
-	if (unlikely(guest) && !tclock_delegation_for(&guest->core, lock_argument(fregs)))
-		mind_other_lock(guest, parent_ip, fregs);
+	/* mutex_unlock() of a delegated lock goes on to its slow path, and is caught there. */
+	if (unlikely(task) && !tclock_delegation_for(&task->core, lock_argument(fregs)))
+		check_other_lock(task, parent_ip, fregs);
 }

@@ -4,7 +4,7 @@
  *
  *   sequence   write "HOLDER CPU...": the CPUs queue for a held lock one by one.
  *              Read the order in which they got it.
- *   collide    if set, the last of them wants a second lock with the same gate.
+ *   collide    if set, the last of them wants a second lock with the same RON queue.
  *   stress     write N: takes nested locks N times, while interrupts and NMIs
  *              take others. Fails if two CPUs were ever inside one lock.
  */
@@ -18,18 +18,18 @@
 #include <asm/apic.h>
 #include <asm/nmi.h>
 
-#include "gate.h"
+#include "queue.h"
 
 #define MAX_STAGED	16
-/* Time for an emulated CPU to get from its flag into the queue. */
+/* The time that an emulated CPU gets to go from setting its flag to being in the queue. */
 #define SETTLE_MS	150
 #define INTERRUPT_EVERY	16
 
 /*
- * More locks than gates, so that two must collide. Kept out of .bss, since a
- * module's last symbol is only known up to the end of its first page.
+ * There are more locks than RON queues, so two must collide. They are kept out of
+ * .bss, since a module's last symbol is only known up to the end of its first page.
  */
-static spinlock_t staged_locks[(1 << RON_GATE_BITS) + 1] __read_mostly;
+static spinlock_t staged_locks[(1 << RON_QUEUE_BITS) + 1] __read_mostly;
 static spinlock_t *first_lock, *second_lock;
 static bool collide;
 
@@ -128,12 +128,12 @@ static arch_spinlock_t nmi_test_lock = __ARCH_SPIN_LOCK_UNLOCKED;
 static atomic_t in_outer, in_inner, in_irq_lock, in_nmi_lock;
 static bool broken;
 
-static void occupy(atomic_t *occupants)
+static void check_alone(atomic_t *nr_inside)
 {
-	if (atomic_inc_return(occupants) != 1)
+	if (atomic_inc_return(nr_inside) != 1)
 		WRITE_ONCE(broken, true);
 	udelay(5);
-	atomic_dec(occupants);
+	atomic_dec(nr_inside);
 }
 
 static void on_interrupt(void *unused)
@@ -141,14 +141,14 @@ static void on_interrupt(void *unused)
 	unsigned long flags;
 
 	raw_spin_lock_irqsave(&irq_test_lock, flags);
-	occupy(&in_irq_lock);
+	check_alone(&in_irq_lock);
 	raw_spin_unlock_irqrestore(&irq_test_lock, flags);
 }
 
 static int on_nmi(unsigned int type, struct pt_regs *regs)
 {
 	arch_spin_lock(&nmi_test_lock);
-	occupy(&in_nmi_lock);
+	check_alone(&in_nmi_lock);
 	arch_spin_unlock(&nmi_test_lock);
 	return NMI_HANDLED;
 }
@@ -157,16 +157,16 @@ static int stress(void *unused, u64 rounds)
 {
 	while (rounds--) {
 		spin_lock(&outer_test_lock);
-		occupy(&in_outer);
+		check_alone(&in_outer);
 		if (rounds % INTERRUPT_EVERY == 0) {
-			/* The other CPUs are likely to be in the gate just now. */
+			/* The other CPUs are likely to be in the RON queue just now. */
 			apic->send_IPI_mask_allbutself(cpu_active_mask, NMI_VECTOR);
 			smp_call_function(on_interrupt, NULL, false);
 			on_interrupt(NULL);
 		}
 		spin_lock(&inner_test_lock);
 		spin_unlock(&outer_test_lock);
-		occupy(&in_inner);
+		check_alone(&in_inner);
 		spin_unlock(&inner_test_lock);
 		cond_resched();
 	}
@@ -178,13 +178,13 @@ static struct dentry *dir;
 
 static int __init test_init(void)
 {
-	static spinlock_t *by_gate[1 << RON_GATE_BITS];
+	static spinlock_t *by_queue[1 << RON_QUEUE_BITS];
 	unsigned int i;
 
 	for (i = 0; !first_lock; i++) {
 		second_lock = &staged_locks[i];
 		spin_lock_init(second_lock);
-		first_lock = xchg(&by_gate[hash_ptr(second_lock, RON_GATE_BITS)], second_lock);
+		first_lock = xchg(&by_queue[hash_ptr(second_lock, RON_QUEUE_BITS)], second_lock);
 	}
 
 	dir = debugfs_create_dir(KBUILD_MODNAME, NULL);

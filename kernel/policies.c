@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The table of lock policies, and the only code that calls through it.
+ *
+ * A lock path must make no indirect call: under retpolines one is slow, and the
+ * spinlock hook runs for every contended spinlock on the machine. So each
+ * function here loops over the constant table, and the compiler unrolls the loop
+ * into direct calls. `tests/guest/run ibt` checks that it has done so.
+ */
+#include <linux/build_bug.h>
+#include <linux/err.h>
+
+#include "core/policy.h"
+#include "cst/blocking.h"
+#include "queue/queue.h"
+#include "ron/queue.h"
+#include "tclock/delegate.h"
+
+const struct lt_policy_ops lt_policies[LT_POLICIES] = {
+	[LT_RON] = {
+		.name = "ron",
+		.hooks[LT_SPINLOCK] = BIT(LT_HOOK_SPIN_WAIT),
+		.alloc_queues = ron_alloc_queues,
+		.free_queues = ron_free_queues,
+		.check_waits = ron_check_waits,
+		.intercept = ron_intercept,
+	},
+#ifdef HAVE_QUEUES
+	[LT_CST] = {
+		.name = "cst",
+		.hooks[LT_MUTEX] = BIT(LT_HOOK_MUTEX_WAIT),
+		.hooks[LT_RWSEM] = BIT(LT_HOOK_RWSEM_WAIT),
+		.alloc_queues = cst_alloc_queues,
+		.free_queues = cst_free_queues,
+		.check_waits = cst_check_waits,
+		.divert = cst_divert,
+	},
+	[LT_TCLOCK] = {
+		.name = "tclock",
+		.hooks[LT_SPINLOCK] = BIT(LT_HOOK_SPIN_WAIT) | BIT(LT_HOOK_SPIN_UNLOCK),
+		.hooks[LT_MUTEX] = BIT(LT_HOOK_MUTEX_WAIT) | BIT(LT_HOOK_MUTEX_UNLOCK),
+		.hooks[LT_RWSEM] = BIT(LT_HOOK_RWSEM_WAIT) | BIT(LT_HOOK_RWSEM_UNLOCK) |
+				   BIT(LT_HOOK_DOWNGRADE),
+		.out_of_order_hooks = BIT(LT_HOOK_OTHER_LOCKS) | BIT(LT_HOOK_RWSEM_UNLOCK) |
+				      BIT(LT_HOOK_DOWNGRADE),
+		.delegates = true,
+		.alloc_queues = tclock_alloc_queues,
+		.free_queues = tclock_free_queues,
+		.check_waits = tclock_check_waits,
+		.divert = tclock_divert,
+		.stack_owner = tclock_stack_owner,
+	},
+#endif
+};
+
+/* The callback on the spinlock slow path, which all policies for spinlocks share. */
+static void spin_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
+			   struct ftrace_regs *fregs)
+{
+	struct lt_config *config;
+	enum lt_policy policy;
+
+	/* In these states an RCU grace period would not wait for this CPU. */
+	if (preemptible() || !rcu_is_watching() || !cpu_online(smp_processor_id()))
+		return;
+
+	config = rcu_dereference_sched(lt_active);
+	if (!config)
+		return;
+#pragma GCC unroll LT_POLICIES
+	for (policy = 0; policy < LT_POLICIES; policy++) {
+		if (lt_policies[policy].intercept && config->queues[policy] &&
+		    lt_policies[policy].intercept(config, parent_ip, fregs))
+			return;
+	}
+	if (__is_defined(HAVE_QUEUES) && (config->lookups & LT_DIVERT_LOOKUP(LT_SPINLOCK)))
+		lt_divert(config, LT_SPINLOCK, parent_ip, fregs);
+}
+
+const ftrace_func_t lt_hook_callbacks[LT_HOOKS] = {
+	[LT_HOOK_SPIN_WAIT] = spin_wait_hook,
+#ifdef HAVE_QUEUES
+	[LT_HOOK_MUTEX_WAIT] = lt_mutex_wait_hook,
+	[LT_HOOK_RWSEM_WAIT] = lt_rwsem_wait_hook,
+	[LT_HOOK_SPIN_UNLOCK] = tclock_unlock_hook,
+	[LT_HOOK_MUTEX_UNLOCK] = tclock_unlock_hook,
+	[LT_HOOK_RWSEM_UNLOCK] = tclock_unlock_hook,
+	[LT_HOOK_DOWNGRADE] = tclock_downgrade_hook,
+	[LT_HOOK_OTHER_LOCKS] = tclock_other_lock_hook,
+#endif
+};
+
+static __always_inline bool is_complete(const struct lt_policy_ops *ops)
+{
+	/* Only a kernel without the queues leaves policies out. */
+	if (!ops->name)
+		return !__is_defined(HAVE_QUEUES);
+	return ops->alloc_queues && ops->free_queues && ops->check_waits &&
+	       !ops->intercept != !ops->divert && ops->delegates == !!ops->stack_owner;
+}
+
+/* Fails the build if a policy has no entry in the table, or lacks a required operation. */
+static __always_inline void check_table(void)
+{
+	enum lt_policy policy;
+
+#pragma GCC unroll LT_POLICIES
+	for (policy = 0; policy < LT_POLICIES; policy++) {
+		bool complete = is_complete(&lt_policies[policy]);
+
+		BUILD_BUG_ON_MSG(__builtin_constant_p(complete) && !complete,
+				 "an entry of lt_policies is missing or incomplete");
+	}
+}
+
+static bool is_used(const struct lt_config *config, enum lt_policy policy)
+{
+	unsigned int i;
+
+	for (i = 0; i < config->nr_locks; i++) {
+		if (config->locks[i].policy == policy)
+			return true;
+	}
+	return false;
+}
+
+/**
+ * lt_policies_alloc() - Allocate the queues of each policy that a configuration uses.
+ * @config: A configuration whose locks have been parsed. On failure it keeps the queues
+ *   that were allocated, for lt_policies_free().
+ *
+ * Return: 0, or the first policy's error.
+ */
+int lt_policies_alloc(struct lt_config *config)
+{
+	enum lt_policy policy;
+
+	check_table();
+#pragma GCC unroll LT_POLICIES
+	for (policy = 0; policy < LT_POLICIES; policy++) {
+		void *queues;
+
+		if (!lt_policies[policy].name || !is_used(config, policy))
+			continue;
+		queues = lt_policies[policy].alloc_queues();
+		if (IS_ERR(queues))
+			return PTR_ERR(queues);
+		config->queues[policy] = queues;
+	}
+	return 0;
+}
+
+/**
+ * lt_policies_free() - Free all the queues of a configuration.
+ * @config: A configuration that no task is using.
+ */
+void lt_policies_free(struct lt_config *config)
+{
+	enum lt_policy policy;
+
+#pragma GCC unroll LT_POLICIES
+	for (policy = 0; policy < LT_POLICIES; policy++) {
+		if (lt_policies[policy].name && config->queues[policy])
+			lt_policies[policy].free_queues(config->queues[policy]);
+	}
+}
+
+/**
+ * lt_policies_check_waits() - Check every wait in a configuration's queues against its
+ * deadline.
+ * @config: The configuration.
+ */
+void lt_policies_check_waits(const struct lt_config *config)
+{
+	enum lt_policy policy;
+
+#pragma GCC unroll LT_POLICIES
+	for (policy = 0; policy < LT_POLICIES; policy++) {
+		if (lt_policies[policy].name && config->queues[policy])
+			lt_policies[policy].check_waits(config->queues[policy]);
+	}
+}
+
+/**
+ * lt_policy_divert() - Hand a wait to the policy of its lock.
+ * @named: The plan's entry for the lock.
+ * @kind: The kind of the lock.
+ * @section: The section that is about to begin, if the policy delegates, or else NULL.
+ * @fregs: The registers of the hooked call, which is redirected.
+ */
+void lt_policy_divert(struct lt_named_lock *named, enum lt_kind kind,
+		      const struct lt_range *section, struct ftrace_regs *fregs)
+{
+	enum lt_policy policy;
+
+#pragma GCC unroll LT_POLICIES
+	for (policy = 0; policy < LT_POLICIES; policy++) {
+		if (lt_policies[policy].divert && named->policy == policy)
+			lt_policies[policy].divert(named, kind, section, fregs);
+	}
+}
+
+/**
+ * lt_stack_owner() - Find the thread whose stack holds an address.
+ * @sp: A stack pointer of the code that is running now.
+ *
+ * Return: The current thread, or the thread whose delegated task it is running, or NULL if
+ * @sp is on neither stack.
+ */
+struct task_struct *lt_stack_owner(unsigned long sp)
+{
+	struct task_struct *owner = NULL;
+	enum lt_policy policy;
+
+	if (lt_is_on_stack_of(current, sp))
+		return current;
+#pragma GCC unroll LT_POLICIES
+	for (policy = 0; policy < LT_POLICIES; policy++) {
+		if (lt_policies[policy].stack_owner && !owner)
+			owner = lt_policies[policy].stack_owner(sp);
+	}
+	return owner;
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* RON's operations, for the table in policies.c. */
+#ifndef LOCKTUNE_RON_QUEUE_H
+#define LOCKTUNE_RON_QUEUE_H
+
+#include <linux/types.h>
+
+/* A lock's address is hashed to this many bits to choose its RON queue. */
+#define RON_QUEUE_BITS 10
+
+struct ftrace_regs;
+struct lt_config;
+
+void *ron_alloc_queues(void);
+void ron_free_queues(void *queues);
+void ron_check_waits(const void *queues);
+bool ron_intercept(struct lt_config *config, unsigned long parent_ip, struct ftrace_regs *fregs);
+
+#endif /* LOCKTUNE_RON_QUEUE_H */
