@@ -28,6 +28,13 @@ fail() {
 	exit 1
 }
 
+# skip WHAT: a part of a test cannot run in this guest. That is a failure, unless tests/guest/run has
+# allowed it with `--may-skip`, which the default run never does.
+skip() {
+	[[ ${LOCKTUNE_GUEST_MAY_SKIP-} ]] || fail "this guest may skip nothing, but lacks what it needs for $*"
+	echo "SKIPPED $*"
+}
+
 # same FOUND WANTED
 same() { [[ $1 == "$2" ]] || fail "found '$1', wanted '$2'"; }
 
@@ -55,7 +62,8 @@ apply() { locktune apply "$@" >/dev/null; }
 revert() { locktune revert >/dev/null; }
 status() { locktune status --json 2>/dev/null | jq -cr "$1"; }
 
-# killed_at SYSCALL:WHEN COMMAND...: false if the command ends well before it gets that far.
+# killed_at SYSCALL:WHEN COMMAND...: kills the command at that call. It is false if the command
+# succeeds without getting that far.
 killed_at() {
 	local status=0
 	{ strace -qq -o /dev/null -e "inject=${1%:*}:signal=KILL:when=${1#*:}" "${@:2}"; } &>/dev/null || status=$?
@@ -63,7 +71,7 @@ killed_at() {
 	((status))
 }
 
-# configure TEXT: in one write, past locktune's checks.
+# configure TEXT: gives the module a configuration directly, without locktune's checks.
 configure() { dd bs=1M iflag=fullblock status=none of=$config <<<"$1"; }
 
 # Starting a process takes an emulated CPU a tenth of a second, so waiting and polling start none.
@@ -88,13 +96,13 @@ counts() {
 	test "$count" "$3" "$4"
 }
 
-# grows LOCK KEY [BY]: waits until it has.
+# grows LOCK KEY [BY]: waits until that counter has grown by so much, or by 1.
 grows() {
 	read_counter "$1" "$2"
 	eventually counts "$1" "$2" -ge $((count + ${3-1}))
 }
 
-# eventually COMMAND...: for what emulated CPUs get to in their own time.
+# eventually COMMAND...: repeats the command until it succeeds, and fails after `patience` seconds.
 eventually() {
 	local deadline=$((SECONDS + patience))
 	until "$@" >/dev/null; do
@@ -122,7 +130,7 @@ on_debug_kernel() { [[ -e /proc/lockdep_stats ]]; }
 
 loads=()
 
-# start COMMAND...: a load, which runs until SIGTERM and then exits with its verdict.
+# start COMMAND...: starts a load, which runs until `finish` and then exits with its verdict.
 start() {
 	"$@" >/dev/null &
 	loads+=($!)

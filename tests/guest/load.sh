@@ -2,12 +2,12 @@
 # SPDX-License-Identifier: MIT
 # All three policies under load: live changes, hotplug, SIGKILL, and CYCLES applies and reverts.
 set -euo pipefail
-# shellcheck source=tests/guest/upheavals.sh
-. tests/guest/upheavals.sh
+# shellcheck source=tests/guest/disruptions.sh
+. tests/guest/disruptions.sh
 
 cycles=${1:?usage: load.sh CYCLES}
 start_tables
-start "${meekly[@]}" churn fd 2 86400
+start "${at_low_priority[@]}" churn fd 2 86400
 
 for plan in 0 1; do
 	apply "${plans[plan]}"

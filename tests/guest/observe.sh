@@ -8,7 +8,7 @@ set -euo pipefail
 same "$(locktune topology --json | jq -c '[.cpus[].node]')" '[0,0,1,1]'
 
 load_module locktune_test
-# Of three waiters the first does not queue: the stock lock has room for one.
+# Of three waiters the first does not queue: it spins on the stock lock's pending bit.
 probe_staged() {
 	locktune probe --only locks --duration 60 -o profile.json >/dev/null 2>log &
 	eventually grep -q watching log
@@ -26,7 +26,7 @@ write_plan staged.toml '' locktune_test:staged_locks
 apply staged.toml
 same "$(probe_staged)" "$wanted"
 revert
-ok "it sees the same queue through a gate"
+ok "it sees the same queue under RON"
 
 load_module locktune_table
 write_plan sleeping.toml '' table_mutex=tclock table_rwsem=cst

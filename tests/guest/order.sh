@@ -37,7 +37,7 @@ echo 1 >$controls/collide
 same "$(served 0 1 2 3 | tr ' ' '\n' | sort | xargs)" "1 2 3"
 same "$(status '.locks[0].collisions')" 1
 echo 0 >$controls/collide
-ok "a second lock on the same gate takes the stock queue"
+ok "a second lock on the same RON queue takes the stock queue"
 
 # A caller is looked for only from the second waiter on.
 write_plan caller.toml 0,4,1,5,3,2 take_in_turn
@@ -45,7 +45,7 @@ apply caller.toml
 same "$(served 0 2 1 4 3 5)" "2 1 5 3 4"
 ok "a lock can be named by its caller"
 
-write_plan other.toml 0,4,1,5,3,2 outer_test_lock occupy_nothing
+write_plan other.toml 0,4,1,5,3,2 outer_test_lock no_such_function
 refused "no such symbol" apply other.toml
 write_plan other.toml 0,4,1,5,3,2 outer_test_lock on_interrupt
 apply other.toml

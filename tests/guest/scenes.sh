@@ -65,8 +65,8 @@ ok "the stock locks delegate nothing, and a spinlock serves in arrival order"
 write_plan odd.toml 0,4,1,5,3,2 table_{spinlock,mutex,rwsem}=tclock
 apply odd.toml
 for lock in spinlock mutex rwsem; do
-	scene "0 5@1 3@1 2@1 4@1 1" --guests 4 $lock 0 1 2 3 4 5
-	scene "5 0@2 4@2 1@2 3@2 2" --guests 4 $lock 5 2 3 1 0 4
+	scene "0 5@1 3@1 2@1 4@1 1" --delegations 4 $lock 0 1 2 3 4 5
+	scene "5 0@2 4@2 1@2 3@2 2" --delegations 4 $lock 5 2 3 1 0 4
 done
 status_holds 'all(.locks[]; .policy == "tclock" and .combined >= 8 and
 	any(.batch_sizes[]; .min == 3 and .max == 4 and .count >= 2))'
@@ -75,7 +75,7 @@ ok "the first waiter runs the others as one batch, round an odd ring"
 # Each user has a head, and the stock lock decides between the two.
 first='3@1 1' second='[24][+]@[24][+] [24][+]'
 for lock in spinlock mutex rwsem; do
-	scene "0 @($first $second|$second $first)" --guests 2 $lock 0 1 2+ 3 4+
+	scene "0 @($first $second|$second $first)" --delegations 2 $lock 0 1 2+ 3 4+
 done
 ok "two users in one queue each run only their own sections"
 
@@ -84,17 +84,26 @@ ok "TCLocks: a signal ends a killable or interruptible wait while the lock is he
 
 write_plan reversed.toml 5,4,3,2,1,0 table_mutex=tclock
 apply reversed.toml
-scene "0 2@3 1@3 5@3 4@3 3" --guests 4 mutex 0 3 1 4 2 5
+scene "0 2@3 1@3 5@3 4@3 3" --delegations 4 mutex 0 3 1 4 2 5
 scene "0 ? ? ?" rwsem 0 3 1 4
 ok "a new plan replaces the ring, and frees the locks that it leaves out"
 
 echo 'parameters.batch = 2' | cat reversed.toml - >brief.toml
 apply brief.toml
-scene "0 2@3 1@3 *" --guests 2 mutex 0 3 1 4 2 5
+scene "0 2@3 1@3 *" --delegations 2 mutex 0 3 1 4 2 5
 status_holds '.locks[0].batch_sizes | all(.max <= 2 or .count == 0)'
 ok "a plan bounds the batch"
 
-drains "0 2@1 1" --linger guest --guests 1 mutex 0 1 2
+refused "fell short*combined=3 " table scene --delegations 4 mutex 0 3 1 4 2 5
+write_plan hasty.toml '' table_spinlock=tclock
+echo 'parameters.spin_ns = 1000' >>hasty.toml
+apply hasty.toml
+refused "fell short*timeout=2 " table scene --delegations 2 spinlock 0 1 2 3
+refused "repeating*stalled in every attempt" table scene --delegations 2 --gap-us 1000 spinlock 0 1 2 3
+apply reversed.toml
+ok "a scene that falls short fails at once, unless its tasks were late, and then after a few attempts"
+
+drains "0 2@1 1" --linger delegated --delegations 1 mutex 0 1 2
 ok "revert waits for a delegated section that sleeps"
 
 for policy in tclock cst; do trips_the_watchdog $policy; done

@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=tests/guest/lib.sh
 . tests/guest/lib.sh
 
-# torture TYPE LOCK POLICY:COUNTER...: the policies replace each other while it runs.
+# torture TYPE LOCK POLICY:COUNTER...: the policies replace each other while locktorture runs.
 torture() {
 	local step
 	dmesg --clear

@@ -24,8 +24,11 @@ shows filemap 8 address_space.i_mmap_rwsem combined
 shows hostname 8 uts_sem combined
 shows mmap 8 mm_struct.mmap_lock handovers parks
 shows fork 4 mm_struct.mmap_lock handovers
-# The debug kernel has no BPF.
-on_debug_kernel || shows percpu 4 pcpu_alloc_mutex combined
+if on_debug_kernel; then
+	skip "the percpu workload: this kernel has no BPF"
+else
+	shows percpu 4 pcpu_alloc_mutex combined
+fi
 
 stress-ng --quiet --verify --timeout 3 --temp-path /dev/shm --dup 1 --open 1 --open-max 256 --rename 3 \
 	--mmap 2 --mmap-bytes 1M --mmap-file --pthread 1 --pthread-max 8 --fork 2 --set 1

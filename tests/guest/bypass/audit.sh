@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: MIT
-# An audited program stays native. Auditing then clings to every new process, so this comes last.
+# An audited program stays native. Every later process is audited too, so this test must come last.
 set -euo pipefail
 # shellcheck source=tests/guest/bypass/lib.sh
 . tests/guest/bypass/lib.sh

@@ -28,7 +28,7 @@ passed() {
 	ran=0
 }
 
-# One bit of a register that the loops only carry along.
+# A planted fault: this copy differs in one bit of a register that the loops never change.
 LC_ALL=C sed 's/\x49\xb9\x09\x09/\x49\xb9\x08\x09/g' $planned/awkward >awkward
 chmod +x awkward
 plan_bypass plan.toml $planned/awkward "$PWD/awkward"
@@ -61,7 +61,9 @@ check rewrite_anonymous code '' ''
 check 'rewrite_file rewrite_alias rewrite_passing_alias' code '' ''
 passed "rewritten code"
 
-if ! on_debug_kernel; then
+if on_debug_kernel; then
+	skip "files that are rewritten on a disk: this kernel has no ext4"
+else
 	need_disk ext4
 	pushd /mnt/ext4 >/dev/null
 	check 'rewrite_file rewrite_passing_alias' hot drops,hot drops,hot

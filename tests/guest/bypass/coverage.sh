@@ -50,7 +50,11 @@ ok "users covers those that it names, and then not root"
 plan_for
 apply plan.toml
 follow $planned/awkward change_user hot uncovered hot uncovered hot uncovered hot uncovered hot
-[[ ! -e /proc/self/ns/user ]] || follow $planned/awkward change_user_namespace hot uncovered
+if [[ -e /proc/self/ns/user ]]; then
+	follow $planned/awkward change_user_namespace hot uncovered
+else
+	skip "a change of user namespace: this kernel has none"
+fi
 ok "a change of the real, effective, saved or file system user, or of namespace, counts at once"
 
 service='/system.slice/my\x2dapp 1.service'

@@ -168,7 +168,7 @@ follow() {
 	ends_as_native
 }
 
-# need_disk ext4|minix: mounts such a file system at /mnt/TYPE. The debug kernel has no disks.
+# need_disk ext4|minix: mounts such a file system at /mnt/TYPE. The debug kernel has neither.
 need_disk() {
 	local device=/dev/ram0
 	[[ ! -e /mnt/$1 ]] || return 0

@@ -50,7 +50,7 @@ serves() {
 	((warm_up == 0)) || grep -E '^(cache|site)' $stats
 }
 
-# On one CPU, each answer would wake a client that then wants the server's place.
+# On one CPU, each answer would wake a client that then preempts the server.
 taskset -pc 1 $$ >/dev/null
 taskset -c 0 redis-server --bind 127.0.0.1 --save '' --loglevel warning >redis.log &
 server=$!

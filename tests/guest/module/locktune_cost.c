@@ -72,7 +72,7 @@ static void (*const paths[])(void) = {
 	contended_spinlock, contended_mutex, contended_rwsem,
 };
 
-/* The least of several tries is one without an interrupt. */
+/* Returns the least time of several tries, which is one that no interrupt disturbed. */
 static u64 cost_of(void (*path)(void))
 {
 	unsigned int try, round;

@@ -18,17 +18,18 @@ static const char usage[] =
 	"                     uid, credentials, files, mm, namespaces, cgroup or mempolicy\n"
 	"  --signal NUMBER    race: to every thread, often; scene: to the last waiter\n"
 	"  --endless          race: go on until SIGTERM\n"
-	"  --guests N         scene: repeat it until N sections were delegated\n"
-	"  --linger WHO       scene: the holder, or a guest, sleeps with the lock";
+	"  --delegations N    scene: at least N sections must be delegated\n"
+	"  --gap-us N         scene: the time between two arrivals\n"
+	"  --linger WHO       scene: the `holder` or a `delegated` section sleeps with the lock";
 
 #define FAULTS (BIT(SAW_OTHER_UID) | BIT(SAW_TWO_WRITERS) | BIT(SAW_READER_WITH_WRITER) | \
-		BIT(SAW_WRONG_CONTENTS) | BIT(SAW_ASTRAY))
+		BIT(SAW_WRONG_CONTENTS) | BIT(SAW_WRONG_THREAD))
 
 static const char *const event_names[TABLE_EVENTS] = {
 	[SAW_CONTENTION] = "contention",
 	[SAW_DELEGATION] = "delegation",
-	[SAW_LENT_ON] = "lent_on",
-	[SAW_HOMECOMING] = "homecoming",
+	[SAW_REDELEGATION] = "redelegation",
+	[SAW_SENT_HOME] = "sent_home",
 	[SAW_SIGNAL] = "signal",
 	[SAW_OTHER_UID] = "other_uid",
 	[SAW_OTHER_CREDENTIALS] = "other_credentials",
@@ -40,7 +41,7 @@ static const char *const event_names[TABLE_EVENTS] = {
 	[SAW_TWO_WRITERS] = "two_writers",
 	[SAW_READER_WITH_WRITER] = "reader_with_writer",
 	[SAW_WRONG_CONTENTS] = "wrong_contents",
-	[SAW_ASTRAY] = "astray",
+	[SAW_WRONG_THREAD] = "wrong_thread",
 };
 
 static unsigned int parse_events(char *names)
@@ -85,7 +86,8 @@ int main(int argc, char **argv)
 		{ "stranger", required_argument, NULL, 's' },
 		{ "signal", required_argument, NULL, 'k' },
 		{ "endless", no_argument, NULL, 'e' },
-		{ "guests", required_argument, NULL, 'g' },
+		{ "delegations", required_argument, NULL, 'd' },
+		{ "gap-us", required_argument, NULL, 'g' },
 		{ "linger", required_argument, NULL, 'l' },
 		{},
 	};
@@ -108,11 +110,14 @@ int main(int argc, char **argv)
 		case 'e':
 			options.endless = true;
 			break;
+		case 'd':
+			options.delegations = atoi(optarg);
+			break;
 		case 'g':
-			options.guests = atoi(optarg);
+			options.gap_us = atoi(optarg);
 			break;
 		case 'l':
-			options.linger = strcmp(optarg, "guest") ? LINGER_AS_HOLDER : LINGER_AS_GUEST;
+			options.linger = strcmp(optarg, "delegated") ? LINGER_AS_HOLDER : LINGER_DELEGATED;
 			break;
 		default:
 			errx(2, "%s", usage);

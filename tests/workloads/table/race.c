@@ -1,5 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* Threads that each repeat a pattern, until all have had their share and the goal was seen. */
+/*
+ * A race: threads each repeat a pattern, until all have had their share and the events of
+ * --until have been seen.
+ *
+ * How soon that happens depends on when the host runs the emulated CPUs, so a race may go
+ * on for up to PATIENCE_S. It fails at once if the module's counters show another cause for
+ * a missing delegation.
+ */
 #define _GNU_SOURCE
 #include <err.h>
 #include <pthread.h>
@@ -20,6 +27,11 @@
 #define CALLS_EACH 3
 #define LEAST_S 0.15
 #define POLL_NS 10000000
+/* After so many waits in a queue, and so long, a lack of contention cannot be why none was delegated. */
+#define AMPLE_HANDOVERS 2000
+#define AMPLE_S 2
+/* The events that can happen without a delegation. */
+#define UNDELEGATED (BIT(SAW_CONTENTION) | BIT(SAW_SIGNAL))
 
 static struct race {
 	atomic_uint seen;
@@ -36,7 +48,7 @@ static void *run_racer(void *argument)
 {
 	struct racer *self = argument;
 
-	/* This fails, and may, while a CPU is offline. */
+	/* Pinning fails while the CPU is offline, which does no harm. */
 	pin_to((self - shared->racers) % cpus);
 	while (!shared->stop) {
 		if (ioctl(table_fd, TABLE_RUN, &self->run))
@@ -109,7 +121,19 @@ static struct racer *slowest(int count)
 	return found;
 }
 
-static void watch(const struct options *options, int count, int threads, const sigset_t *term)
+/* The race's goal has not been seen yet. Exits unless the threads may just not have met at the lock. */
+static void check_cause_of_delay(const struct racer *last, struct counters before, double overtime_s)
+{
+	struct counters counted = counted_since(shared->racers[0].run.lock, before);
+
+	fail_on_refusals(counted);
+	if (counted.handovers > AMPLE_HANDOVERS && overtime_s > AMPLE_S && last->calls >= CALLS_EACH &&
+	    !counted.combined)
+		fail_with_counters("the lock is contended, but nothing is delegated", counted);
+}
+
+static void watch(const struct options *options, int count, int threads, const sigset_t *term,
+		  struct counters before)
 {
 	double deadline = now_s() + PATIENCE_S, earliest = now_s() + LEAST_S;
 
@@ -120,6 +144,8 @@ static void watch(const struct options *options, int count, int threads, const s
 		fail_on(shared->seen & options->never, "saw");
 		if (asked_to_end && !missing && last->calls >= CALLS_EACH && now_s() > earliest)
 			return;
+		if (missing & ~UNDELEGATED && now_s() > earliest)
+			check_cause_of_delay(last, before, now_s() - earliest);
 		if (!asked_to_end) {
 			deadline = now_s() + PATIENCE_S;
 		} else if (now_s() > deadline) {
@@ -135,6 +161,7 @@ static void watch(const struct options *options, int count, int threads, const s
 int race(const struct options *options, int count, char **roles)
 {
 	int threads, natives, status = 0;
+	struct counters before;
 	sigset_t term;
 
 	shared = shared_memory(sizeof(*shared));
@@ -142,6 +169,7 @@ int race(const struct options *options, int count, char **roles)
 	cpus = sysconf(_SC_NPROCESSORS_CONF);
 	threads = count = parse_roles(count, roles);
 	natives = options->stranger ? count / 2 : count;
+	before = read_counters(shared->racers[0].run.lock);
 	sigemptyset(&term);
 	sigaddset(&term, SIGTERM);
 	sigprocmask(SIG_BLOCK, &term, NULL);
@@ -155,7 +183,7 @@ int race(const struct options *options, int count, char **roles)
 		become_stranger(options->stranger);
 	start(natives, threads);
 
-	watch(options, count, threads, &term);
+	watch(options, count, threads, &term, before);
 	shared->stop = true;
 	join(0, threads);
 	wait(&status);

@@ -8,14 +8,14 @@
 
 #define TABLE_NAME_BYTES 16
 
-/* What a section saw, as bit numbers. The caller decides which are wrong. */
+/* The events that a section can observe, as bit numbers. The caller decides which are faults. */
 enum table_event {
 	SAW_CONTENTION,
 	SAW_DELEGATION,
-	SAW_LENT_ON,		/* delegated, and moved again by an inner lock */
-	SAW_HOMECOMING,		/* delegated, and back home with a lock still held */
+	SAW_REDELEGATION,		/* delegated, then moved to a third thread by an inner lock */
+	SAW_SENT_HOME,		/* delegated, then back on its own thread with a lock held */
 	SAW_SIGNAL,
-	/* How the thread that ran it differed from its own. */
+	/* The ways in which the thread that ran the section differed from the section's own. */
 	SAW_OTHER_UID,
 	SAW_OTHER_CREDENTIALS,
 	SAW_OTHER_FILES,
@@ -26,11 +26,11 @@ enum table_event {
 	SAW_TWO_WRITERS,
 	SAW_READER_WITH_WRITER,
 	SAW_WRONG_CONTENTS,
-	SAW_ASTRAY,		/* on another thread where it had to be on its own */
+	SAW_WRONG_THREAD,		/* ran on another thread where it had to be on its own */
 	TABLE_EVENTS
 };
 
-/* Runs a pattern of sections.c a few times. */
+/* A request to run one pattern of sections.c a few times. */
 struct table_run {
 	char pattern[TABLE_NAME_BYTES];
 	char lock[TABLE_NAME_BYTES];
@@ -38,21 +38,25 @@ struct table_run {
 	__u32 seen;
 };
 
-enum table_linger { LINGER_NOWHERE, LINGER_AS_HOLDER, LINGER_AS_GUEST };
+enum table_linger { LINGER_NOWHERE, LINGER_AS_HOLDER, LINGER_DELEGATED };
 
-/* One task's part in the scene of an open file. Turn 0 holds the lock while the others queue. */
+/*
+ * One task's part in a scene, which is a staged queue. All tasks of a scene share one open
+ * file. The task with turn 0 holds the lock while the others queue for it.
+ */
 struct table_part {
 	char lock[TABLE_NAME_BYTES];
 	__u32 turn;
-	__u32 cast;
-	__u32 gap_us;		/* between two arrivals */
-	__u32 signal;		/* which the holder sends to the last waiter */
+	__u32 nr_tasks;
+	__u32 gap_us;		/* the time between two arrivals */
+	__u32 signal;		/* a signal for the holder to send to the last waiter */
 	__u32 linger;		/* where to sleep, until the file "lingers" is cleared */
 	/* Results */
-	__u32 seen;
-	__u32 place;		/* in the order in which the waits ended */
-	__s32 thread;		/* that ran the section */
-	__u64 waited_ns;
+	__u32 seen;		/* bits of enum table_event */
+	__u32 place;		/* its rank in the order in which the waits ended */
+	__s32 thread;		/* the id of the thread that ran the section */
+	__u64 began_ns;		/* when a waiter asked for the lock */
+	__u64 ended_ns;		/* when its wait ended, or the holder saw that all had asked */
 };
 
 #define TABLE_RUN	_IOWR('t', 1, struct table_run)

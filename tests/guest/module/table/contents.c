@@ -6,7 +6,7 @@
 
 #include "table.h"
 
-/* Long enough for a queue to form, and short enough for several to fit into a batch. */
+/* A section lasts long enough for a queue to form, but several still fit into one batch. */
 #define HOLD_US 3
 
 static DEFINE_SPINLOCK(table_spinlock);

@@ -54,6 +54,7 @@ static const struct file_operations table_fops = {
 
 static int __init table_init(void)
 {
+	bugs_init();
 	dir = debugfs_create_dir(KBUILD_MODNAME, NULL);
 	debugfs_create_file_unsafe("ioctl", 0600, dir, NULL, &table_fops);
 	debugfs_create_bool("lingers", 0600, dir, &table_lingers);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A staged queue: one task holds a lock, the others ask for it one by one, and
- * the holder lets go. The cues are given here because the waits under test last
- * only milliseconds. Each task needs a CPU of its own.
+ * A scene is a staged queue: one task holds a lock, the others ask for it one by
+ * one, and the holder releases it. The tasks are timed in the kernel because the
+ * waits under test last only milliseconds. Each task needs a CPU of its own.
  */
 #include <linux/completion.h>
 #include <linux/delay.h>
@@ -17,7 +17,7 @@
 struct scene {
 	atomic_t gathered, cue, places, finished;
 	struct task_struct *last_waiter;
-	struct completion last_wait_ended, curtain;
+	struct completion last_wait_ended, all_finished;
 };
 
 bool table_lingers;
@@ -28,7 +28,7 @@ struct scene *scene_alloc(void)
 
 	if (scene) {
 		init_completion(&scene->last_wait_ended);
-		init_completion(&scene->curtain);
+		init_completion(&scene->all_finished);
 	}
 	return scene;
 }
@@ -51,7 +51,8 @@ static void play_holder(struct scene *scene, struct table_part *part, struct vis
 {
 	take(visit, visit->table);
 	atomic_inc(&scene->cue);
-	await_cue(scene, part, part->cast);
+	await_cue(scene, part, part->nr_tasks);
+	part->ended_ns = ktime_get_ns();
 	if (part->signal) {
 		send_sig(part->signal, scene->last_waiter, 1);
 		wait_for_completion_timeout(&scene->last_wait_ended, SIGNAL_PATIENCE);
@@ -65,9 +66,8 @@ static void play_holder(struct scene *scene, struct table_part *part, struct vis
 static __whole void section_staged(struct scene *scene, struct table_part *part,
 				   struct visit *visit)
 {
-	bool is_last = part->turn == part->cast - 1, taken;
+	bool is_last = part->turn == part->nr_tasks - 1, taken;
 	enum wait wait = WAIT_PLAIN;
-	u64 start;
 
 	if (is_last) {
 		scene->last_waiter = visit->owner;
@@ -75,14 +75,14 @@ static __whole void section_staged(struct scene *scene, struct table_part *part,
 			wait = part->signal == SIGKILL ? WAIT_KILLABLE : WAIT_INTERRUPTIBLE;
 	}
 	await_cue(scene, part, part->turn);
-	start = ktime_get_ns();
+	part->began_ns = ktime_get_ns();
 	atomic_set_release(&scene->cue, part->turn + 1);
 
 	taken = take_unless_signalled(visit, visit->table, wait);
-	part->waited_ns = ktime_get_ns() - start;
+	part->ended_ns = ktime_get_ns();
 	part->place = atomic_fetch_inc(&scene->places);
 	part->thread = running_thread()->pid;
-	if (is_last && part->linger == LINGER_AS_GUEST && note_thread(visit))
+	if (is_last && part->linger == LINGER_DELEGATED && note_thread(visit))
 		linger();
 	if (taken)
 		release(visit->table);
@@ -94,12 +94,12 @@ int scene_play(struct scene *scene, struct table_part *part)
 {
 	struct visit visit = { .table = table_named(part->lock), .owner = running_thread() };
 
-	if (!visit.table || part->cast < 2 || part->turn >= part->cast ||
+	if (!visit.table || part->nr_tasks < 2 || part->turn >= part->nr_tasks ||
 	    (visit.table->kind == SPINLOCK && (part->signal || part->linger)))
 		return -EINVAL;
 
 	atomic_inc(&scene->gathered);
-	while (atomic_read(&scene->gathered) < part->cast) {
+	while (atomic_read(&scene->gathered) < part->nr_tasks) {
 		if (fatal_signal_pending(current))
 			return -EINTR;
 		cond_resched();
@@ -113,9 +113,9 @@ int scene_play(struct scene *scene, struct table_part *part)
 	expect_home(&visit);
 	part->seen = visit.seen;
 
-	/* Leaving early would take an emulator's time from those who still wait. */
-	if (atomic_inc_return(&scene->finished) == part->cast)
-		complete_all(&scene->curtain);
-	wait_for_completion(&scene->curtain);
+	/* A task that left early would use emulator time while the others still wait. */
+	if (atomic_inc_return(&scene->finished) == part->nr_tasks)
+		complete_all(&scene->all_finished);
+	wait_for_completion(&scene->all_finished);
 	return 0;
 }

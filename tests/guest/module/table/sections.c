@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * The ways to take a table's lock. profiles/catalogue-test-modules.toml lists
- * the functions called section_*, and so only those may be delegated.
+ * The patterns: the ways to take a table's lock. tests/guest/module/catalogue.toml
+ * lists the functions called section_*, and so only those may be delegated.
  */
 #include <linux/delay.h>
 #include <linux/rcupdate.h>
@@ -25,6 +25,8 @@ static __always_inline void take_and_update(struct visit *visit, enum wait wait)
 {
 	if (!take_unless_signalled(visit, visit->table, wait))
 		return;
+	if (visit->planted_bug && note_thread(visit))
+		visit->planted_bug();
 	update(visit, visit->table);
 	release(visit->table);
 }
@@ -66,20 +68,20 @@ static __whole void section_sleeping(struct visit *visit)
 
 static __whole void section_nested(struct visit *visit)
 {
-	struct task_struct *host;
+	struct task_struct *outer_thread;
 
 	take(visit, visit->table);
 	begin_write(visit, visit->table);
-	host = running_thread();
+	outer_thread = running_thread();
 
 	take(visit, visit->inner);
-	if (host != visit->owner && running_thread() != host)
-		saw(visit, SAW_LENT_ON);
+	if (outer_thread != visit->owner && running_thread() != outer_thread)
+		saw(visit, SAW_REDELEGATION);
 	update(visit, visit->inner);
 	release(visit->inner);
 
-	if (running_thread() != host)
-		saw(visit, SAW_ASTRAY);
+	if (running_thread() != outer_thread)
+		saw(visit, SAW_WRONG_THREAD);
 	end_write(visit, visit->table);
 	release(visit->table);
 }
@@ -87,20 +89,20 @@ static __whole void section_nested(struct visit *visit)
 /* The first lock's section ends with another lock held, and the second's releases one. */
 static __always_inline void overlap(struct visit *visit)
 {
-	bool was_away;
+	bool was_delegated;
 
 	take(visit, visit->table);
-	was_away = note_thread(visit);
+	was_delegated = note_thread(visit);
 	begin_write(visit, visit->table);
 
 	take(visit, visit->inner);
-	was_away |= note_thread(visit);
+	was_delegated |= note_thread(visit);
 	begin_write(visit, visit->inner);
 	end_write(visit, visit->table);
 	release(visit->table);
 
-	if (was_away && !note_thread(visit))
-		saw(visit, SAW_HOMECOMING);
+	if (was_delegated && !note_thread(visit))
+		saw(visit, SAW_SENT_HOME);
 	end_write(visit, visit->inner);
 	release(visit->inner);
 }
@@ -119,17 +121,17 @@ static __whole void section_unmarked(struct visit *visit)
 static __whole void section_downgrade(struct visit *visit)
 {
 	struct table *table = visit->table;
-	bool was_away;
+	bool was_delegated;
 
 	take(visit, table);
-	was_away = note_thread(visit);
+	was_delegated = note_thread(visit);
 	update(visit, table);
-	/* Counted first, so that a writer who slips in between is seen. */
+	/* Count the reader first, so that a writer who slips in between is seen. */
 	atomic_inc(&table->readers);
 	downgrade_write(table->lock);
 	expect_home(visit);
-	if (was_away)
-		saw(visit, SAW_HOMECOMING);
+	if (was_delegated)
+		saw(visit, SAW_SENT_HOME);
 	finish_read(visit, table);
 	up_read(table->lock);
 }
@@ -147,7 +149,7 @@ static __whole void section_read(struct visit *visit)
 		up_read(table->lock);
 }
 
-/* The array earns the frame a canary, which one thread stores and another checks. */
+/* The array gives this frame a stack canary, which one thread stores and another checks. */
 static __whole void section_frame(struct visit *visit, bool taking)
 {
 	char frame[FRAME_BYTES];
@@ -207,7 +209,7 @@ static void on_interrupt(void *argument)
 		saw(sender, event);
 }
 
-/* These land on top of whatever the other CPUs run: a guest, or a lender's wait. */
+/* The interrupts arrive in whatever the other CPUs run: a delegated section, or a wait. */
 static void in_interrupts(struct visit *visit)
 {
 	on_each_cpu(on_interrupt, visit, true);
@@ -220,6 +222,18 @@ static void as_impostor(struct visit *visit)
 {
 	visit->owner = current->group_leader;
 	not_in_catalogue(visit);
+}
+
+static void with_inversion(struct visit *visit)
+{
+	visit->planted_bug = invert_lock_order;
+	section_plain(visit);
+}
+
+static void with_use_after_free(struct visit *visit)
+{
+	visit->planted_bug = use_after_free;
+	section_plain(visit);
 }
 
 static const struct pattern {
@@ -244,6 +258,8 @@ static const struct pattern {
 	{ "rcu", under_rcu, SPINLOCK },
 	{ "interrupt", in_interrupts, SPINLOCK },
 	{ "impostor", as_impostor, ANY },
+	{ "inversion", with_inversion, MUTEX },
+	{ "use_after_free", with_use_after_free, ANY },
 };
 
 static bool is_legal(const struct pattern *pattern, const struct visit *visit)

@@ -30,11 +30,12 @@ struct table {
 	atomic_t writers, readers;
 };
 
-/* One task's way through a pattern. */
+/* The state of one task as it runs a pattern. */
 struct visit {
 	struct table *table, *inner;
 	struct task_struct *owner;
-	unsigned long seen;
+	unsigned long seen;		/* bits of enum table_event */
+	void (*planted_bug)(void);	/* a delegated section calls this, if it is set */
 };
 
 struct scene;
@@ -49,6 +50,11 @@ struct table *table_named(const char *name);
 void begin_write(struct visit *visit, struct table *table);
 void end_write(struct visit *visit, struct table *table);
 void finish_read(struct visit *visit, struct table *table);
+
+/* bugs.c */
+void bugs_init(void);
+void invert_lock_order(void);
+void use_after_free(void);
 
 /* sections.c */
 int table_run(struct table_run *run);

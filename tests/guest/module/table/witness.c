@@ -10,7 +10,10 @@ __whole struct task_struct *running_thread(void)
 	return current;
 }
 
-/* Returns whether the section is away from home. Its owner is waiting, and so cannot change. */
+/*
+ * Returns whether the section is running on a thread other than its own, and records how
+ * the two differ. Its own thread is then waiting, and so cannot change.
+ */
 bool note_thread(struct visit *visit)
 {
 	struct task_struct *thread = running_thread(), *owner = visit->owner;
@@ -41,5 +44,5 @@ bool note_thread(struct visit *visit)
 void expect_home(struct visit *visit)
 {
 	if (running_thread() != visit->owner)
-		saw(visit, SAW_ASTRAY);
+		saw(visit, SAW_WRONG_THREAD);
 }

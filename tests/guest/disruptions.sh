@@ -12,11 +12,11 @@ write_plan second.toml 0,2,1,3 files_struct.file_lock=tclock table_spinlock=ron 
 	{table_rwsem,table_inner_mutex,uts_sem,pcpu_alloc_mutex}=tclock rename_lock=ron
 plans=(first.toml second.toml)
 
-# The loads leave locktune a whole CPU; with a quarter, an apply on the debug kernel takes a minute.
-meekly=(nice -n 19)
+# The loads run at low priority. At a normal one, an apply on the debug kernel takes a minute.
+at_low_priority=(nice -n 19)
 
 start_tables() {
-	start "${meekly[@]}" table race --endless --signal 10 {plain,frames,nested}:spinlock:inner_spinlock \
+	start "${at_low_priority[@]}" table race --endless --signal 10 {plain,frames,nested}:spinlock:inner_spinlock \
 		{sleeping,interruptible,nested,out_of_order}:mutex:inner_mutex {sleeping,killable,downgrade,read}:rwsem
 }
 
@@ -35,7 +35,7 @@ replug() {
 
 kill_waiters() {
 	local status=0
-	"${meekly[@]}" table race --endless 2*{killable,sleeping}:{mutex,rwsem} &
+	"${at_low_priority[@]}" table race --endless 2*{killable,sleeping}:{mutex,rwsem} &
 	eventually waits_for_sigterm $!
 	tables_are_served
 	kill -KILL $!
@@ -43,7 +43,7 @@ kill_waiters() {
 	same $status 137
 }
 
-# A meek task can wait for a CPU for longer than revert waits for it. One that is stuck still fails.
+# A low-priority task can wait for a CPU for longer than revert waits for it. One that is stuck still fails.
 reverted() {
 	local said
 	said=$(revert 2>&1) && return

@@ -21,7 +21,7 @@ eventually saw_nesting
 for stressor in "${stressors[@]}"; do wait "$stressor"; done
 counts nmi_test_lock handovers -eq 0
 revert
-ok "nested locks and interrupts go through gates, and NMIs around them"
+ok "nested locks and interrupts go through RON queues, and NMIs do not"
 
 echo 0 >/sys/devices/system/cpu/cpu3/online
 write_plan three.toml 2,1,0 files_struct.file_lock
