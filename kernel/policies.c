@@ -74,7 +74,7 @@ static void spin_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftr
 			return;
 	}
 	if (__is_defined(HAVE_QUEUES) && (config->lookups & LT_DIVERT_LOOKUP(LT_SPINLOCK)))
-		lt_divert(config, LT_SPINLOCK, parent_ip, fregs);
+		lt_divert_spinlock(config, parent_ip, fregs);
 }
 
 const ftrace_func_t lt_hook_callbacks[LT_HOOKS] = {

@@ -62,17 +62,12 @@ static bool can_resume(enum lt_kind kind, struct ftrace_regs *fregs)
 	return READ_ONCE(lt_stock_bodies[kind]) == body;
 }
 
-/**
- * lt_divert() - Send a wait to its lock's policy, if the plan names the lock.
- * @config: The active configuration. A wait that is diverted gets a reference to it.
- * @kind: The kind of lock whose slow path was called.
- * @parent_ip: The return address of the slow path.
- * @fregs: The registers of the hooked call.
- *
- * Context: An ftrace callback, with preemption off.
+/*
+ * Sends a wait to its lock's policy, if the plan names the lock. Every contended lock of a
+ * hooked kind comes here, so each kind gets a copy in which @kind is a constant.
  */
-void lt_divert(struct lt_config *config, enum lt_kind kind, unsigned long parent_ip,
-	       struct ftrace_regs *fregs)
+static __always_inline void divert(struct lt_config *config, enum lt_kind kind,
+				   unsigned long parent_ip, struct ftrace_regs *fregs)
 {
 	void *lock = (void *)ftrace_regs_get_argument(fregs, 0);
 	unsigned int lookup = LT_DIVERT_LOOKUP(kind);
@@ -104,14 +99,30 @@ void lt_divert(struct lt_config *config, enum lt_kind kind, unsigned long parent
 	lt_policy_divert(named, kind, section, fregs);
 }
 
-static void divert_sleeper(enum lt_kind kind, unsigned long parent_ip, struct ftrace_regs *fregs)
+/**
+ * lt_divert_spinlock() - Send a spinlock wait to its lock's policy, if the plan names the
+ * lock.
+ * @config: The active configuration. A wait that is diverted gets a reference to it.
+ * @parent_ip: The return address of the slow path.
+ * @fregs: The registers of the hooked call.
+ *
+ * Context: An ftrace callback, with preemption off.
+ */
+void lt_divert_spinlock(struct lt_config *config, unsigned long parent_ip,
+			struct ftrace_regs *fregs)
+{
+	divert(config, LT_SPINLOCK, parent_ip, fregs);
+}
+
+static __always_inline void divert_sleeper(enum lt_kind kind, unsigned long parent_ip,
+					   struct ftrace_regs *fregs)
 {
 	struct lt_config *config;
 
 	rcu_read_lock_sched_notrace();
 	config = rcu_dereference_sched(lt_active);
 	if (config)
-		lt_divert(config, kind, parent_ip, fregs);
+		divert(config, kind, parent_ip, fregs);
 	rcu_read_unlock_sched_notrace();
 }
 

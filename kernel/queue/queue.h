@@ -127,8 +127,8 @@ static inline void lt_count_fallback(const struct lt_named_lock *named, enum lt_
 }
 
 /* divert.c */
-void lt_divert(struct lt_config *config, enum lt_kind kind, unsigned long parent_ip,
-	       struct ftrace_regs *fregs);
+void lt_divert_spinlock(struct lt_config *config, unsigned long parent_ip,
+			struct ftrace_regs *fregs);
 void lt_mutex_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs);
 void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,

@@ -96,7 +96,7 @@ ok "a plan bounds the batch"
 
 refused "fell short*combined=3 " table scene --delegations 4 mutex 0 3 1 4 2 5
 write_plan hasty.toml '' table_spinlock=tclock
-echo 'parameters.spin_ns = 1000' >>hasty.toml
+echo 'parameters.spin_ns = 10000' >>hasty.toml
 apply hasty.toml
 refused "fell short*timeout=2 " table scene --delegations 2 spinlock 0 1 2 3
 refused "repeating*stalled in every attempt" table scene --delegations 2 --gap-us 1000 spinlock 0 1 2 3
