@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* What a plan can set for one lock. src/plan/parameters.rs states the same limits. */
+/* The parameters that a plan can set for one lock. The locktune command reads the limits here. */
 #ifndef LT_PARAMETERS_H
 #define LT_PARAMETERS_H
 
@@ -7,11 +7,20 @@
 #define LT_MAX_SPIN_NS 2000000
 #define LT_MAX_PREFETCH_LINES 16
 
-/* 0 leaves each at its default. */
+/**
+ * struct lt_parameters - The tuning of one lock.
+ * @batch: Under TCLocks, the most sections in a batch. Under CST, the number of turns
+ *	for which a node keeps the lock.
+ * @spin_ns: How long a waiter spins before it parks.
+ * @prefetch_lines: Under TCLocks, how many cache lines of a waiter's stack the combiner
+ *	prefetches.
+ *
+ * A field that is 0 stays at its default.
+ */
 struct lt_parameters {
-	unsigned int batch; /* TCLocks: sections in a batch. CST: turns that a node keeps the lock */
-	unsigned int spin_ns; /* how long a waiter spins before it rests */
-	unsigned int prefetch_lines; /* TCLocks: of a guest's stack */
+	unsigned int batch;
+	unsigned int spin_ns;
+	unsigned int prefetch_lines;
 };
 
 #endif /* LT_PARAMETERS_H */

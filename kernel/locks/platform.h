@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * What the lock headers in this folder need from the place they run in.
+ * This header supplies the atomics, the clock and the types that the lock headers in this
+ * folder are written against.
  *
- * This is the kernel's version. Any other user defines LT_PLATFORM_H and the
- * same names before including a lock header, as tests/model does.
+ * This is the kernel's version. Any other user defines LT_PLATFORM_H and the same names before
+ * including a lock header, as tests/model does.
  *
  * Reads are relaxed, and every read-modify-write is fully ordered.
  */
@@ -42,7 +43,10 @@ struct lt_word {
 #define lt_now_ns()			((unsigned long)local_clock())
 #define LT_OWN_LINE			____cacheline_aligned
 
-/* A task that is not running. Whatever else makes it itself is saved on its stack. */
+/**
+ * struct lt_context - A task that is not running.
+ * @stack: Its stack pointer. The rest of its state is saved on that stack.
+ */
 struct lt_context {
 	void *stack;
 };

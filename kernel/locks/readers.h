@@ -1,28 +1,42 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * Readers that a writer keeps out of a readers-writer lock.
+ * This is the queue for readers that a writer keeps out of a readers-writer lock.
  *
- * The first, their head, waits on the stock lock. The others wait here, off the
- * lock's cache line, and follow together once the head is in:
+ * The first reader, their head, waits on the stock lock. The others wait here, off the lock's
+ * cache line, and follow together once the head is in:
  *
  *   reader -- no head --> head -- is in, or gives up --> readers_admit()
- *      `----- room -- called ---> the stock read lock, now in a read phase
+ *      `---- wait set -- chosen --> the stock read lock, now in a read phase
  *
- * Readers never queue behind waiting writers. That would deadlock programs that
- * count on the stock lock to let one reader join another.
+ * Readers never queue behind waiting writers. That would deadlock programs that count on the
+ * stock lock to let one reader join another.
  */
 #ifndef LT_READERS_H
 #define LT_READERS_H
 
 #include "wait_set.h"
 
-/* All-zero is empty. */
+/**
+ * struct readers - A queue of readers.
+ * @head: Non-zero while a reader waits on the stock lock for the others.
+ * @wait_set: The other readers.
+ *
+ * A zeroed queue is empty.
+ */
 struct readers {
 	struct lt_word head;
 	struct wait_set wait_set;
 };
 
-/* Every verdict leads to the stock read lock. After it, VERDICT_HEAD needs a readers_admit(). */
+/**
+ * readers_enter() - Wait until it is worth trying the stock read lock.
+ * @readers: The queue.
+ * @size: The number of slots in its wait set.
+ * @self: The caller's waiter.
+ *
+ * Return: A verdict. Whichever it is, the caller then takes the stock read lock. After
+ * that, VERDICT_HEAD needs a readers_admit().
+ */
 static inline enum verdict readers_enter(struct readers *readers, unsigned int size,
 					 struct lt_waiter *self)
 {
@@ -37,6 +51,11 @@ static inline enum verdict readers_enter(struct readers *readers, unsigned int s
 	return verdict ?: VERDICT_FALL_BACK;
 }
 
+/**
+ * readers_admit() - Step down as the readers' head, and let the others follow.
+ * @readers: The queue.
+ * @size: The number of slots in its wait set.
+ */
 static inline void readers_admit(struct readers *readers, unsigned int size)
 {
 	unsigned int slot = 0, previous;
@@ -44,7 +63,7 @@ static inline void readers_admit(struct readers *readers, unsigned int size)
 
 	/* Pairs with wait_set_wait(). */
 	lt_xchg(&readers->head, 0);
-	/* One lap reaches all who saw this head; later ones have another. */
+	/* One lap reaches every reader that saw this head. Later readers have another head. */
 	do {
 		previous = slot;
 		reader = wait_set_claim(&readers->wait_set, size, &slot);

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * RON: a spinlock that travels one way round a ring of CPUs.
- * (Lo et al., "RON: One-Way Circular Shortest Routing", OSDI 2023)
+ * RON is a spinlock that travels one way round a ring of CPUs. (Lo et al., "RON: One-Way
+ * Circular Shortest Routing", OSDI 2023)
  *
- * A contender owns one ring position, and no two contenders share one. The
- * holder passes the lock to the nearest waiting position after its own, so a
- * waiter is passed over by each other position at most once.
+ * A contender owns one ring position, and no two contenders share one. The holder passes the
+ * lock to the nearest waiting position after its own, so a waiter is passed over by each other
+ * position at most once.
  *
  * States, as (count, contender's bit in waiting[], its granted flag):
  *
@@ -18,13 +18,13 @@
  *                                   |                           |    v
  *                                   `-- holder clears bit --> chosen, or free
  *
- * The bit is set before the count is raised. A holder that leaves a non-zero
- * count behind therefore always finds a bit, and never waits for a successor.
- * It may choose a contender that is announced but not yet counted. That one
- * cannot then find the count at zero, since the counted waiter is still there.
+ * The bit is set before the count is raised. A holder that leaves a non-zero count behind
+ * therefore always finds a bit, and never waits for a successor. It may choose a contender that
+ * is announced but not yet counted. That one cannot then find the count at zero, since the
+ * counted waiter is still there.
  *
- * Unlike the paper's listing, waiters spin on a flag of their own and the
- * holder scans a bitmap, not a word per CPU.
+ * Unlike the paper's listing, waiters spin on a flag of their own and the holder scans a
+ * bitmap, not a word per CPU.
  */
 #ifndef LT_RON_H
 #define LT_RON_H
@@ -34,12 +34,23 @@
 #define RON_NOBODY (~0U)
 #define RON_WORDS(ring_size) (((ring_size) + LT_WORD_BITS - 1) / LT_WORD_BITS)
 
-/* All-zero is unlocked. Allocate RON_WORDS(ring_size) words for waiting[]. */
+/**
+ * struct ron_lock - A RON queue.
+ * @count: The number of contenders, that is, the holder and its waiters.
+ * @waiting: A bit for each ring position that waits. Allocate RON_WORDS(ring_size)
+ *	words.
+ *
+ * A zeroed queue is unlocked.
+ */
 struct ron_lock {
-	struct lt_word count; /* the holder and its waiters */
+	struct lt_word count;
 	struct lt_word waiting[];
 };
 
+/**
+ * struct ron_waiter - What a waiter spins on.
+ * @granted: Set when the lock has been passed to this waiter.
+ */
 struct ron_waiter {
 	struct lt_word granted;
 };
@@ -54,12 +65,24 @@ static inline unsigned long ron_bit(unsigned int position)
 	return 1UL << (position % LT_WORD_BITS);
 }
 
+/**
+ * ron_try_acquire() - Take the lock if nobody holds it or waits for it.
+ * @lock: The queue.
+ *
+ * Return: True if the caller now holds the lock.
+ */
 static inline bool ron_try_acquire(struct ron_lock *lock)
 {
 	return !lt_read(&lock->count) && !lt_cmpxchg(&lock->count, 0, 1);
 }
 
-/* Returns true if the caller must wait to be chosen, false if it now holds the lock. */
+/**
+ * ron_enqueue() - Announce a contender, and count it.
+ * @lock: The queue.
+ * @position: The caller's ring position.
+ *
+ * Return: True if the caller must wait to be chosen, false if it now holds the lock.
+ */
 static inline bool ron_enqueue(struct ron_lock *lock, unsigned int position)
 {
 	lt_fetch_add(ron_word(lock, position), ron_bit(position));
@@ -70,11 +93,18 @@ static inline bool ron_enqueue(struct ron_lock *lock, unsigned int position)
 	return false;
 }
 
-/* Returns true if the lock came by ron_grant(), false if it was free. */
+/**
+ * ron_acquire() - Take the lock, spinning for as long as that needs.
+ * @lock: The queue.
+ * @position: The caller's ring position.
+ * @self: The flag that belongs to that position.
+ *
+ * Return: True if the lock came by ron_grant(), false if it was free.
+ */
 static inline bool ron_acquire(struct ron_lock *lock, unsigned int position,
 			       struct ron_waiter *self)
 {
-	/* Ordered before any grant by the announcement that follows. */
+	/* The announcement that follows orders this before any grant. */
 	lt_write(&self->granted, 0);
 	if (!ron_enqueue(lock, position))
 		return false;
@@ -84,7 +114,7 @@ static inline bool ron_acquire(struct ron_lock *lock, unsigned int position,
 	return true;
 }
 
-/* The nearest waiting position after @position. There must be one. */
+/* Returns the nearest waiting position after @position. There must be one. */
 static inline unsigned int ron_scan(struct ron_lock *lock, unsigned int ring_size,
 				    unsigned int position)
 {
@@ -99,9 +129,14 @@ static inline unsigned int ron_scan(struct ron_lock *lock, unsigned int ring_siz
 	return word * LT_WORD_BITS + lt_lowest_bit(bits);
 }
 
-/*
- * Gives up the lock. Returns the successor's position, whose waiter the caller
- * must ron_grant(), or RON_NOBODY if the lock is now free.
+/**
+ * ron_leave() - Give up the lock, and choose a successor.
+ * @lock: The queue.
+ * @ring_size: The number of ring positions.
+ * @position: The caller's ring position.
+ *
+ * Return: The successor's position, whose waiter the caller must ron_grant(), or
+ * RON_NOBODY if the lock is now free.
  */
 static inline unsigned int ron_leave(struct ron_lock *lock, unsigned int ring_size,
 				     unsigned int position)
@@ -117,9 +152,14 @@ static inline unsigned int ron_leave(struct ron_lock *lock, unsigned int ring_si
 	return next;
 }
 
-/*
- * Chooses a successor ahead of time, if anyone is waiting. The caller keeps the
- * lock until its ron_grant(), or, on RON_NOBODY, until its ron_leave().
+/**
+ * ron_reserve() - Choose a successor ahead of time, if anyone is waiting.
+ * @lock: The queue.
+ * @ring_size: The number of ring positions.
+ * @position: The caller's ring position.
+ *
+ * Return: The successor's position, and the caller keeps the lock until its
+ * ron_grant(). Or RON_NOBODY, and the caller keeps the lock until its ron_leave().
  */
 static inline unsigned int ron_reserve(struct ron_lock *lock, unsigned int ring_size,
 				       unsigned int position)
@@ -130,6 +170,10 @@ static inline unsigned int ron_reserve(struct ron_lock *lock, unsigned int ring_
 	return ron_leave(lock, ring_size, position);
 }
 
+/**
+ * ron_grant() - Pass the lock to the chosen successor.
+ * @successor: The flag of the position that ron_leave() or ron_reserve() returned.
+ */
 static inline void ron_grant(struct ron_waiter *successor)
 {
 	lt_write_release(&successor->granted, 1);

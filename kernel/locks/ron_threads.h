@@ -1,19 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * RON for threads, which share CPUs, migrate and get preempted.
+ * This is RON for threads, which share CPUs, migrate and get preempted.
  *
- * ron.h wants one contender per ring position. Here that is whichever thread
- * holds the position's seat, which it keeps if it migrates. The forms differ in
- * what a thread does when the seat is taken:
- *
- *   RON_PLAIN   leaves for the stock wait, since CPUs are evidently short
- *   RON_TICKET  yields until its turn, first come first served on that CPU
- *   RON_PLOCK   yields until the seat is empty, so the scheduler picks
+ * ron.h needs one contender per ring position. Here that is whichever thread holds the
+ * position's slot, which it keeps if it migrates. A slot's states are:
  *
  *   EMPTY --> WAITING ------ ron_ring_leave() ------> GRANTED --> EMPTY
  *              |   ^                                     ^
  *    time is up|   |the CPU's next thread                |the granter leaves
- *              v   |takes over the place                 |in its stead
+ *              v   |takes over the slot                  |on its behalf
  *            ABANDONED ----------------------------------'
  */
 #ifndef LT_RON_THREADS_H
@@ -22,17 +17,39 @@
 #include "ron.h"
 #include "waiter.h"
 
+/**
+ * enum ron_form - What a thread does when its CPU's slot is taken.
+ * @RON_PLAIN: It falls back to the stock wait, since there are evidently too few CPUs.
+ * @RON_TICKET: It yields until its turn, first come first served on that CPU.
+ * @RON_PLOCK: It yields until the slot is empty, so the scheduler picks the next
+ *	thread.
+ */
 enum ron_form { RON_PLAIN, RON_TICKET, RON_PLOCK };
 enum ron_slot_state { RON_EMPTY, RON_WAITING, RON_GRANTED, RON_ABANDONED };
 
-/* A ring is one all-zero block of ron_ring_bytes(): a seat per position, then the lock. */
+/**
+ * struct ron_slot - One position of a ring.
+ * @state: An &enum ron_slot_state.
+ * @next_ticket: Under RON_TICKET, the ticket that the next thread draws.
+ * @serving: Under RON_TICKET, the ticket whose thread may take the slot.
+ *
+ * A ring is one zeroed block of ron_ring_bytes(), which holds a slot for each position
+ * and then the &struct ron_lock.
+ */
 struct ron_slot {
 	struct lt_word state;
 	struct lt_word next_ticket;
 	struct lt_word serving;
 } LT_OWN_LINE;
 
-/* One thread's passage. The caller sets all but the ticket. */
+/**
+ * struct ron_turn - One thread's way through a ring.
+ * @ring: The ring.
+ * @size: Its number of positions.
+ * @position: The position of the CPU on which the thread arrived.
+ * @form: The form of RON.
+ * @ticket: The ticket that ron_ring_enter() drew. The caller sets the other fields.
+ */
 struct ron_turn {
 	struct ron_slot *ring;
 	unsigned int size;
@@ -41,6 +58,12 @@ struct ron_turn {
 	unsigned long ticket;
 };
 
+/**
+ * ron_ring_bytes() - Compute the size of a ring.
+ * @size: Its number of positions.
+ *
+ * Return: The number of bytes to allocate.
+ */
 static inline unsigned long ron_ring_bytes(unsigned int size)
 {
 	return size * sizeof(struct ron_slot) + sizeof(struct ron_lock) +
@@ -52,6 +75,13 @@ static inline struct ron_lock *ron_ring_lock(struct ron_slot *ring, unsigned int
 	return (struct ron_lock *)(ring + size);
 }
 
+/**
+ * ron_ring_is_busy() - Tell whether a thread has the turn.
+ * @ring: The ring.
+ * @size: Its number of positions.
+ *
+ * Return: A hint, which may be out of date.
+ */
 static inline bool ron_ring_is_busy(struct ron_slot *ring, unsigned int size)
 {
 	return lt_read(&ron_ring_lock(ring, size)->count);
@@ -111,7 +141,14 @@ static inline enum verdict ron_await_slot(struct ron_turn *turn, struct lt_waite
 	return VERDICT_CHOSEN;
 }
 
-/* Returns VERDICT_HEAD or VERDICT_CHOSEN, which need a ron_ring_leave(), or VERDICT_FALL_BACK. */
+/**
+ * ron_ring_enter() - Wait for the turn to go for the stock lock.
+ * @turn: The ring, and the caller's place in it.
+ * @self: The caller's waiter, which gives the time limits.
+ *
+ * Return: VERDICT_HEAD or VERDICT_CHOSEN, which need a ron_ring_leave(), or
+ * VERDICT_FALL_BACK.
+ */
 static inline enum verdict ron_ring_enter(struct ron_turn *turn, struct lt_waiter *self)
 {
 	enum verdict verdict = VERDICT_FALL_BACK;
@@ -123,6 +160,10 @@ static inline enum verdict ron_ring_enter(struct ron_turn *turn, struct lt_waite
 	return verdict;
 }
 
+/**
+ * ron_ring_leave() - Pass the turn to the next slot whose thread still waits.
+ * @turn: What the caller passed to ron_ring_enter().
+ */
 static inline void ron_ring_leave(struct ron_turn *turn)
 {
 	unsigned int position = turn->position, next;

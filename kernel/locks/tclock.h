@@ -1,30 +1,32 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * TCLocks: a thread about to unlock first runs the waiters' critical sections,
- * on their own stacks, so the data that the lock guards stays in its cache.
+ * In TCLocks, the holder of a lock runs the waiters' critical sections, on their own stacks, so
+ * the data that the lock guards stays in its cache.
  * (Gupta et al., "Ship your Critical Section, Not Your Data", OSDI 2023)
  *
- * A task is a stack and its registers; a thread is what runs one. A waiter
- * lends its task and waits on an ephemeral stack. The host runs the task from
- * the lock call to the unlock call, and jumps straight to the next one.
+ * A task is a stack and its registers; a thread is what runs one. A waiter delegates its task
+ * and waits on an ephemeral stack. The holder, as the combiner, runs the task from the lock
+ * call to the unlock call, and jumps straight to the next one. The sections that it runs in one
+ * go are a batch. A section that cannot go on there is sent home: it finishes on its own
+ * thread, which then holds the lock.
  *
- *   lent -- claimed --> running on the host -- unlock ------> SERVED
- *    |                          `-- cannot go on there -----> HOLDER
- *    |-- no head, and the lock is free or the spin is over -> HEAD
- *    `-- time is up ----------------------------------------> BYPASS
+ *   waiting -- claimed --> running on the combiner -- unlock --> SERVED
+ *      |                          `-- sent home ---------------> HOLDER
+ *      |-- no head, and the lock is free or the spin is over --> HEAD
+ *      `-- time is up -----------------------------------------> FALL_BACK
  *
- * The head is not served. It waits on the stock lock, as the next host, and so
- * guarantees that someone will wake those who sleep. A waiter's park_ns and
- * may_sleep make this the spinning or the blocking form; with readers.h beside
- * it, a batch is the write phase of the readers-writer form.
+ * The head is not served. It waits on the stock lock, as the next combiner, and so guarantees
+ * that someone will wake those who sleep. A waiter's park_ns and may_sleep make this the
+ * spinning or the blocking form; with readers.h beside it, a batch is the write phase of the
+ * readers-writer form.
  *
- * Loans nest: a running guest can be a host, or be lent on by its host's
- * thread. A task that unlocks out of order returns its inner loans as HOLDER.
- * The paper delays such an unlock instead, which can deadlock.
+ * Delegations nest: a delegated task can combine for an inner lock, or be delegated again by
+ * its combiner's thread. A task that unlocks out of order ends its inner delegations with
+ * VERDICT_HOLDER. The paper delays such an unlock instead, which can deadlock.
  *
- * The paper combines only once three threads queue, and the combiner changes
- * with every batch. Here one waiter is enough, and the host can stay for a
- * tenure, during which the others do not take the lock even when it is free.
+ * The paper combines only once three threads queue, and the combiner changes with every batch.
+ * Here one waiter is enough, and one combiner can stay for up to TCLOCK_COMBINER_LIMIT
+ * sections, during which the others do not take the lock even when it is free.
  */
 #ifndef LT_TCLOCK_H
 #define LT_TCLOCK_H
@@ -38,37 +40,79 @@
 #define TCLOCK_BATCH LT_MAX_BATCH
 #endif
 #define TCLOCK_BATCH_NS 100000L
-/* Hosting is a chore and a privilege, so it moves on after so many sections. */
+/* A combiner does others' work and never queues, so the role moves on after this many sections. */
 #define TCLOCK_COMBINER_LIMIT 256
-/* How long a waiter first gives the host to come back. */
+/* This is how long a waiter first gives the combiner to come back. */
 #define TCLOCK_BACKOFF_NS 1000UL
 #define TCLOCK_STACK_LINES 5
 
-/* All-zero is unlocked. */
+/**
+ * struct tclock - The TCLocks queue of one lock.
+ * @head: Non-zero while the queue has a head.
+ * @combiner: The task that is expected to come back and combine again, or 0.
+ * @combined: The sections that the present combiner has run so far. The lock guards it.
+ * @wait_set: The waiters that have delegated their tasks.
+ * @readers: The readers, if the lock is a readers-writer lock.
+ *
+ * A zeroed queue is unlocked.
+ */
 struct tclock {
 	struct lt_word head;
-	struct lt_word combiner; /* a task, or 0 */
-	struct lt_word combined LT_OWN_LINE; /* guarded by the lock */
+	struct lt_word combiner;
+	struct lt_word LT_OWN_LINE combined;
 	struct wait_set wait_set;
 	struct readers readers;
 };
 
+/**
+ * struct tclock_task - A stack and its registers, which any thread may run.
+ * @context: Its saved state, while it is not running.
+ * @delegation: Its innermost delegation, or NULL while it runs on its own thread.
+ */
 struct tclock_task {
 	struct lt_context context;
-	struct tclock_delegation *delegation; /* the innermost */
+	struct tclock_delegation *delegation;
 };
 
-/* A thread lends one task at a time, so it needs only one of these. */
+/**
+ * struct tclock_delegation - A waiter's offer of a task to the combiner.
+ * @waiter: The waiting thread's place in the queue.
+ * @task: The task that it delegates.
+ * @stack: Roughly where the task's stack ends, for prefetching.
+ * @lock: A copy of the waiter's field, which shares a cache line with the word that the
+ *	waiter spins on.
+ * @batch: The batch that runs the task, or NULL until there is one.
+ * @outer: The delegation under which the task was already running, or NULL.
+ *
+ * A thread delegates one task at a time, so it needs only one of these.
+ */
 struct tclock_delegation {
 	struct lt_waiter waiter;
 	struct tclock_task *task;
-	char *stack; /* roughly where the task's stack ends, for prefetching */
-	void *lock; /* as in the waiter, whose line the lender is spinning on */
+	char *stack;
+	void *lock;
 	struct tclock_batch *batch;
 	struct tclock_delegation *outer;
 };
 
-/* Lives on the host's stack. The host sets the first seven. */
+/**
+ * struct tclock_batch - The sections that a combiner runs in one go.
+ * @queue: The queue that they come from.
+ * @lock: The stock lock, which the combiner holds.
+ * @combiner: The task that resumes when the batch ends.
+ * @size: The number of slots in the queue's wait set.
+ * @slot: The slot at which the search for the next waiter starts.
+ * @parameters: The lock's tuning.
+ * @keep_combiner: Whether the data is so costly to move that the others should wait for
+ *	this combiner to come back.
+ * @served: The number of sections begun so far.
+ * @started_ns: When the first of them was claimed.
+ * @finished: The delegation whose waiter gets its verdict once its stack has been left.
+ * @lock_given_away: Whether a section was sent home, and took the lock with it.
+ *
+ * It lives on the combiner's stack. The combiner sets the fields from @queue to
+ * @keep_combiner, and zeroes the others.
+ */
 struct tclock_batch {
 	struct tclock *queue;
 	void *lock;
@@ -76,14 +120,14 @@ struct tclock_batch {
 	unsigned int size;
 	unsigned int slot;
 	struct lt_parameters parameters;
-	bool keep_combiner; /* the data is so costly to move that the host should keep it */
+	bool keep_combiner;
 	unsigned int served;
 	unsigned long started_ns;
-	struct tclock_delegation *finished; /* to be told, once its stack has been left */
+	struct tclock_delegation *finished;
 	bool lock_given_away;
 };
 
-/* Whoever includes this may have reasons of its own to end a batch before @loan. */
+/* Whoever includes this may define a test of its own that ends a batch before @delegation. */
 #ifndef tclock_may_run
 #define tclock_may_run(batch, delegation) ((void)(batch), (void)(delegation), true)
 #endif
@@ -93,12 +137,25 @@ void lt_switch(struct lt_context *from, struct lt_context *to);
 /* Saves the running task and calls @wait on another stack, then resumes what @context holds. */
 void lt_suspend(struct lt_context *context, void *stack_top, void (*wait)(void *), void *argument);
 
+/**
+ * tclock_has_head() - Tell whether the queue has a head.
+ * @queue: The queue.
+ *
+ * Return: A hint, which may be out of date.
+ */
 static inline bool tclock_has_head(struct tclock *queue)
 {
 	return lt_read(&queue->head);
 }
 
-/* Whether @task should lend itself without first trying the lock. */
+/**
+ * tclock_is_busy() - Tell whether a newcomer should queue without first trying the
+ * lock.
+ * @queue: The queue.
+ * @task: The newcomer's task.
+ *
+ * Return: True if there is a head, or if another task is expected back as the combiner.
+ */
 static inline bool tclock_is_busy(struct tclock *queue, struct tclock_task *task)
 {
 	unsigned long combiner = lt_read(&queue->combiner);
@@ -106,14 +163,17 @@ static inline bool tclock_is_busy(struct tclock *queue, struct tclock_task *task
 	return tclock_has_head(queue) || (combiner && combiner != (unsigned long)task);
 }
 
-/* Returns a verdict, or VERDICT_NONE with *@expired telling why there is none. */
+/*
+ * Returns a verdict, or else VERDICT_NONE. In that case *@expired is set if time ran out, and
+ * is left alone if the queue has no head.
+ */
 static inline enum verdict tclock_await_combiner(struct tclock *queue, struct lt_waiter *self,
 					     bool *expired)
 {
 	unsigned long backoff_ns = TCLOCK_BACKOFF_NS;
 	enum verdict verdict;
 
-	/* Naps double, so that many waiters do not wear out the lock's cache line. */
+	/* The back-off doubles, so that many waiters do not keep reading the lock's cache line. */
 	for (; backoff_ns < self->spin_ns; backoff_ns *= 2) {
 		verdict = waiter_spin(self, backoff_ns);
 		if (verdict || (!tclock_has_head(queue) && lt_lock_is_free(self)))
@@ -130,7 +190,16 @@ static inline enum verdict tclock_await_combiner(struct tclock *queue, struct lt
 	return waiter_park(self, self->park_ns);
 }
 
-/* The lender's side. It must not use the task's stack. VERDICT_HEAD needs a tclock_step_down(). */
+/**
+ * tclock_wait() - Wait for a combiner to run the delegated task.
+ * @queue: The queue.
+ * @size: The number of slots in its wait set.
+ * @self: The waiter in the caller's delegation.
+ *
+ * Context: The ephemeral stack, since the task's own may be in use on the combiner.
+ * Return: VERDICT_SERVED, VERDICT_HOLDER, VERDICT_FALL_BACK, or VERDICT_HEAD, which
+ * needs a tclock_step_down().
+ */
 static inline enum verdict tclock_wait(struct tclock *queue, unsigned int size,
 				       struct lt_waiter *self)
 {
@@ -145,12 +214,18 @@ static inline enum verdict tclock_wait(struct tclock *queue, unsigned int size,
 			return verdict ?: VERDICT_FALL_BACK;
 	} while (!try_become_head(&queue->head));
 
-	/* The host did not come, so nobody should wait for it. */
+	/* The combiner did not come back, so nobody should wait for it. */
 	if (lt_read(&queue->combiner))
 		lt_write(&queue->combiner, 0);
 	return VERDICT_HEAD;
 }
 
+/**
+ * tclock_step_down() - Stop being the head, and ask a waiter to take over.
+ * @queue: The queue.
+ * @size: The number of slots in its wait set.
+ * @slot: The slot at which the search for that waiter starts.
+ */
 static inline void tclock_step_down(struct tclock *queue, unsigned int size, unsigned int slot)
 {
 	lt_xchg(&queue->head, 0);
@@ -167,7 +242,12 @@ static inline void tclock_prefetch(const struct tclock_batch *batch, struct tclo
 		lt_prefetch_write(delegation->stack + 64 * line);
 }
 
-/* Claims the next waiter round the ring, or returns NULL to end the batch. */
+/**
+ * tclock_next() - Claim the next waiter round the ring for a batch.
+ * @batch: The batch.
+ *
+ * Return: The waiter's delegation, whose task must be run, or NULL to end the batch.
+ */
 static inline struct tclock_delegation *tclock_next(struct tclock_batch *batch)
 {
 	struct wait_set *set = &batch->queue->wait_set;
@@ -193,7 +273,13 @@ static inline struct tclock_delegation *tclock_next(struct tclock_batch *batch)
 	return delegation;
 }
 
-/* Whoever runs after a guest calls this. */
+/**
+ * tclock_release_waiter() - Give the waiter of the last finished section its verdict.
+ * @batch: The batch.
+ *
+ * Whichever task runs after a delegated one calls this, because the waiter must not
+ * resume its task while the combiner's thread is still on that task's stack.
+ */
 static inline void tclock_release_waiter(struct tclock_batch *batch)
 {
 	struct tclock_delegation *delegation = batch->finished;
@@ -203,10 +289,16 @@ static inline void tclock_release_waiter(struct tclock_batch *batch)
 		waiter_tell(&delegation->waiter, batch->lock_given_away ? VERDICT_HOLDER : VERDICT_SERVED);
 }
 
-/*
- * Lends the running task. @wait must call tclock_wait() for @loan, and runs on
- * the ephemeral stack. Returns true on the host, holding the lock; or false on
- * the same thread, if the verdict was VERDICT_HEAD or VERDICT_FALL_BACK.
+/**
+ * tclock_delegate() - Offer the running task to the combiner.
+ * @task: The running task.
+ * @delegation: The running thread's delegation, with its waiter set up.
+ * @stack_top: The top of the thread's ephemeral stack.
+ * @wait: The function that runs on that stack. It gets @delegation, and must call
+ *	tclock_wait() for it.
+ *
+ * Return: True on the combiner's thread, holding the lock. False on the same thread, if
+ * the verdict was VERDICT_HEAD or VERDICT_FALL_BACK.
  */
 static inline bool tclock_delegate(struct tclock_task *task, struct tclock_delegation *delegation, void *stack_top,
 			       void (*wait)(void *))
@@ -232,7 +324,13 @@ static inline bool tclock_delegate(struct tclock_task *task, struct tclock_deleg
 	return true;
 }
 
-/* The loan that @task made for @lock, or NULL. */
+/**
+ * tclock_delegation_for() - Find the delegation under which a task holds a lock.
+ * @task: The task.
+ * @lock: The stock lock.
+ *
+ * Return: The delegation, or NULL if the task was not delegated for @lock.
+ */
 static inline struct tclock_delegation *tclock_delegation_for(const struct tclock_task *task, const void *lock)
 {
 	struct tclock_delegation *delegation = task->delegation;
@@ -242,7 +340,11 @@ static inline struct tclock_delegation *tclock_delegation_for(const struct tcloc
 	return delegation;
 }
 
-/* Ends the innermost loan, and returns on the thread that made it, with the lock if @keep. */
+/**
+ * tclock_return() - End the innermost delegation, and return on its waiter's thread.
+ * @task: The running task.
+ * @keep: Whether the task takes the lock along, because its section is not over.
+ */
 static inline void tclock_return(struct tclock_task *task, bool keep)
 {
 	struct tclock_batch *batch = task->delegation->batch;
@@ -255,10 +357,14 @@ static inline void tclock_return(struct tclock_task *task, bool keep)
 	lt_switch(&task->context, next ? &next->task->context : &batch->combiner->context);
 }
 
-/*
- * Runs a batch from @first, which tclock_next() gave. The caller then unlocks,
- * unless lock_given_away, and only after that calls tclock_release_waiter():
- * the last guest may free the lock as soon as its own unlock returns.
+/**
+ * tclock_combine() - Run a batch.
+ * @batch: The batch.
+ * @first: The delegation that tclock_next() returned.
+ *
+ * The caller then unlocks, unless @batch->lock_given_away is set, and only after that
+ * calls tclock_release_waiter(): the last task may free the lock as soon as its own
+ * unlock returns.
  */
 static inline void tclock_combine(struct tclock_batch *batch, struct tclock_delegation *first)
 {

@@ -1,65 +1,110 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * One thread's wait in a queue that stands in front of a stock lock.
+ * A waiter is one thread's wait in a queue that stands in front of a stock lock.
  *
- * The stock lock alone gives exclusion. A queue decides which waiter, its head,
- * goes for that lock next. Every wait in a queue is bounded and may end in the
- * stock lock's own wait, so a head that is stopped delays others but never
- * deadlocks them, and a lock can change queues at any moment.
+ * The stock lock alone gives exclusion. A queue decides which waiter, its head, goes for that
+ * lock next. Every wait in a queue is bounded and may fall back to the stock lock's own wait.
+ * So a head that is stopped delays others but never deadlocks them, and a lock can change
+ * queues at any moment.
  *
- *   SPINNING <-- the waiter, by compare-and-swap --> PARKED
- *       |                                              |
- *       `-------- waiter_tell(), by exchange ----------'--> a verdict
+ * A waiter first spins, and may then park: it gives up the CPU, by sleeping or by yielding. Its
+ * wait ends with a verdict. Its state word changes as follows:
+ *
+ *   VERDICT_NONE <-- the waiter, by compare-and-swap --> VERDICT_SLEEPING
+ *       |                                                    |
+ *       `----------- waiter_tell(), by exchange -------------'--> a verdict
  */
 #ifndef LT_WAITER_H
 #define LT_WAITER_H
 
 #include "platform.h"
 
+/**
+ * enum verdict - How a wait in a queue has ended.
+ * @VERDICT_NONE: It has not ended, and the waiter is awake.
+ * @VERDICT_SLEEPING: It has not ended, and the waiter is asleep. No function returns
+ *	this.
+ * @VERDICT_RETRY: The head has gone. The waiter must succeed it, or make sure that
+ *	another has.
+ * @VERDICT_HEAD: There was no head, and the waiter has become the head.
+ * @VERDICT_CHOSEN: The last head has made the waiter the head.
+ * @VERDICT_SERVED: A combiner has run the waiter's critical section.
+ * @VERDICT_HOLDER: A combiner has begun the section, and the waiter now holds the lock
+ *	and must finish it.
+ * @VERDICT_FALL_BACK: The waiter must use the stock lock's own wait.
+ */
 enum verdict {
-	VERDICT_NONE,	/* still spinning */
-	VERDICT_SLEEPING,	/* none yet either; never returned */
-	VERDICT_RETRY,	/* the head has gone: succeed it, or make sure that someone has */
-	VERDICT_HEAD,	/* there was no head, and now the waiter is it */
-	VERDICT_CHOSEN,	/* the last head made it the head */
-	VERDICT_SERVED,	/* its critical section has been run */
-	VERDICT_HOLDER,	/* its section was begun, and it holds the lock */
-	VERDICT_FALL_BACK,	/* it must use the stock wait */
+	VERDICT_NONE,
+	VERDICT_SLEEPING,
+	VERDICT_RETRY,
+	VERDICT_HEAD,
+	VERDICT_CHOSEN,
+	VERDICT_SERVED,
+	VERDICT_HOLDER,
+	VERDICT_FALL_BACK,
 };
 
-/* Others may read a waiter after it has left, so its memory must stay mapped. */
+/**
+ * struct lt_waiter - One thread's wait in a queue.
+ * @state: An &enum verdict.
+ * @lock: The stock lock that the thread waits for.
+ * @position: Its CPU's place in the ring, scaled to the size of a wait set.
+ * @slot: The slot that it took in a wait set.
+ * @spin_ns: How long it spins.
+ * @park_ns: How long it may then park, or 0 if it may not.
+ * @may_sleep: Whether it parks by sleeping. Otherwise it yields.
+ * @parked: Set once it has parked.
+ *
+ * Other threads may read a waiter after it has left, so its memory must stay mapped.
+ */
 struct lt_waiter {
 	struct lt_word state;
 	void *lock;
-	unsigned int position;	/* its CPU's place in the ring, scaled to the room's size */
+	unsigned int position;
 	unsigned int slot;
 	unsigned long spin_ns;
-	unsigned long park_ns;	/* how long it may then wait off the CPU; 0 for not at all */
-	bool may_sleep;		/* otherwise it rests by yielding */
+	unsigned long park_ns;
+	bool may_sleep;
 	bool parked;
 } LT_OWN_LINE;
 
 /*
- * Whoever includes the queues supplies these. The three waits last while @word
- * holds @value, for about @ns at most, and return what they read last, with
- * acquire ordering. They may end early.
+ * Whoever includes the queues supplies the functions below.
+ *
+ * The first three wait by spinning, yielding and sleeping. Each waits while the word, or the
+ * waiter's state, holds @value, and for about @ns at most. Each returns what it read last, with
+ * acquire ordering, and may end early. lt_wake() ends a sleep.
  */
 unsigned long lt_spin_while(struct lt_word *word, unsigned long value, unsigned long ns);
 unsigned long lt_yield_while(struct lt_word *word, unsigned long value, unsigned long ns);
 unsigned long lt_sleep_while(struct lt_waiter *waiter, unsigned long value, unsigned long ns);
 void lt_wake(struct lt_waiter *waiter);
-/* A hint, which must not write to the lock. */
+/* Returns whether the waiter's lock seems free. It must not write to the lock. */
 bool lt_lock_is_free(struct lt_waiter *waiter);
-/* The waiter was claimed long ago, and still has no verdict. */
+/* Is called when the waiter was claimed long ago, and still has no verdict. */
 void lt_overdue(struct lt_waiter *waiter);
-/* Zeroed and aligned to a cache line, or NULL. */
+/* Returns zeroed memory that is aligned to a cache line, or NULL. */
 void *lt_zalloc(unsigned long bytes);
 
+/**
+ * waiter_spin() - Spin until there is a verdict.
+ * @self: The caller's waiter.
+ * @ns: The time limit.
+ *
+ * Return: The verdict, or VERDICT_NONE if none came.
+ */
 static inline enum verdict waiter_spin(struct lt_waiter *self, unsigned long ns)
 {
 	return lt_spin_while(&self->state, VERDICT_NONE, ns);
 }
 
+/**
+ * waiter_park() - Wait for a verdict off the CPU.
+ * @self: The caller's waiter.
+ * @ns: The time limit.
+ *
+ * Return: The verdict, or VERDICT_NONE if none came.
+ */
 static inline enum verdict waiter_park(struct lt_waiter *self, unsigned long ns)
 {
 	unsigned long state;
@@ -76,20 +121,38 @@ static inline enum verdict waiter_park(struct lt_waiter *self, unsigned long ns)
 	return state == VERDICT_SLEEPING ? VERDICT_NONE : state;
 }
 
-/* The exchange either comes before the waiter's move to PARKED and stops it, or sees it. */
+/**
+ * waiter_tell() - Give a waiter its verdict, and wake it if it sleeps.
+ * @waiter: A waiter that the caller has claimed.
+ * @verdict: The verdict.
+ *
+ * The exchange either comes before the waiter's move to VERDICT_SLEEPING and makes that
+ * fail, or comes after it and sees it.
+ */
 static inline void waiter_tell(struct lt_waiter *waiter, enum verdict verdict)
 {
 	if (lt_xchg(&waiter->state, verdict) == VERDICT_SLEEPING)
 		lt_wake(waiter);
 }
 
-/* @head is non-zero while a queue has a head. */
+/**
+ * try_become_head() - Become a queue's head if it has none.
+ * @head: The word that is non-zero while the queue has a head.
+ *
+ * Return: True if the caller is now the head.
+ */
 static inline bool try_become_head(struct lt_word *head)
 {
 	return !lt_read(head) && !lt_cmpxchg(head, 0, 1);
 }
 
-/* Returns the memory that @pointer owns, making it on first use; NULL if it cannot be had now. */
+/**
+ * made_on_demand() - Get memory that is allocated on first use, without waiting.
+ * @pointer: The word that holds the memory's address, and that starts as 0.
+ * @bytes: The size to allocate, or 0 to allocate nothing.
+ *
+ * Return: The memory, or NULL if there is none or another thread is allocating it.
+ */
 static inline void *made_on_demand(struct lt_word *pointer, unsigned long bytes)
 {
 	const unsigned long being_made = 1;
@@ -102,6 +165,12 @@ static inline void *made_on_demand(struct lt_word *pointer, unsigned long bytes)
 	return found == being_made ? NULL : (void *)found;
 }
 
+/**
+ * made_already() - Get the memory that made_on_demand() has allocated.
+ * @pointer: The word that holds the memory's address.
+ *
+ * Return: The memory, or NULL if there is none yet.
+ */
 static inline void *made_already(struct lt_word *pointer)
 {
 	return made_on_demand(pointer, 0);

@@ -5,7 +5,7 @@
  * Threads are coroutines whose stacks are part of spin's state, so the headers' own stack
  * switches run as written. Memory is sequentially consistent, so barriers are not checked.
  *
- * Spins may end at any moment. Rests end early only with TIMEOUTS=1; without it a lost wake-up
+ * Spins may end at any moment. Parks end early only with TIMEOUTS=1; without it a lost wake-up
  * is a deadlock, which no time limit can hide.
  */
 #include <stdbool.h>
@@ -15,11 +15,11 @@
 #include "model.h"
 
 #define LT_PLATFORM_H
-#define LT_WORD_BITS 2 /* so that a small room spans several words */
+#define LT_WORD_BITS 2 /* This makes a small wait set span several words. */
 #define LT_OWN_LINE
 
 struct lt_word {
-	uint32_t value; /* the checker is not position-independent, so a pointer fits */
+	uint32_t value; /* The checker is not position-independent, so a pointer fits. */
 };
 
 struct lt_context {
@@ -28,7 +28,7 @@ struct lt_context {
 
 struct coroutine {
 	struct lt_context context;
-	struct lt_word *awaited; /* it cannot step while this holds `unwanted` */
+	struct lt_word *awaited; /* The thread cannot step while this holds `unwanted`. */
 	uint32_t unwanted;
 	bool finished;
 };

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * The queues of the preload library and the module in front of a stock readers-writer lock, for spin.
+ * A model for spin of the queues of the preload library and the module, in front of a stock
+ * readers-writer lock.
  *
  * ROLES has a letter for each of the CPUS threads, which takes the lock once:
  *
@@ -11,8 +12,9 @@
  *   m  the module's tclock, whose head serves the waiters before its own section
  *   d  as m, sent home if served     x  as m, with an identity of its own
  *
- * Beside t, h or c, every other writer that holds the lock serves tclock's waiters before it
- * unlocks. The last two threads share a ring position.
+ * A section that is sent home finishes on its own thread. Beside t, h or c, every other writer
+ * that holds the lock serves tclock's waiters before it unlocks. The last two threads share a
+ * ring position.
  */
 #include "coroutines.h"
 
@@ -51,7 +53,7 @@ uint32_t model_state[MODEL_STATE_BYTES / 4] __attribute__((aligned(16)));
 
 static struct state {
 	struct thread threads[CPUS];
-	struct lt_word taken; /* by a writer or by readers */
+	struct lt_word taken; /* It is set while a writer or readers hold the lock. */
 	struct lt_word written;
 	uint8_t readers, writing;
 	struct thread *last_writer;
@@ -59,7 +61,7 @@ static struct state {
 	struct cst_lock cst;
 	struct cst_node nodes[2];
 	struct lt_word nodes_made;
-	struct ron_slot ring[RING + 1]; /* the last has room for the lock */
+	struct ron_slot ring[RING + 1]; /* The last slot is the space for the ring's lock. */
 } *const state = (void *)model_state;
 
 _Static_assert(sizeof(*state) <= sizeof(model_state), "raise MODEL_STATE_BYTES");
@@ -74,7 +76,7 @@ unsigned long lt_yield_while(struct lt_word *word, unsigned long value, unsigned
 	return TIMEOUTS ? lt_read(word) : block_while(word, value);
 }
 
-/* Like a futex: a sleeper does not notice a change without a wake-up. */
+/* As with a futex, a sleeper does not notice a change without a wake-up. */
 unsigned long lt_sleep_while(struct lt_waiter *waiter, unsigned long value, unsigned long ns)
 {
 	struct lt_word *asleep = &((struct thread *)waiter)->asleep;
@@ -103,14 +105,14 @@ void *lt_zalloc(unsigned long bytes)
 	return &state->nodes[state->nodes_made.value++];
 }
 
-static bool is_stranger(void *member)
+static bool has_other_identity(void *member)
 {
 	return ROLES[((char *)member - (char *)state->threads) / sizeof(struct thread)] == 'x';
 }
 
 static bool share_identity(struct tclock_batch *batch, struct tclock_delegation *delegation)
 {
-	return !is_stranger(batch->combiner) && !is_stranger(delegation);
+	return !has_other_identity(batch->combiner) && !has_other_identity(delegation);
 }
 
 static void stock_write_lock(void)
@@ -161,12 +163,12 @@ static void await_verdict(void *argument)
 	require(self->task.context.stack, "two threads run one task");
 }
 
-/* This and the two locks below return true as a guest. */
-static bool lend(struct thread *self)
+/* This and the two lock functions below return true if the section was delegated. */
+static bool delegate(struct thread *self)
 {
 	if (tclock_delegate(&self->task, &self->delegation, self->ephemeral + EPHEMERAL_BYTES, await_verdict)) {
-		require(running != &self->coroutine, "a guest runs on its own thread");
-		require(!is_stranger(self) && !is_stranger(running), "a stranger's section was mixed in");
+		require(running != &self->coroutine, "a delegated section runs on its own thread");
+		require(!has_other_identity(self) && !has_other_identity(running), "a batch mixes two identities");
 		require(!WITNESS, "a section was delegated");
 		return true;
 	}
@@ -176,7 +178,7 @@ static bool lend(struct thread *self)
 
 static bool tclock_lock(struct thread *self)
 {
-	if (lend(self))
+	if (delegate(self))
 		return true;
 	stock_write_lock();
 	if (self->verdict == VERDICT_HEAD)
@@ -191,12 +193,12 @@ static struct tclock_batch batch_for(struct thread *combiner)
 	};
 }
 
-/* The calls that kernel/tclock/delegate.c makes, in its order. */
+/* This makes the calls of the module's TCLocks slow path, in the same order. */
 static bool module_lock(struct thread *self)
 {
 	if (try_become_head(&state->tclock.head))
 		self->verdict = VERDICT_HEAD;
-	else if (lend(self))
+	else if (delegate(self))
 		return true;
 	stock_write_lock();
 	if (self->verdict != VERDICT_HEAD)
@@ -263,13 +265,13 @@ static bool someone_waits(void)
 
 static void write_round(struct thread *self, char role)
 {
-	bool is_guest = false;
+	bool is_delegated = false;
 
 	self->delegation.waiter.lock = &state->taken;
 	if (role == 't' || role == 'h' || role == 'c')
-		is_guest = tclock_lock(self);
+		is_delegated = tclock_lock(self);
 	else if (role == 'm' || role == 'd' || role == 'x')
-		is_guest = module_lock(self);
+		is_delegated = module_lock(self);
 	else if (role == '0' || role == '1')
 		cst_lock(self, role - '0');
 	else if (role == 's')
@@ -277,13 +279,13 @@ static void write_round(struct thread *self, char role)
 	else
 		ron_lock(self, role == 'k' ? RON_TICKET : role == 'l' ? RON_PLOCK : RON_PLAIN);
 
-	if (is_guest && role != 't' && role != 'm') {
+	if (is_delegated && role != 't' && role != 'm') {
 		come_home(self, true);
-		is_guest = false;
+		is_delegated = false;
 	}
 	state->last_writer = self;
 	write_section(self);
-	if (is_guest)
+	if (is_delegated)
 		come_home(self, false);
 	else if (role == 'c')
 		stock_write_unlock();
@@ -311,7 +313,7 @@ static void run_thread(void)
 	next_step();
 }
 
-static bool is_vacant(struct wait_set *set)
+static bool is_unused(struct wait_set *set)
 {
 	return !(set->waiting[0].value | set->waiting[1].value | set->taken[0].value |
 		 set->taken[1].value);
@@ -320,12 +322,12 @@ static bool is_vacant(struct wait_set *set)
 static bool queues_are_empty(void)
 {
 	bool empty = !state->taken.value && !state->cst.head.value && !state->tclock.head.value &&
-		     !state->tclock.readers.head.value && is_vacant(&state->tclock.wait_set) &&
-		     is_vacant(&state->tclock.readers.wait_set) &&
+		     !state->tclock.readers.head.value && is_unused(&state->tclock.wait_set) &&
+		     is_unused(&state->tclock.readers.wait_set) &&
 		     !ron_ring_lock(state->ring, RING)->count.value;
 
 	for (int i = 0; i < 2; i++)
-		empty &= is_vacant(&state->nodes[i].spinning) && is_vacant(&state->nodes[i].parked) &&
+		empty &= is_unused(&state->nodes[i].spinning) && is_unused(&state->nodes[i].parked) &&
 			 !state->ring[i].state.value &&
 			 state->ring[i].serving.value == state->ring[i].next_ticket.value;
 	return empty;

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT
 /*
- * Runs the real lock headers one memory access at a time, for spin.
+ * This model of the module's RON queue runs the real lock headers one memory access at a time,
+ * for spin.
  *
- * A CPU's state is the list of values that its accesses have returned in this
- * round. To advance it, the round is run again from the top: known accesses are
- * answered from the list, one new one is performed, and the next jumps out.
- * Memory is sequentially consistent, so barriers are not checked.
+ * A CPU's state is the list of values that its accesses have returned in this round. To advance
+ * it, the round is run again from the top: known accesses are answered from the list, one new
+ * one is performed, and the next jumps out. Memory is sequentially consistent, so barriers are
+ * not checked.
  *
- * CPUS is the number of CPUs. With LOCKS=2 they reach the queue through a
- * binding, and the last CPU wants a second lock that hashes to the same gate.
+ * CPUS is the number of CPUs. With LOCKS=2 they reach the queue through a binding, and the last
+ * CPU wants a second lock that hashes to the same queue table entry.
  */
 #include <setjmp.h>
 #include <stdbool.h>
@@ -65,7 +66,7 @@ static uint32_t replay(void)
 
 #define ACCESS(result) (is_new_access() ? record(result) : replay())
 
-/* The platform layer. Two-bit words make a small ring span several of them. */
+/* This is the platform layer. Two-bit words make a small ring span several of them. */
 #define LT_PLATFORM_H
 #define LT_WORD_BITS 2
 
@@ -74,6 +75,7 @@ struct lt_word {
 };
 
 #define lt_read(word) ACCESS((word)->value)
+#define lt_read_acquire lt_read
 #define lt_write(word, new) ACCESS(((word)->value = (new), 0))
 #define lt_write_release lt_write
 #define lt_fetch_add(word, n) ACCESS(__sync_fetch_and_add(&(word)->value, n))
@@ -105,7 +107,7 @@ _Static_assert(sizeof(*state) <= sizeof(model_state), "raise MODEL_STATE_BYTES")
 
 static unsigned long lock_of(int cpu)
 {
-	return cpu == CPUS - 1 ? LOCKS : 1;
+	return 4 * (cpu == CPUS - 1 ? LOCKS : 1);
 }
 
 static uint32_t enter(void)
@@ -116,7 +118,7 @@ static uint32_t enter(void)
 		require(!other->holding, "two CPUs hold the lock");
 		if (!other->waiting)
 			continue;
-		require(lock_of(i) == lock_of(self - state->cpus), "two locks share a gate");
+		require(lock_of(i) == lock_of(self - state->cpus), "two locks share a queue");
 		require(++other->passed_over < CPUS, "a waiter is passed over too often");
 	}
 	self->passed_over = 0;
@@ -129,7 +131,7 @@ static void leave_binding(void)
 		binding_leave(&state->binding);
 }
 
-/* The calls that kernel/ron/gate.c makes, in its order. */
+/* This makes the calls of the module's RON slow path, in the same order. */
 static void run_round(int cpu)
 {
 	struct ron_lock *queue = (void *)state->queue;
