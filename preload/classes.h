@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* From a lock to its name's entry in the segment: the policy, and the counters. */
+/* Finds a lock's class in the segment, which holds the policy and counters for its name. */
 #ifndef CLASSES_H
 #define CLASSES_H
 
 #include "shared.h"
 
-/* Set in a site that is a call to the lock's init function, rather than to its lock function. */
+/*
+ * A site is the code address after which a lock is named. This bit is set in one that is a call
+ * to the lock's init function, rather than to its lock function.
+ */
 #define INIT_SITE (1UL << 63)
 
 struct lock_class *class_of(const void *lock, enum kind kind, unsigned long site);
@@ -23,7 +26,7 @@ static inline enum policy class_policy(struct lock_class *class)
 	return choice & 0xff;
 }
 
-/* Returns the class to stock, and says so. */
+/* Makes the class fall back to stock, and says so on stderr. */
 void class_fall_back(struct lock_class *class, const char *reason);
 
 struct place current_place(void);
@@ -35,7 +38,7 @@ static inline void count(struct lock_class *class, struct place place, enum coun
 			   __ATOMIC_RELAXED);
 }
 
-/* A wait that stands for @weight of its kind. */
+/* Counts a sampled wait, which stands for @weight such waits. */
 static inline void count_wait(struct lock_class *class, struct place place, uint64_t ns,
 			      uint64_t weight)
 {

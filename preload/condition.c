@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Condition waits. glibc releases and retakes the mutex itself, and so wakes a queue's head like
- * any other waiter.
+ * This file interposes the waits on condition variables. glibc releases and retakes the mutex
+ * itself, and so wakes a queue's head like any other waiter.
  *
  * glibc has two kinds of condition variable, with different layouts, under two versions of the
  * same names. A wait must reach the kind that the caller's pthread_cond_init() made.

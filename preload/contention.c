@@ -6,7 +6,7 @@
 #include "measure.h"
 #include "signals.h"
 
-/* Unlocks of watched locks between looks at whether one still needs it. */
+/* Once in this many unlocks, a thread checks whether the lock still needs watching. */
 #define REVIEW_EVERY 8
 
 #define BRIEF_WAIT_NS 16384
@@ -31,27 +31,27 @@ static inline int wait_for(struct thread *self, void *lock, const struct lock_ty
 
 	set_in_library(self, true);
 	wait.place = current_place();
-	wait.class = gate_class(lock, type->kind, site);
-	tally(&wait, COUNT_CONTENDED);
-	/* Under every policy, so that `probe` learns of it too. */
+	wait.class = entry_class(lock, type->kind, site);
+	count_event(&wait, COUNT_CONTENDED);
+	/* This is checked under every policy, so that `probe` learns of it too. */
 	if (unlikely(!is_on_stack(&self->stack)))
 		note_hazard(RUNS_FIBERS);
 
-	enum policy policy = class_policy(wait.class);
+	const struct policy_ops *policy = class_ops(wait.class);
 	unsigned long started = rough_ns();
 
-	if (policy != POLICY_STOCK) {
-		wait.gate = may_queue(&wait, policy) ? gate_bind(lock, wait.class, site) : NULL;
-		if (!wait.gate)
-			tally(&wait, COUNT_BYPASSED);
+	if (policy->take) {
+		wait.entry = may_queue(&wait, policy) ? entry_bind(lock, wait.class, site) : NULL;
+		if (!wait.entry)
+			count_event(&wait, COUNT_FELL_BACK);
 		else if (exclusive)
 			locked = queue_for_lock(&wait, policy);
 		else
 			locked = queue_for_reading(&wait, policy);
 	}
-	if (!locked && is_guest(self) && !(locked = spin_as_guest(&wait)))
+	if (!locked && is_delegated(self) && !(locked = spin_before_going_home(&wait)))
 		delegate_go_home(self, CAUSE_INNER_LOCK);
-	if (locked && exclusive && !is_guest(self))
+	if (locked && exclusive && !is_delegated(self))
 		pace_enter(&self->pace);
 	set_in_library(self, false);
 	signals_release(self);
@@ -74,15 +74,15 @@ int contended_lock(void *lock, const struct lock_type *type, unsigned long site)
 	if (unlikely(segment->settings.measuring))
 		measure_arrival(&self->meter, lock);
 
-	struct gate *gate = gate_of(lock);
+	struct queue_entry *entry = entry_of(lock);
 
 	pace_arrive(&self->pace);
 	/* A lock that is not watched has just been tried. */
 	if (is_watched(lock) &&
-	    (!gate || may_pass_queue(self, gate, class_policy(gate->class))) &&
+	    (!entry || class_ops(entry->class)->may_pass(self, entry)) &&
 	    type->try_lock(lock)) {
-		if (unlikely(segment->settings.measuring) && gate)
-			measure_hold_begins(&self->meter, gate);
+		if (unlikely(segment->settings.measuring) && entry)
+			measure_hold_begins(&self->meter, entry);
 		return 0;
 	}
 	return wait_for(self, lock, type, site, true);
@@ -97,58 +97,58 @@ int contended_read_lock(void *lock, const struct lock_type *reading, unsigned lo
 	return wait_for(self, lock, reading, site, false);
 }
 
-static bool needs_watching(struct thread *self, struct gate *gate)
+static bool needs_watching(struct thread *self, struct queue_entry *entry)
 {
 	return pace_is_timing(&self->pace) ||
-	       !may_pass_queue(self, gate, class_policy(gate->class)) ||
-	       (!pace_is_hasty(&self->pace) && ns_since(load(gate->watched_ns)) < LULL_NS);
+	       !class_ops(entry->class)->may_pass(self, entry) ||
+	       (!pace_has_short_gaps(&self->pace) && ns_since(load(entry->watched_ns)) < IDLE_NS);
 }
 
 /* Returns whether the caller still has to release the lock. */
-static inline bool before_release(struct thread *self, struct gate *gate, void *lock,
+static inline bool before_release(struct thread *self, struct queue_entry *entry, void *lock,
 				  const struct lock_type *type)
 {
-	struct tclock *queue = gate ? made_already(&gate->tclock) : NULL;
-
-	if (is_guest(self) && delegate_finish(self, lock))
+	if (is_delegated(self) && delegate_finish(self, lock))
 		return false;
-	if (queue && !wait_set_is_empty(&queue->wait_set, room_seats) &&
-	    class_policy(gate->class) == POLICY_TCLOCK)
-		return !delegate_host(self, gate, lock, type);
-	if (unlikely(++self->unlocks % REVIEW_EVERY == 0) && !(gate && needs_watching(self, gate)))
+
+	const struct policy_ops *policy = entry ? class_ops(entry->class) : &stock_ops;
+
+	if (policy->before_release && policy->before_release(self, entry, lock, type))
+		return false;
+	if (unlikely(++self->unlocks % REVIEW_EVERY == 0) && !(entry && needs_watching(self, entry)))
 		unwatch(lock);
 	return true;
 }
 
-static void measured_unlock(struct thread *self, struct gate *gate, void *lock,
+static void measured_unlock(struct thread *self, struct queue_entry *entry, void *lock,
 			    const struct lock_type *type)
 {
-	if (++self->unlocks % REVIEW_EVERY == 0 && ns_since(load(gate->stirred_ns)) >= ABANDONED_NS)
+	if (++self->unlocks % REVIEW_EVERY == 0 && ns_since(load(entry->active_ns)) >= ABANDONED_NS)
 		unwatch(lock);
-	measure_hold_ends(&self->meter, gate, lock, type);
+	measure_hold_ends(&self->meter, entry, lock, type);
 }
 
 void contended_unlock(void *lock, const struct lock_type *type)
 {
 	struct thread *self = thread_current();
-	struct gate *gate = gate_of(lock);
+	struct queue_entry *entry = entry_of(lock);
 
 	type->disown(lock);
 	if (unlikely(!self || self->in_library)) {
 		type->release(lock);
 		return;
 	}
-	if (unlikely(segment->settings.measuring) && gate) {
-		measured_unlock(self, gate, lock, type);
+	if (unlikely(segment->settings.measuring) && entry) {
+		measured_unlock(self, entry, lock, type);
 		return;
 	}
 
 	set_in_library(self, true);
 
-	bool was_guest = is_guest(self);
-	bool still_held = before_release(self, gate, lock, type);
+	bool was_delegated = is_delegated(self);
+	bool still_held = before_release(self, entry, lock, type);
 
-	/* Releasing can be a system call of glibc's, which must be able to send a guest home. */
+	/* Releasing can be a system call of glibc's, which must be able to send a section home. */
 	set_in_library(self, false);
 	if (still_held)
 		type->release(lock);
@@ -156,18 +156,18 @@ void contended_unlock(void *lock, const struct lock_type *type)
 
 	unsigned long section_ns = pace_leave(&self->pace);
 
-	if (was_guest)
-		pace_discount(&self->pace, LENDING_NS / 2);
-	if (section_ns && gate && self->pace.waits % TIMED_EVERY == 0)
-		gate_weigh_section(gate, section_ns, self->pace.gap_ns);
+	if (was_delegated)
+		pace_discount(&self->pace, DELEGATION_NS / 2);
+	if (section_ns && entry && self->pace.waits % TIMED_EVERY == 0)
+		entry_weigh_section(entry, section_ns, self->pace.gap_ns);
 }
 
 void before_condition_wait(pthread_mutex_t *mutex)
 {
-	struct gate *gate = is_watched(mutex) ? gate_of(mutex) : NULL;
+	struct queue_entry *entry = is_watched(mutex) ? entry_of(mutex) : NULL;
 	struct thread *self = thread_if_known();
 
-	if (self && gate && segment->settings.measuring)
-		measure_hold_ends(&self->meter, gate, mutex, NULL);
+	if (self && entry && segment->settings.measuring)
+		measure_hold_ends(&self->meter, entry, mutex, NULL);
 	delegate_come_home(CAUSE_CONDITION);
 }

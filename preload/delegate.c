@@ -8,14 +8,15 @@
 #include "signals.h"
 
 /*
- * Sending a guest home earns its lock strikes, by what that costs in sections, and each section
- * served takes one off. At the limit delegation is evidently losing.
+ * Each section that is sent home adds a penalty to its class, which is what that costs in
+ * sections, and each section that is combined takes one off. At the limit, delegation is
+ * evidently losing, and the class falls back.
  */
-#define STRIKE_LIMIT 2048
+#define PENALTY_LIMIT 2048
 #define OVERDUE_CPU_NS 1000000
 
 static const struct {
-	unsigned int strikes;
+	unsigned int penalty;
 	const char *reason;
 } causes[] = {
 	[CAUSE_SYSCALL] = { 32, "its sections make system calls" },
@@ -28,12 +29,14 @@ static const struct {
 };
 
 /*
- * A lender may signal a host only through the host's door, and the host does not leave its
- * batch before such a signal has arrived. A late one could interrupt a call of the program's.
+ * A recall is the signal by which a waiter asks the combiner to send a section home. These are
+ * the bits of the combiner's `recall` word. A waiter may send one only while RECALL_ALLOWED is
+ * set, and the combiner does not leave its batch before it has arrived, because a late one
+ * could interrupt a system call of the program's.
  */
-#define DOOR_OPEN 1UL
-#define DOOR_KNOCKED 2UL
-#define DOOR_KNOCKING 4UL
+#define RECALL_ALLOWED 1UL
+#define RECALL_SENT 2UL
+#define RECALL_SENDING 4UL
 
 struct batch {
 	struct tclock_batch tclock;
@@ -52,15 +55,18 @@ static void await_verdict(void *delegation)
 	struct thread *thread = delegation;
 	struct lt_waiter *waiter = &thread->delegation.waiter;
 
-	thread->verdict = tclock_wait(thread->awaited_queue, room_seats, waiter);
+	thread->verdict = tclock_wait(thread->awaited_queue, wait_set_slots, waiter);
 }
 
-/* Opens the window of the thread that runs @self, if both may take part in delegation now. */
+/*
+ * Opens the delegation window of the thread that runs @self, if both may take part in
+ * delegation now.
+ */
 static bool begin_delegating(struct thread *self, struct lock_class *class)
 {
 	const char *hazard = delegation_hazard();
 
-	if (unlikely(!hazard && !stack_has_room(&self->stack)))
+	if (unlikely(!hazard && !stack_has_reserve(&self->stack)))
 		hazard = is_on_stack(&self->stack) ? "its threads have under 128 KiB of stack left" : RUNS_FIBERS;
 	if (unlikely(hazard)) {
 		class_fall_back(class, hazard);
@@ -70,7 +76,7 @@ static bool begin_delegating(struct thread *self, struct lock_class *class)
 	       thread_open_window(self->carrier);
 }
 
-enum verdict delegate_lend(const struct wait *wait, struct tclock *queue)
+enum verdict delegate_section(const struct wait *wait, struct tclock *queue)
 {
 	struct thread *self = wait->self, *thread = self->carrier;
 
@@ -78,7 +84,7 @@ enum verdict delegate_lend(const struct wait *wait, struct tclock *queue)
 		return VERDICT_FALL_BACK;
 
 	thread->awaited_queue = queue;
-	thread->watched_host = NULL;
+	thread->overdue_combiner = NULL;
 	if (!tclock_delegate(&self->task, &thread->delegation, thread_ephemeral_stack(thread),
 			 await_verdict)) {
 		thread_close_window(thread);
@@ -89,15 +95,15 @@ enum verdict delegate_lend(const struct wait *wait, struct tclock *queue)
 	return VERDICT_SERVED;
 }
 
-static void return_loan(struct thread *self, bool keep_lock)
+static void end_delegation(struct thread *self, bool keep_lock)
 {
-	struct thread *lender = thread_of(&self->task.delegation->waiter);
+	struct thread *waiting = thread_of(&self->task.delegation->waiter);
 	struct lock_class *class = batch_of(self->task.delegation)->class;
 
 	tclock_return(&self->task, keep_lock);
-	self->carrier = lender;
-	thread_close_window(lender);
-	if (lender->delegation.waiter.parked && lender->delegation.waiter.may_sleep)
+	self->carrier = waiting;
+	thread_close_window(waiting);
+	if (waiting->delegation.waiter.parked && waiting->delegation.waiter.may_sleep)
 		count(class, current_place(), COUNT_PARKS, 1);
 }
 
@@ -108,19 +114,19 @@ bool delegate_finish(struct thread *self, void *lock)
 	if (!delegation)
 		return false;
 	while (self->task.delegation != delegation)
-		return_loan(self, true);
-	return_loan(self, false);
+		end_delegation(self, true);
+	end_delegation(self, false);
 	return true;
 }
 
 void delegate_go_home(struct thread *self, enum cause cause)
 {
-	while (is_guest(self)) {
+	while (is_delegated(self)) {
 		struct lock_class *class = batch_of(self->task.delegation)->class;
 
-		return_loan(self, true);
+		end_delegation(self, true);
 		count(class, current_place(), COUNT_SENT_HOME, 1);
-		if (__sync_add_and_fetch(&class->strikes, causes[cause].strikes) > STRIKE_LIMIT)
+		if (__sync_add_and_fetch(&class->strikes, causes[cause].penalty) > PENALTY_LIMIT)
 			class_fall_back(class, causes[cause].reason);
 	}
 }
@@ -129,7 +135,7 @@ void delegate_come_home(enum cause cause)
 {
 	struct thread *self = thread_if_known();
 
-	if (!self || !is_guest(self) || self->in_library)
+	if (!self || !is_delegated(self) || self->in_library)
 		return;
 	set_in_library(self, true);
 	delegate_go_home(self, cause);
@@ -137,8 +143,8 @@ void delegate_come_home(enum cause cause)
 	signals_release(self);
 }
 
-/* A host that has merely been preempted is not at fault, and a recall would not speed it up. */
-static bool has_been_running(struct thread *lender, struct thread *combiner)
+/* A combiner that has merely been preempted is not at fault, and a recall would not speed it up. */
+static bool has_been_running(struct thread *waiting, struct thread *combiner)
 {
 	const int thread_cpu_clock = 6;
 	struct timespec used;
@@ -148,53 +154,53 @@ static bool has_been_running(struct thread *lender, struct thread *combiner)
 
 	long ns = used.tv_sec * 1000000000L + used.tv_nsec;
 
-	if (lender->watched_host != combiner) {
-		lender->watched_host = combiner;
-		lender->watched_host_ns = ns;
+	if (waiting->overdue_combiner != combiner) {
+		waiting->overdue_combiner = combiner;
+		waiting->overdue_combiner_ns = ns;
 	}
-	return ns - lender->watched_host_ns > OVERDUE_CPU_NS;
+	return ns - waiting->overdue_combiner_ns > OVERDUE_CPU_NS;
 }
 
 void lt_overdue(struct lt_waiter *waiter)
 {
-	struct thread *lender = thread_of(waiter);
+	struct thread *waiting = thread_of(waiter);
 
-	if (!lender->window)
+	if (!waiting->window)
 		return;
 
-	/* If the task has been lent on, this is the thread at the far end. */
-	struct thread *combiner = load(thread_of_task(lender->delegation.task)->carrier);
-	bool in_a_hurry = thread_must_hurry(lender);
+	/* If the task has been delegated again, this is the thread that runs it in the end. */
+	struct thread *combiner = load(thread_of_task(waiting->delegation.task)->carrier);
+	bool is_urgent = thread_must_not_sleep(waiting);
 
-	if (!in_a_hurry && !has_been_running(lender, combiner))
+	if (!is_urgent && !has_been_running(waiting, combiner))
 		return;
 
-	unsigned long door = lt_read(&combiner->door) & ~DOOR_KNOCKING;
+	unsigned long recall = lt_read(&combiner->recall) & ~RECALL_SENDING;
 
-	if (door & DOOR_OPEN &&
-	    lt_cmpxchg(&combiner->door, door, door | DOOR_KNOCKED | DOOR_KNOCKING) == door) {
-		signals_recall(combiner, in_a_hurry ? CAUSE_SIGNAL : CAUSE_OVERDUE);
-		lt_fetch_sub(&combiner->door, DOOR_KNOCKING);
+	if (recall & RECALL_ALLOWED &&
+	    lt_cmpxchg(&combiner->recall, recall, recall | RECALL_SENT | RECALL_SENDING) == recall) {
+		signals_recall(combiner, is_urgent ? CAUSE_SIGNAL : CAUSE_OVERDUE);
+		lt_fetch_sub(&combiner->recall, RECALL_SENDING);
 	}
 }
 
-static void begin_hosting(struct thread *thread, const struct batch *batch)
+static void begin_combining(struct thread *thread, const struct batch *batch)
 {
-	if (thread->hosting++)
+	if (thread->combining++)
 		return;
 	/* Without a handler a fault is fatal, whether its signal is blocked or not. */
-	mask_admit(thread, handled_signals & FAULT_SIGNALS, batch);
+	mask_unblock(thread, handled_signals & FAULT_SIGNALS, batch);
 	thread->faulted = false;
 	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_BLOCK);
-	lt_write_release(&thread->door, DOOR_OPEN);
+	lt_write_release(&thread->recall, RECALL_ALLOWED);
 }
 
-static void end_hosting(struct thread *thread)
+static void end_combining(struct thread *thread)
 {
-	if (--thread->hosting)
+	if (--thread->combining)
 		return;
-	if (lt_fetch_sub(&thread->door, DOOR_OPEN) != DOOR_OPEN) {
-		while (lt_read(&thread->door) & DOOR_KNOCKING)
+	if (lt_fetch_sub(&thread->recall, RECALL_ALLOWED) != RECALL_ALLOWED) {
+		while (lt_read(&thread->recall) & RECALL_SENDING)
 			sys(sched_yield);
 		/* The signal is taken on the way back from any call. */
 		sys(getpid);
@@ -205,7 +211,7 @@ static void end_hosting(struct thread *thread)
 
 static void count_batch(struct lock_class *class, struct place place, unsigned int served)
 {
-	uint64_t strikes = load(class->strikes);
+	uint64_t penalty = load(class->strikes);
 	unsigned int bucket = served > 1 ? 32 - __builtin_clz(served - 1) : 0;
 
 	count(class, place, COUNT_BATCHES, 1);
@@ -213,11 +219,11 @@ static void count_batch(struct lock_class *class, struct place place, unsigned i
 	count(class, place, COUNT_COMBINED, served);
 	count(class, place, COUNT_HANDOVERS, served);
 	count(class, place, COUNT_ORDERED, served);
-	if (strikes)
-		store(class->strikes, strikes > served ? strikes - served : 0);
+	if (penalty)
+		store(class->strikes, penalty > served ? penalty - served : 0);
 }
 
-/* glibc's unlock can be a system call, and the caller can itself be a guest. */
+/* glibc's unlock can be a system call, and the caller can itself be delegated. */
 static void release_untrapped(struct thread *thread, void *lock, const struct lock_type *type)
 {
 	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
@@ -225,40 +231,41 @@ static void release_untrapped(struct thread *thread, void *lock, const struct lo
 	store(thread->dispatch, SYSCALL_DISPATCH_FILTER_BLOCK);
 }
 
-bool delegate_host(struct thread *self, struct gate *gate, void *lock, const struct lock_type *type)
+bool delegate_combine(struct thread *self, struct queue_entry *entry, void *lock,
+		      const struct lock_type *type)
 {
 	struct thread *thread = self->carrier;
 	struct place place = current_place();
-	struct lock_class *class = load(gate->class);
+	struct lock_class *class = load(entry->class);
 	struct batch batch = {
 		.tclock = {
-			.queue = made_already(&gate->tclock),
+			.queue = made_already(&entry->tclock),
 			.lock = lock,
 			.combiner = &self->task,
-			.size = room_seats,
-			.slot = seat_at(place),
+			.size = wait_set_slots,
+			.slot = slot_at(place),
 			.parameters = class->parameters,
-			.keep_combiner = load(gate->heavy),
+			.keep_combiner = load(entry->heavy),
 		},
 		.thread = thread,
 		.class = class,
 	};
 
-	if ((!is_guest(self) && thread_is_real_time(self)) || !begin_delegating(self, class))
+	if ((!is_delegated(self) && thread_is_real_time(self)) || !begin_delegating(self, class))
 		return false;
 
-	const char *hazard = hosting_hazard(thread);
+	const char *hazard = combining_hazard(thread);
 	struct tclock_delegation *first = hazard ? NULL : tclock_next(&batch.tclock);
 
 	if (unlikely(hazard))
 		class_fall_back(class, hazard);
 	if (first) {
-		begin_hosting(thread, &batch);
+		begin_combining(thread, &batch);
 		tclock_combine(&batch.tclock, first);
 		if (!batch.tclock.lock_given_away)
 			release_untrapped(thread, lock, type);
 		tclock_release_waiter(&batch.tclock);
-		end_hosting(thread);
+		end_combining(thread);
 		count_batch(class, place, batch.tclock.served);
 	}
 	thread_close_window(thread);

@@ -21,7 +21,7 @@
 
 static bool filtered;
 
-/* How many optional calls are under way. Threads spread over the counts by their ids. */
+/* These count the optional calls under way. Threads spread over the counts by their ids. */
 static struct caller_count {
 	struct lt_word count LT_OWN_LINE;
 } *caller_counts;
@@ -164,5 +164,5 @@ void optional_calls_forbid(void)
 	__atomic_store_n(&filtered, true, __ATOMIC_SEQ_CST);
 	for (int i = 0; i < CALLER_COUNTS; i++)
 		while (lt_read_acquire(&caller_counts[i].count) && waited_ns < DRAIN_LIMIT_NS)
-			waited_ns += nap();
+			waited_ns += sleep_briefly();
 }

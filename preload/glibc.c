@@ -72,7 +72,7 @@ void glibc_init(void)
 
 long glibc_tid_offset(void)
 {
-	/* What glibc tells debuggers about the field. */
+	/* glibc describes the field to debuggers in this form. */
 	const struct {
 		uint32_t bits, count, offset;
 	} *field = dlsym(RTLD_NEXT, "_thread_db_pthread_tid");

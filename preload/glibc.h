@@ -12,12 +12,13 @@
 struct glibc_function {
 	void *address;
 	const char *name;
-	const char *version; /* NULL for the default one */
+	const char *version; /* It is NULL for the default version. */
 };
 
 /*
- * The function that the program would have called without this library. glibc_init() looks them
- * all up, because a lookup takes the loader's lock. One that is needed earlier is looked up then.
+ * This gives the function that the program would have called without this library. glibc_init()
+ * looks them all up, because a lookup takes the loader's lock. One that is needed earlier is
+ * looked up then.
  */
 #define GLIBC(name) GLIBC_VERSION(name, NULL)
 #define GLIBC_VERSION(name, version) \
@@ -31,25 +32,34 @@ struct glibc_function {
 __attribute__((cold)) void *glibc_find(struct glibc_function *function);
 void glibc_init(void);
 
-/* Set if one of the lock functions that were looked up belongs to a library other than glibc. */
+/*
+ * This is set if one of the lock functions that were looked up belongs to a library other than
+ * glibc.
+ */
 extern HIDDEN bool locks_are_foreign;
 
-/* Where glibc keeps a thread's id. Until it is set, every call goes straight to glibc. */
+/* This is where glibc keeps a thread's id. Until it is set, every call goes straight to glibc. */
 extern HIDDEN long tid_offset;
 
 /* Returns 0 if glibc does not say. */
 long glibc_tid_offset(void);
 
-/* The id that glibc records as a lock's owner. It follows the task, not the thread running it. */
+/*
+ * Returns the id that glibc records as a lock's owner. It follows the task, and not the thread
+ * that runs it.
+ */
 static inline int current_tid(void)
 {
 	return read_thread_block(tid_offset);
 }
 
-/* Whether @symbol is in the object's table of dynamic strings, as an import or an export. */
+/*
+ * Returns whether @symbol is in the object's table of dynamic strings, as an import or an
+ * export.
+ */
 struct link_map;
 bool object_mentions(const struct link_map *object, const char *symbol);
-/* The program or library whose image holds @address, or NULL. */
+/* Returns the program or library whose image holds @address, or NULL. */
 struct link_map *object_at(const void *address);
 
 #endif

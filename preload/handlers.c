@@ -13,12 +13,16 @@
 struct kernel_action program_actions[NSIG];
 uint64_t handled_signals;
 
-/* Whether some handlers may be this library's. A forked child inherits those, and so this too. */
+/*
+ * It is set while some handlers may be this library's. A forked child inherits those, and so
+ * this too.
+ */
 static bool may_be_wrapped;
 
 static struct {
 	struct lt_word guard;
-	struct lt_word unguarded_changes; /* under way */
+	/* This counts the changes under way that do not hold the guard. */
+	struct lt_word unguarded_changes;
 	bool protected;
 } *state;
 
@@ -33,7 +37,7 @@ static uint64_t take_guard(void)
 	uint64_t mask = change_mask(SIG_BLOCK, ~0ULL);
 
 	while (lt_xchg(&state->guard, 1))
-		nap();
+		sleep_briefly();
 	return mask;
 }
 

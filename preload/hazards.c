@@ -13,7 +13,7 @@
 #define SHADOW_STACK "the program runs with a shadow stack"
 
 static const char *forbidden;
-static bool has_ended; /* forbid_delegation() has done all its work */
+static bool has_ended; /* It is set once forbid_delegation() has done all its work. */
 
 void publish_hazard(void)
 {
@@ -35,7 +35,10 @@ void forbid_delegation(const char *reason)
 	if (!tid_offset || __atomic_load_n(&has_ended, __ATOMIC_ACQUIRE))
 		return;
 	delegate_come_home(CAUSE_SYSCALL);
-	/* Never resumed: a thread may have passed the check of `forbidden` already. */
+	/*
+	 * Delegation is never resumed, because a thread may have passed the check of
+	 * `forbidden` already.
+	 */
 	threads_pause_delegation();
 	if (signals_unprotect())
 		__atomic_store_n(&has_ended, true, __ATOMIC_RELEASE);
@@ -46,7 +49,7 @@ const char *delegation_hazard(void)
 	return load(forbidden) ?: optional_calls_obstacle() ?: note_text(&segment->code_hazard);
 }
 
-const char *hosting_hazard(struct thread *thread)
+const char *combining_hazard(struct thread *thread)
 {
 	if (likely(thread->dispatch_enabled))
 		return NULL;
@@ -59,7 +62,10 @@ const char *hosting_hazard(struct thread *thread)
 	return NULL;
 }
 
-/* A guest would use its own thread's rseq area, which the kernel does not watch on the host. */
+/*
+ * A delegated section would use its own thread's rseq area, which the kernel does not watch on
+ * the combiner.
+ */
 void hazards_check_object(const struct link_map *object)
 {
 	if ((object_mentions(object, "__rseq_offset") || object_mentions(object, "__rseq_abi")) &&

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What rules out delegation in a whole process. A hazard is given as its reason, or NULL.
- * docs/transparency.md lists a thread's state, and what is done about each part.
+ * A hazard is something that rules out delegation in a whole process. It is given as its
+ * reason, or as NULL if there is none. docs/transparency.md lists a thread's state, and what is
+ * done about each part.
  */
 #ifndef HAZARDS_H
 #define HAZARDS_H
@@ -16,14 +17,20 @@ struct link_map;
 void hazards_init(const struct process_status *status);
 void hazards_check_object(const struct link_map *object);
 
-/* What keeps every thread from lending or hosting. */
+/* Returns what keeps every thread from delegating or combining. */
 const char *delegation_hazard(void);
-/* Also lets the thread trap its guests' system calls, the first time. Its window must be open. */
-const char *hosting_hazard(struct thread *thread);
+/*
+ * Returns what keeps this thread from combining. The first time, it also has the thread trap
+ * the system calls of delegated sections. The thread's window must be open.
+ */
+const char *combining_hazard(struct thread *thread);
 
-/* No further section will be delegated. Those that are under way may finish where they are. */
+/* Stops further sections from being delegated. Those under way may finish where they are. */
 void note_hazard(const char *reason);
-/* Also waits until no section is delegated, and gives the program its signal handlers back. */
+/*
+ * Does the same, waits until no section is delegated, and gives the program its signal handlers
+ * back.
+ */
 void forbid_delegation(const char *reason);
 /* Tells locktune of the hazard, if there is one and this process has met contention. */
 void publish_hazard(void);

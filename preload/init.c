@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Start-up. Locks taken before it, or after it has failed, are glibc's alone. */
+/* Starts the library. Locks taken before that, or after it has failed, are left to glibc. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,7 +26,8 @@ static const char *start(const struct process_status *status, bool is_sanitized)
 
 	if (!offset)
 		return "its C library is not a glibc that locktune knows";
-	if (!queues_init() || !gates_init() || !threads_init() || !signals_init() || !filter_init(status))
+	if (!queues_init() || !queue_table_init() || !threads_init() || !signals_init() ||
+	    !filter_init(status))
 		return "there is no memory for the queues";
 	stacks_init();
 	scheduling_init();

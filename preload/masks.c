@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A host that has none of the fault signals blocked remembers that, and so saves two system calls
- * in each batch. It forgets at every call below and around every signal handler. glibc also blocks
- * signals by itself, and may call an allocator that locks while they are. So the answer holds only
- * for the stack depth at which it was given.
+ * A combiner that has none of the fault signals blocked remembers that, and so saves two system
+ * calls in each batch. It forgets at every call below and around every signal handler. glibc
+ * also blocks signals by itself, and may call an allocator that locks while they are. So the
+ * answer holds only for the stack depth at which it was given.
  */
 #undef _FORTIFY_SOURCE /* it renames the jumps */
 
@@ -12,13 +12,13 @@
 #include <setjmp.h>
 #include <string.h>
 
-void mask_admit(struct thread *thread, uint64_t signals, const void *frame)
+void mask_unblock(struct thread *thread, uint64_t signals, const void *frame)
 {
 	const void **slot = &thread->unmasked_frames[(uintptr_t)frame / 16 % UNMASKED_FRAMES];
 
 	if (likely(*slot == frame))
 		return;
-	thread->admitted = signals;
+	thread->unblocked = signals;
 	/* The kernel stores the old mask before it delivers a signal that was pending. */
 	sys(rt_sigprocmask, SIG_UNBLOCK, &signals, &thread->programs_mask, sizeof(signals));
 	if (!(thread->programs_mask & FAULT_SIGNALS))
@@ -27,8 +27,8 @@ void mask_admit(struct thread *thread, uint64_t signals, const void *frame)
 
 void mask_restore(struct thread *thread)
 {
-	if (unlikely(mask_wrongly_open(thread)))
-		change_mask(SIG_BLOCK, mask_wrongly_open(thread));
+	if (unlikely(mask_overridden(thread)))
+		change_mask(SIG_BLOCK, mask_overridden(thread));
 	thread->programs_mask = 0;
 }
 
@@ -36,7 +36,10 @@ void mask_forget(void)
 {
 	struct thread *self = tid_offset ? thread_if_known() : NULL;
 
-	/* A guest's thread can only be waiting, and a guest's system calls go home first. */
+	/*
+	 * A delegated task's own thread is only waiting, and a system call sends the task home
+	 * first.
+	 */
 	if (self && self->dispatch_enabled)
 		memset(self->unmasked_frames, 0, sizeof(self->unmasked_frames));
 }

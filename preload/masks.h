@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A fault or a trapped system call kills a thread that blocks its signal, so a host must have those
- * unblocked. It blocks them again when its batch ends, and the program never sees the difference.
+ * A fault or a trapped system call kills a thread that blocks its signal, so a combiner must
+ * have those unblocked. It blocks them again when its batch ends, and the program never sees
+ * the difference.
  */
 #ifndef MASKS_H
 #define MASKS_H
@@ -27,13 +28,13 @@ static inline uint64_t change_mask(int how, uint64_t signals)
 	 signal_bit(SIGTRAP) | signal_bit(SIGSYS))
 
 /* Unblocks @signals for a batch. @frame is an address in the caller's stack frame. */
-void mask_admit(struct thread *thread, uint64_t signals, const void *frame);
+void mask_unblock(struct thread *thread, uint64_t signals, const void *frame);
 void mask_restore(struct thread *thread);
 
-/* The signals that the program has blocked, and that are unblocked for the present batch. */
-static inline uint64_t mask_wrongly_open(struct thread *thread)
+/* Returns the signals that the program has blocked, and that are unblocked for this batch. */
+static inline uint64_t mask_overridden(struct thread *thread)
 {
-	return thread->programs_mask & thread->admitted;
+	return thread->programs_mask & thread->unblocked;
 }
 
 /* Call it when the calling thread's mask may have changed. */

@@ -10,7 +10,7 @@
 #define MAX_STRIDE 31
 /* After a longer gap the thread has slept or been preempted. */
 #define MAX_GAP_NS 500000
-/* The same for a hold. A few of those would outweigh all the others. */
+/* The same goes for a longer hold. A few of those would outweigh all the others. */
 #define MAX_BRIEF_HOLD_NS 100000
 /* A gap counts for at most this many usual ones, which only rare ones exceed for long. */
 #define MAX_GAP_FACTOR 16
@@ -34,12 +34,12 @@ static void raise_to(uint64_t *maximum, uint64_t value)
 int measure_wait(struct wait *wait, bool exclusive)
 {
 	struct lock_class *class = wait->class;
-	struct gate *gate = gate_bind(wait->lock, class, wait->site);
+	struct queue_entry *entry = entry_bind(wait->lock, class, wait->site);
 
-	if (gate) {
-		gate_watch(gate, wait->lock);
+	if (entry) {
+		entry_watch(entry, wait->lock);
 
-		uint64_t depth = lt_fetch_add(&gate->waiters, 1) + 1;
+		uint64_t depth = lt_fetch_add(&entry->waiters, 1) + 1;
 
 		count(class, wait->place, COUNT_DEPTH_SAMPLES, 1);
 		count(class, wait->place, COUNT_DEPTH_SUM, depth);
@@ -55,15 +55,15 @@ int measure_wait(struct wait *wait, bool exclusive)
 	uint64_t waited = clock_ns() - started;
 
 	count(class, wait->place, COUNT_UNFINISHED, -under_way);
-	if (gate)
-		lt_fetch_sub(&gate->waiters, 1);
+	if (entry)
+		lt_fetch_sub(&entry->waiters, 1);
 	count_wait(class, wait->place, waited, 1);
 	raise_to(&class->max_wait_ns, waited);
 
-	/* The gate may have gone to another lock during a long wait. */
-	if (exclusive && !error && (gate = gate_bind(wait->lock, class, wait->site))) {
-		gate_watch(gate, wait->lock);
-		measure_hold_begins(&wait->self->meter, gate);
+	/* The entry may have gone to another lock during a long wait. */
+	if (exclusive && !error && (entry = entry_bind(wait->lock, class, wait->site))) {
+		entry_watch(entry, wait->lock);
+		measure_hold_begins(&wait->self->meter, entry);
 	}
 	return error;
 }
@@ -75,11 +75,11 @@ void measure_arrival(struct meter *meter, void *lock)
 	if (!class)
 		return;
 
-	/* First, since the gate's cache line is no part of the gap. */
+	/* The clock is read first, since fetching the entry's cache line is no part of the gap. */
 	uint64_t gap = clock_ns() - meter->left_ns;
-	struct gate *gate = gate_of(lock);
+	struct queue_entry *entry = entry_of(lock);
 
-	if (gap <= MAX_GAP_NS && (!gate || class != load(gate->class)))
+	if (gap <= MAX_GAP_NS && (!entry || class != load(entry->class)))
 		return;
 	meter->left = NULL;
 	if (gap > MAX_GAP_NS)
@@ -94,20 +94,20 @@ void measure_arrival(struct meter *meter, void *lock)
 	count(class, place, COUNT_GAP_NS, meter->left_weight * gap);
 }
 
-void measure_hold_begins(struct meter *meter, struct gate *gate)
+void measure_hold_begins(struct meter *meter, struct queue_entry *entry)
 {
 	unsigned int position = current_place().position;
-	bool moved = load(gate->holder_position) != position;
+	bool moved = load(entry->holder_position) != position;
 
 	if (moved)
-		store(gate->holder_position, position);
+		store(entry->holder_position, position);
 	if (++meter->passed < meter->stride)
 		return;
 
-	store(gate->held_weight, meter->passed);
-	store(gate->held_after_move, moved);
+	store(entry->held_weight, meter->passed);
+	store(entry->held_after_move, moved);
 	meter->passed = 0;
-	/* The gate's own cache line is no part of the section. */
+	/* Fetching the entry's cache line is no part of the section. */
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
 
 	uint64_t now = clock_ns();
@@ -117,21 +117,21 @@ void measure_hold_begins(struct meter *meter, struct gate *gate)
 		meter->timed++;
 	else
 		meter->stride = 1 + now % MAX_STRIDE;
-	store(gate->held_since_ns, now);
+	store(entry->held_since_ns, now);
 }
 
-void measure_hold_ends(struct meter *meter, struct gate *gate, void *lock,
+void measure_hold_ends(struct meter *meter, struct queue_entry *entry, void *lock,
 		       const struct lock_type *type)
 {
-	uint64_t since = load(gate->held_since_ns), ended = 0, weight = load(gate->held_weight);
-	struct lock_class *class = load(gate->class);
-	bool moved = load(gate->held_after_move);
+	uint64_t since = load(entry->held_since_ns), ended = 0, weight = load(entry->held_weight);
+	struct lock_class *class = load(entry->class);
+	bool moved = load(entry->held_after_move);
 
 	if (since) {
 		/* A section's writes have not arrived until they have left the store buffer. */
 		__atomic_thread_fence(__ATOMIC_SEQ_CST);
 		ended = clock_ns();
-		store(gate->held_since_ns, 0);
+		store(entry->held_since_ns, 0);
 	}
 	if (type)
 		type->release(lock);

@@ -9,7 +9,7 @@
 
 /* Returns zeroed pages, or NULL. It makes a system call. */
 void *map_memory(unsigned long bytes);
-/* The same, but a forked child finds the pages zeroed again. */
+/* Does the same, but a forked child finds the pages zeroed again. */
 void *zalloc_per_process(unsigned long bytes);
 
 /* Reserves the address space that lt_zalloc() hands out, and never takes back. */

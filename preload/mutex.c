@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * pthread mutexes. glibc's word is 0 when free, 1 when held, and 2 when someone may be asleep.
- * The try and timed functions are not interposed: they work on the same word.
+ * This file interposes the pthread mutex functions. glibc's word is 0 when free, 1 when held,
+ * and 2 when someone may be asleep. The try and timed functions are not interposed: they work
+ * on the same word.
  */
 #include <linux/futex.h>
 #include <sys/single_threaded.h>
@@ -12,7 +13,7 @@
 #define NO_ELISION 512
 #define TYPE_MASK 3
 
-/* The list is used by robust mutexes only. */
+/* A mutex's site is kept in its list field, which glibc uses for robust mutexes only. */
 #define SITE(mutex) ((mutex)->__data.__list.__prev)
 
 static inline int type_of(pthread_mutex_t *mutex)

@@ -30,7 +30,7 @@ static void append_offset(struct text *text, unsigned long offset)
 		append(text, &"0123456789abcdef"[offset >> shift & 15], 1);
 }
 
-/* Without folder or version, so that an upgrade keeps the name. */
+/* Appends the file's name without folder or version, so that an upgrade keeps the name. */
 static void append_file(struct text *text, const char *path)
 {
 	const char *slash = strrchr(path, '/'), *file = slash ? slash + 1 : path;
@@ -81,7 +81,7 @@ static const char *find_symbol(const struct object *object, unsigned long *offse
 	return NULL;
 }
 
-/* Leaves room for an offset. */
+/* Starts a name, and leaves space for an offset. */
 static struct text begin_name(const struct link_map *map, const char *symbol, char name[NAME_BYTES])
 {
 	struct text text = { name, name + NAME_BYTES - OFFSET_BYTES };

@@ -1,18 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/* Names for addresses, which stay the same under another address layout. */
+/* Gives addresses names that stay the same under another address layout. */
 #ifndef NAMES_H
 #define NAMES_H
 
 #include "objects.h"
 #include "segment.h"
 
-/* `[library:]symbol`. Fails unless a symbol covers the address. */
+/* Writes `[library:]symbol`. Fails unless a symbol covers the address. */
 bool name_variable(const void *address, char name[NAME_BYTES]);
 
-/* `[library:]function+0x1c`, or without symbols `file+0x1a2b`. Fails outside any image. */
+/* Writes `[library:]function+0x1c`, or without symbols `file+0x1a2b`. Fails outside any image. */
 bool name_location(const void *address, char name[NAME_BYTES]);
 
-/* The parts of those names that come before an offset. */
+/* These write the parts of those names that come before an offset. */
 void name_file(const struct link_map *map, char name[NAME_BYTES]);
 void name_symbol(const struct link_map *map, const char *symbol, char name[NAME_BYTES]);
 

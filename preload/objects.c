@@ -175,7 +175,7 @@ static bool is_current(const struct object *object, const struct link_map *map)
 	return map && load(object->map) == map && object->base == map->l_addr && object->dynamic == map->l_ld;
 }
 
-/* The entry of an object that has been unloaded, or a new one. */
+/* Returns the entry of an object that has been unloaded, or a new one. */
 static struct object *free_entry(const struct link_map *map)
 {
 	for (struct object *object = objects; object < objects + object_count; object++) {

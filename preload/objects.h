@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The program and its libraries. Each one's file is read as it is loaded, with the system calls
- * that the loader has just made, so that naming a lock later needs none.
+ * An object is the program or one of its libraries. Each one's file is read as it is loaded,
+ * with the system calls that the loader has just made, so that naming a lock later needs none.
  */
 #ifndef OBJECTS_H
 #define OBJECTS_H
@@ -13,29 +13,32 @@
 struct symbol_table {
 	const Elf64_Sym *symbols;
 	size_t count;
-	const char *names; /* the last byte is NUL */
+	const char *names; /* The last byte is NUL. */
 	size_t name_bytes;
 };
 
 struct object {
-	const struct link_map *map; /* NULL if the entry is free */
-	uintptr_t base;		    /* with the map, this tells an object from a later one */
+	const struct link_map *map; /* It is NULL if the entry is free. */
+	uintptr_t base;		    /* With the map, this tells an object from a later one. */
 	const void *dynamic;
-	bool is_permanent; /* it was loaded at start-up */
-	/* The dynamic symbols, in the object's own image, and then all symbols, in `kept`. */
+	bool is_permanent; /* It was loaded at start-up. */
+	/*
+	 * These are the dynamic symbols, in the object's own image, and then all symbols, in
+	 * `kept`.
+	 */
 	struct symbol_table tables[2];
 	void *kept;
 	size_t kept_bytes;
-	unsigned long text_start, text_end, image_end; /* relative to the base */
-	uint64_t build;	       /* the start of its GNU build id, or 0 */
-	struct listed_file *listed; /* its entry in the segment, or NULL */
+	unsigned long text_start, text_end, image_end; /* These are relative to the base. */
+	uint64_t build;	       /* This is the start of its GNU build id, or 0. */
+	struct listed_file *listed; /* This is its entry in the segment, or NULL. */
 };
 
 void objects_init(void);
-/* The entry for a loaded object. It has no symbols if its file could not be read. */
+/* Returns the entry for a loaded object. It has no symbols if its file could not be read. */
 const struct object *object_of(const struct link_map *map);
 
-/* The object's path. It is empty if the program's could not be found. */
+/* Returns the object's path. It is empty if the program's could not be found. */
 const char *object_path(const struct link_map *map);
 
 /* Tells locktune that this process has met contention, and so that its files' code matters. */

@@ -1,104 +1,113 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A gate holds the queues of one lock for as long as that lock is contended.
+ * The queue table is a hash table whose entry holds the queues of one lock, for as long as that
+ * lock is contended. binding.h assigns an entry to a lock.
  *
- * Locks keep glibc's format, and their word alone gives exclusion. So a lock without a gate
- * costs no memory, glibc's own functions work on any lock at any time, and a race over a gate
- * can cost order but not safety.
+ * Locks keep glibc's format, and their word alone gives exclusion. So a lock without an entry
+ * costs no memory, glibc's own functions work on any lock at any time, and two locks that share
+ * an entry for a moment can lose their order but not their safety.
  */
-#ifndef GATE_H
-#define GATE_H
+#ifndef QUEUE_TABLE_H
+#define QUEUE_TABLE_H
 
 #include "classes.h"
 #include "thread.h"
 
-#define GATE_BITS 9
-/* How long a waiter rests in a queue before it leaves for glibc's wait. */
-#define REST_NS 10000000
-/* With nobody new in its queue for so long, a lock returns to the fast path. */
-#define LULL_NS 4000
-/* And after so long, which outlasts any loan, another lock may take its gate. */
-#define ABANDONED_NS (4 * REST_NS)
-/* About what lending a section costs. */
-#define LENDING_NS 450
+#include "binding.h"
 
-/* An exclusive lock of glibc's. */
+#define QUEUE_TABLE_BITS 9
+/* A waiter parks in a queue for this long, and then falls back to glibc's wait. */
+#define PARK_NS 10000000
+/* A lock returns to the fast path when no thread has joined its queue for this long. */
+#define IDLE_NS 4000
+/*
+ * Another lock may take an entry that has been idle for this long, which outlasts any
+ * delegation.
+ */
+#define ABANDONED_NS (4 * PARK_NS)
+/* Delegating a section costs about this much. */
+#define DELEGATION_NS 450
+
+/* The operations on one kind of glibc's locks, taken exclusively. */
 struct lock_type {
 	enum kind kind;
 	bool (*is_free)(void *lock);
 	bool (*try_lock)(void *lock);
-	int (*wait)(void *lock); /* glibc's lock function */
-	/* The same, with a deadline on CLOCK_MONOTONIC. NULL for a lock that only spins. */
+	int (*wait)(void *lock); /* This is glibc's lock function. */
+	/* This also takes a deadline on CLOCK_MONOTONIC. It is NULL for a lock that only spins. */
 	int (*wait_until)(void *lock, const struct timespec *deadline);
 	/* These change the recorded owner of a lock that stays held. */
 	void (*adopt)(void *lock);
 	void (*disown)(void *lock);
-	void (*release)(void *lock); /* after disown() */
+	void (*release)(void *lock); /* This unlocks, and follows disown(). */
 };
 
-struct gate {
-	void *lock;
+struct queue_entry {
+	struct binding binding;
 	struct lock_class *class;
 	unsigned long site;
-	unsigned long stirred_ns; /* when someone last waited, roughly */
-	/* Each is made when its policy is first used here. */
+	unsigned long active_ns; /* This is roughly when a thread last waited for the lock. */
+	/* Each of these points to a policy's queue, which is made when it is first used here. */
 	struct lt_word ring;
 	struct lt_word cst;
 	struct lt_word tclock;
-	bool open; /* the head is not running, so newcomers may take the lock past it */
-	bool heavy; /* moving the data costs more than lending a section */
+	bool barging; /* The head is not running, so newcomers may take the lock past it. */
+	bool heavy; /* Moving the guarded data costs more than delegating a section. */
 
-	unsigned long watched_ns LT_OWN_LINE; /* when someone last queued, roughly */
-	unsigned long stalled_ns; /* when the first of the stalls was seen */
-	unsigned int stalls; /* waiters that gave up on a free lock since a head last left */
-	unsigned int weight; /* a running mean of the one cost over the other */
+	unsigned long watched_ns LT_OWN_LINE; /* This is roughly when a thread last queued. */
+	unsigned long stalled_ns; /* This is when the first of the stalls was seen. */
+	/* This counts the waiters that gave up on a free lock since a head last left. */
+	unsigned int stalls;
+	/* This is a running mean of a section's cost over that of delegating it. */
+	unsigned int weight;
 
-	/* For measure.c. */
+	/* Only measure.c uses the rest. */
 	struct lt_word waiters LT_OWN_LINE;
-	uint64_t held_since_ns LT_OWN_LINE; /* 0 unless this hold is timed */
+	uint64_t held_since_ns LT_OWN_LINE; /* It is 0 unless this hold is timed. */
 	unsigned int held_weight;
 	bool held_after_move;
 	unsigned int holder_position;
 };
 
 /*
- * Locks whose every lock and unlock must look at their gate. This is all that the fast paths read.
- * A waiter puts its lock here. Only a holder takes it out, so a guest's unlock is never missed.
+ * A watched lock is one whose every lock and unlock call must look at its entry. This array is
+ * all that the fast paths read. A waiter puts its lock here. Only a holder takes it out, so the
+ * unlock that ends a delegated section is never missed.
  */
-extern HIDDEN void *watched_locks[1 << GATE_BITS];
-extern HIDDEN struct gate *gates;
+extern HIDDEN void *watched_locks[1 << QUEUE_TABLE_BITS];
+extern HIDDEN struct queue_entry *queue_table;
 
-static inline unsigned int gate_index(const void *lock)
+static inline unsigned int entry_index(const void *lock)
 {
-	return (uint32_t)(uintptr_t)lock * 0x9e3779b1U >> (32 - GATE_BITS);
+	return (uint32_t)(uintptr_t)lock * 0x9e3779b1U >> (32 - QUEUE_TABLE_BITS);
 }
 
 static inline bool is_watched(const void *lock)
 {
-	return load(watched_locks[gate_index(lock)]) == lock;
+	return load(watched_locks[entry_index(lock)]) == lock;
 }
 
 static inline void unwatch(void *lock)
 {
-	__sync_bool_compare_and_swap(&watched_locks[gate_index(lock)], lock, NULL);
+	__sync_bool_compare_and_swap(&watched_locks[entry_index(lock)], lock, NULL);
 }
 
-static inline struct gate *gate_of(const void *lock)
+static inline struct queue_entry *entry_of(const void *lock)
 {
-	struct gate *gate = &gates[gate_index(lock)];
+	struct queue_entry *entry = &queue_table[entry_index(lock)];
 
-	return __atomic_load_n(&gate->lock, __ATOMIC_ACQUIRE) == lock ? gate : NULL;
+	return binding_key(&entry->binding) == (unsigned long)lock ? entry : NULL;
 }
 
-bool gates_init(void);
-/* The class of a lock that must be waited for, without a search if it has a gate. */
-struct lock_class *gate_class(void *lock, enum kind kind, unsigned long site);
-/* Finds or takes the lock's gate. NULL if another contended lock has it. */
-struct gate *gate_bind(void *lock, struct lock_class *class, unsigned long site);
-void gate_watch(struct gate *gate, void *lock);
+bool queue_table_init(void);
+/* Returns the class of a lock that must be waited for. This needs no search if it has an entry. */
+struct lock_class *entry_class(void *lock, enum kind kind, unsigned long site);
+/* Finds or takes the lock's entry. Returns NULL if another contended lock has it. */
+struct queue_entry *entry_bind(void *lock, struct lock_class *class, unsigned long site);
+void entry_watch(struct queue_entry *entry, void *lock);
 /* Notes a waiter that gave up although the lock was free. Returns whether the queue is dead. */
-bool gate_note_stall(struct gate *gate);
+bool entry_note_stall(struct queue_entry *entry);
 /* Notes how long a section took that had to fetch its data, and its thread's usual gap. */
-void gate_weigh_section(struct gate *gate, unsigned long section_ns, unsigned long gap_ns);
+void entry_weigh_section(struct queue_entry *entry, unsigned long section_ns, unsigned long gap_ns);
 
 #endif

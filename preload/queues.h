@@ -1,46 +1,54 @@
 /* SPDX-License-Identifier: MIT */
-/* How a waiter gets a lock under each policy, by way of the lock headers. */
+/* The steps of a wait that all policies share. The files policy_*.c hold the steps that differ. */
 #ifndef QUEUES_H
 #define QUEUES_H
 
-#include "gate.h"
+#include "policy.h"
 
-/* One wait for a lock. */
+/* One thread's wait for one lock. */
 struct wait {
 	struct thread *self;
 	void *lock;
 	const struct lock_type *type;
-	unsigned long site;
+	unsigned long site; /* This is the call that initialised the lock, or that first took it. */
 	struct lock_class *class;
-	struct gate *gate;
+	struct queue_entry *entry;
 	struct place place;
 };
 
 extern HIDDEN unsigned int ring_size;
-extern HIDDEN unsigned int room_seats;
+extern HIDDEN unsigned int node_count;
+extern HIDDEN unsigned int wait_set_slots;
 
-/* Spreads the CPUs over a room, so that threads which share one sit side by side. */
-static inline unsigned int seat_at(struct place place)
+/* Spreads the CPUs over a wait set, so that threads which share a CPU get adjacent slots. */
+static inline unsigned int slot_at(struct place place)
 {
-	return place.position * room_seats / ring_size;
+	return place.position * wait_set_slots / ring_size;
 }
 
-static inline void tally(const struct wait *wait, enum counter counter)
+static inline void count_event(const struct wait *wait, enum counter counter)
 {
 	count(wait->class, wait->place, counter, 1);
 }
 
 bool queues_init(void);
 
-/* Whether this waiter can join the policy's queue. If nobody can, the lock falls back to stock. */
-bool may_queue(const struct wait *wait, enum policy policy);
-
-/* Whether a newcomer may try the lock without queueing. */
-bool may_pass_queue(struct thread *self, struct gate *gate, enum policy policy);
+/* Returns whether this waiter can join the policy's queue. If none can, the lock falls back. */
+bool may_queue(const struct wait *wait, const struct policy_ops *policy);
 
 /* These return whether the lock was taken. If not, glibc must do the rest of the waiting. */
-bool queue_for_lock(const struct wait *wait, enum policy policy);
-bool queue_for_reading(const struct wait *wait, enum policy policy);
-bool spin_as_guest(const struct wait *wait);
+bool queue_for_lock(const struct wait *wait, const struct policy_ops *policy);
+bool queue_for_reading(const struct wait *wait, const struct policy_ops *policy);
+
+/* The policies build their waits from the functions below. */
+
+/* Sets up the running thread's waiter for this wait. */
+struct lt_waiter *prepare_waiter(const struct wait *wait);
+/* Acts on a queue's verdict: the head goes for the lock. Returns whether the lock was taken. */
+bool take_turn(const struct wait *wait, struct lt_waiter *waiter, enum verdict verdict);
+/* Spins on the lock itself for about @ns, and returns whether it was taken. */
+bool spin_for_lock(const struct wait *wait, long ns);
+/* Spins for as long as a delegated section may wait for an inner lock. */
+bool spin_before_going_home(const struct wait *wait);
 
 #endif

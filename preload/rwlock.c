@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * pthread readers-writer locks. glibc takes and releases them, so its preference for readers or
- * writers holds. Only an idle lock that is already in the right phase is taken here, exactly as
- * glibc's try functions would, because a second jump costs a tenth of such a call.
+ * This file interposes the pthread readers-writer lock functions. glibc takes and releases the
+ * locks, so its preference for readers or writers holds. Only an idle lock that is already in
+ * the right phase is taken here, exactly as glibc's try functions would, because a second jump
+ * costs a tenth of such a call.
  */
 #include "contention.h"
 

@@ -9,7 +9,7 @@
 #define RECHECK_NS 1000000
 
 bool uses_real_time;
-/* Starts above a new record's count, so that a new thread asks at once. */
+/* This starts above a new record's count, so that a new thread asks at once. */
 static unsigned int policy_changes = 1;
 
 static bool is_real_time(long policy)

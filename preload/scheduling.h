@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Real-time threads stay out of every queue. The kernel wakes glibc's waiters by priority, and a
- * queue does not. A real-time host would also run other threads' sections at its own priority, and
- * keep their threads from calling them back.
+ * Real-time threads stay out of every queue. The kernel wakes glibc's waiters by priority, and
+ * a queue does not. A real-time combiner would also run other threads' sections at its own
+ * priority, and keep their threads from recalling them.
  */
 #ifndef SCHEDULING_H
 #define SCHEDULING_H
 
 #include "thread.h"
 
-/* Set once the process is seen to ask for a real-time policy, or to start with one. */
+/* This is set once the process is seen to ask for a real-time policy, or to start with one. */
 extern HIDDEN bool uses_real_time;
 
 void scheduling_init(void);

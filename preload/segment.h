@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The file that locktune shares with a program and all its descendants.
- * src/preload/layout.rs mirrors it. locktune writes the settings, the places
- * and the rules; the program writes the classes and the files, which start as zeros.
+ * The segment is the file that locktune shares with a program and all its descendants. The
+ * locktune command mirrors this layout. It writes the settings, the places and the rules; the
+ * program writes the classes and the files, which start as zeros.
  *
  * Each process holds a shared flock() on the file for as long as it maps it.
  */
@@ -13,7 +13,7 @@
 
 #include "parameters.h"
 
-#define SEGMENT_VARIABLE "LOCKTUNE_SEGMENT" /* holds the file's path */
+#define SEGMENT_VARIABLE "LOCKTUNE_SEGMENT" /* This variable holds the file's path. */
 #define SEGMENT_MAGIC 0x454e55544b434f4cULL /* "LOCKTUNE" */
 #define SEGMENT_VERSION 4
 
@@ -21,13 +21,13 @@
 #define MAX_NODES 64
 #define MAX_RULES 512
 #define MAX_CLASSES 512
-#define NAME_BYTES 192 /* with the closing NUL */
+#define NAME_BYTES 192 /* This includes the closing NUL. */
 #define MAX_FILES 512
 #define PATH_BYTES 484
 #define SHARDS 16
-#define COUNTERS 32 /* whole cache lines */
+#define COUNTERS 32 /* A shard's counters fill whole cache lines. */
 #define WAIT_BUCKETS 36
-#define BATCH_BUCKETS 7 /* 1, 2, 3-4 and so on */
+#define BATCH_BUCKETS 7 /* The buckets count batches of 1, 2, 3-4 sections and so on. */
 
 enum policy {
 	POLICY_STOCK,
@@ -46,98 +46,120 @@ enum filter_verdict { FILTER_UNTRIED, FILTER_ALLOWS, FILTER_REFUSES };
 
 enum counter {
 	COUNT_CONTENDED, /* acquisitions that had to wait, under any policy */
-	COUNT_HANDOVERS, /* those that came through the policy's queue */
-	COUNT_ORDERED,   /* those whose turn a predecessor chose */
-	COUNT_LOCAL,     /* CST: those chosen on the predecessor's node */
+	COUNT_HANDOVERS, /* acquisitions that came through the policy's queue */
+	COUNT_ORDERED,   /* acquisitions whose turn a predecessor chose */
+	COUNT_LOCAL,     /* under CST, acquisitions chosen on the predecessor's node */
 	COUNT_COMBINED,  /* sections started by another thread */
-	COUNT_BATCHES,   /* unlocks that ran at least one such section */
-	COUNT_SENT_HOME, /* such sections that had to finish on their own thread */
+	COUNT_BATCHES,   /* unlocks that ran at least one other thread's section */
+	COUNT_SENT_HOME, /* delegated sections that had to finish on their own thread */
 	COUNT_PARKS,     /* waits that slept */
-	COUNT_BYPASSED,  /* waits left to glibc: queue full, in other use or too slow */
-	COUNT_WAIT_NS,   /* unless measuring, this and `waits` have brief ones scaled up from samples */
+	COUNT_FELL_BACK,  /* waits left to glibc, as the queue was full, in other use or too slow */
+	/*
+	 * This is the time spent waiting. Unless measuring, it and a class's `waits` have the
+	 * brief waits scaled up from samples.
+	 */
+	COUNT_WAIT_NS,
 	COUNT_BATCH_SIZES,
 	/* The rest are kept only while measuring. */
 	COUNT_DEPTH_SAMPLES = COUNT_BATCH_SIZES + BATCH_BUCKETS,
 	COUNT_DEPTH_SUM, /* waiters that a newcomer found, itself included */
-	/* The waits under way: their number in the low 16 bits, and above those the sum of their starts in µs. */
+	/*
+	 * The low 16 bits count the waits under way. The bits above hold the sum of their start
+	 * times, in µs.
+	 */
 	COUNT_UNFINISHED,
-	/* And these are scaled up from samples. */
-	COUNT_HOLDS, /* exclusive ones */
+	/* The rest are also scaled up from samples. */
+	COUNT_HOLDS, /* exclusive holds */
 	COUNT_HOLD_NS,
 	COUNT_RELEASE_NS,
-	COUNT_MOVED_HOLDS, /* brief ones whose predecessor was on another CPU */
+	COUNT_MOVED_HOLDS, /* brief holds whose predecessor was on another CPU */
 	COUNT_MOVED_HOLD_NS,
-	COUNT_WARM_HOLDS, /* the other brief ones */
+	COUNT_WARM_HOLDS, /* the other brief holds */
 	COUNT_WARM_HOLD_NS,
-	COUNT_GAPS, /* from a thread's unlock to its next lock of the class, if that came soon */
+	/* A gap lasts from a thread's unlock to its next lock of the class, if that came soon. */
+	COUNT_GAPS,
 	COUNT_GAP_NS,
 };
 
 struct settings {
 	uint64_t magic;
 	uint32_t version;
-	uint32_t bytes; /* of the whole segment */
+	uint32_t bytes; /* This is the size of the whole segment. */
 	uint32_t pid;
 	uint32_t measuring;
-	uint64_t started; /* field 22 of /proc/PID/stat, which tells a reused pid apart */
-	/* Notices go to descriptor 2 only while it is still this file. Zeros: never. */
+	uint64_t started; /* This is field 22 of /proc/PID/stat, which tells a reused pid apart. */
+	/*
+	 * Notices go to descriptor 2 only while it is still this file. If both are 0, there are
+	 * no notices.
+	 */
 	uint64_t stderr_device;
 	uint64_t stderr_inode;
 	uint32_t ring_size;
 	uint32_t node_count;
-	/* Starts at 1, and is raised after any change to the policy or the rules. */
+	/* This starts at 1, and is raised after any change to the policy or the rules. */
 	uint32_t generation;
-	uint32_t policy; /* for locks that no rule names */
+	uint32_t policy; /* This applies to the locks that no rule names. */
 	uint32_t rule_count;
-	uint32_t attached; /* raised by each program that loads the library */
-	uint32_t filters; /* how many seccomp filters locktune itself ran under */
+	uint32_t attached; /* Each program that loads the library raises this. */
+	uint32_t filters; /* locktune itself ran under this many seccomp filters. */
 	/* locktune has read the program's code, which cannot install a filter without the library seeing. */
 	uint32_t filters_are_visible;
-	uint32_t clock_needs_call; /* this machine's precise clock cannot be read without a system call */
-	uint32_t tick_ps; /* how long a tick of the time stamp counter lasts */
+	/* This machine's precise clock cannot be read without a system call. */
+	uint32_t clock_needs_call;
+	uint32_t tick_ps; /* A tick of the time stamp counter lasts this many picoseconds. */
 	/* The program writes the next three. */
 	uint32_t filter_verdict;
-	uint32_t has_unlisted_files; /* a process that met contention has code that `files` lacks */
+	/* A process that met contention has code that `files` lacks. */
+	uint32_t has_unlisted_files;
 	uint32_t name_warnings;
 	char command[156];
 };
 
-/* By CPU id. Both are dense: below ring_size and node_count. */
+/* A CPU's place in the ring, and its node. Both are dense: below ring_size and node_count. */
 struct place {
 	uint16_t position;
 	uint16_t node;
 };
 
-/* Names a class in full or, failing that, up to its last '+'. */
+/*
+ * A rule gives a class its policy. It names the class in full or, failing that, up to its last
+ * '+'.
+ */
 struct rule {
 	uint32_t policy;
 	struct lt_parameters parameters;
-	uint64_t build; /* as in the class from which the plan was made, or 0 */
+	uint64_t build; /* This is the build of the class from which the plan was made, or 0. */
 	char name[NAME_BYTES];
 };
 
-/* All the locks of one name and kind. Class 0 takes those that have no name or found no room. */
+/*
+ * A class is all the locks of one name and kind. Class 0 takes the locks that have no name, and
+ * those for which no class was free.
+ */
 struct lock_class {
 	uint64_t hash;
-	uint32_t ready; /* the name and kind are complete */
+	uint32_t ready; /* It is set once the name and the kind are complete. */
 	uint32_t kind;
-	uint32_t choice; /* generation << 8 | policy: the library's cache of the rules */
-	/* The generation in which it fell back to stock. A later one tries again. */
+	/* The library caches the rules' answer here, as generation << 8 | policy. */
+	uint32_t choice;
+	/* This is the generation in which it fell back to stock. A later one tries again. */
 	uint32_t fallen_back;
-	struct lt_parameters parameters; /* cached with the choice */
+	struct lt_parameters parameters; /* These are cached with the choice. */
 	uint32_t reserved[5];
-	uint64_t build; /* the start of the GNU build id of the file that the name is from, or 0 */
+	/* This is the start of the GNU build id of the file that the name is from, or 0. */
+	uint64_t build;
 	char name[NAME_BYTES];
 	char fallback_reason[NAME_BYTES];
 	uint64_t max_wait_ns;
 	uint64_t max_hold_ns;
 	uint64_t max_depth;
-	uint64_t strikes; /* weighs the sections sent home against those that were not */
-	uint64_t waits[WAIT_BUCKETS]; /* [i]: waits of 2^i ns and up to twice that */
-	uint64_t counters[SHARDS][COUNTERS]; /* a total is the sum over the shards */
+	uint64_t strikes; /* This is the penalty for sections sent home. See delegate.c. */
+	/* Element i counts the waits of 2^i ns and up to twice that. */
+	uint64_t waits[WAIT_BUCKETS];
+	uint64_t counters[SHARDS][COUNTERS]; /* A total is the sum over the shards. */
 };
 
-/* A reason, as a clause. It is written once, and is complete when the state says so. */
+/* A note gives a reason, as a clause. It is written once, and is complete at NOTE_READY. */
 enum note_state { NOTE_EMPTY, NOTE_CLAIMED, NOTE_READY };
 
 struct note {
@@ -148,17 +170,21 @@ struct note {
 /* A program or library that some process has loaded. */
 struct listed_file {
 	uint64_t hash;
-	uint64_t inode; /* with the size, this tells whether the path still leads to the same file */
+	/* With the size, this tells whether the path still leads to the same file. */
+	uint64_t inode;
 	uint64_t size;
-	uint32_t is_in_use; /* by a process that has met contention */
+	uint32_t is_in_use; /* It is set once a process that has the file has met contention. */
 	char path[PATH_BYTES];
 };
 
 struct segment {
 	struct settings settings;
-	struct note code_hazard; /* what locktune found in the code that rules out delegation */
-	struct note hazard;	 /* what rules it out in a process that has met contention */
-	struct note unseen;	 /* why some process's waits are neither counted nor tuned */
+	/* This is what locktune found in the code that rules out delegation. */
+	struct note code_hazard;
+	/* This is what rules it out in a process that has met contention. */
+	struct note hazard;
+	/* This is why some process's waits are neither counted nor tuned. */
+	struct note unseen;
 	struct place places[MAX_CPUS];
 	struct rule rules[MAX_RULES];
 	struct lock_class classes[MAX_CLASSES];

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The library's side of the segment, and its other way of saying things: stderr. */
+/* How the library reports to locktune, through the segment, and to the user, on stderr. */
 #ifndef SHARED_H
 #define SHARED_H
 
@@ -8,7 +8,7 @@
 
 extern HIDDEN struct segment *segment;
 
-/* Returns why there is no segment, or NULL. In that case the caller must close *@file. */
+/* Returns why there is no segment. If it returns NULL, the caller must close *@file. */
 const char *segment_map(const char *path, int *file);
 /* Keeps locktune from removing the segment while this process maps it. */
 void segment_hold(int file);
@@ -34,7 +34,7 @@ static inline char printable(char letter)
 	return letter >= ' ' && letter <= '~' ? letter : '?';
 }
 
-/* The last part of the name by which the program was started, made printable. */
+/* Returns the last part of the name by which the program was started, made printable. */
 const char *program_name(void);
 
 #endif

@@ -44,7 +44,10 @@ void signals_recall(struct thread *combiner, enum cause cause)
 	send(combiner->tid, SIGSYS, &recall);
 }
 
-/* CAUSES if it is no recall. With no room to queue it, a recall arrives blank. */
+/*
+ * Returns CAUSES if the signal is no recall. If the kernel had no space to queue a recall, it
+ * arrives without its value.
+ */
 static enum cause recall_cause(const siginfo_t *info)
 {
 	if (info->si_code == SI_QUEUE)
@@ -80,12 +83,15 @@ static bool is_in_library(const char *code)
 	return code >= library_start && code < library_end;
 }
 
-/* Whether @thread was interrupted in a guest's own code, which can go on anywhere. */
-static bool is_running_guest(struct thread *thread, void *context)
+/*
+ * Returns whether @thread was interrupted in a delegated section's own code, which any thread
+ * can resume.
+ */
+static bool is_in_delegated_section(struct thread *thread, void *context)
 {
 	struct thread *task = own_record;
 
-	return !is_in_library((char *)REGISTER(context, RIP)) && is_guest(task) &&
+	return !is_in_library((char *)REGISTER(context, RIP)) && is_delegated(task) &&
 	       task->carrier == thread && !task->in_library;
 }
 
@@ -103,7 +109,7 @@ static bool was_trapped(struct thread *thread, const siginfo_t *info, void *cont
 	       REGISTER(context, RCX) == REGISTER(context, RIP) && follows_syscall(code);
 }
 
-/* Raised by the instruction that was running, so it cannot wait. */
+/* A fault is raised by the instruction that was running, so it cannot be held back. */
 static bool is_fault(int number, const siginfo_t *info)
 {
 	return info->si_code > 0 && signal_bit(number) & FAULT_SIGNALS;
@@ -111,7 +117,7 @@ static bool is_fault(int number, const siginfo_t *info)
 
 /*
  * A real-time signal that is sent again queues behind later ones of its number. So its contents
- * are put by, and each arrival is swapped with what was put by, up to the marked copy.
+ * are saved, and each arrival is swapped with what was saved, up to the marked copy.
  */
 static void keep_place(struct thread *thread, int number, siginfo_t *info)
 {
@@ -140,7 +146,7 @@ static void restore_order(struct thread *self, int number, siginfo_t *info)
 /* Leaves the signal pending for this thread, and blocked from the handler's return on. */
 static void hold_back(struct thread *thread, int number, siginfo_t *info, void *context)
 {
-	bool was_blocked = mask_wrongly_open(thread) & signal_bit(number);
+	bool was_blocked = mask_overridden(thread) & signal_bit(number);
 
 	change_mask(SIG_BLOCK, signal_bit(number));
 	*mask_of(context) |= signal_bit(number);
@@ -153,8 +159,9 @@ static void hold_back(struct thread *thread, int number, siginfo_t *info, void *
 }
 
 /*
- * The handler may be on the host's alternate stack, which cannot travel. A recall that arrives as
- * it returns takes the guest home, where the instruction faults again; a trap does not repeat.
+ * The handler may be on the combiner's alternate stack, which cannot move to another thread. A
+ * recall that arrives as it returns sends the section home, where the instruction faults again;
+ * a trap does not repeat.
  */
 static void fault_at_home(struct thread *thread, int number, siginfo_t *info)
 {
@@ -189,8 +196,8 @@ void on_signal(int number, siginfo_t *info, void *context)
 		hold_back(thread, number, info, context);
 		return_from_signal(context);
 	}
-	/* A second fault means that the guest's stack has no room for the recall. */
-	if (thread && is_running_guest(thread, context) && !thread->faulted) {
+	/* A second fault means that the section's stack has no space for the recall. */
+	if (thread && is_in_delegated_section(thread, context) && !thread->faulted) {
 		fault_at_home(thread, number, info);
 		return_from_signal(context);
 	}
@@ -200,8 +207,8 @@ void on_signal(int number, siginfo_t *info, void *context)
 	call_handler(&program_actions[number], number, info, context);
 }
 
-/* The signal's frame holds every register and is on the guest's stack, so it goes along. */
-static void evict(struct thread *combiner, enum cause cause, void *context)
+/* The signal's frame holds every register and is on the section's stack, so it goes along. */
+static void send_home(struct thread *combiner, enum cause cause, void *context)
 {
 	struct thread *self = own_record;
 	siginfo_t trap = combiner->saved->trap;
@@ -213,7 +220,10 @@ static void evict(struct thread *combiner, enum cause cause, void *context)
 	set_in_library(self, true);
 	delegate_go_home(self, cause);
 
-	/* Returning restores the mask and the alternate stack from the frame, where they are the host's. */
+	/*
+	 * Returning restores the mask and the alternate stack from the frame, where they are
+	 * the combiner's.
+	 */
 	uint64_t mask = change_mask(SIG_BLOCK, ~0ULL);
 
 	set_in_library(self, false);
@@ -225,7 +235,7 @@ static void evict(struct thread *combiner, enum cause cause, void *context)
 	set_winding_up(self, false);
 }
 
-/* A SIGSYS that is not this library's, such as seccomp's. */
+/* Delivers a SIGSYS that is not this library's, such as seccomp's. */
 static void pass_on_sigsys(siginfo_t *info, void *context)
 {
 	struct kernel_action *stored = &program_actions[SIGSYS], action = *stored;
@@ -244,7 +254,7 @@ static void pass_on_sigsys(siginfo_t *info, void *context)
 	call_handler(&action, SIGSYS, info, context);
 }
 
-/* Installed with SA_NODEFER and no mask, because a host never returns from it. */
+/* This is installed with SA_NODEFER and no mask, because a combiner never returns from it. */
 void on_sigsys(int number, siginfo_t *info, void *context)
 {
 	struct thread *thread = thread_in_window();
@@ -262,12 +272,15 @@ void on_sigsys(int number, siginfo_t *info, void *context)
 		REGISTER(context, RIP) -= SYSCALL_INSTRUCTION_BYTES;
 	if (cause == CAUSES) {
 		thread->saved->held_sigsys = *info;
-		thread->saved->sigsys_was_blocked = mask_wrongly_open(thread) & signal_bit(SIGSYS);
+		thread->saved->sigsys_was_blocked = mask_overridden(thread) & signal_bit(SIGSYS);
 		store(thread->sigsys_is_held, true);
-	} else if (is_running_guest(thread, context)) {
-		evict(thread, cause, context);
+	} else if (is_in_delegated_section(thread, context)) {
+		send_home(thread, cause, context);
 	} else if (trapped) {
-		/* Something that this library called in libc: let it through. */
+		/*
+		 * This library called something in libc that made the call, so it is let
+		 * through.
+		 */
 		store(thread->dispatch, SYSCALL_DISPATCH_FILTER_ALLOW);
 	}
 	return_from_signal(context);

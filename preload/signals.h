@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Signals under delegation. In its window a thread has the wrong stack or TLS for the program's
- * handlers, so their signals are held back. SIGSYS is how a guest is stopped and sent home.
+ * This handles signals under delegation. In its window (see thread.h) a thread has the wrong
+ * stack or TLS for the program's handlers, so their signals are held back. SIGSYS is how a
+ * delegated section is stopped and sent home.
  */
 #ifndef SIGNALS_H
 #define SIGNALS_H
@@ -32,7 +33,7 @@ struct action_change {
 struct action_change action_change_begin(int number);
 void action_change_end(struct action_change change);
 
-/* Asks the host to send home whichever guest it is running. */
+/* Asks the combiner to send home whichever section it is running. */
 void signals_recall(struct thread *combiner, enum cause cause);
 
 void signals_deliver_held(struct thread *self);
@@ -40,11 +41,11 @@ void signals_deliver_held(struct thread *self);
 /* Lets in what was held back, once the thread has its own task again. */
 static inline void signals_release(struct thread *self)
 {
-	if (!is_guest(self) && unlikely(signals_are_held(self)))
+	if (!is_delegated(self) && unlikely(signals_are_held(self)))
 		signals_deliver_held(self);
 }
 
-/* Between handlers.c, which decides, and signals.c, which acts. */
+/* The rest is shared by handlers.c, which installs the handlers, and signals.c, which has them. */
 
 #define HAS_RESTORER 0x04000000 /* SA_RESTORER */
 
@@ -60,9 +61,9 @@ static inline bool has_handler(const struct kernel_action *action)
 	return (void *)action->handler != SIG_DFL && (void *)action->handler != SIG_IGN;
 }
 
-/* What the program asked for, for each signal that one of the two handlers below has. */
+/* This holds the program's own action for each signal that one of the two handlers below has. */
 extern HIDDEN struct kernel_action program_actions[NSIG];
-/* The bits of those signals. */
+/* This has a bit for each of those signals. */
 extern HIDDEN uint64_t handled_signals;
 
 void on_signal(int number, siginfo_t *info, void *context);

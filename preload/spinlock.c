@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/* pthread spinlocks. On x86-64 glibc's word is 1 when free, and 0 or less when held. */
+/*
+ * This file interposes the pthread spinlock functions. On x86-64 glibc's word is 1 when free,
+ * and 0 or less when held.
+ */
 #include "contention.h"
 
 #define ORIGIN_BITS 14
 #define PROCESS_SHARED 1
 
 /*
- * Four bytes leave no room for a site, so the latest locks' are kept here. A lock that has been
- * pushed out is named by whoever waits for it next. It may be process-shared, which is still
- * safe: a queue only decides which of this process's threads goes for the word.
+ * A spinlock's four bytes have no space for a site, so the sites of the latest locks are kept
+ * here. A lock that has been pushed out is named by whoever waits for it next. It may be
+ * process-shared, which is still safe: a queue only decides which of this process's threads
+ * goes for the word.
  */
 static struct origin {
 	const void *lock;

@@ -17,7 +17,7 @@ struct stack_block {
 	uintptr_t start, size, guard_size;
 };
 
-static unsigned long block_offset; /* 0 if it was not found */
+static unsigned long block_offset; /* It is 0 if the words were not found. */
 static struct stack_range first_stack;
 
 static const struct stack_block *block_at(unsigned long offset)

@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The stack switch. A task is its callee-saved registers, its floating-point modes and flags and
- * its GS base, which go on its stack, and its FS base, which gives it its TLS, errno, canary and
- * pthread_self().
+ * This switches between tasks. A task is its callee-saved registers, its floating-point modes
+ * and flags and its GS base, which go on its stack, and its FS base, which gives it its TLS,
+ * errno, canary and pthread_self().
  */
 #include <sys/syscall.h>
 
 #define STACK 0 /* struct lt_context */
 #define IDENTITY 8
 
-/* What a saved task has on top of its stack, above which come the registers. */
+/* A saved task has these on top of its stack, and its registers above them. */
 #define MXCSR 0
 #define X87_CONTROL 4
 #define X87_STATUS 6
 #define GS_BASE 8
 #define STATE_BYTES 16
 
-/* The block that fnstenv stores, in the red zone. A status word's low byte holds the flags. */
+/* fnstenv stores its block here, in the red zone. A status word's low byte holds the flags. */
 #define ENVIRONMENT (-32)
 
 .macro function name

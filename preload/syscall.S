@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * syscall(). Most calls jump on to glibc's with the stack untouched, which clone() and vfork()
- * depend on. thread_state.c gets those that it watches, and any that come before start-up.
+ * This interposes syscall(). Most calls jump on to glibc's with the stack untouched, which
+ * clone() and vfork() depend on. thread_state.c gets those that it watches, and any that come
+ * before start-up.
  */
 #include "x86_64.h"
 

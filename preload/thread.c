@@ -10,7 +10,7 @@
 #include "shared.h"
 
 #define MAX_THREADS 16384
-/* With four looks per newcomer, dead records cannot long outnumber live ones. */
+/* Each new thread examines this many records, so dead ones cannot long outnumber live ones. */
 #define RECORDS_EXAMINED 4
 
 __thread struct thread *own_record;
@@ -38,7 +38,10 @@ bool has_met_contention(void)
 	return registry && __atomic_load_n(&registry->count, __ATOMIC_SEQ_CST);
 }
 
-/* A TLS destructor would not do: allocators take locks after the last one has run. */
+/*
+ * Reuses a dead thread's record. A TLS destructor could not free it, because allocators take
+ * locks after the last destructor has run.
+ */
 static struct thread *inherit_record(void)
 {
 	unsigned int count = load(registry->count);
@@ -48,8 +51,8 @@ static struct thread *inherit_record(void)
 
 		/* A record has an id once its first thread holds its mutex. */
 		if (__atomic_load_n(&thread->tid, __ATOMIC_ACQUIRE) &&
-		    pthread_mutex_trylock(&thread->life) == EOWNERDEAD) {
-			pthread_mutex_consistent(&thread->life);
+		    pthread_mutex_trylock(&thread->alive) == EOWNERDEAD) {
+			pthread_mutex_consistent(&thread->alive);
 			return thread;
 		}
 	}
@@ -75,8 +78,8 @@ static struct thread *new_record(void)
 
 	pthread_mutexattr_init(&robust);
 	pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
-	GLIBC(pthread_mutex_init)(&thread->life, &robust);
-	pthread_mutex_trylock(&thread->life);
+	GLIBC(pthread_mutex_init)(&thread->alive, &robust);
+	pthread_mutex_trylock(&thread->alive);
 	return thread;
 }
 
@@ -120,7 +123,7 @@ bool thread_prepare_to_delegate(struct thread *thread)
 
 struct thread *thread_in_window(void)
 {
-	/* Any TLS that a thread in a window can have is that of a thread in a window. */
+	/* A thread in a window can only have the TLS of a thread that is in a window too. */
 	if (!own_record || !load(own_record->window))
 		return NULL;
 
@@ -148,7 +151,7 @@ void thread_close_window(struct thread *thread)
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
-bool thread_must_hurry(struct thread *thread)
+bool thread_must_not_sleep(struct thread *thread)
 {
 	return thread->window && (signals_are_held(thread) || lt_read(&registry->pauses));
 }
@@ -167,7 +170,7 @@ void threads_pause_delegation(void)
 		/* The caller can be in a handler that interrupted its own winding up. */
 		while (thread != thread_if_known() && is_busy_delegating(thread)) {
 			lt_wake(&thread->delegation.waiter);
-			nap();
+			sleep_briefly();
 		}
 	}
 }

@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What the library keeps for each thread that has met contention.
+ * The library keeps a record for each thread that has met contention.
  *
- * A record describes both the thread's task, which may be running elsewhere, and the thread
- * itself, which may be carrying another task. Records are reused and never unmapped.
+ * A task is a stack, its registers and its TLS, and under delegation one thread can run
+ * another's. A record describes both the thread's task, which may be running elsewhere, and the
+ * thread itself, which may be running another task. Records are reused and never unmapped.
+ *
+ * A thread's window is the time during which it delegates or combines, and so may have the
+ * wrong stack or TLS for the program's code.
  */
 #ifndef THREAD_H
 #define THREAD_H
@@ -16,18 +20,21 @@
 #include "stacks.h"
 #include "tclock.h"
 
-#define EPHEMERAL_STACK_BYTES (64 * 1024) /* signal frames land here, 12 KiB each with AMX */
+/* Signal frames land here, and take 12 KiB each with AMX. */
+#define EPHEMERAL_STACK_BYTES (64 * 1024)
 #define UNMASKED_FRAMES 7
-#define FIRST_QUEUED_SIGNAL 34 /* SIGRTMIN, which is a call */
+#define FIRST_QUEUED_SIGNAL 34 /* This is SIGRTMIN, which glibc makes a function call. */
 
-/* A thread's part in measure.c. */
+/* The state that measure.c keeps for a thread. */
 struct meter {
-	uint64_t usual_gap_ns; /* a running mean */
-	unsigned int timed;  /* holds, up to the number after which they are sampled */
-	unsigned int stride; /* from the last sample to the next */
+	uint64_t usual_gap_ns; /* This is a running mean of the thread's gaps. */
+	/* This counts timed holds, up to the number after which they are sampled. */
+	unsigned int timed;
+	unsigned int stride; /* This is the number of holds from the last sample to the next. */
 	unsigned int passed;
 	unsigned int left_weight;
-	struct lock_class *left; /* NULL unless a gap is being timed */
+	/* This is the class last unlocked, or NULL unless a gap is being timed. */
+	struct lock_class *left;
 	uint64_t left_ns;
 };
 
@@ -38,49 +45,56 @@ struct known_policy {
 	bool is_real_time;
 };
 
-/* The signals that signals.c has put by for a thread. They lie on top of its ephemeral stack. */
+/* The signals that signals.c has saved for a thread. They lie on top of its ephemeral stack. */
 struct saved_signals {
 	siginfo_t held_sigsys;
 	bool sigsys_was_blocked;
 	siginfo_t overtaken[NSIG - FIRST_QUEUED_SIGNAL];
-	siginfo_t trap; /* a guest's, on its way home */
+	siginfo_t trap; /* A delegated section raised this SIGTRAP, and is being sent home. */
 };
 
 struct thread {
-	/* The thread's. Its waiter serves every policy. */
+	/* This belongs to the thread. Every policy uses the waiter in it. */
 	struct tclock_delegation delegation;
 
-	/* The task's: whoever runs it writes these. */
+	/* These belong to the task, and whichever thread runs it writes them. */
 	struct tclock_task task;
-	struct thread *carrier; /* the thread running it */
+	struct thread *carrier; /* This is the thread that is running the task. */
 	int tid;
-	bool in_library;	 /* so a signal handler's locks must be glibc's business */
-	unsigned char unlocks;	 /* of watched locks; wraps */
-	unsigned char brief_waits; /* wraps */
+	bool in_library; /* While it is set, a signal handler's locks are left to glibc. */
+	unsigned char unlocks; /* This counts unlocks of watched locks, and wraps round. */
+	unsigned char brief_waits; /* This counts brief waits, and wraps round. */
 	struct pace pace;
 	struct stack_range stack;
 
-	/* The thread's again. */
+	/* The rest belong to the thread. */
 	const struct lock_type *awaited LT_OWN_LINE;
 	struct tclock *awaited_queue;
-	struct thread *watched_host; /* one that is overdue, and its CPU time when first seen so */
-	long watched_host_ns;
+	/* These are a combiner that is overdue, and its CPU time when it was first seen to be. */
+	struct thread *overdue_combiner;
+	long overdue_combiner_ns;
 	enum verdict verdict;
-	unsigned int window;  /* loans and batches under way: while any, signals are held back */
-	unsigned int hosting; /* batches under way */
-	char dispatch;	      /* the selector of syscall user dispatch */
+	/*
+	 * This counts the delegations and batches under way. Signals are held back while there
+	 * is any.
+	 */
+	unsigned int window;
+	unsigned int combining; /* This counts the batches under way. */
+	char dispatch; /* This is the selector of syscall user dispatch. */
 	bool dispatch_enabled;
 	bool sigsys_is_held;
 	bool faulted;
-	bool is_winding_up; /* its window has closed, but it has system calls left to make for that */
+	/* Its window has closed, but it still has system calls to make for that. */
+	bool is_winding_up;
 	uint64_t held_signals;
-	uint64_t admitted, programs_mask; /* for these three, see masks.c */
+	uint64_t unblocked, programs_mask; /* masks.c explains these two and the next. */
 	const void *unmasked_frames[UNMASKED_FRAMES];
-	struct lt_word door; /* see delegate.c */
-	struct saved_signals *saved; /* NULL until the thread first lends or hosts */
+	struct lt_word recall; /* It holds the RECALL_* bits of delegate.c. */
+	struct saved_signals *saved; /* It is NULL until the thread first delegates or combines. */
 	struct known_policy known_policy;
 	struct meter meter;
-	pthread_mutex_t life; /* robust, and held by the thread, so the kernel marks it at its death */
+	/* The thread holds this robust mutex, so the kernel marks it when the thread dies. */
+	pthread_mutex_t alive;
 };
 
 extern HIDDEN __thread struct thread *own_record;
@@ -88,12 +102,12 @@ extern HIDDEN bool locks_are_left_to_glibc;
 
 bool threads_init(void);
 struct thread *thread_register(void);
-/* Whether any thread of this process has had to wait for a lock. */
+/* Returns whether any thread of this process has had to wait for a lock. */
 bool has_met_contention(void);
-/* Maps what the thread needs to lend or host, unless it has that. */
+/* Maps the memory that the thread needs to delegate or combine, unless it has that. */
 bool thread_prepare_to_delegate(struct thread *thread);
 
-/* The running task's record, if it has one. One inherited through fork() does not count. */
+/* Returns the running task's record, or NULL. One inherited through fork() does not count. */
 static inline struct thread *thread_if_known(void)
 {
 	struct thread *self = own_record;
@@ -101,7 +115,7 @@ static inline struct thread *thread_if_known(void)
 	return self && self->tid == current_tid() ? self : NULL;
 }
 
-/* NULL if the thread's locks must be left to glibc. */
+/* Returns the running task's record, made if need be, or NULL if its locks are left to glibc. */
 static inline struct thread *thread_current(void)
 {
 	if (unlikely(load(locks_are_left_to_glibc)))
@@ -124,7 +138,7 @@ static inline void *thread_ephemeral_stack(struct thread *thread)
 	return thread->saved;
 }
 
-static inline bool is_guest(struct thread *self)
+static inline bool is_delegated(struct thread *self)
 {
 	return self->task.delegation;
 }
@@ -142,16 +156,19 @@ static inline void set_in_library(struct thread *self, bool value)
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
-/* The calling thread's record if its window is open, whichever TLS it has at the moment. */
+/* Returns the calling thread's record if its window is open, whichever TLS it has just now. */
 struct thread *thread_in_window(void);
 
 /* Fails while delegation is paused. */
 bool thread_open_window(struct thread *thread);
 void thread_close_window(struct thread *thread);
-/* Whether it should not sleep in its window, because a signal or a pause is waiting. */
-bool thread_must_hurry(struct thread *thread);
+/* Returns whether a signal or a pause is waiting for the thread's window to close. */
+bool thread_must_not_sleep(struct thread *thread);
 
-/* Returns once every task is home and no thread has calls left to make. The caller must be home. */
+/*
+ * Returns once every task is on its own thread, and no thread has system calls left to make for
+ * delegation. The caller must not be delegated.
+ */
 void threads_pause_delegation(void);
 void threads_resume_delegation(void);
 

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The calls by which a program gives a thread some state that a delegated section could not take
- * along, or reads such state without entering the kernel. Many have no function in glibc, so
- * syscall() and prctl() are watched too. locktune itself looks for calls that avoid even those.
+ * This file interposes the calls by which a program gives a thread some state that a delegated
+ * section could not take along, or reads such state without entering the kernel. Many have no
+ * function in glibc, so syscall() and prctl() are watched too. locktune itself looks for calls
+ * that avoid even those.
  */
 #include <asm/prctl.h>
 #include <linux/seccomp.h>
@@ -94,7 +95,7 @@ static void before_arch_prctl(int code)
 	}
 }
 
-/* syscall.S sends these to watched_syscall(). src/preload/code/instructions.rs has the same list. */
+/* syscall.S sends these to watched_syscall(). The locktune command has the same list. */
 HIDDEN const bool watched_calls[SYSCALL_NUMBERS] = {
 	[SYS_arch_prctl] = true,
 	[SYS_perf_event_open] = true,
@@ -132,7 +133,7 @@ static void before_syscall(long number, const unsigned long arguments[3])
 	case SYS_set_mempolicy:
 		return before_inherited_setting("the program gives threads memory policies of their own");
 	case SYS_userfaultfd:
-		/* A section could wait for a page that its own host is meant to supply. */
+		/* A section could wait for a page that its own combiner is meant to supply. */
 		return forbid_delegation("the program handles its own page faults");
 	}
 }
@@ -209,7 +210,7 @@ EXPORT int pthread_cancel(pthread_t thread)
 	return error;
 }
 
-/* The rights are in a register that does not travel with a task. */
+/* The rights are in a register that does not move with a task. */
 EXPORT int pkey_alloc(unsigned int flags, unsigned int rights)
 {
 	int key = GLIBC(pkey_alloc)(flags, rights);
@@ -219,7 +220,7 @@ EXPORT int pkey_alloc(unsigned int flags, unsigned int rights)
 	return key;
 }
 
-/* The kernel would raise the priority of a holder's own thread, and not that of its host. */
+/* The kernel would raise the priority of a holder's own thread, and not that of its combiner. */
 EXPORT int pthread_mutexattr_setprotocol(pthread_mutexattr_t *attributes, int protocol)
 {
 	if (protocol == PTHREAD_PRIO_INHERIT)

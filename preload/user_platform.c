@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: MIT */
-/* Waiting, for the lock headers. Nothing here writes to TLS or calls libc. */
+/* Supplies the waits that the lock headers need. Nothing here writes to TLS or calls libc. */
 #include <linux/futex.h>
 #include <time.h>
 
 #include "filter.h"
-#include "gate.h"
+#include "queue_table.h"
 
 #define SPIN_BEFORE_YIELD_NS 2000
-#define NAP_NS 20000
+#define BRIEF_SLEEP_NS 20000
 #define TIMER_SLACK_NS 50000
 
-long nap(void)
+long sleep_briefly(void)
 {
-	const struct timespec moment = { .tv_nsec = NAP_NS };
+	const struct timespec moment = { .tv_nsec = BRIEF_SLEEP_NS };
 	const int unchanging = 0;
 
 	sys(futex, &unchanging, FUTEX_WAIT_PRIVATE, 0, &moment);
-	return NAP_NS + TIMER_SLACK_NS;
+	return BRIEF_SLEEP_NS + TIMER_SLACK_NS;
 }
 
 static void yield_if_allowed(void)
@@ -53,7 +53,7 @@ unsigned long lt_sleep_while(struct lt_waiter *waiter, unsigned long value, unsi
 {
 	struct timespec limit = { .tv_nsec = ns };
 
-	if (thread_must_hurry(thread_of(waiter)))
+	if (thread_must_not_sleep(thread_of(waiter)))
 		sys(sched_yield);
 	else
 		sys(futex, &waiter->state, FUTEX_WAIT_PRIVATE, value, &limit);

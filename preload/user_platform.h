@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* kernel/locks/platform.h, for user space. Include it before any lock header. */
+/* This is kernel/locks/platform.h for user space. Include it before any lock header. */
 #ifndef LT_PLATFORM_H
 #define LT_PLATFORM_H
 
@@ -35,7 +35,7 @@ struct lt_word {
 
 struct lt_context {
 	void *stack;
-	void *identity; /* the thread pointer */
+	void *identity; /* This is the task's thread pointer. */
 };
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
@@ -48,13 +48,13 @@ static inline unsigned long at_most(unsigned long value, unsigned long limit)
 	return value < limit ? value : limit;
 }
 
-/* Signed, because another CPU's clock may be slightly ahead. */
+/* The result is signed, because another CPU's clock may be slightly ahead. */
 static inline long ns_since(unsigned long start)
 {
 	return rough_ns() - start;
 }
 
 /* Sleeps for a moment, so that even a real-time caller lets others run. Returns about how long. */
-long nap(void);
+long sleep_briefly(void);
 
 #endif

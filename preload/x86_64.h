@@ -3,7 +3,7 @@
 #ifndef X86_64_H
 #define X86_64_H
 
-/* Above every system call that the library watches. */
+/* This is above the number of every system call that the library watches. */
 #define SYSCALL_NUMBERS 512
 
 #ifndef __ASSEMBLER__
@@ -14,8 +14,9 @@
 #include <sys/syscall.h>
 
 /*
- * Returns -errno and leaves errno alone: a lender shares its TLS with the section that
- * it lent. Calls from this library's text are also exempt from syscall user dispatch.
+ * Makes a system call. It returns -errno and leaves errno alone, because a waiter shares its
+ * TLS with the section that it delegated. Calls from this library's text are also exempt from
+ * syscall user dispatch.
  */
 #define sys(name, ...) sys_padded(SYS_##name, ##__VA_ARGS__, 0, 0, 0, 0, 0, 0)
 #define sys_padded(number, a, b, c, d, e, f, ...) \
@@ -52,19 +53,22 @@ static inline void prefetch_for_write(const void *address)
 	__asm__ volatile("prefetchw (%0)" ::"r"(address));
 }
 
-/* For budgets, not for figures: it takes the counter to run at 2.7 GHz. */
+/* Reads a clock for time limits, and not for figures: it takes the counter to run at 2.7 GHz. */
 static inline unsigned long rough_ns(void)
 {
 	return __builtin_ia32_rdtsc() / 8 * 3;
 }
 
-/* What an interval of rough_ns() really lasted, if a tick takes @tick_ps picoseconds. */
+/*
+ * Returns how long an interval of rough_ns() really lasted, if a tick takes @tick_ps
+ * picoseconds.
+ */
 static inline unsigned long true_ns(unsigned long rough, unsigned int tick_ps)
 {
 	return rough * tick_ps / (1000 * 3 / 8);
 }
 
-/* rough_ns(), once all earlier instructions are done. */
+/* Reads rough_ns() once all earlier instructions are done. */
 static inline unsigned long settled_ns(void)
 {
 	__builtin_ia32_lfence();
@@ -83,14 +87,14 @@ static inline bool has_shadow_stack(void)
 {
 	unsigned long pointer = 0;
 
-	/* Does nothing without one. */
+	/* The instruction does nothing if there is no shadow stack. */
 	__asm__ volatile("rdsspq %0" : "+r"(pointer));
 	return pointer;
 }
 
 /* Ends a signal handler from this library's text, and not by way of libc's. */
 __attribute__((noreturn)) void return_from_signal(void *ucontext);
-/* What a handler returns to. */
+/* The library's signal handlers return to this. */
 void signal_restorer(void);
 
 #endif /* __ASSEMBLER__ */
