@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * The queues of the preload library and the module in front of a stock readers-writer lock, for spin.
+ * A model for spin of the queues of the preload library and the module, in front of a stock
+ * readers-writer lock.
  *
  * ROLES has a letter for each of the CPUS threads, which takes the lock once:
  *
@@ -11,32 +12,33 @@
  *   m  the module's tclock, whose head serves the waiters before its own section
  *   d  as m, sent home if served     x  as m, with an identity of its own
  *
- * Beside t, h or c, every other writer that holds the lock serves tclock's waiters before it
- * unlocks. The last two threads share a ring position.
+ * A section that is sent home finishes on its own thread. Beside t, h or c, every other writer
+ * that holds the lock serves tclock's waiters before it unlocks. The last two threads share a
+ * ring position.
  */
 #include "coroutines.h"
 
-#define ROOM_MAX_SEATS 4
+#define WAIT_SET_MAX_SLOTS 4
 #define CST_MAX_NODES 2
 #define CST_NODE_TURNS 2
 #define TCLOCK_BATCH 2
 
 struct tclock_batch;
-struct tclock_loan;
-static bool share_identity(struct tclock_batch *batch, struct tclock_loan *loan);
+struct tclock_delegation;
+static bool share_identity(struct tclock_batch *batch, struct tclock_delegation *delegation);
 #define tclock_may_run share_identity
 
 #include "cst.h"
 #include "ron_threads.h"
 #include "tclock.h"
 
-#define SEATS ROOM_MAX_SEATS
+#define SLOTS WAIT_SET_MAX_SLOTS
 #define RING 2
 #define STACK_BYTES 448
 #define EPHEMERAL_BYTES 224
 
 struct thread {
-	struct tclock_loan loan;
+	struct tclock_delegation delegation;
 	struct tclock_task task;
 	struct coroutine coroutine;
 	struct lt_word asleep;
@@ -51,7 +53,7 @@ uint32_t model_state[MODEL_STATE_BYTES / 4] __attribute__((aligned(16)));
 
 static struct state {
 	struct thread threads[CPUS];
-	struct lt_word taken; /* by a writer or by readers */
+	struct lt_word taken; /* It is set while a writer or readers hold the lock. */
 	struct lt_word written;
 	uint8_t readers, writing;
 	struct thread *last_writer;
@@ -59,7 +61,7 @@ static struct state {
 	struct cst_lock cst;
 	struct cst_node nodes[2];
 	struct lt_word nodes_made;
-	struct ron_seat ring[RING + 1]; /* the last has room for the lock */
+	struct ron_slot ring[RING + 1]; /* The last slot is the space for the ring's lock. */
 } *const state = (void *)model_state;
 
 _Static_assert(sizeof(*state) <= sizeof(model_state), "raise MODEL_STATE_BYTES");
@@ -74,7 +76,7 @@ unsigned long lt_yield_while(struct lt_word *word, unsigned long value, unsigned
 	return TIMEOUTS ? lt_read(word) : block_while(word, value);
 }
 
-/* Like a futex: a sleeper does not notice a change without a wake-up. */
+/* As with a futex, a sleeper does not notice a change without a wake-up. */
 unsigned long lt_sleep_while(struct lt_waiter *waiter, unsigned long value, unsigned long ns)
 {
 	struct lt_word *asleep = &((struct thread *)waiter)->asleep;
@@ -103,14 +105,14 @@ void *lt_zalloc(unsigned long bytes)
 	return &state->nodes[state->nodes_made.value++];
 }
 
-static bool is_stranger(void *member)
+static bool has_other_identity(void *member)
 {
 	return ROLES[((char *)member - (char *)state->threads) / sizeof(struct thread)] == 'x';
 }
 
-static bool share_identity(struct tclock_batch *batch, struct tclock_loan *loan)
+static bool share_identity(struct tclock_batch *batch, struct tclock_delegation *delegation)
 {
-	return !is_stranger(batch->host) && !is_stranger(loan);
+	return !has_other_identity(batch->combiner) && !has_other_identity(delegation);
 }
 
 static void stock_write_lock(void)
@@ -135,17 +137,17 @@ static void write_section(struct thread *self)
 
 static void read_round(struct thread *self)
 {
-	struct lt_waiter *waiter = &self->loan.waiter;
+	struct lt_waiter *waiter = &self->delegation.waiter;
 
 	waiter->lock = &state->written;
 
-	bool is_head = readers_enter(&state->tclock.readers, SEATS, waiter) == VERDICT_HEAD;
+	bool is_head = readers_enter(&state->tclock.readers, SLOTS, waiter) == VERDICT_HEAD;
 
 	block_while(&state->written, true);
 	state->readers++;
 	state->taken.value = true;
 	if (is_head)
-		readers_admit(&state->tclock.readers, SEATS);
+		readers_admit(&state->tclock.readers, SLOTS);
 	next_step();
 	require(!state->writing, "a writer is not alone");
 	self->sections++;
@@ -156,59 +158,59 @@ static void await_verdict(void *argument)
 {
 	struct thread *self = argument;
 
-	self->verdict = tclock_wait(&state->tclock, SEATS, &self->loan.waiter);
+	self->verdict = tclock_wait(&state->tclock, SLOTS, &self->delegation.waiter);
 	/* A task's saved stack pointer is null while it runs. */
 	require(self->task.context.stack, "two threads run one task");
 }
 
-/* This and the two locks below return true as a guest. */
-static bool lend(struct thread *self)
+/* This and the two lock functions below return true if the section was delegated. */
+static bool delegate(struct thread *self)
 {
-	if (tclock_lend(&self->task, &self->loan, self->ephemeral + EPHEMERAL_BYTES, await_verdict)) {
-		require(running != &self->coroutine, "a guest runs on its own thread");
-		require(!is_stranger(self) && !is_stranger(running), "a stranger's section was mixed in");
+	if (tclock_delegate(&self->task, &self->delegation, self->ephemeral + EPHEMERAL_BYTES, await_verdict)) {
+		require(running != &self->coroutine, "a delegated section runs on its own thread");
+		require(!has_other_identity(self) && !has_other_identity(running), "a batch mixes two identities");
 		require(!WITNESS, "a section was delegated");
 		return true;
 	}
-	require(self->verdict == VERDICT_HEAD || self->verdict == VERDICT_BYPASS, "a wrong verdict");
+	require(self->verdict == VERDICT_HEAD || self->verdict == VERDICT_FALL_BACK, "a wrong verdict");
 	return false;
 }
 
 static bool tclock_lock(struct thread *self)
 {
-	if (lend(self))
+	if (delegate(self))
 		return true;
 	stock_write_lock();
 	if (self->verdict == VERDICT_HEAD)
-		tclock_step_down(&state->tclock, SEATS, self->loan.waiter.seat);
+		tclock_step_down(&state->tclock, SLOTS, self->delegation.waiter.slot);
 	return false;
 }
 
-static struct tclock_batch batch_for(struct thread *host)
+static struct tclock_batch batch_for(struct thread *combiner)
 {
 	return (struct tclock_batch){
-		.queue = &state->tclock, .lock = &state->taken, .host = &host->task, .size = SEATS,
+		.queue = &state->tclock, .lock = &state->taken, .combiner = &combiner->task, .size = SLOTS,
 	};
 }
 
-/* The calls that kernel/tclock/delegate.c makes, in its order. */
+/* This makes the calls of the module's TCLocks slow path, in the same order. */
 static bool module_lock(struct thread *self)
 {
 	if (try_become_head(&state->tclock.head))
 		self->verdict = VERDICT_HEAD;
-	else if (lend(self))
+	else if (delegate(self))
 		return true;
 	stock_write_lock();
 	if (self->verdict != VERDICT_HEAD)
 		return false;
 
 	struct tclock_batch batch = batch_for(self);
-	struct tclock_loan *first = tclock_next(&batch);
+	struct tclock_delegation *first = tclock_next(&batch);
 
 	if (first)
 		tclock_combine(&batch, first);
-	tclock_release_lender(&batch);
-	tclock_step_down(&state->tclock, SEATS, self->loan.waiter.seat);
+	tclock_release_waiter(&batch);
+	tclock_step_down(&state->tclock, SLOTS, self->delegation.waiter.slot);
 	if (batch.lock_given_away)
 		stock_write_lock();
 	return false;
@@ -216,18 +218,18 @@ static bool module_lock(struct thread *self)
 
 static void cst_lock(struct thread *self, unsigned int node)
 {
-	const struct cst_shape shape = { .nodes = 2, .seats = SEATS };
-	bool is_head = cst_enter(&state->cst, shape, node, &self->loan.waiter) != VERDICT_BYPASS;
+	const struct cst_shape shape = { .nodes = 2, .slots = SLOTS };
+	bool is_head = cst_enter(&state->cst, shape, node, &self->delegation.waiter) != VERDICT_FALL_BACK;
 
 	stock_write_lock();
 	if (is_head)
-		cst_leave(&state->cst, shape, node, &self->loan.waiter);
+		cst_leave(&state->cst, shape, node, &self->delegation.waiter);
 }
 
 static void ron_lock(struct thread *self, enum ron_form form)
 {
 	struct ron_turn turn = { state->ring, RING, self - state->threads >= CPUS - 2, form, 0 };
-	bool is_head = ron_ring_enter(&turn, &self->loan.waiter) != VERDICT_BYPASS;
+	bool is_head = ron_ring_enter(&turn, &self->delegation.waiter) != VERDICT_FALL_BACK;
 
 	stock_write_lock();
 	if (is_head)
@@ -244,13 +246,13 @@ static void come_home(struct thread *self, bool keep_lock)
 static void serve_and_unlock(struct thread *self)
 {
 	struct tclock_batch batch = batch_for(self);
-	struct tclock_loan *first = strpbrk(ROLES, "thc") ? tclock_next(&batch) : NULL;
+	struct tclock_delegation *first = strpbrk(ROLES, "thc") ? tclock_next(&batch) : NULL;
 
 	if (first)
 		tclock_combine(&batch, first);
 	if (!batch.lock_given_away)
 		stock_write_unlock();
-	tclock_release_lender(&batch);
+	tclock_release_waiter(&batch);
 }
 
 static bool someone_waits(void)
@@ -263,13 +265,13 @@ static bool someone_waits(void)
 
 static void write_round(struct thread *self, char role)
 {
-	bool is_guest = false;
+	bool is_delegated = false;
 
-	self->loan.waiter.lock = &state->taken;
+	self->delegation.waiter.lock = &state->taken;
 	if (role == 't' || role == 'h' || role == 'c')
-		is_guest = tclock_lock(self);
+		is_delegated = tclock_lock(self);
 	else if (role == 'm' || role == 'd' || role == 'x')
-		is_guest = module_lock(self);
+		is_delegated = module_lock(self);
 	else if (role == '0' || role == '1')
 		cst_lock(self, role - '0');
 	else if (role == 's')
@@ -277,13 +279,13 @@ static void write_round(struct thread *self, char role)
 	else
 		ron_lock(self, role == 'k' ? RON_TICKET : role == 'l' ? RON_PLOCK : RON_PLAIN);
 
-	if (is_guest && role != 't' && role != 'm') {
+	if (is_delegated && role != 't' && role != 'm') {
 		come_home(self, true);
-		is_guest = false;
+		is_delegated = false;
 	}
 	state->last_writer = self;
 	write_section(self);
-	if (is_guest)
+	if (is_delegated)
 		come_home(self, false);
 	else if (role == 'c')
 		stock_write_unlock();
@@ -299,8 +301,8 @@ static void run_thread(void)
 	struct thread *self = (void *)((char *)running - __builtin_offsetof(struct thread, coroutine));
 	int index = self - state->threads;
 
-	self->loan.waiter = (struct lt_waiter){
-		.position = index, .spin_ns = 1, .rest_ns = 1, .may_sleep = true,
+	self->delegation.waiter = (struct lt_waiter){
+		.position = index, .spin_ns = 1, .park_ns = 1, .may_sleep = true,
 	};
 	if (ROLES[index] == 'r')
 		read_round(self);
@@ -311,21 +313,21 @@ static void run_thread(void)
 	next_step();
 }
 
-static bool is_vacant(struct room *room)
+static bool is_unused(struct wait_set *set)
 {
-	return !(room->waiting[0].value | room->waiting[1].value | room->taken[0].value |
-		 room->taken[1].value);
+	return !(set->waiting[0].value | set->waiting[1].value | set->taken[0].value |
+		 set->taken[1].value);
 }
 
 static bool queues_are_empty(void)
 {
 	bool empty = !state->taken.value && !state->cst.head.value && !state->tclock.head.value &&
-		     !state->tclock.readers.head.value && is_vacant(&state->tclock.room) &&
-		     is_vacant(&state->tclock.readers.room) &&
+		     !state->tclock.readers.head.value && is_unused(&state->tclock.wait_set) &&
+		     is_unused(&state->tclock.readers.wait_set) &&
 		     !ron_ring_lock(state->ring, RING)->count.value;
 
 	for (int i = 0; i < 2; i++)
-		empty &= is_vacant(&state->nodes[i].spinning) && is_vacant(&state->nodes[i].parked) &&
+		empty &= is_unused(&state->nodes[i].spinning) && is_unused(&state->nodes[i].parked) &&
 			 !state->ring[i].state.value &&
 			 state->ring[i].serving.value == state->ring[i].next_ticket.value;
 	return empty;
@@ -373,7 +375,7 @@ int model_step(int cpu)
 		step(&self->coroutine);
 	if (self->coroutine.finished) {
 		self->coroutine.context.stack = NULL;
-		self->verdict = self->loan.waiter.rested = 0;
+		self->verdict = self->delegation.waiter.parked = 0;
 	}
 
 	for (int i = 0; i < CPUS; i++) {
