@@ -12,8 +12,8 @@ const HEADERS: [&str; 7] = [
     "kernel/core/module.h",
     "kernel/locks/parameters.h",
     "kernel/locks/tclock.h",
-    "preload/gate.h",
     "preload/pace.h",
+    "preload/queue_table.h",
     "preload/segment.h",
 ];
 

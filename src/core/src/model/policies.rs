@@ -23,11 +23,11 @@ const PREFETCH_NS: f64 = 5.0;
 const P99_OF_ONE: f64 = 4.6;
 
 const BATCH_NS: f64 = c_constants::TCLOCK_BATCH_NS as f64;
-const COMBINER_LIMIT: f64 = c_constants::TCLOCK_TENURE as f64;
-const STAND_BACK_NS: f64 = c_constants::STAND_BACK_NS as f64;
+const COMBINER_LIMIT: f64 = c_constants::TCLOCK_COMBINER_LIMIT as f64;
+const BACK_OFF_NS: f64 = c_constants::BACK_OFF_NS as f64;
 const SHORT_GAP_NS: [f64; 2] =
     [c_constants::SHORT_GAP_MIN_NS as f64, c_constants::SHORT_GAP_MAX_NS as f64];
-const DELEGATION_NS: f64 = c_constants::LENDING_NS as f64;
+const DELEGATION_NS: f64 = c_constants::DELEGATION_NS as f64;
 
 /// The throughput and the tail wait of a lock under one policy.
 #[derive(Clone, Copy, Debug)]
@@ -130,11 +130,11 @@ impl<'a> Lock<'a> {
         let short_ns =
             (0.75 * demand.cold_section_ns(fabric)).clamp(SHORT_GAP_NS[0], SHORT_GAP_NS[1]);
         let change_ns = demand.turn_ns(fabric.any_ns) + QUEUE_NS;
-        let changes = (demand.threads - 1) as f64 / (STAND_BACK_NS + change_ns);
+        let changes = (demand.threads - 1) as f64 / (BACK_OFF_NS + change_ns);
         let alone = 1.0 - changes * change_ns;
         (demand.think_ns < short_ns && alone > 0.0).then(|| Service {
             per_ns: changes + alone / (demand.work_ns + demand.think_ns),
-            p99_wait_ns: STAND_BACK_NS + P99_OF_ONE * change_ns,
+            p99_wait_ns: BACK_OFF_NS + P99_OF_ONE * change_ns,
         })
     }
 

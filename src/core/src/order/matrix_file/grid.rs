@@ -219,11 +219,13 @@ fn with_ids(rows: &[Row]) -> Result<Option<Labelled<'_>>> {
             return Ok(Some((ids, body)));
         }
     }
-    ensure!(
-        !matches!(corner, Cell::Text(_)),
-        "line {}: the header and the first column must list the same CPU ids",
-        top.line
-    );
+    if let Cell::Text(text) = corner {
+        bail!(
+            "line {}: '{text:.40}' is not a latency; if it starts a header, the header and the first \
+             column must list the same CPU ids",
+            top.line
+        );
+    }
     Ok(None)
 }
 

@@ -117,7 +117,7 @@ impl Class {
             batches: std::array::from_fn(|size| self.totals[Counter::BatchSizes as usize + size]),
             timed: Cost::default(),
             // The library does not count why it left a wait to glibc.
-            fallbacks: [("glibc", self.total(Counter::Bypassed))].into_iter().collect(),
+            fallbacks: [("glibc", self.total(Counter::FellBack))].into_iter().collect(),
         }
     }
 
