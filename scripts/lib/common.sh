@@ -18,6 +18,12 @@ die() {
 	exit 1
 }
 
+# skip MESSAGE: reports a test that this machine cannot run. In CI, that is a failure.
+skip() {
+	say "SKIPPED $*"
+	[[ -z ${CI-} ]] || die "in CI, no test may be skipped"
+}
+
 as_root() {
 	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }

@@ -7,7 +7,7 @@ HEADERS := $(wildcard */*.h ../../preload/*.h ../../kernel/locks/*.h) Makefile
 objects = $(patsubst %,$(OUT)/objects/%.o,$(wildcard $(1)))
 SUPPORT := $(call objects,$(filter-out %/cases.c,$(wildcard support/*.c)))
 CASES := $(SUPPORT) $(call objects,support/cases.c)
-PROGRAMS := $(addprefix $(OUT)/,cxx torture posix hazards startup names order filters raw_filter under_filter)
+PROGRAMS := $(addprefix $(OUT)/,cxx torture posix hazards startup names order planted filters raw_filter under_filter)
 SANITIZED := $(addprefix $(OUT)/counter-,thread address)
 
 all: $(PROGRAMS) $(OUT)/stripped $(OUT)/librseq_user.so $(SANITIZED) $(OUT)/counter-interposed
@@ -17,6 +17,7 @@ $(OUT)/posix: $(call objects,posix/*.c) $(CASES) $(OUT)/libunversioned.so
 $(OUT)/hazards: $(call objects,hazards/*.c) $(CASES)
 $(OUT)/startup: $(call objects,startup.c) $(CASES)
 $(OUT)/order: $(call objects,order.c) $(CASES)
+$(OUT)/planted: $(call objects,planted.c) $(CASES)
 $(OUT)/cxx: $(call objects,cxx.cc) $(CASES)
 $(OUT)/names: $(call objects,names.c) $(CASES) $(OUT)/libnamed.so
 $(OUT)/filters: $(call objects,sandboxed/filters.c sandboxed/load.c) $(CASES)

@@ -46,7 +46,7 @@ static void play_throwing(bool (*section)())
 	OK(try_elsewhere(MUTEX, mutex.native_handle()));
 }
 
-// The unwinder starts on the host, and the guard's unlock moves it home half-way.
+// The unwinder starts on the combiner, and the guard's unlock moves it home half-way.
 CASE(exception_unlocks)
 {
 	play_throwing([] {
@@ -137,7 +137,7 @@ CASE(condition_variable)
 		for (int i = 0; i < 100; i++) {
 			std::unique_lock lock(mutex);
 
-			CHECK(changed.wait_for(lock, std::chrono::nanoseconds(PATIENCE), [&] { return turn % 4 == index; }));
+			CHECK(changed.wait_for(lock, std::chrono::nanoseconds(TIME_LIMIT), [&] { return turn % 4 == index; }));
 			EQUAL(turn++, 4 * i + index);
 			changed.notify_all();
 		}

@@ -45,7 +45,7 @@ static void check_only_delegated(pthread_mutex_t *tuned, pthread_mutex_t *stock)
 {
 	uint64_t handovers;
 
-	UNTIL(delegates_once(&(struct scene){ .lock = tuned }));
+	play_delegated(&(struct scene){ .lock = tuned });
 	handovers = total(COUNT_HANDOVERS);
 	for (int i = 0; i < 10; i++)
 		CHECK(!delegates_once(&(struct scene){ .lock = stock }));

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Whom each queue picks, on rings and nodes that this machine need not have. One thread plays all. */
+/*
+ * Checks which waiter each queue picks, on rings and nodes that this machine need not have. One
+ * thread takes the part of every waiter.
+ */
 #include "support.h"
 #include "user_platform.h"
 
@@ -44,9 +47,9 @@ static struct lt_waiter *add_waiter(struct wait_set *set, unsigned int position)
 }
 
 /* A busy machine must not end the batch by its time limit. */
-static struct tclock_delegation *next_guest(struct tclock_batch *batch)
+static struct tclock_delegation *next_section(struct tclock_batch *batch)
 {
-	batch->started_ns = lt_now_ns() + PATIENCE;
+	batch->started_ns = lt_now_ns() + TIME_LIMIT;
 	return tclock_next(batch);
 }
 
@@ -60,8 +63,8 @@ CASE(a_combiner_goes_round_the_ring)
 	for (size_t i = 0; i < LENGTH(arrivals); i++)
 		add_waiter(&queue.wait_set, arrivals[i]);
 	for (size_t i = 0; i < LENGTH(served); i++)
-		EQUAL(next_guest(&batch)->waiter.position, served[i]);
-	CHECK(!next_guest(&batch));
+		EQUAL(next_section(&batch)->waiter.position, served[i]);
+	CHECK(!next_section(&batch));
 }
 
 CASE(a_batch_is_bounded)
@@ -72,12 +75,12 @@ CASE(a_batch_is_bounded)
 	for (int i = 0; i < SLOTS; i++)
 		add_waiter(&queue.wait_set, 0);
 	CHECK(!wait_set_join(&queue.wait_set, SLOTS, &(struct lt_waiter){ 0 }));
-	while (next_guest(&by_count))
+	while (next_section(&by_count))
 		continue;
 	EQUAL(by_count.served, TCLOCK_BATCH);
 
 	by_plan.parameters.batch = 5;
-	while (next_guest(&by_plan))
+	while (next_section(&by_plan))
 		continue;
 	EQUAL(by_plan.served, 5);
 
@@ -98,7 +101,7 @@ CASE(the_ring_is_followed)
 	for (size_t i = 0; i < LENGTH(arrivals); i++) {
 		turn.position = arrivals[i];
 		EQUAL(ron_ring_enter(&turn, waiter), VERDICT_FALL_BACK);
-		/* As the CPU's next thread would. */
+		/* The CPU's next thread would take over the abandoned slot like this. */
 		turn.ring[turn.position].state.value = RON_WAITING;
 	}
 	turn.position = 40;

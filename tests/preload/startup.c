@@ -16,7 +16,7 @@ static long allocations, early_entries;
 static void enter_allocator(void)
 {
 	if (in_allocator)
-		abort(); /* a message would allocate */
+		abort(); /* A message would allocate. */
 	in_allocator = true;
 	OK(pthread_mutex_lock(&heap_lock));
 	allocations++;
@@ -115,8 +115,5 @@ CASE(allocator_that_locks)
 {
 	run_threads(4, allocate, NULL);
 	CHECK(allocations >= 4 * 2 * BLOCKS);
-	UNTIL(!policy_queues() || total(COUNT_HANDOVERS)) {
-		retry_fallen_locks();
-		run_threads(4, allocate, NULL);
-	}
+	UNTIL(!policy_queues() || total(COUNT_HANDOVERS)) run_threads(4, allocate, NULL);
 }

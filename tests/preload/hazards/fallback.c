@@ -15,7 +15,7 @@ static const struct scene plain = { .lock = &troubled };
 static void check_off_for_good(const char *reason)
 {
 	check_fallen_back(&troubled, reason);
-	retry_fallen_locks();
+	retry_fallen_locks(REASONS(reason));
 	check_fallen_back(&troubled, reason);
 	CHECK(!delegates_once(&(struct scene){ .lock = &innocent }));
 }
@@ -28,17 +28,18 @@ static bool make_system_call(void)
 
 CASE(often_sent_home)
 {
-	UNTIL(!policy_delegates() || fallback_reason())
-		delegates_once(&(struct scene){ .lock = &troubled, .section = make_system_call });
+	/* The library gives up at about the 66th section that makes one. */
+	for (int i = 0; i < 100 && policy_delegates() && !fallback_reason(); i++)
+		play(&(struct scene){ .lock = &troubled, .section = make_system_call });
 	check_fallen_back(&troubled, "system call");
-	UNTIL(delegates_once(&(struct scene){ .lock = &innocent }) == policy_delegates());
+	play(&(struct scene){ .lock = &innocent });
 }
 
 CASE(a_switch_tries_again)
 {
 	often_sent_home();
-	retry_fallen_locks();
-	UNTIL(delegates_once(&plain) == policy_delegates());
+	retry_fallen_locks(REASONS(SYSTEM_CALLS));
+	play(&plain);
 }
 
 static int cleanups;
@@ -66,7 +67,7 @@ static bool await_cancellation(void)
 
 CASE(cancel_in_a_section)
 {
-	play(&(struct scene){ .lock = &troubled, .section = await_cancellation, .meddle = cancel_waiter });
+	play(&(struct scene){ .lock = &troubled, .section = await_cancellation, .interfere = cancel_waiter });
 	EQUAL(cleanups, 1);
 	check_off_for_good("cancel");
 }
@@ -83,20 +84,21 @@ static bool spin_cancellably(void)
 
 CASE(asynchronous_cancel_in_a_section)
 {
-	play(&(struct scene){ .lock = &troubled, .section = spin_cancellably, .meddle = cancel_waiter });
+	play(&(struct scene){ .lock = &troubled, .section = spin_cancellably, .interfere = cancel_waiter });
 	EQUAL(cleanups, 1);
 	check_off_for_good("cancel");
 }
 
-/* Each thread has its own rights to a key, in a register that stays with the host. */
+/* Each thread has its own rights to a key, in a register that stays with the combiner. */
 CASE(protection_keys)
 {
 	play(&plain);
-	if (pkey_alloc(0, 0) >= 0)
-		check_off_for_good("protection keys");
+	if (pkey_alloc(0, 0) < 0)
+		skip("this machine has no protection keys");
+	check_off_for_good("protection keys");
 }
 
-/* The kernel keeps the host's rseq area up to date, and the section would read its own. */
+/* The kernel keeps the combiner's rseq area up to date, and the section would read its own. */
 CASE(rseq_user_loaded_later)
 {
 	play(&plain);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* What a section cannot do on another thread sends it home, still holding the lock. */
+/*
+ * A section that tries something that it cannot do on the combiner is sent home: it finishes on
+ * its own thread, still holding the lock.
+ */
 #include "support.h"
 
 #include <setjmp.h>
@@ -29,7 +32,10 @@ static void note_id(void)
 	waiter_id = gettid();
 }
 
-/* Not through glibc, and with a value in a vector register that the kernel would preserve. */
+/*
+ * Makes the call without glibc, and with a value in a vector register that the kernel would
+ * preserve.
+ */
 static bool ask_for_id(void)
 {
 	register double kept __asm__("xmm7") = 0.1;
@@ -93,7 +99,7 @@ static void write_to_waiter(void)
 	EQUAL(write(ends[1], "x", 1), 1);
 }
 
-/* In this case and the next two, the section waits for what its host does after unlocking. */
+/* In this case and the next two, the section waits for what its combiner does after unlocking. */
 CASE(blocking_call)
 {
 	OK(pipe(ends));
@@ -133,8 +139,8 @@ static void release_inner(void)
 	OK(lock_types[inner_type].unlock(&inner_lock));
 }
 
-/* A recursive lock must not take the section for its host, which owns it. */
-CASE(inner_lock_held_by_the_host)
+/* A recursive lock must not take the section for its combiner, which owns it. */
+CASE(inner_lock_held_by_the_combiner)
 {
 	for (inner_type = 0; inner_type < LOCK_TYPES; inner_type++) {
 		holder_returned = false;
@@ -194,7 +200,7 @@ static void unblock_and_use_alternate_stack(void)
 	use_alternate_stack();
 }
 
-CASE(fault_on_a_host_that_blocks_it)
+CASE(fault_on_a_combiner_that_blocks_it)
 {
 	page = map_page(PROT_NONE, MAP_PRIVATE);
 	OK(sigaction(SIGSEGV, &(struct sigaction){ .sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK }, NULL));
@@ -203,8 +209,8 @@ CASE(fault_on_a_host_that_blocks_it)
 	EQUAL(faults, 1);
 }
 
-/* The second and third hosting must not trust what the first learnt about the mask. */
-CASE(mask_changes_between_hostings)
+/* The second and third batch must not trust what the first learnt about the mask. */
+CASE(mask_changes_between_batches)
 {
 	static sigjmp_buf with_all_blocked;
 	static int round;
@@ -288,7 +294,7 @@ static void ignore_signal(int)
 {
 }
 
-static void signal_the_host(void)
+static void signal_the_combiner(void)
 {
 	OK(pthread_kill(holder, SIGSYS));
 }
@@ -308,10 +314,11 @@ CASE(system_call_while_sigsys_is_pending)
 	OK(sigaction(SIGSYS, &(struct sigaction){ .sa_handler = ignore_signal }, NULL));
 	for (int i = 0; i < 200; i++)
 		play(&(struct scene){
-			.lock = &mutex, .prepare = note_id, .section = call_as_the_signal_comes, .meddle = signal_the_host });
+			.lock = &mutex, .prepare = note_id, .section = call_as_the_signal_comes,
+			.interfere = signal_the_combiner, .provokes = REASONS(SYSTEM_CALLS, LONG_SECTIONS) });
 }
 
-/* With no room to queue it, the signal that recalls a section arrives blank. */
+/* If the kernel has no space to queue it, the signal that recalls a section has no value. */
 CASE(recall_without_signal_queue)
 {
 	OK(setrlimit(RLIMIT_SIGPENDING, &(struct rlimit){ 0, 0 }));

@@ -2,9 +2,12 @@
 /* A delegated section that takes a second lock. */
 #include "support.h"
 
+#include "queue_state.h"
+
 static pthread_mutex_t outer = PTHREAD_MUTEX_INITIALIZER, inner = PTHREAD_MUTEX_INITIALIZER;
 static const void *_Atomic third_runner;
 static atomic_bool inner_held, inner_wanted;
+static _Atomic pthread_t inner_waiters[2];
 
 static void enter_inner(void *)
 {
@@ -17,32 +20,57 @@ static void enter_inner(void *)
 
 static void queue_for_inner(void)
 {
-	run_threads(2, enter_inner, NULL);
+	for (int i = 0; i < 2; i++)
+		inner_waiters[i] = spawn(enter_inner, NULL);
+	for (int i = 0; i < 2; i++)
+		join(inner_waiters[i]);
+}
+
+static bool inner_has_queued_waiter(void)
+{
+	for (int i = 0; i < 2; i++) {
+		if (inner_waiters[i] && is_queued(inner_waiters[i], &inner))
+			return true;
+	}
+	return false;
 }
 
 static bool combine(void)
 {
-	const void *host = runner();
-	bool hosted;
+	const void *combiner = runner();
+	bool combined, was_queued;
+	long cued, waited;
 
 	third_runner = NULL;
+	inner_waiters[0] = inner_waiters[1] = 0;
 	OK(pthread_mutex_lock(&inner));
+	cued = now();
 	cue();
 	spin_for(2 * MS);
 	CHECK(!third_runner);
+	was_queued = inner_has_queued_waiter();
 	OK(pthread_mutex_unlock(&inner));
-	hosted = third_runner == host;
+	waited = now() - cued;
+	combined = third_runner == combiner;
 	OK(pthread_mutex_unlock(&outer));
-	return hosted || !policy_delegates();
+	if (combined || !policy_delegates())
+		return true;
+	if (!was_queued)
+		return repeat_because("no waiter had queued for the inner lock");
+	return waited > ON_TIME && repeat_because("the waiters for the inner lock had waited too long");
 }
 
 CASE(a_delegated_section_combines)
 {
-	play(&(struct scene){ .lock = &outer, .section = combine, .meddle = queue_for_inner });
+	play(&(struct scene){ .lock = &outer, .section = combine, .interfere = queue_for_inner,
+			      .provokes = REASONS(LONG_SECTIONS) });
 	CHECK(third_runner);
 }
 
-/* Briefly, and a little differently each time: a section that has to wait long goes home. */
+/*
+ * Holds the inner lock briefly, because a section that has to wait long is sent home. The time
+ * differs a little in each attempt.
+ */
 static void hold_inner(void)
 {
 	OK(pthread_mutex_lock(&inner));
@@ -56,25 +84,33 @@ static void hold_inner(void)
 
 static bool move_on(void)
 {
-	bool from_host, moved;
+	bool from_combiner, moved, took_it_itself;
+	const void *combiner = runner();
 
 	cue();
 	SPIN_UNTIL(inner_held);
-	from_host = away();
+	from_combiner = away();
 	inner_wanted = true;
 	OK(pthread_mutex_lock(&inner));
 	CHECK(!inner_held && pthread_equal(pthread_self(), waiter));
-	moved = from_host && runner() == third_runner;
+	took_it_itself = runner() == combiner;
+	moved = from_combiner && runner() == third_runner;
 	OK(pthread_mutex_unlock(&inner));
 	CHECK(runner() != third_runner);
 	OK(pthread_mutex_unlock(&outer));
 	CHECK(!away());
-	return moved == policy_delegates();
+	if (moved == policy_delegates())
+		return true;
+	/* A delegated section stays in a queue for microseconds only, so the unlock often misses it. */
+	if (was_sent_home())
+		return repeat_because("the section was sent home before the inner lock was released");
+	return took_it_itself && repeat_because("the section was not in the queue when the inner lock was released");
 }
 
 CASE(a_delegated_section_is_delegated_again)
 {
-	play(&(struct scene){ .lock = &outer, .section = move_on, .meddle = hold_inner });
+	play(&(struct scene){ .lock = &outer, .section = move_on, .interfere = hold_inner,
+			      .provokes = REASONS(INNER_LOCKS, LONG_SECTIONS) });
 }
 
 static void try_both(void)
@@ -89,12 +125,12 @@ static bool unlock_outer_first(void)
 	OK(pthread_mutex_lock(&inner));
 	OK(pthread_mutex_unlock(&outer));
 	cue();
-	SPIN_UNTIL(meddled());
+	SPIN_UNTIL(has_interfered());
 	return !pthread_mutex_unlock(&inner);
 }
 
 CASE(out_of_order_unlock)
 {
-	play(&(struct scene){ .lock = &outer, .section = unlock_outer_first, .meddle = try_both });
+	play(&(struct scene){ .lock = &outer, .section = unlock_outer_first, .interfere = try_both });
 	OK(try_elsewhere(MUTEX, &inner));
 }

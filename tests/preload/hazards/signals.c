@@ -28,31 +28,55 @@ static void send_burst(void)
 		OK(pthread_sigqueue(*target, SIGRTMIN, (union sigval){ .sival_int = sent++ }));
 }
 
-static bool be_signalled(void)
+/* Returns whether the section is still delegated, in which case no handler may have run. */
+static bool is_away_and_undisturbed(int handled_before)
 {
-	int before = handled, during;
+	int handled_now = handled;
+
+	if (!away())
+		return false;
+	EQUAL(handled_now, handled_before);
+	return true;
+}
+
+/* A combiner's signals wait until its batch is over. */
+static bool outlast_signals(void)
+{
+	int before = handled;
 	bool stayed;
 
 	cue();
-	SPIN_UNTIL(meddled());
+	SPIN_UNTIL(has_interfered());
 	spin_for(200 * US);
-	during = handled;
-	stayed = away();
-	if (stayed)
-		EQUAL(during, before);
+	stayed = is_away_and_undisturbed(before);
 	OK(pthread_mutex_unlock(&mutex));
-	if (target == &waiter)
-		SLEEP_UNTIL(handled == sent);
 	return stayed == policy_delegates();
 }
 
-static void signal_during_section(const pthread_t *thread)
+/* A waiter that gets a signal recalls its section, so the handler runs before the unlock. */
+static bool await_signals(void)
+{
+	int before = handled;
+
+	cue();
+	SPIN_UNTIL(!is_away_and_undisturbed(before) && handled == before + BURST);
+	EQUAL(was_sent_home(), policy_delegates());
+	return !pthread_mutex_unlock(&mutex);
+}
+
+/* The section spins until another thread has run, which on a busy machine takes long. */
+static void play_signalled(const pthread_t *thread, bool (*section)(void))
 {
 	target = thread;
-	OK(sigaction(SIGRTMIN, &(struct sigaction){ .sa_sigaction = on_signal, .sa_flags = SA_SIGINFO }, NULL));
-	play(&(struct scene){ .lock = &mutex, .section = be_signalled, .meddle = send_burst });
+	play(&(struct scene){
+		.lock = &mutex, .section = section, .interfere = send_burst, .provokes = REASONS(LONG_SECTIONS) });
 	SLEEP_UNTIL(handled == sent);
 	CHECK(handled >= BURST);
+}
+
+static void handle(int number)
+{
+	OK(sigaction(number, &(struct sigaction){ .sa_sigaction = on_signal, .sa_flags = SA_SIGINFO }, NULL));
 }
 
 /* The kernel's own struct sigaction starts with the handler and the flags. */
@@ -60,24 +84,24 @@ CASE(handler_set_through_syscall)
 {
 	struct { void *handler; long flags, rest[2]; } action;
 
-	target = &holder;
-	OK(sigaction(SIGUSR1, &(struct sigaction){ .sa_sigaction = on_signal, .sa_flags = SA_SIGINFO }, NULL));
+	handle(SIGUSR1);
 	play(&(struct scene){ .lock = &mutex });
 	OK(syscall(SYS_rt_sigaction, SIGUSR1, NULL, &action, 8));
 	CHECK(action.handler == on_signal);
 	OK(syscall(SYS_rt_sigaction, SIGRTMIN, &action, NULL, 8));
-	play(&(struct scene){ .lock = &mutex, .section = be_signalled, .meddle = send_burst });
-	SLEEP_UNTIL(handled == sent);
+	play_signalled(&holder, outlast_signals);
 }
 
-CASE(signal_to_the_lender)
+CASE(signal_to_the_waiter)
 {
-	signal_during_section(&waiter);
+	handle(SIGRTMIN);
+	play_signalled(&waiter, await_signals);
 }
 
-CASE(signal_to_the_host)
+CASE(signal_to_the_combiner)
 {
-	signal_during_section(&holder);
+	handle(SIGRTMIN);
+	play_signalled(&holder, outlast_signals);
 }
 
 static void answer_trapped_call(int, siginfo_t *info, void *context)
@@ -133,7 +157,7 @@ static void change_user(void)
 static bool outlast_setuid(void)
 {
 	cue();
-	SPIN_UNTIL(meddled());
+	SPIN_UNTIL(has_interfered());
 	EQUAL(syscall(SYS_getuid), user);
 	return !pthread_mutex_unlock(&mutex);
 }
@@ -149,6 +173,6 @@ CASE(setuid_with_threads)
 	user = getuid();
 	play(&(struct scene){ .lock = &mutex, .section = call_setuid });
 	user = user ?: 65534;
-	play(&(struct scene){ .lock = &mutex, .section = outlast_setuid, .meddle = change_user });
+	play(&(struct scene){ .lock = &mutex, .section = outlast_setuid, .interfere = change_user });
 	EQUAL(syscall(SYS_getuid), user);
 }

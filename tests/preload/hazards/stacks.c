@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* A section is stopped by a signal, so it is delegated only from a stack with room for the frame. */
+/*
+ * A section is stopped by a signal, so it is delegated only from a stack with space for the
+ * frame.
+ */
 #include "support.h"
 
 #include <ucontext.h>

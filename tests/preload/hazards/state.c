@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* A delegated section has its own thread's state, and leaves its host's alone. */
+/* A delegated section has its own thread's state, and leaves its combiner's alone. */
 #include "support.h"
 
 #include <fenv.h>
@@ -63,7 +63,7 @@ CASE(thread_state)
 	EQUAL(total(COUNT_COMBINED) && total(COUNT_BATCHES), policy_delegates());
 }
 
-/* Far more than an ephemeral stack would hold. Page faults are not system calls. */
+/* This uses far more than an ephemeral stack would hold. Page faults are not system calls. */
 static bool use_much_stack(void)
 {
 	volatile char frame[256 * 1024];

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Linked without glibc, as some vendors' libraries are, so its symbols have no versions. */
+/* This is linked without glibc, as some vendors' libraries are, so its symbols have no versions. */
 #include "../posix/versions.h"
 
 const struct condition_calls unversioned_calls = {

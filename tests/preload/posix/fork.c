@@ -38,7 +38,7 @@ static void release_and_use(void)
 	long before = count;
 
 	release();
-	EQUAL(count, before); /* or the unlock ran a section of the parent's */
+	EQUAL(count, before); /* Otherwise the unlock ran a section of the parent's. */
 	use_in_child();
 }
 

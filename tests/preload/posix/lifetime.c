@@ -40,7 +40,7 @@ static void check_bounded(void (*round)(void), int warm_up, int rounds)
 #define BATCHES 128
 static union any_lock *fresh;
 
-/* Each at a new address. Half are never destroyed, as with std::mutex. */
+/* Each lock is at a new address. Half are never destroyed, as with std::mutex. */
 static void use_a_batch_of_locks(void)
 {
 	for (int i = 0; i < BATCH; i++) {
@@ -98,7 +98,10 @@ static void contend_with_a_crowd(void)
 
 CASE(two_thousand_threads)
 {
-	/* Or glibc maps 64 MiB whenever more threads than before are in malloc() at once. */
+	/*
+	 * Without this, glibc maps 64 MiB whenever more threads than before are in malloc() at
+	 * once.
+	 */
 	CHECK(mallopt(M_ARENA_MAX, 1));
 	check_bounded(contend_with_a_crowd, CROWDS / 4, CROWDS - CROWDS / 4);
 	/* The queues have not all been used up. */

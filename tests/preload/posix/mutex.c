@@ -56,7 +56,7 @@ CASE(recursive_mutex)
 
 static bool misuse(void)
 {
-	struct timespec later = time_in(CLOCK_REALTIME, PATIENCE);
+	struct timespec later = time_in(CLOCK_REALTIME, TIME_LIMIT);
 
 	EQUAL(pthread_mutex_lock(&checked), EDEADLK);
 	EQUAL(pthread_mutex_timedlock(&checked, &later), EDEADLK);
@@ -108,7 +108,7 @@ static bool try_inside_and_after(void)
 	return !lock_types[type].unlock(&any);
 }
 
-/* One address, so each kind also finds what the last one left behind. */
+/* All kinds use one address, so each also finds what the last one left behind. */
 CASE(trylock)
 {
 	for (type = 0; type < LOCK_TYPES; type++) {
@@ -143,7 +143,7 @@ static void time_out(void *)
 
 static void lock_in_time(void *)
 {
-	struct timespec end = time_in(CLOCK_MONOTONIC, PATIENCE);
+	struct timespec end = time_in(CLOCK_MONOTONIC, TIME_LIMIT);
 
 	OK(pthread_mutex_clocklock(&plain, CLOCK_MONOTONIC, &end));
 	OK(pthread_mutex_unlock(&plain));
@@ -181,7 +181,7 @@ static bool leave_it_to_another(void)
 	return true;
 }
 
-/* Undefined in POSIX, but glibc allows it and programs use a mutex as a semaphore. */
+/* This is undefined in POSIX, but glibc allows it and programs use a mutex as a semaphore. */
 CASE(unlock_by_another_thread)
 {
 	play(&(struct scene){ .lock = &plain, .section = leave_it_to_another });

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* Real-time threads wait in glibc, which wakes them by priority, and neither host nor lend. */
+/*
+ * Real-time threads wait in glibc, which wakes them by priority, and neither combine nor
+ * delegate.
+ */
 #include "support.h"
-
-#include <stdio.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -11,10 +12,8 @@ static void become_real_time(void)
 	int error = pthread_setschedparam(pthread_self(), SCHED_FIFO | SCHED_RESET_ON_FORK,
 					  &(struct sched_param){ 1 });
 
-	if (error == EPERM) {
-		puts("SKIPPED: this user may not have real-time threads");
-		exit(0);
-	}
+	if (error == EPERM)
+		skip("this user may not have real-time threads");
 	OK(error);
 }
 
@@ -30,7 +29,7 @@ static void check_never_delegated(const struct scene *scene)
 }
 
 /* The holder changes its policy while the waiter is queued, and so just after it was last asked. */
-CASE(a_real_time_thread_does_not_host)
+CASE(a_real_time_thread_does_not_combine)
 {
 	for (int i = 0; i < 20; i++) {
 		play(&(struct scene){ .lock = &mutex });
@@ -39,7 +38,7 @@ CASE(a_real_time_thread_does_not_host)
 	}
 }
 
-CASE(a_real_time_thread_does_not_lend)
+CASE(a_real_time_thread_does_not_delegate)
 {
 	check_never_delegated(&(struct scene){ .lock = &mutex, .prepare = become_real_time });
 	play(&(struct scene){ .lock = &mutex });
@@ -50,14 +49,15 @@ static void make_parent_real_time(void)
 	sched_setscheduler(getppid(), SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){ 1 });
 }
 
-/* As with chrt. */
+/* Another process changes the policy, as chrt does. */
 CASE(made_real_time_from_outside)
 {
 	play(&(struct scene){ .lock = &mutex });
 	OK(join_process(spawn_process(make_parent_real_time)));
 	sleep_for(5 * MS);
-	if (sched_getscheduler(0) != SCHED_OTHER)
-		check_never_delegated(&(struct scene){ .lock = &mutex });
+	if (sched_getscheduler(0) == SCHED_OTHER)
+		skip("this user may not have real-time threads");
+	check_never_delegated(&(struct scene){ .lock = &mutex });
 }
 
 static atomic_int arrived;
@@ -83,5 +83,5 @@ CASE(real_time_waiters_join_no_queue)
 		join(thread);
 	}
 	EQUAL(total(COUNT_HANDOVERS), 0);
-	CHECK(!policy_queues() || total(COUNT_BYPASSED));
+	CHECK(!policy_queues() || total(COUNT_FELL_BACK));
 }

@@ -42,7 +42,7 @@ CASE(queued_readers_share)
 		join(threads[i]);
 }
 
-/* For long enough that the writer spins, parks and leaves its queue. */
+/* The reader stays for long enough that the writer spins, parks and leaves its queue. */
 CASE(recursive_read_with_a_waiting_writer)
 {
 	pthread_t writer;

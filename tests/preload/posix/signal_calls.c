@@ -134,8 +134,8 @@ static void check_inherited(void *number)
 	CHECK(mask >> ((long)number - 1) & 1);
 }
 
-/* Nothing asks for the mask between the hosting and the new thread. */
-static void check_mask_after_hosting(int number)
+/* Nothing asks for the mask between the batch and the new thread. */
+static void check_mask_after_combining(int number)
 {
 	sigset_t blocked, old;
 
@@ -156,7 +156,7 @@ static void check_mask_after_hosting(int number)
 
 CASE(masks_are_inherited_and_pending_signals_stay)
 {
-	before_and_after_contention(check_mask_after_hosting);
+	before_and_after_contention(check_mask_after_combining);
 }
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -187,19 +187,19 @@ CASE(released_signal)
 	CHECK(!sigismember(&mask, SIGSEGV));
 }
 
-static int doom;
+static int fatal_signal;
 
-static void meet_doom(void)
+static void raise_after_contention(void)
 {
 	play(&(struct scene){ .lock = &mutex });
-	raise(doom);
+	raise(fatal_signal);
 }
 
 CASE(default_actions)
 {
 	for (size_t i = 0; i < LENGTH(numbers); i++) {
-		doom = numbers[i];
-		EQUAL(join_process(spawn_process(meet_doom)), doom == SIGURG ? 0 : -doom);
+		fatal_signal = numbers[i];
+		EQUAL(join_process(spawn_process(raise_after_contention)), fatal_signal == SIGURG ? 0 : -fatal_signal);
 	}
 }
 

@@ -23,7 +23,7 @@ static int turn;
 static void take_turns(void *)
 {
 	static atomic_int players;
-	struct timespec deadline = time_in(CLOCK_REALTIME, PATIENCE);
+	struct timespec deadline = time_in(CLOCK_REALTIME, TIME_LIMIT);
 	int self = players++ % 2;
 
 	OK(pthread_mutex_lock(&mutex));

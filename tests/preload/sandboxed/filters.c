@@ -31,7 +31,7 @@ CASE(filter_arrives_under_load)
 {
 	for (int i = 0; i < (policy_delegates() ? 8 : 1); i++) {
 		OK(join_process(spawn_process(filter_under_load)));
-		retry_fallen_locks();
+		retry_fallen_locks(REASONS("seccomp filter", SYSTEM_CALLS, LONG_SECTIONS));
 	}
 }
 
@@ -39,7 +39,7 @@ static void ignore_signal(int)
 {
 }
 
-/* prctl() filters only its caller, here one that has been a host. */
+/* prctl() filters only its caller, here one that has been a combiner. */
 CASE(signal_calls_under_a_filter)
 {
 	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -92,9 +92,8 @@ static void spin_in_strict_mode(void *)
 
 CASE(strict_mode)
 {
-	/* The kernel refuses it to a process that has a filter. */
 	if (prctl(PR_GET_SECCOMP))
-		return;
+		skip("the kernel refuses strict mode to a process that has a filter");
 	OK(pthread_spin_init(&spinlock, PTHREAD_PROCESS_PRIVATE));
 	OK(pthread_spin_lock(&spinlock));
 	spawn(spin_in_strict_mode, NULL);

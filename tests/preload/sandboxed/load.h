@@ -11,7 +11,7 @@
 
 /* Half of the threads start at once, on the first set of locks. */
 void start_load(void);
-/* Until the policy has been at work on them. */
+/* Waits until the policy has been at work on those locks. */
 void await_load(void);
 /* Moves on to locks and threads that the library has not met, lets them contend, and exits. */
 __attribute__((noreturn)) void finish_load(void);

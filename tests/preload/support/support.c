@@ -18,6 +18,13 @@ void fail(const char *file, int line, const char *format, ...)
 	_exit(1);
 }
 
+/* The runner knows this status, and fails on it in CI. */
+void skip(const char *reason)
+{
+	dprintf(STDERR_FILENO, "%s\n", reason);
+	_exit(77);
+}
+
 void check_equal(const char *file, int line, const char *text, long found, long wanted)
 {
 	if (found != wanted)

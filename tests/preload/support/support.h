@@ -27,7 +27,9 @@ extern "C" {
 #define MS 1000000L
 #define SECOND 1000000000L
 /* Only a failing test waits this long, so it can be generous to a loaded machine. */
-#define PATIENCE (30 * SECOND)
+#define TIME_LIMIT (30 * SECOND)
+/* No wait in a queue runs out sooner than this, and no section is recalled for being slow. */
+#define ON_TIME (4 * MS)
 #define PAGE 4096
 #define LENGTH(array) (sizeof(array) / sizeof(*(array)))
 
@@ -38,7 +40,7 @@ extern "C" {
 
 /* Repeats the statement that follows. */
 #define UNTIL(condition)                                    \
-	for (long deadline = now() + PATIENCE; !(condition); \
+	for (long deadline = now() + TIME_LIMIT; !(condition); \
 	     now() < deadline ? (void)0 : FAIL("gave up waiting for %s", #condition))
 #define SLEEP_UNTIL(condition) UNTIL(condition) sleep_for(100 * US)
 /* Makes no system call, so a delegated section stays where it is. */
@@ -46,6 +48,8 @@ extern "C" {
 
 /* support.c */
 __attribute__((noreturn, format(printf, 3, 4))) void fail(const char *file, int line, const char *format, ...);
+/* Ends a case that this machine cannot run. */
+__attribute__((noreturn)) void skip(const char *reason);
 void check_equal(const char *file, int line, const char *text, long found, long wanted);
 long now(void);
 void sleep_for(long ns);
@@ -53,7 +57,7 @@ void spin_for(long ns);
 struct timespec time_in(clockid_t clock, long ns);
 void *map_page(int protection, int sharing);
 pid_t spawn_process(void (*body)(void));
-/* The exit status, or minus the fatal signal. */
+/* Returns the exit status, or minus the fatal signal. */
 int join_process(pid_t child);
 
 /* threads.c */
@@ -64,14 +68,14 @@ void run_threads(int count, void (*body)(void *), void *argument);
 void pin_to_nth_cpu(unsigned n);
 /* Identifies the kernel thread that is running the caller. */
 const void *runner(void);
-/* Whether that thread is not the one whose TLS the caller sees. */
+/* Returns whether the caller is delegated: that thread is not the one whose TLS it sees. */
 bool away(void);
 bool on_own_stack(const void *address);
 
 /* filters.c: seccomp filters for all threads, which kill the process. Each list ends with -1. */
 struct sock_fprog *filter_allowing(const int *calls);
 struct sock_fprog *filter_forbidding(const int *calls);
-/* Through glibc's syscall(), as libseccomp does. */
+/* Installs the filter through glibc's syscall(), as libseccomp does. */
 void install_filter(struct sock_fprog *filter);
 
 /* locks.c: the kinds of lock behind one interface. `lock` excludes everyone. */
@@ -93,39 +97,66 @@ struct lock_type {
 enum { MUTEX, RECURSIVE, ERRORCHECK, ADAPTIVE, SPINLOCK, RWLOCK, WRITER_RWLOCK, LOCK_TYPES };
 extern const struct lock_type lock_types[LOCK_TYPES];
 void init_lock(int type, void *lock);
-/* What trylock gives another thread, which releases whatever it gets. */
+/* Returns what trylock gives another thread, which releases whatever it gets. */
 int try_elsewhere(int type, void *lock);
 
-/* scene.c: a holder unlocks while a waiter is queued, which under tclock delegates. */
+/* abandon.c: Has a thread wait for @mutex, and jump out of that wait after @ns. */
+void abandon_wait_after(pthread_mutex_t *mutex, long ns);
+/* Under ron-ticket, leaves the mutex's queue with a head that never returns. */
+void stall_queue(pthread_mutex_t *mutex);
+
+/* scene.c: A scene is a staged interleaving in which a holder unlocks while a waiter is queued. */
 struct scene {
 	int type;
 	void *lock;
-	void (*prepare)(void);  /* on the waiter, before it locks */
-	void (*queued)(void);   /* on the holder, before it unlocks */
-	bool (*section)(void);  /* on the waiter, which it must unlock; false asks for a retake */
-	void (*released)(void); /* on the holder, after its unlock, if the section started */
-	void (*meddle)(void);   /* on one more thread, off the holder's CPU, at cue() */
+	void (*prepare)(void);	 /* The waiter runs this before it locks. */
+	void (*queued)(void);	 /* The holder runs this before it unlocks. */
+	bool (*section)(void);	 /* The waiter runs this, which unlocks and says whether it succeeded. */
+	void (*released)(void);	 /* The holder runs this after its unlock, if the section started. */
+	void (*interfere)(void); /* One more thread runs this at cue(), off the holder's CPU. */
+	/* These are the REASONS() for which the scene makes its lock fall back on purpose. */
+	const char *const *provokes;
 };
 
 extern pthread_t holder, waiter;
-/* Plays until the section has succeeded, and under tclock runs it only if it starts away. */
+/* Plays until the section has succeeded. Under tclock it runs only if it was delegated. */
 void play(const struct scene *scene);
-/* Plays once. The section runs only if it starts away, which is the result. */
+/* Does the same for a lock that has tclock by a rule of its own. */
+void play_delegated(const struct scene *scene);
+/* Plays once, and returns whether the section was delegated. It runs only in that case. */
 bool delegates_once(const struct scene *scene);
 /* Plays until a waiter has come through the policy's queue, if it has one. */
 void check_tuned(pthread_mutex_t *mutex);
-/* Returns once the meddler is about to start. */
+/* Starts the scene's interfere(), and returns once that is about to run. */
 void cue(void);
-bool meddled(void);
+bool has_interfered(void);
+/* Returns whether a section has been sent home in this attempt, to finish on its own thread. */
+bool was_sent_home(void);
+/* A section that has seen why it missed returns this, which is false, to be played again. */
+bool repeat_because(const char *cause);
 
 /* tuning.c: the program's view of locktune. */
 bool policy_is(const char *name);
 bool policy_queues(void);
 bool policy_delegates(void);
 void switch_policy(const char *name, const char *lock_or_null);
-/* Why some lock is now stock against its policy, or NULL. */
+/* Returns why some lock is now stock against its policy, or NULL. */
 const char *fallback_reason(void);
-void retry_fallen_locks(void);
+/* Counts the waits for locks that have fallen back, so that a test can tell whether its own has. */
+uint64_t waits_for_fallen_locks(void);
+
+/* A list of phrases, of which the reason for a fallback must contain one. */
+#define REASONS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+#define SYSTEM_CALLS "its sections make system calls"
+#define CONDITION_WAITS "its sections wait on condition variables"
+#define INNER_LOCKS "its sections wait long for other locks"
+#define HELD_SIGNALS "its sections keep signals waiting"
+#define LONG_SECTIONS "its sections run too long"
+
+/* Fails if a lock has fallen back since the last call, unless for one of the @provoked reasons. */
+void check_fallbacks(const char *const *provoked);
+/* Does the same, and then gives those locks their policy back. */
+void retry_fallen_locks(const char *const *provoked);
 /* Checks that @mutex is no longer delegated, and that the reason mentions @reason. */
 void check_fallen_back(pthread_mutex_t *mutex, const char *reason);
 #ifndef __cplusplus

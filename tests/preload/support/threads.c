@@ -33,7 +33,10 @@ static unsigned int selector(unsigned int number)
 void mark_thread(void)
 {
 	static atomic_uint threads;
-	/* The numbers come round again, but for the first thread's, which outlives the others. */
+	/*
+	 * The numbers are reused, except for that of the first thread, which outlives the
+	 * others.
+	 */
 	unsigned int count = threads++, number = count ? 1 + (count - 1) % (SELECTORS * SELECTORS - 1) : 0;
 	pthread_attr_t attributes;
 

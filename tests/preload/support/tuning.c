@@ -43,15 +43,22 @@ bool policy_delegates(void)
 	return policy_is("tclock");
 }
 
+static uint64_t class_total(int class, enum counter counter)
+{
+	uint64_t sum = 0;
+
+	for (int shard = 0; shard < SHARDS; shard++)
+		sum += segment->classes[class].counters[shard][counter];
+	return sum;
+}
+
 uint64_t total(enum counter counter)
 {
 	uint64_t sum = 0;
 
 	for (int class = 0; segment && class < MAX_CLASSES; class++) {
-		if (class && !segment->classes[class].ready)
-			continue;
-		for (int shard = 0; shard < SHARDS; shard++)
-			sum += segment->classes[class].counters[shard][counter];
+		if (!class || segment->classes[class].ready)
+			sum += class_total(class, counter);
 	}
 	return sum;
 }
@@ -83,9 +90,46 @@ void switch_policy(const char *name, const char *lock)
 		policy = name;
 }
 
-/* On a loaded machine, preempted sections alone can make a lock fall back. */
-void retry_fallen_locks(void)
+uint64_t waits_for_fallen_locks(void)
 {
-	if (fallback_reason())
+	uint64_t sum = 0;
+
+	for (int class = 0; segment && class < MAX_CLASSES; class++) {
+		if (segment->classes[class].fallen_back == segment->settings.generation)
+			sum += class_total(class, COUNT_CONTENDED);
+	}
+	return sum;
+}
+
+static bool mentions_any(const char *reason, const char *const *phrases)
+{
+	for (; phrases && *phrases; phrases++) {
+		if (strstr(reason, *phrases))
+			return true;
+	}
+	return false;
+}
+
+/* A class keeps its reason after a switch, so this also sees a fallback that one has undone. */
+void check_fallbacks(const char *const *provoked)
+{
+	static uint32_t checked[MAX_CLASSES];
+
+	for (int class = 0; segment && class < MAX_CLASSES; class++) {
+		const struct lock_class *found = (const struct lock_class *)&segment->classes[class];
+		uint32_t generation = __atomic_load_n(&found->fallen_back, __ATOMIC_ACQUIRE);
+
+		if (generation != checked[class] && !mentions_any(found->fallback_reason, provoked))
+			FAIL("%s fell back for a reason that was not provoked: %s", found->name, found->fallback_reason);
+		checked[class] = generation;
+	}
+}
+
+void retry_fallen_locks(const char *const *provoked)
+{
+	bool has_fallen = fallback_reason();
+
+	check_fallbacks(provoked);
+	if (has_fallen)
 		switch_policy(policy, NULL);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Runs threads through each pattern until the time is up and the policy has shown itself. */
+/* Runs threads through each pattern until the time is up and the policy has been seen at work. */
 #include "torture.h"
 
 #include <err.h>
@@ -37,7 +37,7 @@ static void on_signal(int, siginfo_t *info, void *)
 }
 
 /* Real-time signals queue, so each one sent must arrive exactly once. */
-static void storm(void *)
+static void send_signals(void *)
 {
 	long sent[MAX_THREADS] = {};
 
@@ -52,8 +52,11 @@ static void storm(void *)
 		SLEEP_UNTIL(workers[i].signals == sent[i]);
 }
 
-/* From outside, so that threads also move while they are queued, hold a lock or host a section. */
-static void shuffle(void *)
+/*
+ * Moves the workers from outside, so that they also move while they queue, hold a lock or
+ * combine.
+ */
+static void migrate_workers(void *)
 {
 	for (unsigned seed = 1; !stop; sleep_for(200 * US)) {
 		cpu_set_t cpu;
@@ -64,7 +67,7 @@ static void shuffle(void *)
 	}
 }
 
-static pthread_barrier_t dismissal;
+static pthread_barrier_t may_exit;
 
 static void work(void *argument)
 {
@@ -81,15 +84,18 @@ static void work(void *argument)
 		spin_for(random_below(worker, 200));
 	}
 	worker->finished = true;
-	pthread_barrier_wait(&dismissal);
+	pthread_barrier_wait(&may_exit);
 }
 
-/* What the run has yet to show. Waiting for it keeps a loaded machine from passing or failing by luck. */
+/*
+ * Returns what the run has yet to show, or NULL. Waiting for it keeps a loaded machine from
+ * passing or failing by luck.
+ */
 static const char *missing(void)
 {
 	if (SUM(steps) < 100)
 		return "progress";
-	if (!strcmp(pattern->name, "broken"))
+	if (pattern->fault)
 		return "a failure";
 	if (signals && SUM(signals) < 10)
 		return "signals";
@@ -104,24 +110,46 @@ static const char *missing(void)
 	return NULL;
 }
 
-/* Also the watchdog: it takes none of the locks. */
+/*
+ * Lists the reasons for which this run makes a lock fall back on purpose. A queue that has stopped
+ * moving is never among them.
+ */
+static const char *const *provoked(void)
+{
+	static const char *reasons[8];
+	size_t count = 0;
+
+	for (const char *const *reason = pattern->provokes; reason && *reason; reason++)
+		reasons[count++] = *reason;
+	if (signals)
+		reasons[count++] = HELD_SIGNALS;
+	/* A virtual CPU that is descheduled in mid-section seems to the library to be running it. */
+	if (a_section_ran_late)
+		reasons[count++] = LONG_SECTIONS;
+	reasons[count] = NULL;
+	return reasons;
+}
+
+/* Runs until the pattern is done. It is also the watchdog, so it takes none of the locks. */
 static void supervise(void)
 {
 	long end = now() + seconds * SECOND, last_progress = now(), steps = 0;
 	const char *awaited;
 
 	while ((awaited = missing()) || now() < end) {
-		if (now() > end + PATIENCE)
+		if (now() > end + TIME_LIMIT)
 			FAIL("%s never showed %s", pattern->name, awaited);
 		if (SUM(steps) > steps)
 			steps = SUM(steps), last_progress = now();
-		if (now() > last_progress + PATIENCE)
+		if (now() > last_progress + TIME_LIMIT)
 			FAIL("%s is stuck", pattern->name);
 		sleep_for(10 * MS);
-		if (switching)
+		if (switching) {
+			check_fallbacks(provoked());
 			switch_policy(policies[switches++ % LENGTH(policies)], NULL);
-		else
-			retry_fallen_locks();
+		} else {
+			retry_fallen_locks(provoked());
+		}
 	}
 	stop = true;
 	SLEEP_UNTIL(SUM(finished) == threads);
@@ -129,8 +157,8 @@ static void supervise(void)
 
 static void torture(void)
 {
-	pthread_t pests[2];
-	int pest_count = 0;
+	pthread_t disturbers[2];
+	int disturber_count = 0;
 
 	printf("%-15s", pattern->name);
 	fflush(stdout);
@@ -145,18 +173,19 @@ static void torture(void)
 	}
 	SLEEP_UNTIL(SUM(started) == threads);
 	if (signals)
-		pests[pest_count++] = spawn(storm, NULL);
+		disturbers[disturber_count++] = spawn(send_signals, NULL);
 	if (migrate)
-		pests[pest_count++] = spawn(shuffle, NULL);
+		disturbers[disturber_count++] = spawn(migrate_workers, NULL);
 
 	supervise();
 
-	while (pest_count)
-		join(pests[--pest_count]);
-	pthread_barrier_wait(&dismissal);
+	while (disturber_count)
+		join(disturbers[--disturber_count]);
+	pthread_barrier_wait(&may_exit);
 	for (int i = 0; i < threads; i++)
 		join(workers[i].thread);
 	tear_down_locks(workers, threads);
+	check_fallbacks(provoked());
 	if (!switching && !policy_delegates())
 		EQUAL(SUM(delegated) + total(COUNT_COMBINED), 0);
 	if (!switching && !policy_queues())
@@ -190,11 +219,11 @@ int main(int argc, char **argv)
 {
 	parse_options(argc, argv);
 	mark_thread();
-	OK(pthread_barrier_init(&dismissal, NULL, threads + 1));
+	OK(pthread_barrier_init(&may_exit, NULL, threads + 1));
 	OK(sigaction(SIGRTMIN, &(struct sigaction){ .sa_sigaction = on_signal, .sa_flags = SA_SIGINFO }, NULL));
 
 	for (pattern = patterns; optind == argc && pattern->name; pattern++) {
-		if (strcmp(pattern->name, "broken"))
+		if (!pattern->fault)
 			torture();
 	}
 	for (int i = optind; i < argc; i++) {

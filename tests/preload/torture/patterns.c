@@ -14,8 +14,14 @@ static struct guarded {
 static const struct lock_type *type;
 static pthread_cond_t token_returned = PTHREAD_COND_INITIALIZER;
 static int tokens = TOKENS;
+/* This is when the task took each lock, or 0. */
+static __thread long entered[LOCKS];
+atomic_bool a_section_ran_late;
 
-/* Through a pointer, or the compiler would reuse what these gave before the lock was taken. */
+/*
+ * These are called through pointers, or the compiler would reuse what they returned before the
+ * lock was taken.
+ */
 static pthread_t (*volatile self)(void) = pthread_self;
 static int *(*volatile errno_address)(void) = __errno_location;
 
@@ -25,8 +31,8 @@ unsigned random_below(struct worker *worker, unsigned limit)
 	return (worker->random >> 33) % limit;
 }
 
-/* The rare long ones outlast a waiter's spin, so that it parks. */
-static void dawdle(struct worker *worker)
+/* Delays some sections. The rare long delays outlast a waiter's spin, so that it parks. */
+static void delay_sometimes(struct worker *worker)
 {
 	unsigned draw = random_below(worker, 1024);
 
@@ -58,7 +64,7 @@ static void write_section(struct worker *worker, int n)
 	check_excluded(!data->writer && !data->readers);
 	data->writer = worker;
 	check_identity(worker);
-	dawdle(worker);
+	delay_sometimes(worker);
 	for (int line = 0; line < LINES; line++)
 		check_excluded(data->lines[line][0]++ == count);
 	worker->writes[n]++;
@@ -73,7 +79,7 @@ static void read_section(struct worker *worker)
 
 	data->readers++;
 	check_identity(worker);
-	dawdle(worker);
+	delay_sometimes(worker);
 	for (int line = 0; line < LINES; line++)
 		check_excluded(!data->writer && data->lines[line][0] == count);
 	data->readers--;
@@ -82,11 +88,15 @@ static void read_section(struct worker *worker)
 static void enter(struct worker *worker, int n)
 {
 	OK(type->lock(&guarded[n].lock));
+	entered[n] = now();
 	write_section(worker, n);
 }
 
 static void leave(int n)
 {
+	if (entered[n] && now() - entered[n] > ON_TIME)
+		a_section_ran_late = true;
+	entered[n] = 0;
 	OK(type->unlock(&guarded[n].lock));
 }
 
@@ -175,7 +185,7 @@ static void hand_over_hand(struct worker *worker)
 	leave(n);
 }
 
-/* A semaphore, where a lost wake-up leaves a thread for the watchdog to find. */
+/* This is a semaphore, where a lost wake-up leaves a thread for the watchdog to find. */
 static void condition(struct worker *worker)
 {
 	for (enter(worker, 0); !tokens; write_section(worker, 0))
@@ -189,32 +199,33 @@ static void condition(struct worker *worker)
 	leave(0);
 }
 
-/* Tests and then sets, in two steps. */
+/* This lock is broken on purpose: it tests and then sets, in two steps. */
 static void broken(struct worker *worker)
 {
 	static atomic_bool taken;
 
 	SPIN_UNTIL(!taken);
-	dawdle(worker);
+	delay_sometimes(worker);
 	taken = true;
 	write_section(worker, 0);
 	taken = false;
 }
 
 const struct pattern patterns[] = {
-	{ "mutex", MUTEX, plain },
-	{ "adaptive", ADAPTIVE, plain },
-	{ "recursive", RECURSIVE, recurse },
-	{ "errorcheck", ERRORCHECK, relock },
-	{ "spinlock", SPINLOCK, plain },
-	{ "rwlock", RWLOCK, read_or_write },
-	{ "writer-rwlock", WRITER_RWLOCK, read_or_write },
-	{ "try", MUTEX, try },
-	{ "timed", MUTEX, timed },
-	{ "nested", MUTEX, nested },
-	{ "hand-over-hand", MUTEX, hand_over_hand },
-	{ "condition", MUTEX, condition },
-	{ "broken", MUTEX, broken },
+	{ "mutex", MUTEX, plain, NULL, SOUND },
+	{ "adaptive", ADAPTIVE, plain, NULL, SOUND },
+	{ "recursive", RECURSIVE, recurse, NULL, SOUND },
+	{ "errorcheck", ERRORCHECK, relock, NULL, SOUND },
+	{ "spinlock", SPINLOCK, plain, NULL, SOUND },
+	{ "rwlock", RWLOCK, read_or_write, NULL, SOUND },
+	{ "writer-rwlock", WRITER_RWLOCK, read_or_write, NULL, SOUND },
+	{ "try", MUTEX, try, NULL, SOUND },
+	{ "timed", MUTEX, timed, NULL, SOUND },
+	{ "nested", MUTEX, nested, REASONS(INNER_LOCKS), SOUND },
+	{ "hand-over-hand", MUTEX, hand_over_hand, REASONS(INNER_LOCKS), SOUND },
+	{ "condition", MUTEX, condition, REASONS(CONDITION_WAITS, SYSTEM_CALLS), SOUND },
+	{ "broken", MUTEX, broken, NULL, BROKEN_LOCK },
+	{ "stalled", MUTEX, plain, NULL, STALLED_QUEUE },
 	{},
 };
 
@@ -224,6 +235,8 @@ void set_up_locks(const struct pattern *pattern)
 	memset(guarded, 0, sizeof(guarded));
 	for (int n = 0; n < LOCKS; n++)
 		init_lock(pattern->type, &guarded[n].lock);
+	if (pattern->fault == STALLED_QUEUE)
+		stall_queue(&guarded[0].lock.mutex);
 }
 
 void tear_down_locks(const struct worker *workers, int count)

@@ -13,8 +13,8 @@ struct worker {
 	uint64_t random;
 	long writes[LOCKS];
 	atomic_long steps, signals;
-	atomic_long delegated;       /* sections that ran on another thread */
-	atomic_long delegated_again; /* inner ones that moved on to a third */
+	atomic_long delegated;       /* This counts the sections that ran on another thread. */
+	atomic_long delegated_again; /* This counts the inner sections that moved on to a third. */
 	atomic_bool started, finished;
 };
 
@@ -22,10 +22,16 @@ struct pattern {
 	const char *name;
 	int type;
 	void (*step)(struct worker *worker);
+	/* These are the REASONS() for which the pattern makes a lock fall back on purpose. */
+	const char *const *provokes;
+	/* A pattern with a planted fault must fail, and runs only when it is named. */
+	enum { SOUND, BROKEN_LOCK, STALLED_QUEUE } fault;
 };
 
-/* Ends with a NULL name. The one called "broken" must fail. */
+/* The list ends with a NULL name. */
 extern const struct pattern patterns[];
+/* It is set once a section has taken longer than ON_TIME by its own clock. */
+extern atomic_bool a_section_ran_late;
 extern __thread struct worker *volatile current;
 
 unsigned random_below(struct worker *worker, unsigned limit);

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: MIT
+/*
+ * No counter says that a waiter is in a queue, so this reads the library's own record of the
+ * thread. The pointer to that record is the library's only thread-local variable.
+ */
+#include "queue_state.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include "queue_table.h"
+
+/* This is the pointer's offset from a pthread_t, or 0 if the library is not loaded. */
+static long record_offset;
+
+static int find_record(struct dl_phdr_info *object, size_t, void *library_base)
+{
+	for (int i = 0; object->dlpi_addr == (uintptr_t)library_base && i < object->dlpi_phnum; i++) {
+		if (object->dlpi_phdr[i].p_type == PT_TLS && object->dlpi_phdr[i].p_memsz == sizeof(own_record))
+			record_offset = (char *)object->dlpi_tls_data - (char *)pthread_self();
+	}
+	return 0;
+}
+
+__attribute__((constructor)) static void find_library(void)
+{
+	Dl_info library;
+
+	if (dladdr(dlsym(RTLD_NEXT, "pthread_mutex_lock"), &library))
+		dl_iterate_phdr(find_record, library.dli_fbase);
+}
+
+static struct thread *record_of(pthread_t thread)
+{
+	return record_offset ? load(*(struct thread **)(thread + record_offset)) : NULL;
+}
+
+bool share_entry(const void *lock, const void *other)
+{
+	return entry_index(lock) == entry_index(other);
+}
+
+bool queue_has_head(pthread_t thread, const void *lock)
+{
+	struct thread *record = record_of(thread);
+	struct tclock *queue = record ? load(record->awaited_queue) : NULL;
+
+	return queue && load(record->delegation.waiter.lock) == lock && tclock_has_head(queue);
+}
+
+bool is_queued(pthread_t thread, const void *lock)
+{
+	if (!queue_has_head(thread, lock))
+		return false;
+
+	struct thread *record = record_of(thread);
+	struct tclock *queue = load(record->awaited_queue);
+	unsigned int slot = load(record->delegation.waiter.slot);
+
+	return lt_read_acquire(&queue->wait_set.waiting[slot / LT_WORD_BITS]) & wait_set_bit(slot) &&
+	       lt_read_acquire(&queue->wait_set.waiters[slot]) == (unsigned long)record &&
+	       tclock_has_head(queue);
+}
