@@ -124,7 +124,7 @@ void class_fall_back(struct lock_class *class, const char *reason)
 	if (load(class->fallen_back) == generation)
 		return;
 	strncpy(class->fallback_reason, reason, NAME_BYTES - 1);
-	store(class->strikes, 0);
+	store(class->penalty, 0);
 	if (__atomic_exchange_n(&class->fallen_back, generation, __ATOMIC_RELEASE) != generation)
 		SAY(class->name, " falls back to stock: ", reason);
 }

@@ -24,7 +24,7 @@ static const struct {
 	[CAUSE_INNER_LOCK] = { 32, "its sections wait long for other locks" },
 	[CAUSE_FAULT] = { 32, "its sections raise faults" },
 	[CAUSE_SIGNAL] = { 8, "its sections keep signals waiting" },
-	[CAUSE_OVERDUE] = { 256, "its sections run too long, or wait for their host" },
+	[CAUSE_OVERDUE] = { 256, "its sections run too long, or wait for their combiner" },
 	[CAUSE_CPU_NUMBER] = { 32, "its sections ask which CPU they run on" },
 };
 
@@ -126,7 +126,7 @@ void delegate_go_home(struct thread *self, enum cause cause)
 
 		end_delegation(self, true);
 		count(class, current_place(), COUNT_SENT_HOME, 1);
-		if (__sync_add_and_fetch(&class->strikes, causes[cause].penalty) > PENALTY_LIMIT)
+		if (__sync_add_and_fetch(&class->penalty, causes[cause].penalty) > PENALTY_LIMIT)
 			class_fall_back(class, causes[cause].reason);
 	}
 }
@@ -211,7 +211,7 @@ static void end_combining(struct thread *thread)
 
 static void count_batch(struct lock_class *class, struct place place, unsigned int served)
 {
-	uint64_t penalty = load(class->strikes);
+	uint64_t penalty = load(class->penalty);
 	unsigned int bucket = served > 1 ? 32 - __builtin_clz(served - 1) : 0;
 
 	count(class, place, COUNT_BATCHES, 1);
@@ -220,7 +220,7 @@ static void count_batch(struct lock_class *class, struct place place, unsigned i
 	count(class, place, COUNT_HANDOVERS, served);
 	count(class, place, COUNT_ORDERED, served);
 	if (penalty)
-		store(class->strikes, penalty > served ? penalty - served : 0);
+		store(class->penalty, penalty > served ? penalty - served : 0);
 }
 
 /* glibc's unlock can be a system call, and the caller can itself be delegated. */

@@ -153,7 +153,7 @@ struct lock_class {
 	uint64_t max_wait_ns;
 	uint64_t max_hold_ns;
 	uint64_t max_depth;
-	uint64_t strikes; /* This is the penalty for sections sent home. See delegate.c. */
+	uint64_t penalty; /* This is the penalty for sections sent home. See delegate.c. */
 	/* Element i counts the waits of 2^i ns and up to twice that. */
 	uint64_t waits[WAIT_BUCKETS];
 	uint64_t counters[SHARDS][COUNTERS]; /* A total is the sum over the shards. */

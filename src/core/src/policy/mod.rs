@@ -223,4 +223,14 @@ mod tests {
         let ranks: Vec<_> = Policy::ranked().iter().map(|it| it.descriptor().rank).collect();
         assert!(ranks.is_sorted_by(|a, b| a < b), "{ranks:?}");
     }
+
+    #[test]
+    fn the_lock_modules_table_has_exactly_the_policies_that_are_said_to_be_in_it() {
+        let table = include_str!("../../../../kernel/policies.c");
+        let name = |line: &'static str| line.trim().strip_prefix(".name = \"")?.strip_suffix("\",");
+        let mut names: Vec<Policy> =
+            table.lines().filter_map(name).map(|it| it.parse().unwrap()).collect();
+        names.sort();
+        assert_eq!(names, Vec::from_iter(Policy::in_kernel()));
+    }
 }

@@ -138,7 +138,7 @@ pub struct LockClass {
     pub max_wait_ns: u64,
     pub max_hold_ns: u64,
     pub max_depth: u64,
-    pub strikes: u64,
+    pub penalty: u64,
     pub waits: [u64; WAIT_BUCKETS],
     pub counters: [[u64; COUNTERS]; SHARDS],
 }
@@ -214,7 +214,7 @@ mod tests {
         same!("lt_parameters" = RawParameters: batch spin_ns prefetch_lines);
         same!("rule" = Rule: policy parameters build name);
         same!("lock_class" = LockClass: hash ready kind choice fallen_back parameters reserved
-            build name fallback_reason max_wait_ns max_hold_ns max_depth strikes waits counters);
+            build name fallback_reason max_wait_ns max_hold_ns max_depth penalty waits counters);
         same!("segment" = Layout: settings code_hazard hazard unseen places rules classes files);
         same!(MAX_CPUS MAX_NODES MAX_RULES MAX_CLASSES NAME_BYTES SHARDS WAIT_BUCKETS COUNTERS);
         same!(BATCH_BUCKETS MAX_FILES PATH_BYTES);
