@@ -98,9 +98,12 @@ static const char *find_stall(int nr_tasks, unsigned long wait_us, struct counte
 	if (holder->ended_ns - first->began_ns > wait_us * 1000 / 2)
 		return "the waiters took over half of a wait's bound to arrive";
 
-	/* A stalled queue would show as a time-out, or as no batch at all. */
-	for (int turn = 1; counted.batches > 0 && !counted.timeouts && turn < nr_tasks; turn++) {
-		if (stage->parts[turn].ended_ns > holder->ended_ns + BATCH_US * 1000)
+	/*
+	 * A stalled queue would show as a time-out, or as no batch at all. The first waiter is the
+	 * combiner, so its batch lies between the start of a delegated section and that of its own.
+	 */
+	for (int turn = 2; counted.batches > 0 && !counted.timeouts && turn < nr_tasks; turn++) {
+		if (first->ended_ns > stage->parts[turn].ended_ns + BATCH_US * 1000)
 			return "a batch reached its time limit";
 	}
 	return NULL;
