@@ -17,7 +17,7 @@
 #define LT_MAX_RANGES		256
 #define LT_MAX_NAME		127
 #define LT_MAX_WAIT_MS		600000
-#define LT_MAX_CONFIG_BYTES	(128 * 1024)
+#define LT_MAX_CONFIG_BYTES	131072
 
 /* The default bound on a wait is half of what the kernel reports as a soft lockup. */
 #define LT_DEFAULT_WAIT_MS	10000
