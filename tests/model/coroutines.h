@@ -30,7 +30,7 @@ struct coroutine {
 	struct lt_context context;
 	struct lt_word *awaited; /* The thread cannot step while this holds `unwanted`. */
 	uint32_t unwanted;
-	bool finished;
+	bool started, finished;
 };
 
 static struct lt_context checker;
@@ -99,10 +99,24 @@ static inline void start(struct coroutine *thread, char *stack_top, void (*body)
 {
 	((void **)stack_top)[-2] = body;
 	thread->context.stack = (void **)stack_top - 8;
+	thread->started = true;
 }
 
 static inline void step(struct coroutine *thread)
 {
 	running = thread;
 	lt_switch(&checker, &thread->context);
+}
+
+/* Each model defines this function, which finds a thread in its state. */
+static struct coroutine *coroutine_of(int cpu);
+
+int model_can_step(int cpu)
+{
+	return can_step(coroutine_of(cpu));
+}
+
+int model_is_idle(int cpu)
+{
+	return !coroutine_of(cpu)->started || coroutine_of(cpu)->finished;
 }

@@ -43,7 +43,6 @@ struct thread {
 	struct coroutine coroutine;
 	struct lt_word asleep;
 	enum verdict verdict;
-	bool started;
 	uint8_t sections;
 	_Alignas(16) char stack[STACK_BYTES];
 	char ephemeral[EPHEMERAL_BYTES];
@@ -258,7 +257,7 @@ static void serve_and_unlock(struct thread *self)
 static bool someone_waits(void)
 {
 	for (int i = 0; i < CPUS; i++)
-		if (state->threads[i].started && !state->threads[i].sections)
+		if (state->threads[i].coroutine.started && !state->threads[i].sections)
 			return true;
 	return false;
 }
@@ -350,14 +349,9 @@ static void clear_dead(char *stack, unsigned int bytes)
 	memset(stack, 0, live - stack);
 }
 
-int model_can_step(int cpu)
+static struct coroutine *coroutine_of(int cpu)
 {
-	return can_step(&state->threads[cpu].coroutine);
-}
-
-int model_is_idle(int cpu)
-{
-	return !state->threads[cpu].started || state->threads[cpu].coroutine.finished;
+	return &state->threads[cpu].coroutine;
 }
 
 int model_step(int cpu)
@@ -366,8 +360,7 @@ int model_step(int cpu)
 	bool all_idle = true;
 
 	violation = NULL;
-	if (!self->started) {
-		self->started = true;
+	if (!self->coroutine.started) {
 		start(&self->coroutine, self->stack + STACK_BYTES, run_thread);
 		step(&self->coroutine);
 	}

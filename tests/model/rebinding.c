@@ -17,7 +17,7 @@
 
 struct thread {
 	struct coroutine coroutine;
-	bool started, rebinding;
+	bool rebinding;
 	bool disturbed; /* Another thread has taken a step during this round. */
 	_Alignas(16) char stack[STACK_BYTES];
 };
@@ -66,14 +66,9 @@ static void run_thread(void)
 	next_step();
 }
 
-int model_can_step(int cpu)
+static struct coroutine *coroutine_of(int cpu)
 {
-	return can_step(&state->threads[cpu].coroutine);
-}
-
-int model_is_idle(int cpu)
-{
-	return !state->threads[cpu].started || state->threads[cpu].coroutine.finished;
+	return &state->threads[cpu].coroutine;
 }
 
 int model_step(int cpu)
@@ -83,10 +78,8 @@ int model_step(int cpu)
 	unsigned long key;
 
 	violation = NULL;
-	if (!self->started) {
-		self->started = true;
+	if (!self->coroutine.started)
 		start(&self->coroutine, self->stack + STACK_BYTES, run_thread);
-	}
 	step(&self->coroutine);
 	if (*(uint64_t *)self->stack)
 		violation = "a stack is too small";
