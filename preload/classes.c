@@ -9,7 +9,7 @@
 #define KNOWN_BITS 16
 #define KNOWN_PROBES 32
 
-/* This caches the addresses already named, each as address << 16 | kind << 14 | class. */
+/* A cache of the addresses already named. An entry is address << 16 | kind << 14 | class. */
 static uint64_t known[1 << KNOWN_BITS];
 
 _Static_assert(MAX_CLASSES <= 1 << 14, "a class must fit in known[]");

@@ -33,7 +33,7 @@ static inline int wait_for(struct thread *self, void *lock, const struct lock_ty
 	wait.place = current_place();
 	wait.class = entry_class(lock, type->kind, site);
 	count_event(&wait, COUNT_CONTENDED);
-	/* This is checked under every policy, so that `probe` learns of it too. */
+	/* Check for fibers under every policy, so that `probe` learns of it too. */
 	if (unlikely(!is_on_stack(&self->stack)))
 		note_hazard(RUNS_FIBERS);
 

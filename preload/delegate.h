@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * This runs TCLocks in a process. A delegated section may compute and take locks. Before it
+ * TCLocks inside a process. A delegated section may compute and take locks. Before it
  * does anything that depends on which thread runs it, it is sent home: its own thread resumes
  * it, holding the lock.
  */

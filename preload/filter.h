@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * This keeps the library safe under seccomp. A filter can arrive at any time and from any
+ * How the library stays safe under seccomp. A filter can arrive at any time and from any
  * thread, and may kill the program for any system call that the program itself never makes.
  *
  * After start-up the library therefore makes no call but futex(), which glibc's locks make too.

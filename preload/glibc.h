@@ -16,9 +16,9 @@ struct glibc_function {
 };
 
 /*
- * This gives the function that the program would have called without this library. glibc_init()
- * looks them all up, because a lookup takes the loader's lock. One that is needed earlier is
- * looked up then.
+ * GLIBC() gives the function that the program would have called without this library. glibc_init()
+ * looks them all up in advance, because a lookup takes the loader's lock. A function that is
+ * needed before then is looked up at its first use.
  */
 #define GLIBC(name) GLIBC_VERSION(name, NULL)
 #define GLIBC_VERSION(name, version) \
@@ -32,13 +32,10 @@ struct glibc_function {
 __attribute__((cold)) void *glibc_find(struct glibc_function *function);
 void glibc_init(void);
 
-/*
- * This is set if one of the lock functions that were looked up belongs to a library other than
- * glibc.
- */
+/* Whether one of the lock functions that were looked up belongs to a library other than glibc. */
 extern HIDDEN bool locks_are_foreign;
 
-/* This is where glibc keeps a thread's id. Until it is set, every call goes straight to glibc. */
+/* Where glibc keeps a thread's id. Until that is known, every call goes straight to glibc. */
 extern HIDDEN long tid_offset;
 
 /* Returns 0 if glibc does not say. */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * This runs inside lock calls, perhaps the allocator's, so it can use neither malloc, the
+ * Naming runs inside lock calls, perhaps the allocator's, so it can use neither malloc, the
  * loader's lock nor a system call. That rules out dladdr() and the demangler.
  */
 #include "names.h"

@@ -23,8 +23,8 @@ struct object {
 	const void *dynamic;
 	bool is_permanent; /* It was loaded at start-up. */
 	/*
-	 * These are the dynamic symbols, in the object's own image, and then all symbols, in
-	 * `kept`.
+	 * The first table has the dynamic symbols, and lies in the object's own image. The second
+	 * has all the symbols, and lies in `kept`.
 	 */
 	struct symbol_table tables[2];
 	void *kept;

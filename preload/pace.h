@@ -16,7 +16,7 @@
 #define BACK_OFF_NS 8000
 /*
  * A gap is short if it lasts less than three quarters of a section that had to fetch its data.
- * These are the limits of that threshold.
+ * That threshold is kept between the next two limits.
  */
 #define SHORT_GAP_MIN_NS 90
 #define SHORT_GAP_MAX_NS 1000
@@ -30,9 +30,9 @@ struct pace {
 	unsigned long left_ns;	  /* It is 0 unless a gap is being timed. */
 	unsigned short gap_ns;	  /* This is a running mean of the gaps. */
 	unsigned short short_gap_ns;
-	unsigned char short_gaps; /* This counts the short gaps in a row. */
+	unsigned char short_gaps; /* The number of short gaps in a row. */
 	unsigned char gaps_to_time;
-	unsigned char waits; /* This counts waits, and wraps round. */
+	unsigned char waits; /* The number of waits, which wraps round. */
 };
 
 static inline void pace_arrive(struct pace *pace)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* This runs at start-up, while the library may still write to stderr. */
+/* The plan is checked at start-up, while the library may still write to stderr. */
 #include "plan_check.h"
 
 #include <stdio.h>

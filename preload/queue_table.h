@@ -36,10 +36,10 @@ struct lock_type {
 	int (*wait)(void *lock); /* This is glibc's lock function. */
 	/* This also takes a deadline on CLOCK_MONOTONIC. It is NULL for a lock that only spins. */
 	int (*wait_until)(void *lock, const struct timespec *deadline);
-	/* These change the recorded owner of a lock that stays held. */
+	/* These functions change the recorded owner of a lock that stays held. */
 	void (*adopt)(void *lock);
 	void (*disown)(void *lock);
-	void (*release)(void *lock); /* This unlocks, and follows disown(). */
+	void (*release)(void *lock); /* Unlocks a lock after disown(). */
 };
 
 struct queue_entry {
@@ -56,9 +56,9 @@ struct queue_entry {
 
 	unsigned long watched_ns LT_OWN_LINE; /* This is roughly when a thread last queued. */
 	unsigned long stalled_ns; /* This is when the first of the stalls was seen. */
-	/* This counts the waiters that gave up on a free lock since a head last left. */
+	/* The number of waiters that gave up on a free lock since a head last left. */
 	unsigned int stalls;
-	/* This is a running mean of a section's cost over that of delegating it. */
+	/* The running mean of a section's cost divided by the cost of delegating it. */
 	unsigned int weight;
 
 	/* Only measure.c uses the rest. */

@@ -9,7 +9,7 @@
 
 #include "thread.h"
 
-/* This is set once the process is seen to ask for a real-time policy, or to start with one. */
+/* Whether the process has been seen to ask for a real-time policy, or to start with one. */
 extern HIDDEN bool uses_real_time;
 
 void scheduling_init(void);

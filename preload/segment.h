@@ -55,8 +55,8 @@ enum counter {
 	COUNT_PARKS,     /* waits that slept */
 	COUNT_FELL_BACK,  /* waits left to glibc, as the queue was full, in other use or too slow */
 	/*
-	 * This is the time spent waiting. Unless measuring, it and a class's `waits` have the
-	 * brief waits scaled up from samples.
+	 * The time spent waiting. Unless the library is measuring, it only samples brief waits,
+	 * and scales them up both here and in a class's `waits`.
 	 */
 	COUNT_WAIT_NS,
 	COUNT_BATCH_SIZES,
@@ -98,7 +98,7 @@ struct settings {
 	uint32_t node_count;
 	/* This starts at 1, and is raised after any change to the policy or the rules. */
 	uint32_t generation;
-	uint32_t policy; /* This applies to the locks that no rule names. */
+	uint32_t policy; /* The policy of the locks that no rule names. */
 	uint32_t rule_count;
 	uint32_t attached; /* Each program that loads the library raises this. */
 	uint32_t filters; /* locktune itself ran under this many seccomp filters. */
@@ -142,11 +142,11 @@ struct lock_class {
 	uint32_t kind;
 	/* The library caches the rules' answer here, as generation << 8 | policy. */
 	uint32_t choice;
-	/* This is the generation in which it fell back to stock. A later one tries again. */
+	/* The generation of the rules in which the class fell back. A later one tries again. */
 	uint32_t fallen_back;
 	struct lt_parameters parameters; /* These are cached with the choice. */
 	uint32_t reserved[5];
-	/* This is the start of the GNU build id of the file that the name is from, or 0. */
+	/* The first bytes of the GNU build id of the file that the name is from, or 0. */
 	uint64_t build;
 	char name[NAME_BYTES];
 	char fallback_reason[NAME_BYTES];
@@ -179,11 +179,11 @@ struct listed_file {
 
 struct segment {
 	struct settings settings;
-	/* This is what locktune found in the code that rules out delegation. */
+	/* The hazard that locktune found in the program's code, which rules out delegation. */
 	struct note code_hazard;
-	/* This is what rules it out in a process that has met contention. */
+	/* The hazard that rules out delegation in a process that has met contention. */
 	struct note hazard;
-	/* This is why some process's waits are neither counted nor tuned. */
+	/* The reason why some process's waits are neither counted nor tuned. */
 	struct note unseen;
 	struct place places[MAX_CPUS];
 	struct rule rules[MAX_RULES];

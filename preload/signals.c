@@ -254,7 +254,7 @@ static void pass_on_sigsys(siginfo_t *info, void *context)
 	call_handler(&action, SIGSYS, info, context);
 }
 
-/* This is installed with SA_NODEFER and no mask, because a combiner never returns from it. */
+/* This handler is installed with SA_NODEFER and no mask, as a combiner never returns from it. */
 void on_sigsys(int number, siginfo_t *info, void *context)
 {
 	struct thread *thread = thread_in_window();

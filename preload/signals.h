@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * This handles signals under delegation. In its window (see thread.h) a thread has the wrong
+ * How signals work under delegation. In its window (see thread.h) a thread has the wrong
  * stack or TLS for the program's handlers, so their signals are held back. SIGSYS is how a
  * delegated section is stopped and sent home.
  */
@@ -19,7 +19,7 @@ bool signals_init(void);
 bool signals_protect(void);
 /* Undoes that, once delegation has ended for good. Fails in a child of vfork(). */
 bool signals_unprotect(void);
-/* This is known only while the handlers are protected. */
+/* The answer is known only while the handlers are protected. */
 bool is_child_of_vfork(void);
 
 struct action_change {
@@ -61,9 +61,9 @@ static inline bool has_handler(const struct kernel_action *action)
 	return (void *)action->handler != SIG_DFL && (void *)action->handler != SIG_IGN;
 }
 
-/* This holds the program's own action for each signal that one of the two handlers below has. */
+/* The program's own action for each signal that one of the two handlers below has. */
 extern HIDDEN struct kernel_action program_actions[NSIG];
-/* This has a bit for each of those signals. */
+/* A mask with a bit for each of those signals. */
 extern HIDDEN uint64_t handled_signals;
 
 void on_signal(int number, siginfo_t *info, void *context);

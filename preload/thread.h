@@ -33,7 +33,7 @@ struct meter {
 	unsigned int stride; /* This is the number of holds from the last sample to the next. */
 	unsigned int passed;
 	unsigned int left_weight;
-	/* This is the class last unlocked, or NULL unless a gap is being timed. */
+	/* The class that was last unlocked, or NULL unless a gap is being timed. */
 	struct lock_class *left;
 	uint64_t left_ns;
 };
@@ -54,23 +54,23 @@ struct saved_signals {
 };
 
 struct thread {
-	/* This belongs to the thread. Every policy uses the waiter in it. */
+	/* This field belongs to the thread. Every policy uses the waiter in it. */
 	struct tclock_delegation delegation;
 
-	/* These belong to the task, and whichever thread runs it writes them. */
+	/* These fields belong to the task, and whichever thread runs it writes them. */
 	struct tclock_task task;
 	struct thread *carrier; /* This is the thread that is running the task. */
 	int tid;
 	bool in_library; /* While it is set, a signal handler's locks are left to glibc. */
-	unsigned char unlocks; /* This counts unlocks of watched locks, and wraps round. */
-	unsigned char brief_waits; /* This counts brief waits, and wraps round. */
+	unsigned char unlocks; /* Counts unlocks of watched locks, and wraps round. */
+	unsigned char brief_waits; /* Counts brief waits, and wraps round. */
 	struct pace pace;
 	struct stack_range stack;
 
 	/* The rest belong to the thread. */
 	const struct lock_type *awaited LT_OWN_LINE;
 	struct tclock *awaited_queue;
-	/* These are a combiner that is overdue, and its CPU time when it was first seen to be. */
+	/* A combiner that is overdue, and its CPU time when that was first noticed. */
 	struct thread *overdue_combiner;
 	long overdue_combiner_ns;
 	enum verdict verdict;
@@ -79,7 +79,7 @@ struct thread {
 	 * is any.
 	 */
 	unsigned int window;
-	unsigned int combining; /* This counts the batches under way. */
+	unsigned int combining; /* The number of batches under way. */
 	char dispatch; /* This is the selector of syscall user dispatch. */
 	bool dispatch_enabled;
 	bool sigsys_is_held;

@@ -3,7 +3,7 @@
 #ifndef X86_64_H
 #define X86_64_H
 
-/* This is above the number of every system call that the library watches. */
+/* Every system call that the library watches has a number below this one. */
 #define SYSCALL_NUMBERS 512
 
 #ifndef __ASSEMBLER__
