@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "names.h"
+#include "selectors.h"
 
 #define KNOWN_BITS 16
 #define KNOWN_PROBES 32
@@ -49,14 +50,19 @@ static unsigned int class_named(const char *name, enum kind kind, const void *pl
 /* The site of a first lock can differ between runs, so a fixed address is the better name. */
 static unsigned int class_by_naming(const void *lock, enum kind kind, unsigned long site)
 {
-	const void *caller = (void *)(site & ~INIT_SITE);
+	struct site_pair calls = site_calls(site);
 	char name[NAME_BYTES];
 
 	if (name_variable(lock, name) || (!(site & INIT_SITE) && name_location(lock, name)))
 		return class_named(name, kind, lock);
-	if (name_location(caller, name))
-		return class_named(name, kind, caller);
-	return 0;
+	if (!name_location(calls.call, name))
+		return 0;
+
+	char *end = name + strlen(name);
+
+	if (!calls.outer_call || !name_location(calls.outer_call, stpcpy(end, FROM)))
+		*end = '\0';
+	return class_named(name, kind, calls.call);
 }
 
 static unsigned int class_index(const void *lock, enum kind kind, unsigned long site)
@@ -91,22 +97,11 @@ struct lock_class *class_of(const void *lock, enum kind kind, unsigned long site
 
 enum policy class_choose_policy(struct lock_class *class, uint32_t generation)
 {
-	const char *plus = strrchr(class->name, '+');
-	size_t stem = plus ? plus - class->name : 0;
-	uint32_t rules = class == segment->classes ? 0 : load(segment->settings.rule_count);
-	uint32_t policy = load(segment->settings.policy);
-	struct lt_parameters parameters = { 0 };
+	const struct rule *rule = class == segment->classes ? NULL : rule_for(class->name);
+	uint32_t policy = rule ? rule->policy : load(segment->settings.policy);
+	struct lt_parameters parameters = rule ? rule->parameters : (struct lt_parameters){ 0 };
 
-	for (struct rule *rule = segment->rules; rule < segment->rules + rules; rule++) {
-		bool exact = !strncmp(rule->name, class->name, NAME_BYTES);
-
-		if (exact || (stem && !strncmp(rule->name, class->name, stem) && !rule->name[stem])) {
-			policy = rule->policy;
-			parameters = rule->parameters;
-		}
-		if (exact)
-			break;
-	}
+	store(class->rule, rule ? rule - segment->rules + 1 : 0);
 	store(class->parameters.batch, parameters.batch);
 	store(class->parameters.spin_ns, parameters.spin_ns);
 	store(class->parameters.prefetch_lines, parameters.prefetch_lines);
@@ -119,12 +114,12 @@ enum policy class_choose_policy(struct lock_class *class, uint32_t generation)
 
 void class_fall_back(struct lock_class *class, const char *reason)
 {
-	uint32_t generation = load(segment->settings.generation);
+	uint32_t generation = load(segment->settings.generation), rule = load(class->rule) - 1;
 
 	if (load(class->fallen_back) == generation)
 		return;
-	strncpy(class->fallback_reason, reason, NAME_BYTES - 1);
+	strncpy(class->fallback_reason, reason, REASON_BYTES - 1);
 	store(class->penalty, 0);
 	if (__atomic_exchange_n(&class->fallen_back, generation, __ATOMIC_RELEASE) != generation)
-		SAY(class->name, " falls back to stock: ", reason);
+		SAY(rule < MAX_RULES ? segment->rules[rule].name : class->name, " falls back to stock: ", reason);
 }

@@ -4,12 +4,7 @@
 #define CLASSES_H
 
 #include "shared.h"
-
-/*
- * A site is the code address after which a lock is named. This bit is set in one that is a call
- * to the lock's init function, rather than to its lock function.
- */
-#define INIT_SITE (1UL << 63)
+#include "sites.h"
 
 struct lock_class *class_of(const void *lock, enum kind kind, unsigned long site);
 enum policy class_choose_policy(struct lock_class *class, uint32_t generation);
@@ -36,6 +31,14 @@ static inline void count(struct lock_class *class, struct place place, enum coun
 {
 	__atomic_fetch_add(&class->counters[place.position % SHARDS][counter], amount,
 			   __ATOMIC_RELAXED);
+}
+
+static inline void note_recent_lock(struct lock_class *class, const void *lock)
+{
+	uint64_t *slot = &class->recent_locks[((uintptr_t)lock * 0x9e3779b97f4a7c15 >> 32) % RECENT_LOCKS];
+
+	if (load(*slot) != (uintptr_t)lock)
+		store(*slot, (uintptr_t)lock);
 }
 
 /* Counts a sampled wait, which stands for @weight such waits. */

@@ -17,10 +17,12 @@ static void note_wait(const struct wait *wait, long rough)
 {
 	unsigned long ns = rough > 0 ? true_ns(rough, segment->settings.tick_ps) : 0;
 
-	if (ns >= BRIEF_WAIT_NS)
+	if (ns >= BRIEF_WAIT_NS) {
 		count_wait(wait->class, wait->place, ns, 1);
-	else if (++wait->self->brief_waits % BRIEF_WAIT_STRIDE == 0)
+		note_recent_lock(wait->class, wait->lock);
+	} else if (++wait->self->brief_waits % BRIEF_WAIT_STRIDE == 0) {
 		count_wait(wait->class, wait->place, ns, BRIEF_WAIT_STRIDE);
+	}
 }
 
 static inline int wait_for(struct thread *self, void *lock, const struct lock_type *type,

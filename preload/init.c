@@ -11,6 +11,7 @@
 #include "queues.h"
 #include "sanitizers.h"
 #include "scheduling.h"
+#include "selectors.h"
 #include "signals.h"
 #include "stacks.h"
 
@@ -34,6 +35,7 @@ static const char *start(const struct process_status *status, bool is_sanitized)
 	objects_init();
 	hazards_init(status);
 	check_plan_names();
+	sites_have_callers = segment->settings.measuring || rules_name_callers();
 	__sync_fetch_and_add(&segment->settings.attached, 1);
 	__atomic_store_n(&tid_offset, offset, __ATOMIC_RELEASE);
 	return NULL;

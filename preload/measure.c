@@ -36,6 +36,7 @@ int measure_wait(struct wait *wait, bool exclusive)
 	struct lock_class *class = wait->class;
 	struct queue_entry *entry = entry_bind(wait->lock, class, wait->site);
 
+	note_recent_lock(class, wait->lock);
 	if (entry) {
 		entry_watch(entry, wait->lock);
 

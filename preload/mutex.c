@@ -95,7 +95,7 @@ EXPORT int pthread_mutex_init(pthread_mutex_t *mutex, const pthread_mutexattr_t 
 	int error = GLIBC(pthread_mutex_init)(mutex, attributes);
 
 	if (!error && !load(locks_are_foreign) && !(type_of(mutex) & ~TYPE_MASK))
-		SITE(mutex) = (void *)((unsigned long)CALL_SITE | INIT_SITE);
+		SITE(mutex) = (void *)(SITE_OF(CALL_SITE) | INIT_SITE);
 	return error;
 }
 
@@ -112,10 +112,20 @@ static __attribute__((noinline)) int lock_slowly(pthread_mutex_t *mutex, void *c
 		return 0;
 	}
 	if (unlikely(!load(SITE(mutex))))
-		store(SITE(mutex), caller);
+		store(SITE(mutex), (void *)SITE_OF(caller));
 	if (!is_watched(mutex) && try_lock(mutex))
 		return 0;
 	return contended_lock(mutex, &mutex_type, (unsigned long)load(SITE(mutex)));
+}
+
+static __attribute__((noinline)) int note_first_lock(pthread_mutex_t *mutex, void *caller)
+{
+	int no_error = 0;
+
+	store(SITE(mutex), (void *)SITE_OF(caller));
+	/* A compiler that knew the result would not make the call to this function a tail call. */
+	__asm__("" : "+r"(no_error));
+	return no_error;
 }
 
 EXPORT int pthread_mutex_lock(pthread_mutex_t *mutex)
@@ -123,9 +133,7 @@ EXPORT int pthread_mutex_lock(pthread_mutex_t *mutex)
 	if (unlikely(type_of(mutex) || !tid_offset || is_watched(mutex) || !take_word(mutex)))
 		return lock_slowly(mutex, CALL_SITE);
 	set_owner(mutex);
-	if (unlikely(!load(SITE(mutex))))
-		store(SITE(mutex), CALL_SITE);
-	return 0;
+	return likely(load(SITE(mutex))) ? 0 : note_first_lock(mutex, CALL_SITE);
 }
 
 static __attribute__((noinline)) int unlock_slowly(pthread_mutex_t *mutex)

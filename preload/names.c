@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Naming runs inside lock calls, perhaps the allocator's, so it can use neither malloc, the
- * loader's lock nor a system call. That rules out dladdr() and the demangler.
+ * loader's lock nor a system call. That rules out dladdr(). Names stay mangled here, and the
+ * locktune command demangles them.
  */
 #include "names.h"
 
@@ -39,36 +40,6 @@ static void append_file(struct text *text, const char *path)
 	append(text, file, version ? version + 3 - file : (long)strlen(file));
 }
 
-/* Spells out a C++ name as far as it is plain: scopes and a constructor, but no arguments. */
-static bool append_scoped(struct text *text, const char *mangled)
-{
-	const char *part = NULL;
-	size_t length = 0;
-	bool nested = *mangled == 'N';
-
-	for (mangled += strspn(mangled, "NK"); !part || nested; mangled += length) {
-		mangled += *mangled == 'L';
-		if (part && *mangled == 'C') {
-			append(text, "::", 2);
-			append(text, part, length);
-		}
-		for (length = 0; *mangled >= '0' && *mangled <= '9' && length < NAME_BYTES;)
-			length = 10 * length + *mangled++ - '0';
-		if (!length || strnlen(mangled, length) < length)
-			break;
-		append(text, "::", part ? 2 : 0);
-		append(text, part = mangled, length);
-	}
-	return part;
-}
-
-static void append_symbol(struct text *text, const char *symbol)
-{
-	/* The compiler's suffixes, as in `lock.0` or `get.isra.0`, vary from build to build. */
-	if (strncmp(symbol, "_Z", 2) || !append_scoped(text, symbol + 2))
-		append(text, symbol, strcspn(symbol, ".@"));
-}
-
 /* Looks for the symbol that covers *@offset, and makes that relative to it. */
 static const char *find_symbol(const struct object *object, unsigned long *offset)
 {
@@ -82,31 +53,32 @@ static const char *find_symbol(const struct object *object, unsigned long *offse
 }
 
 /* Starts a name, and leaves space for an offset. */
-static struct text begin_name(const struct link_map *map, const char *symbol, char name[NAME_BYTES])
+static struct text begin_name(const struct link_map *map, const char *symbol, char name[PLACE_BYTES])
 {
-	struct text text = { name, name + NAME_BYTES - OFFSET_BYTES };
+	struct text text = { name, name + PLACE_BYTES - OFFSET_BYTES };
 	bool is_library = *map->l_name;
 
 	if (is_library || !symbol)
 		append_file(&text, object_path(map));
 	if (is_library && symbol)
 		append(&text, ":", 1);
+	/* The compiler's suffixes, as in `lock.0` or `get.isra.0`, vary from build to build. */
 	if (symbol)
-		append_symbol(&text, symbol);
+		append(&text, symbol, strcspn(symbol, ".@"));
 	return text;
 }
 
-void name_file(const struct link_map *map, char name[NAME_BYTES])
+void name_file(const struct link_map *map, char name[PLACE_BYTES])
 {
 	begin_name(map, NULL, name);
 }
 
-void name_symbol(const struct link_map *map, const char *symbol, char name[NAME_BYTES])
+void name_symbol(const struct link_map *map, const char *symbol, char name[PLACE_BYTES])
 {
 	begin_name(map, symbol, name);
 }
 
-static bool describe(const void *address, char name[NAME_BYTES], bool with_offset)
+static bool describe(const void *address, char name[PLACE_BYTES], bool with_offset)
 {
 	const struct link_map *map = object_at(address);
 
@@ -122,12 +94,12 @@ static bool describe(const void *address, char name[NAME_BYTES], bool with_offse
 	return symbol || with_offset;
 }
 
-bool name_variable(const void *address, char name[NAME_BYTES])
+bool name_variable(const void *address, char name[PLACE_BYTES])
 {
 	return describe(address, name, false);
 }
 
-bool name_location(const void *address, char name[NAME_BYTES])
+bool name_location(const void *address, char name[PLACE_BYTES])
 {
 	return describe(address, name, true);
 }

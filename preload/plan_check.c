@@ -8,12 +8,13 @@
 
 #include "classes.h"
 #include "names.h"
+#include "selectors.h"
 
 /* A script can start the same program again and again. */
 #define MAX_WARNINGS 16
 #define LONGEST_CALL_BYTES 7
 
-/* A rule's name, as `stem` or `stem+0x1c`. */
+/* The first place in a rule's selector, as `stem` or `stem+0x1c`. */
 struct place_name {
 	char stem[NAME_BYTES];
 	bool has_offset;
@@ -23,7 +24,12 @@ struct place_name {
 static struct place_name split(const char *name)
 {
 	struct place_name place = { 0 };
-	char *plus = strrchr(strncpy(place.stem, name, NAME_BYTES - 1), '+');
+	char *from = strstr(strncpy(place.stem, name, NAME_BYTES - 1), FROM);
+
+	if (from)
+		*from = '\0';
+
+	char *plus = strrchr(place.stem, '+');
 
 	place.has_offset = plus && !strncmp(plus, "+0x", 3);
 	if (place.has_offset) {
@@ -51,7 +57,7 @@ static bool has_place(const struct object *object, const struct place_name *plac
 	char name[NAME_BYTES];
 
 	name_file(object->map, name);
-	if (place->has_offset && !strcmp(name, place->stem))
+	if (place->has_offset && after_selector(place->stem, name))
 		return follows_call(object, place->offset) ||
 		       (place->offset > object->text_end && place->offset < object->image_end);
 	if (*object->map->l_name && strncmp(name, place->stem, strlen(name)))
@@ -59,7 +65,7 @@ static bool has_place(const struct object *object, const struct place_name *plac
 
 	for_each_symbol(object, table, symbol) {
 		name_symbol(object->map, table->names + symbol->st_name, name);
-		if (!strcmp(name, place->stem) &&
+		if (after_selector(place->stem, name) &&
 		    (!place->has_offset || (place->offset <= symbol->st_size &&
 					    follows_call(object, symbol->st_value + place->offset))))
 			return true;
@@ -84,7 +90,7 @@ static bool has_threads(const struct link_map *program)
 /* Returns the end of a warning about the rule, or NULL. */
 static const char *fault_of(const struct rule *rule)
 {
-	struct place_name place = split(rule->name);
+	struct place_name place = split(rule->selector);
 	bool names_library = strstr(place.stem, ".so"), is_loaded = false;
 	char file[NAME_BYTES];
 

@@ -104,7 +104,7 @@ EXPORT int pthread_rwlock_init(pthread_rwlock_t *rwlock, const pthread_rwlockatt
 	int error = GLIBC(pthread_rwlock_init)(rwlock, attributes);
 
 	if (!error && !load(locks_are_foreign) && !rwlock->__data.__shared)
-		SITE(rwlock) = (unsigned long)CALL_SITE | INIT_SITE;
+		SITE(rwlock) = SITE_OF(CALL_SITE) | INIT_SITE;
 	return error;
 }
 
@@ -113,10 +113,10 @@ static bool is_left_to_glibc(pthread_rwlock_t *rwlock)
 	return !tid_offset || rwlock->__data.__shared || is_own(rwlock);
 }
 
-static unsigned long site_of(pthread_rwlock_t *rwlock, void *caller)
+static inline __attribute__((always_inline)) unsigned long site_of(pthread_rwlock_t *rwlock, void *caller)
 {
 	if (!load(SITE(rwlock)))
-		store(SITE(rwlock), (unsigned long)caller);
+		store(SITE(rwlock), SITE_OF(caller));
 	return load(SITE(rwlock));
 }
 

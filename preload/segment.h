@@ -15,13 +15,15 @@
 
 #define SEGMENT_VARIABLE "LOCKTUNE_SEGMENT" /* This variable holds the file's path. */
 #define SEGMENT_MAGIC 0x454e55544b434f4cULL /* "LOCKTUNE" */
-#define SEGMENT_VERSION 4
+#define SEGMENT_VERSION 5
 
 #define MAX_CPUS 8192
 #define MAX_NODES 64
 #define MAX_RULES 512
 #define MAX_CLASSES 512
-#define NAME_BYTES 192 /* This includes the closing NUL. */
+#define NAME_BYTES 576 /* This includes the closing NUL. */
+#define REASON_BYTES 192
+#define RECENT_LOCKS 16
 #define MAX_FILES 512
 #define PATH_BYTES 484
 #define SHARDS 16
@@ -121,15 +123,13 @@ struct place {
 	uint16_t node;
 };
 
-/*
- * A rule gives a class its policy. It names the class in full or, failing that, up to its last
- * '+'.
- */
+/* A rule gives the classes that it selects their policy. See selectors.h. */
 struct rule {
 	uint32_t policy;
 	struct lt_parameters parameters;
 	uint64_t build; /* This is the build of the class from which the plan was made, or 0. */
-	char name[NAME_BYTES];
+	char name[NAME_BYTES]; /* This is the name as the user gave it. */
+	char selector[NAME_BYTES];
 };
 
 /*
@@ -145,11 +145,14 @@ struct lock_class {
 	/* The generation of the rules in which the class fell back. A later one tries again. */
 	uint32_t fallen_back;
 	struct lt_parameters parameters; /* These are cached with the choice. */
-	uint32_t reserved[5];
+	uint32_t rule; /* This is one more than the index of the rule behind the choice, or 0. */
+	uint32_t reserved[4];
 	/* The first bytes of the GNU build id of the file that the name is from, or 0. */
 	uint64_t build;
 	char name[NAME_BYTES];
-	char fallback_reason[NAME_BYTES];
+	char fallback_reason[REASON_BYTES];
+	/* The addresses of some locks that had long waits, by which a tracer's stacks are matched. */
+	uint64_t recent_locks[RECENT_LOCKS];
 	uint64_t max_wait_ns;
 	uint64_t max_hold_ns;
 	uint64_t max_depth;
@@ -192,7 +195,7 @@ struct segment {
 };
 
 _Static_assert(sizeof(struct settings) == 256, "settings");
-_Static_assert(sizeof(struct lock_class) == 4864, "shards must start on a cache line");
-_Static_assert(sizeof(struct segment) == 2896896, "raise SEGMENT_VERSION, and change layout.rs");
+_Static_assert(sizeof(struct lock_class) == 5376, "shards must start on a cache line");
+_Static_assert(sizeof(struct segment) == 3650560, "raise SEGMENT_VERSION, and change layout.rs");
 
 #endif

@@ -61,7 +61,7 @@ static const struct lock_type spinlock_type = {
 
 EXPORT int pthread_spin_init(pthread_spinlock_t *lock, int shared)
 {
-	remember((void *)lock, shared ? PROCESS_SHARED : (unsigned long)CALL_SITE | INIT_SITE);
+	remember((void *)lock, shared ? PROCESS_SHARED : SITE_OF(CALL_SITE) | INIT_SITE);
 	return GLIBC(pthread_spin_init)(lock, shared);
 }
 

@@ -12,6 +12,7 @@ typedef unsigned char __u8;
 typedef unsigned short __u16;
 typedef unsigned int __u32;
 typedef unsigned long long __u64;
+typedef short __s16;
 typedef int __s32;
 typedef long long __s64;
 typedef __u16 __be16;
@@ -19,9 +20,11 @@ typedef __u32 __be32;
 typedef __u32 __wsum;
 
 enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_PERCPU_ARRAY = 6 };
-enum { BPF_MAP_TYPE_TASK_STORAGE = 29 };
+enum { BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4, BPF_MAP_TYPE_TASK_STORAGE = 29 };
 enum { BPF_NOEXIST = 1 };
 enum { BPF_F_NO_PREALLOC = 1, BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
+
+#define BPF_F_CURRENT_CPU 0xffffffffULL
 
 #define PF_FORKNOEXEC	0x00000040
 #define PF_MEMALLOC	0x00000800
@@ -32,15 +35,24 @@ enum { BPF_F_NO_PREALLOC = 1, BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
 struct pt_regs {
 	unsigned long orig_ax;
 	unsigned long ip;
+	unsigned long sp;
+	unsigned long di;
+	unsigned long si;
+	unsigned long dx;
 };
 
 struct qstr {
 	const unsigned char *name;
 };
 
+struct super_block {
+	__u32 s_dev;
+};
+
 struct dentry {
 	struct dentry *d_parent;
 	struct qstr d_name;
+	struct super_block *d_sb;
 };
 
 struct vfsmount {
@@ -90,6 +102,7 @@ struct mm_struct {
 	struct any_lock page_table_lock;
 	struct any_lock mmap_lock;
 	struct file *exe_file;
+	unsigned long start_stack;
 };
 
 struct files_struct {
@@ -135,8 +148,14 @@ struct cred {
 	struct user_namespace *user_ns;
 };
 
+struct thread_struct {
+	unsigned long fsbase;
+};
+
 struct task_struct {
 	struct thread_info thread_info;
+	unsigned int __state;
+	unsigned int in_iowait:1;
 	unsigned int flags;
 	unsigned int ptrace;
 	unsigned long nvcsw;
@@ -151,6 +170,16 @@ struct task_struct {
 	struct files_struct *files;
 	struct sighand_struct *sighand;
 	char comm[16];
+	struct thread_struct thread;
+};
+
+struct bpf_iter_meta {
+	struct seq_file *seq;
+};
+
+struct bpf_iter__task {
+	struct bpf_iter_meta *meta;
+	struct task_struct *task;
 };
 
 #pragma clang attribute pop

@@ -5,45 +5,29 @@
  * These programs run inside spinlock slow paths, so they use no map that takes
  * a lock: only arrays, probed by hand. What does not fit is counted as lost.
  */
+#include "lock_identity.h"
 #include "workload.h"
 
 #define SITE_BITS	10
 #define WAIT_BITS	14
 #define QUEUE_BITS	14
 #define CALLER_BITS	8
-#define PROBES		8
 #define WAIT_BUCKETS	32
 
-/* Unwinding costs more than all the rest, so one result serves up to this many waits for a lock. */
+/* Naming costs more than all the rest, so one result serves up to this many waits for a lock. */
 #define MIN_REUSE	16
 #define MAX_REUSE	128
 #define STACK_DEPTH	9
 #define MODULE_FRAMES	7
 
-/* From the kernel's trace/events/lock.h. */
-#define LCB_F_MUTEX	(1U << 5)
+/* The offset of the spinlock in which an rwlock's waiters queue, in the kernel's struct qrwlock. */
+#define RWLOCK_WAIT_LOCK 4
 
-/* Values of site_key.lock that are not addresses. The locktune command has them in this order. */
-enum { ANONYMOUS, FILE_LOCK, SIGLOCK, PAGE_TABLE_LOCK, MMAP_LOCK };
-
-struct extent {
-	__u64 start;
-	__u64 end;
-};
-
-struct kernel_layout {
-	struct extent spinlock_text;
-	struct extent debug_wrapper;
-	struct extent sleeping_text;
-	struct extent static_data;
-};
-
-SETTING(struct kernel_layout, layout);
 /* The text of locktune's module. It is variable, because the module can come and go under top. */
 VARIABLE(struct extent, module_text);
 
 struct site_key {
-	__u64 lock;	/* a static lock's address, or one of the values above */
+	__u64 lock;	/* what identify() returns */
 	__u64 caller;
 	__u64 flags;
 };
@@ -68,6 +52,7 @@ struct wait {
 
 struct known_caller {
 	__u64 lock;
+	__u64 identity;
 	__u64 caller;
 	__u32 uses_left;
 	__u32 reuse;
@@ -76,6 +61,8 @@ struct known_caller {
 struct cpu_state {
 	__u64 lost;
 	__u64 busy;
+	/* The rwlock that this CPU is waiting for, if any. */
+	__u64 rwlock;
 	struct known_caller callers[1 << CALLER_BITS];
 };
 
@@ -91,46 +78,6 @@ MAP(cpu_states, BPF_MAP_TYPE_PERCPU_ARRAY, 1, __u32, struct cpu_state);
 MAP(waits, BPF_MAP_TYPE_ARRAY, 1 << WAIT_BITS, __u32, struct wait);
 /* The number of waiters, by a hash of the lock. Two contended locks rarely collide. */
 MAP(queues, BPF_MAP_TYPE_ARRAY, 1 << QUEUE_BITS, __u32, __u64);
-
-static __always_inline __u64 mix(__u64 value)
-{
-	return value * 0x9e3779b97f4a7c15ULL;
-}
-
-static __always_inline __u32 index_of(__u64 hash, __u32 step, __u32 bits)
-{
-	return ((hash >> (64 - bits)) + step) & ((1 << bits) - 1);
-}
-
-static __always_inline void *slot(void *map, __u64 hash, __u32 step, __u32 bits)
-{
-	__u32 index = index_of(hash, step, bits);
-
-	return bpf_map_lookup_elem(map, &index);
-}
-
-#define within(range, address) ((address) >= (range).start && (address) < (range).end)
-
-#define is_field(owner, field, lock) ((__u64)field_address(owner, field) == (lock))
-
-static __always_inline __u64 identify(struct task_struct *task, __u64 lock)
-{
-	struct sighand_struct *sighand = task_field(task, sighand);
-	struct files_struct *files = task_field(task, files);
-	struct mm_struct *mm = task_field(task, mm);
-
-	if (within(layout.static_data, lock))
-		return lock;
-	if (is_field(mm, mmap_lock, lock))
-		return MMAP_LOCK;
-	if (is_field(files, file_lock, lock))
-		return FILE_LOCK;
-	if (is_field(sighand, siglock, lock))
-		return SIGLOCK;
-	if (is_field(mm, page_table_lock, lock))
-		return PAGE_TABLE_LOCK;
-	return ANONYMOUS;
-}
 
 static __always_inline bool is_lock_code(__u64 address)
 {
@@ -157,8 +104,9 @@ static __always_inline __u64 unwind_caller(void *args)
 	return 0;
 }
 
-static __always_inline __u64 find_caller(void *args, struct cpu_state *cpu, __u64 lock, __u64 now)
+static __always_inline void name_wait(__u64 *args, struct cpu_state *cpu, struct wait *wait)
 {
+	__u64 lock = args[0], now = wait->since_ns;
 	struct known_caller *known = &cpu->callers[mix(lock) >> (64 - CALLER_BITS)];
 
 	if (known->lock != lock || !known->uses_left) {
@@ -170,10 +118,12 @@ static __always_inline __u64 find_caller(void *args, struct cpu_state *cpu, __u6
 		/* A random count cannot fall in step with the workload's loop. */
 		known->uses_left = 1 + (mix(now) >> 32) % known->reuse;
 		known->lock = lock;
+		known->identity = identify(running_task(), lock, wait->key.flags);
 		known->caller = unwind_caller(args);
 	}
 	known->uses_left--;
-	return known->caller;
+	wait->key.lock = known->identity;
+	wait->key.caller = known->caller;
 }
 
 static __always_inline __u64 wait_owner(__u64 lock)
@@ -244,7 +194,7 @@ static __always_inline __u64 bucket_of(__u64 ns)
 	return bucket;
 }
 
-static __always_inline bool begin_wait(__u64 *args, struct cpu_state *cpu, struct task_struct *task)
+static __always_inline bool begin_wait(__u64 *args, struct cpu_state *cpu)
 {
 	__u64 lock = args[0], flags = (__u32)args[1];
 	__u64 owner = wait_owner(lock);
@@ -259,14 +209,19 @@ static __always_inline bool begin_wait(__u64 *args, struct cpu_state *cpu, struc
 	if (((flags & LCB_F_MUTEX) || module_text.end) && find_wait(owner))
 		return true;
 
+	/* A wait in an rwlock's inner queue is a part of the wait for the rwlock. */
+	if (cpu->rwlock && lock == cpu->rwlock + RWLOCK_WAIT_LOCK)
+		return true;
+	if (!may_sleep(flags) && flags & (LCB_F_READ | LCB_F_WRITE))
+		cpu->rwlock = lock;
+
 	wait = queue ? claim_wait(owner, queue) : NULL;
 	if (!wait)
 		return false;
 
 	wait->since_ns = bpf_ktime_get_ns();
-	wait->key.lock = identify(task, lock);
 	wait->key.flags = flags;
-	wait->key.caller = find_caller(args, cpu, lock, wait->since_ns);
+	name_wait(args, cpu, wait);
 	return true;
 }
 
@@ -298,7 +253,7 @@ TRACEPOINT(contention_end)
 
 	if (!in_workload(task))
 		return 0;
-	cpu = slot(&cpu_states, 0, 0, 1);
+	cpu = only_entry(&cpu_states);
 	queue = slot(&queues, mix(args[0]), 0, QUEUE_BITS);
 	wait = find_wait(wait_owner(args[0]));
 	if (!cpu || !queue || !wait)
@@ -321,12 +276,12 @@ TRACEPOINT(contention_begin)
 
 	if (!in_workload(task))
 		return 0;
-	cpu = slot(&cpu_states, 0, 0, 1);
+	cpu = only_entry(&cpu_states);
 	if (!cpu)
 		return 0;
 
 	/* Inside an interrupted contention_end, this wait's end would be missed. */
-	if (cpu->busy || !begin_wait(args, cpu, task))
+	if (cpu->busy || !begin_wait(args, cpu))
 		cpu->lost++;
 	return 0;
 }

@@ -116,6 +116,7 @@ build_workloads() {
 	build_workload guest/shootdowns shootdowns.c -static
 	build_workload guest/page_tables page_tables.c -static
 	build_workload guest/starve starve.c -static
+	build_workload guest/planted planted/planted.c -static
 	build_workload guest/stale_tlb stale_tlb.c -static
 	# Position-independent, so that ASLR moves their code.
 	build_workload guest/preads preads.c -static-pie

@@ -19,7 +19,7 @@ fn main() {
 }
 
 fn build_probes(out: &Path) {
-    for probe in ["locks", "syscalls", "tlb"] {
+    for probe in ["locks", "syscalls", "tlb", "waits"] {
         libbpf_cargo::SkeletonBuilder::new()
             .source(format!("probes/{probe}.bpf.c"))
             .obj(out.join(format!("{probe}.bpf.o")))

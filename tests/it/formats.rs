@@ -30,7 +30,14 @@ fn measured_profiles_open_whole_and_can_be_planned() {
     assert!(!paths.is_empty());
     for path in paths {
         let profile = files::read_profile(&path).unwrap();
-        let stored: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        let mut stored: serde_json::Value =
+            serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        // Every lock is written with these lists, so that a script can loop over them.
+        for lock in stored["locks"].as_array_mut().into_iter().flatten() {
+            for side in ["waiters", "holders"] {
+                lock.as_object_mut().unwrap().entry(side).or_insert(serde_json::json!([]));
+            }
+        }
         assert_eq!(serde_json::to_value(&profile).unwrap(), stored, "{path:?}");
 
         let plan = planner::plan(&profile).unwrap();

@@ -5,6 +5,7 @@
 mod abis;
 mod benchmarking;
 mod commands;
+mod contention;
 mod forecasts;
 mod formats;
 mod fuzzing;
@@ -13,6 +14,8 @@ mod latency_schedule;
 mod layers;
 mod lone_binary;
 mod manual;
+mod naming;
+mod planted;
 mod probing;
 mod public_data;
 mod reporting;

@@ -12,7 +12,9 @@ use locktune::text;
 use locktune_core::lock::{Kind, Scope};
 use locktune_core::planner;
 use locktune_core::policy::Policy;
-use locktune_core::profile::{EARLIER_WAITS, Lock, OTHER_USER_LOCKS, Profile, USER_LOCKS};
+use locktune_core::profile::{
+    EARLIER_WAITS, HOLD_TIMES, Lock, OTHER_USER_LOCKS, Profile, USER_LOCKS,
+};
 use locktune_system::machine::kernel::{Hypervisor, Kernel};
 use locktune_system::machine::{Sysroot, affinity, processes};
 use locktune_system::trace::Route;
@@ -145,18 +147,31 @@ fn tracing_works_from_inside_a_pid_namespace() {
     ]);
     let found = profile(contained.arg(&*CHURN).args(["mmap", "4", "1"]));
     assert!(find(&found, "mm_struct.mmap_lock").is_some());
-    assert_eq!(found.tlb.unwrap().senders.unwrap()[0].pid, 2);
+    let waiter = &find(&found, "mm_struct.mmap_lock").unwrap().waiters[0];
+    assert!(
+        waiter.pid < 9
+            && waiter.functions().any(|name| name == "start_thread" || name.starts_with("libc.so")),
+        "{waiter:?}"
+    );
+    assert_eq!(found.tlb.as_ref().unwrap().senders.as_ref().unwrap()[0].pid, waiter.pid);
+}
+
+/// Makes a locktune command that cannot trace, and so has only the preload library.
+fn unprivileged(sandbox: &Sandbox, words: &str) -> assert_cmd::Command {
+    let mut command = sandbox.command("setpriv");
+    if rustix::process::geteuid().is_root() {
+        command.args(["--bounding-set=-all", "--inh-caps=-all"]);
+    }
+    command.arg(BINARY).args(words.split_whitespace());
+    command.into()
 }
 
 #[test]
 fn without_privilege_the_rest_is_measured() {
     let sandbox = Sandbox::new();
-    let mut command = sandbox.command("setpriv");
-    if rustix::process::geteuid().is_root() {
-        command.args(["--bounding-set=-all", "--inh-caps=-all"]);
-    }
-    command.args([BINARY, "probe", "--only", "locks,syscall", "--"]).arg(&*CONTEND).arg("sleep");
-    let found = profile(&mut command.into());
+    let found = profile(
+        unprivileged(&sandbox, "probe --only locks,syscall --").arg(&*CONTEND).arg("sleep"),
+    );
     assert!(found.locks_of(Scope::Kernel).is_none() && found.syscall.is_some());
     assert!(found.unavailable.iter().any(|gap| gap.what == "locks" && gap.reason.contains("sudo")));
     let summary = text::profile(&found);
@@ -184,7 +199,8 @@ fn user_locks_that_cannot_be_measured_are_a_gap() {
         (["--", STATIC_CONTEND.to_str().unwrap()], "statically linked"),
         (["--pid", &std::process::id().to_string()], "-- COMMAND"),
     ] {
-        let found = profile(sandbox.locktune("probe --only locks --duration 0.01").args(target));
+        let found =
+            profile(unprivileged(&sandbox, "probe --only locks --duration 0.01").args(target));
         let gap = found.unavailable.iter().find(|gap| gap.what == "user locks").unwrap();
         assert!(gap.reason.contains(cause) && found.locks_of(Scope::User).is_none(), "{gap:?}");
     }
@@ -212,10 +228,36 @@ fn a_process_without_the_library_is_not_called_clean() {
     }
     for (wrapper, cause) in wrappers {
         let found = probe_script(&sandbox, &format!("exec {wrapper} $0 hog"), "./contend".as_ref());
-        assert!(found.locks_of(Scope::User).is_none(), "{wrapper}");
-        assert!(found.gap(USER_LOCKS).unwrap().contains(cause), "{:?}", found.unavailable);
-        assert!(plan_summary(&found).contains("own locks were not seen"), "{wrapper}");
+        assert!(
+            found.gap(HOLD_TIMES).or(found.gap(USER_LOCKS)).unwrap().contains(cause),
+            "{:?}",
+            found.unavailable
+        );
+        // Where futexes are traced, the lock is seen without the library.
+        let is_traced = found.lost_wait_events.is_some();
+        assert_eq!(
+            found.locks_of(Scope::User).is_some_and(|it| it[0].name == "slow_lock"),
+            is_traced,
+            "{wrapper}"
+        );
+        assert_eq!(
+            plan_summary(&found).contains("own locks were not seen"),
+            !is_traced,
+            "{wrapper}"
+        );
     }
+    let probe_script = |sandbox, script, program: &Path| {
+        profile(
+            unprivileged(sandbox, "probe --only locks --duration 1 -- sh -c")
+                .arg(script)
+                .arg(program),
+        )
+    };
+    let blind = probe_script(&sandbox, "exec env -u LD_PRELOAD $0 hog", &CONTEND);
+    assert!(
+        blind.locks_of(Scope::User).is_none()
+            && plan_summary(&blind).contains("own locks were not seen")
+    );
 
     let partly = probe_script(&sandbox, "$0 sleep; env -u LD_PRELOAD $0 hog", &CONTEND);
     assert!(find(&partly, "slow_lock").is_some());

@@ -109,10 +109,10 @@ fn a_noexec_cache_is_passed_over() {
 #[test]
 fn a_request_that_cannot_be_met_runs_nothing_and_leaves_nothing() {
     let sandbox = Sandbox::new();
-    sandbox.plan("long.toml", &[(&"x".repeat(192), "ron")]);
+    sandbox.plan("long.toml", &[(&"x".repeat(576), "ron")]);
     sandbox.write("foreign.toml", "schema_version = 1\nmachine.topology = 'other'");
     for (words, cause) in [
-        ("run --plan long.toml -- echo ran", "the limit is 191"),
+        ("run --plan long.toml -- echo ran", "the limit is 575"),
         ("run --plan foreign.toml -- echo ran", "another topology"),
         ("run --plan absent.toml -- echo ran", "absent.toml"),
         ("run -- ./absent", "cannot run"),

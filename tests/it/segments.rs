@@ -68,10 +68,11 @@ fn wild_numbers_are_bounded_and_text_stays_text() {
     let sandbox = Sandbox::new();
     forge(&sandbox, "a", |segment| {
         segment.settings.command = to_field("\x1b[2J");
-        for class in &mut segment.classes {
+        for (number, class) in segment.classes.iter_mut().enumerate() {
             bytemuck::bytes_of_mut(class).fill(0xff);
             class.fallen_back = 1;
             class.name[..3].copy_from_slice("\u{9b}\n".as_bytes());
+            class.name[3..6].copy_from_slice(format!("{number:03}").as_bytes());
             class.fallback_reason[0] = 0x1b;
         }
     });

@@ -73,6 +73,9 @@ vocabulary! {
         Tracepoints = "tracepoints",
         /// locktune's pthread library, preloaded into the program.
         Preload = "preload",
+        /// The scheduler's tracepoints, which show the threads that sleep on a futex, and samples
+        /// of the running threads.
+        Futexes = "futexes",
     }
 }
 
@@ -108,8 +111,14 @@ pub fn check_user_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Returns the names by which a rule can select a user lock, in order of precedence: the full name,
-/// and then the name without its `+offset`.
+/// What comes between the place that made a user lock and the call that led there, in the name of
+/// one of several locks that a wrapper makes.
+pub const FROM: &str = " from ";
+
+/// Returns the names by which a rule can select a user lock, in order of precedence. They are the
+/// full name, and then the name up to each `+offset` and up to its [`FROM`].
 pub fn names_for(lock: &str) -> impl Iterator<Item = &str> {
-    std::iter::once(lock).chain(lock.rsplit_once('+').map(|(function, _)| function))
+    std::iter::successors(Some(lock), |name| {
+        Some(&name[..name.rfind("+0x").max(name.rfind(FROM))?])
+    })
 }

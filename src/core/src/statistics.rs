@@ -57,6 +57,10 @@ pub fn precise(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }
 
+pub fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

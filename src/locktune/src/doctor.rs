@@ -56,7 +56,7 @@ pub fn examine(machine: &Machine) -> Result<Vec<Check>> {
     ];
     checks.extend(tracing(kernel, Route::Auto));
     if let Ok(route) = Route::Auto.check(kernel) {
-        let tracer = LockTracer::start(root, route, Filter::OwnChildren, &Default::default());
+        let tracer = LockTracer::start(root, route, &Filter::OwnChildren, &Default::default());
         checks.push(
             Check::new("lock tracepoints", "lock tracing").tries(
                 tracer,

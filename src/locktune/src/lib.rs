@@ -11,6 +11,7 @@ pub mod doctor;
 pub mod export;
 pub mod html;
 pub mod monitor;
+mod stacks;
 pub mod text;
 pub mod tui;
 pub mod tune;

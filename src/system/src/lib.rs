@@ -17,6 +17,7 @@ macro_rules! checkout_file {
 pub mod cache;
 pub mod check;
 pub mod components;
+pub mod contention;
 pub mod daemon;
 mod executable;
 pub mod files;
@@ -27,6 +28,7 @@ pub mod persist;
 pub mod probe;
 pub mod progress;
 pub mod status;
+pub mod symbols;
 #[cfg(test)]
 mod testing;
 pub mod trace;

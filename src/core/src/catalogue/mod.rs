@@ -3,6 +3,7 @@
 //! critical sections may be delegated.
 
 pub mod clearance;
+pub mod types;
 
 use std::sync::{LazyLock, OnceLock};
 

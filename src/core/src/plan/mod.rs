@@ -113,7 +113,7 @@ pub struct Trial {
 }
 
 /// The figures behind a choice. They are for the reader; `apply` uses only `kind`, and `run` only
-/// `build_id`.
+/// `build_id` and `symbol`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Evidence {
@@ -123,6 +123,9 @@ pub struct Evidence {
     /// The build id of the file that a user lock's name is from. `run` warns if that file has been
     /// rebuilt.
     pub build_id: Option<String>,
+    /// A user lock's name as the program's files spell it, where that differs. `run` selects the lock
+    /// by it.
+    pub symbol: Option<String>,
     /// Measured: the number of acquisitions that had to wait.
     pub contended: Option<u64>,
     /// Measured: the total time spent waiting for the lock.

@@ -3,10 +3,11 @@
 //! faults that it slows down.
 
 use crate::cpu;
+use crate::findings::SHOOTDOWNS;
 use crate::format::{count, duration, of_a_cpu, percent};
 use crate::plan::Abis;
 use crate::plan::abis::HOW_TO_GET;
-use crate::profile::{Origin, Profile, Tlb};
+use crate::profile::{Finding, Origin, Profile, Tlb};
 
 /// The rate of shootdowns below which the plan does not mention ABIS.
 const MIN_SHOOTDOWNS_PER_S: f64 = 1000.0;
@@ -78,7 +79,11 @@ fn weigh(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> (bool, String) {
 pub fn choose(profile: &Profile, has_more: bool) -> Option<(Abis, String)> {
     let tlb = profile.tlb.as_ref()?;
     let shootdowns = tlb.shootdowns_per_s.filter(|&rate| rate >= MIN_SHOOTDOWNS_PER_S)?;
-    let (pays, reason) = weigh(profile, tlb, shootdowns);
+    let is_allocator = |it: &&Finding| it.lock == SHOOTDOWNS && it.id.starts_with("allocator-");
+    let (pays, reason) = match profile.findings.iter().flatten().find(is_allocator) {
+        Some(found) => (false, format!("the allocator causes the shootdowns. {}", found.advice)),
+        None => weigh(profile, tlb, shootdowns),
+    };
     let is_absent = profile.machine.as_ref().is_some_and(|machine| machine.abis == Some(false));
     // `apply` is all or nothing, so asking for ABIS on a kernel without it would fail the rest of
     // the plan.

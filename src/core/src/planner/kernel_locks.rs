@@ -43,7 +43,7 @@ struct Case<'a> {
 /// and `has_room` says whether the module can take another lock.
 pub fn choose(target: &Target, lock: &Lock, wait_share: f64, has_room: bool) -> LockPlan {
     let unsuitable = unsuitable(lock);
-    let quiet = target.too_quiet(lock, MIN_TASKS_WAITING);
+    let quiet = target.other_cause(lock).or_else(|| target.too_quiet(lock, MIN_TASKS_WAITING));
     let model = (unsuitable.is_none() && quiet.is_none()).then(|| target.model(lock));
     let mut against_all = Vec::from_iter(target.foreign_architecture().or(quiet));
     against_all.extend(model.and_then(Result::err).map(String::from));

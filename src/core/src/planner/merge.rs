@@ -1,19 +1,40 @@
 // SPDX-License-Identifier: MIT
-//! Merges the entries of a profile that describe one lock. `probe` lists some locks once for each
-//! of their callers.
+//! Regroups a profile's locks into those that a plan can select.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::catalogue;
+use crate::catalogue::{self, types};
 use crate::lock::Scope;
 use crate::profile::{CallSite, Lock, QueueDepth};
 use crate::statistics::rounded;
 
+/// Returns the parts of a lock that a rule can select. The lock module cannot tell most locks by
+/// their type, so those are split by the functions that take them.
+fn selectable(lock: &Lock) -> Vec<Lock> {
+    // The model is fitted to the waits that were counted.
+    let wait_ns = if lock.contended > 0 { lock.counted_ns() } else { lock.wait_ns };
+    let lock = Lock { wait_ns, spin_ns: 0, ..lock.clone() };
+    let is_avoided = catalogue::find(&lock.name).is_some_and(|entry| entry.avoid.is_some());
+    let is_split = lock.scope == Scope::Kernel && types::needs_callers(&lock.name) && !is_avoided;
+    if !is_split || lock.call_sites.is_empty() {
+        return vec![lock];
+    }
+    let part = |site: &CallSite| Lock {
+        name: site.function.clone(),
+        contended: site.contended,
+        wait_ns: site.wait_ns,
+        write_wait_ns: lock.write_share().map(|share| (share * site.wait_ns as f64) as u64),
+        call_sites: vec![site.clone()],
+        ..lock.clone()
+    };
+    lock.call_sites.iter().map(part).collect()
+}
+
 /// Returns one lock for each name and for each entry of the catalogue, longest total wait first.
 pub fn distinct(measured: &[Lock]) -> Vec<Lock> {
     let mut locks = Vec::<Lock>::new();
-    for mut lock in measured.iter().filter(|lock| !lock.name.is_empty()).cloned() {
+    for mut lock in measured.iter().filter(|lock| !lock.name.is_empty()).flat_map(selectable) {
         let entry = catalogue::find(&lock.name)
             .filter(|entry| lock.scope == Scope::Kernel && entry.kind == lock.kind);
         let Some(entry) = entry else {

@@ -11,6 +11,8 @@ mod ring;
 mod target;
 mod user_locks;
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 pub use self::target::OtherMachine;
@@ -19,6 +21,7 @@ use crate::c_constants::LT_MAX_LOCKS;
 use crate::lock::Scope;
 use crate::plan::{LockPlan, Plan, SCHEMA_VERSION};
 use crate::policy::Policy;
+use crate::primitives;
 use crate::profile::{EARLIER_WAITS, Lock, Profile, USER_LOCKS};
 
 /// Makes a plan for the machine that the profile was taken on.
@@ -93,9 +96,12 @@ fn blind_spots(profile: &Profile) -> Vec<String> {
         let which = if is_measured { "Some of the program's" } else { "The program's" };
         sentences.push(format!("{which} own locks were not seen: {why}."));
     }
-    if is_measured {
+    if is_measured && profile.lost_wait_events.is_none() {
         sentences.push("Only pthread locks were seen in the program, and not other kinds.".into());
     }
+    let out_of_sight = primitives::blind_spots().iter().map(|spot| &*spot.what);
+    let out_of_sight = BTreeSet::from_iter(out_of_sight.filter(|what| profile.gap(what).is_some()));
+    sentences.extend(out_of_sight.iter().map(|what| format!("The probe cannot see {what}.")));
     sentences
 }
 
@@ -141,6 +147,12 @@ fn summarise(target: &Target, measured: &[Lock], locks: &[LockPlan]) -> String {
         sentences.push(format!(
             "{} is {contention} and gets no policy; its reason says why.",
             worst.name
+        ));
+    }
+    if let Some(first) = profile.findings.iter().flatten().next() {
+        sentences.push(format!(
+            "The longest wait is for {}. {} {}",
+            first.lock, first.cause, first.advice
         ));
     }
     sentences.extend(blind_spots(profile));

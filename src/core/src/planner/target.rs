@@ -4,6 +4,7 @@
 use anyhow::{Result, ensure};
 
 use super::ring::Ring;
+use crate::findings;
 use crate::format::duration;
 use crate::model::Model;
 use crate::model::fabric::Fabric;
@@ -133,6 +134,17 @@ impl<'a> Target<'a> {
             .then(|| format!("{contention}, but in only {contended} waits of {mean} each, {why}"))
     }
 
+    /// The objection to a lock whose waiting has a cause that no policy can remove.
+    pub fn other_cause(&self, lock: &Lock) -> Option<String> {
+        let found = findings::against_policies(&lock.into(), self.profile.duration_s()?)?;
+        let (contention, advice) = (self.describe_contention(lock), found.advice);
+        Some(format!(
+            "{contention}, but not by its handovers. {} {}",
+            found.cause,
+            advice.trim_end_matches('.')
+        ))
+    }
+
     /// Fits the model to a lock for this target, or else says which figure is missing.
     pub fn model(&self, lock: &Lock) -> Result<Model, &'static str> {
         lock.queue_depth.ok_or("its queue depth was not measured")?;
@@ -158,6 +170,7 @@ impl<'a> Target<'a> {
         Evidence {
             kind: Some(lock.kind),
             build_id: lock.build_id.clone(),
+            symbol: lock.symbol.clone(),
             contended: Some(lock.contended),
             wait_ns: Some(lock.wait_ns),
             wait_share: Some(rounded(wait_share)),

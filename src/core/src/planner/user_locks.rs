@@ -19,10 +19,15 @@ const MAX_HOLD_NS: f64 = 20_000.0;
 /// Fits the model to a lock, or else returns why the lock stays stock whatever the model would say.
 fn model(target: &Target, lock: &Lock) -> Result<Model, String> {
     check_user_name(&lock.name).map_err(|error| error.to_string())?;
+    target.other_cause(lock).map_or(Ok(()), Err)?;
     if lock.observer() != Observer::Preload {
-        return Err(
-            "it was not seen through the preload library, so it may not be a pthread lock".into()
-        );
+        let is_pthread =
+            lock.nature.primitive.as_ref().is_some_and(|it| it.starts_with("pthread-"));
+        let why = match is_pthread {
+            true => "its holds were not timed (fix: probe or tune the program with -- COMMAND)",
+            false => "it may not be a pthread lock, and only those can have a policy",
+        };
+        return Err(format!("{}, but {why}", target.describe_contention(lock)));
     }
     target.foreign_architecture().map_or(Ok(()), Err)?;
     target.too_quiet(lock, MIN_THREADS_WAITING).map_or(Ok(()), Err)?;

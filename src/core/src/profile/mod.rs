@@ -17,8 +17,10 @@ use serde::{Deserialize, Serialize};
 pub use self::latency::{Latency, Order};
 pub use self::machine::{Machine, SpinlockMode};
 pub use self::syscall::{Executable, HotSyscalls, IpcPoint, NamedProcess, Syscall, SyscallSite};
+use crate::attribution::{Nature, Parties};
 use crate::cpu::{self, CpuId};
 use crate::lock::{Kind, Observer, Scope};
+use crate::stack::Binary;
 use crate::{document, statistics};
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -30,6 +32,10 @@ pub const MAX_FILE_MIB: u64 = 1024;
 pub struct Profile {
     /// The version of the format, which is always 1.
     pub schema_version: u32,
+    /// What is slow, why, and the remedy, longest wait first. It is absent if no workload was
+    /// watched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Vec<Finding>>,
     /// The machine that was probed.
     pub machine: Option<Machine>,
     /// The workload that was watched.
@@ -50,21 +56,57 @@ pub struct Profile {
     pub delegation: Option<Delegation>,
     /// The number of contention events that the tracer could not record.
     pub lost_lock_events: Option<u64>,
+    /// The number of futex waits and stacks that could not be recorded. It is absent if they were
+    /// not traced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_wait_events: Option<u64>,
+    /// The longest sleeps and spins that were not recognised as waits for a lock. Most are threads
+    /// without work, but a program can build a lock of its own that looks the same.
+    #[serde(default, skip_serializing_if = "Parties::is_empty")]
+    pub other_waits: Parties,
+    /// The executables and libraries that the stacks pass through.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub binaries: Vec<Binary>,
     /// The measurements that are missing, each with the reason.
     #[serde(default)]
     pub unavailable: Vec<Gap>,
 }
 
-/// The name of a [`Gap`] in the command's pthread locks. A gap in the kernel's is called `locks`.
+/// The name of a [`Gap`] in the programs' own locks. A gap in the kernel's is called `locks`.
 pub const USER_LOCKS: &str = "user locks";
-/// The name of the [`Gap`] that every profile of a command has, for the kinds of lock that the
-/// preload library misses.
+/// The name of the [`Gap`] for what the preload library could not measure, when the locks
+/// themselves were seen by their futexes.
+pub const HOLD_TIMES: &str = "hold times";
+/// The name of the [`Gap`] for waiters and holders that could not be traced.
+pub const STACKS: &str = "stacks";
+/// The name of the [`Gap`] for the kinds of user lock that may have been missed.
 pub const OTHER_USER_LOCKS: &str = "other user locks";
 /// The name of the [`Gap`] for threads that were blocked from before the watch began until after it
 /// ended.
 pub const EARLIER_WAITS: &str = "earlier waits";
 /// The name of the [`Gap`] for a workload whose system calls could not be traced.
 pub const HOT_SYSCALLS: &str = "syscall.hot";
+
+/// One cause of waiting.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// The lock's name, or `TLB shootdowns`.
+    pub lock: String,
+    #[serde(default)]
+    pub scope: Scope,
+    /// The entry of `profiles/findings.toml` that applies, such as `holder-sleeps`.
+    #[serde(default)]
+    pub id: String,
+    #[serde(default)]
+    pub wait_ns: u64,
+    /// What is slow, and by how much.
+    #[serde(default)]
+    pub summary: String,
+    /// Why, with the evidence.
+    pub cause: String,
+    /// The remedy.
+    pub advice: String,
+}
 
 /// The result of checking whether delegation is safe for a command, by watching it and reading its
 /// code.
@@ -137,6 +179,10 @@ pub struct Tlb {
     pub senders: Option<Vec<TlbSender>>,
     /// The number of shootdown requests that the tracer could not record.
     pub lost_events: Option<u64>,
+    /// The stacks in which the workload waited for other CPUs to flush their TLBs, from samples.
+    /// They come with the locks part.
+    #[serde(skip_serializing_if = "Parties::is_empty")]
+    pub waiters: Parties,
 }
 
 /// The shootdown requests that one process made for one cause.
@@ -163,11 +209,18 @@ pub struct Lock {
     /// The first 16 digits of the GNU build id of the file that a user lock's name is from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build_id: Option<String>,
+    /// The name as the program's files spell it, where that differs, as it does for C++.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub symbol: Option<String>,
     /// The number of acquisitions that had to queue.
     pub contended: u64,
     /// The total wait of the contended acquisitions. A wait that had not ended counts up to the end
     /// of the watch.
     pub wait_ns: u64,
+    /// The part of `wait_ns` that was spent on a CPU and found by sampling. It is in neither
+    /// `contended` nor the histogram.
+    #[serde(default, skip_serializing_if = "statistics::is_zero")]
+    pub spin_ns: u64,
     /// The writers' part of `wait_ns`. Only the kernel's rwsems have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub write_wait_ns: Option<u64>,
@@ -184,12 +237,20 @@ pub struct Lock {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_hold_ns: Option<u64>,
     pub queue_depth: Option<QueueDepth>,
-    /// The CPUs on which waits ended. Only the tracepoints give these, and `call_sites`.
+    /// The CPUs on which waits ended. The preload library does not give these.
     #[serde(default)]
     pub cpus: Vec<CpuId>,
-    /// The callers that waited longest. Their shares come from sampled stacks.
+    /// The kernel functions that waited longest. Their shares come from sampled stacks.
     #[serde(default)]
     pub call_sites: Vec<CallSite>,
+    /// Who waited, and where.
+    #[serde(default)]
+    pub waiters: Parties,
+    /// Who made them wait. Waiting whose holder was not seen is left out.
+    #[serde(default)]
+    pub holders: Parties,
+    #[serde(default, skip_serializing_if = "Nature::is_unknown")]
+    pub nature: Nature,
 }
 
 impl Lock {
@@ -199,7 +260,12 @@ impl Lock {
 
     /// The writers' share of an rwsem's wait.
     pub fn write_share(&self) -> Option<f64> {
-        statistics::mean(self.write_wait_ns?, self.wait_ns)
+        statistics::mean(self.write_wait_ns?, self.counted_ns())
+    }
+
+    /// Returns the total time of the waits that `contended` counts.
+    pub fn counted_ns(&self) -> u64 {
+        self.wait_ns.saturating_sub(self.spin_ns)
     }
 
     /// Returns the mean queue depth that a policy would see. It leaves out an rwsem's readers,
@@ -273,6 +339,25 @@ impl Profile {
             self.locks.as_ref()?.iter().filter(|lock| lock.scope == scope).collect();
         let implied = self.lock_scopes.is_empty() && scope == Scope::Kernel;
         (implied || self.lock_scopes.contains(&scope) || !found.is_empty()).then_some(found)
+    }
+
+    /// Adds the contended locks of a scope that was watched.
+    pub fn add_locks(&mut self, scope: Scope, found: Vec<Lock>) {
+        let locks = self.locks.get_or_insert_default();
+        locks.extend(found);
+        locks.sort_by_key(|lock| std::cmp::Reverse(lock.wait_ns));
+        if !self.lock_scopes.contains(&scope) {
+            self.lock_scopes.push(scope);
+        }
+    }
+
+    pub fn add_gap(&mut self, what: &str, reason: String) {
+        self.unavailable.push(Gap { what: what.into(), reason });
+    }
+
+    /// Returns the value of `result`, or records its error as a gap named `what`.
+    pub fn keep<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.add_gap(what, format!("{error:#}"))).ok()
     }
 
     /// Returns why `what` was not measured, or not wholly, if the profile has such a gap.

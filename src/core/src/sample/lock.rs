@@ -6,12 +6,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::attribution::{Nature, Parties};
 use crate::counters::merge::{Merge, merge_fields, sum};
 use crate::counters::queue::QueueCounters;
 use crate::lock::{Kind, Observer, Scope};
 use crate::policy::Policy;
 use crate::profile;
-use crate::statistics::mean;
+use crate::statistics::{is_zero, mean};
 
 /// The key that identifies a lock from one period to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -54,6 +55,12 @@ pub struct Lock {
     /// The counters of the policy's queue, or `None` unless the lock was given a policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueCounters>,
+    #[serde(default, skip_serializing_if = "Parties::is_empty")]
+    pub waiters: Parties,
+    #[serde(default, skip_serializing_if = "Parties::is_empty")]
+    pub holders: Parties,
+    #[serde(default, skip_serializing_if = "Nature::is_unknown")]
+    pub nature: Nature,
     #[serde(skip)]
     pub counting: Counting,
 }
@@ -78,7 +85,13 @@ pub enum Counting {
 pub struct Waits {
     pub count: u64,
     pub total_ns: u64,
-    /// The sum of the queue depths that the waits found. A running program's locks have none.
+    /// The part of `total_ns` that was found by sampling, and so is not in `count`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub spin_ns: u64,
+    /// The longest wait, where that is known. It can be longer than a period.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub longest_ns: Option<u64>,
+    /// The sum of the queue depths that the waits found. The preload library gives none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub depth_sum: Option<u64>,
     /// The number of waits by length. Each key stands for waits of that many nanoseconds and up to
@@ -95,9 +108,20 @@ pub struct Site {
     pub total_ns: u64,
 }
 
-merge_fields!(Lock: waits queue);
-merge_fields!(Waits: count total_ns depth_sum histogram sites);
+merge_fields!(Lock: waits queue waiters holders nature);
 merge_fields!(Site: count total_ns);
+
+impl Merge for Waits {
+    fn merge(&mut self, other: &Self) {
+        self.count.merge(&other.count);
+        self.total_ns.merge(&other.total_ns);
+        self.spin_ns.merge(&other.spin_ns);
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
+        self.depth_sum.merge(&other.depth_sum);
+        Merge::merge(&mut self.histogram, &other.histogram);
+        Merge::merge(&mut self.sites, &other.sites);
+    }
+}
 
 /// Returns what a histogram has gained since `earlier`, in the form of [`Waits::histogram`]. Bucket
 /// `i` of each slice starts at 2^i nanoseconds.
@@ -111,7 +135,7 @@ pub fn histogram(now: &[u64], earlier: &[u64]) -> BTreeMap<u64, u64> {
 impl Waits {
     pub fn mean_ns(&self) -> Option<f64> {
         // A program only samples its brief waits, so a few of them can have a total of zero.
-        mean(self.total_ns, self.count).filter(|&ns| ns > 0.0)
+        mean(self.total_ns.saturating_sub(self.spin_ns), self.count).filter(|&ns| ns > 0.0)
     }
 
     pub fn mean_depth(&self) -> Option<f64> {
@@ -166,7 +190,8 @@ impl Lock {
 
     /// Whether the lock has neither waits nor a policy's queue to report.
     pub fn is_quiet(&self) -> bool {
-        self.queue.is_none() && self.waits.as_ref().is_none_or(|waits| waits.count == 0)
+        self.queue.is_none()
+            && self.waits.as_ref().is_none_or(|it| it.count == 0 && it.total_ns == 0)
     }
 }
 
@@ -181,14 +206,19 @@ impl From<&profile::Lock> for Lock {
             waits: Some(Waits {
                 count: lock.contended,
                 total_ns: lock.wait_ns,
+                spin_ns: lock.spin_ns,
+                longest_ns: lock.max_wait_ns,
                 depth_sum: lock.queue_depth.map(|depth| (depth.mean * lock.contended as f64) as _),
                 histogram: buckets.collect(),
                 sites: lock.call_sites.iter().map(site).collect(),
             }),
             observed_by: lock.observed_by,
+            waiters: lock.waiters.clone(),
+            holders: lock.holders.clone(),
+            nature: lock.nature.clone(),
             counting: match lock.observer() {
                 Observer::Preload => Counting::Probed,
-                Observer::Tracepoints => Counting::ByPolicy,
+                Observer::Tracepoints | Observer::Futexes => Counting::ByPolicy,
             },
             ..Self::default()
         }

@@ -28,6 +28,9 @@ pub struct Metadata {
     pub started_unix_s: f64,
     /// The process whose family alone was watched, if the watch was limited to one.
     pub pid: Option<u32>,
+    /// The processes and cgroups that were watched, if the watch was limited in any other way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selected: Option<String>,
     pub latency: Option<Latency>,
     pub decay: Option<Decay>,
 }
@@ -88,6 +91,12 @@ impl Metadata {
         metadata.decay = syscall
             .map(|found| Decay { origin: found.ipc_origin, points: found.ipc_decay.clone() });
         Ok(metadata)
+    }
+
+    /// Says what the watch was limited to, unless it was of the whole machine.
+    pub fn watched(&self) -> Option<String> {
+        let family = self.pid.map(|pid| format!("process {pid} and its descendants"));
+        family.or_else(|| self.selected.clone())
     }
 
     /// Returns the time `seconds` after the start of watching, in UTC and in RFC 3339 format.

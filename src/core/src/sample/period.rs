@@ -11,14 +11,15 @@ use serde::{Deserialize, Serialize};
 use super::bypass::Bypass;
 use super::handovers::Handovers;
 use super::lock::{Lock, LockId};
-use crate::catalogue;
+use crate::attribution::Parties;
 use crate::counters::causes::Causes;
 use crate::counters::merge::{Merge, merge_fields};
 use crate::counters::queue::QueueCounters;
 use crate::cpu::CpuId;
 use crate::lock::{Observer, Scope, names_for};
 use crate::plan::Choice;
-use crate::profile::{Profile, TlbSender};
+use crate::profile::{Gap, Profile, TlbSender};
+use crate::{catalogue, primitives};
 
 /// The most senders of TLB shootdowns that a period lists.
 pub const MAX_SENDERS: usize = 64;
@@ -32,12 +33,21 @@ pub struct Period {
     /// The locks that were seen, longest total wait first.
     pub locks: Vec<Lock>,
     pub lost_lock_events: Option<u64>,
+    /// The number of futex waits and stacks that were lost, or `None` if they were not traced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_wait_events: Option<u64>,
+    /// The waiting that the watched programs may do out of sight.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blind_spots: Vec<Gap>,
     pub handovers: Option<Handovers>,
     pub bypass: Option<Bypass>,
     /// The number of TLB shootdowns that the whole machine received.
     pub shootdowns: Option<u64>,
     /// The senders of TLB shootdowns, busiest first.
     pub senders: Option<Vec<TlbSender>>,
+    /// The stacks that waited for other CPUs to flush their TLBs.
+    #[serde(default, skip_serializing_if = "Parties::is_empty")]
+    pub shootdown_waiters: Parties,
     pub abis: Option<Abis>,
     /// For each source that gave nothing, the reason and how to get its data.
     #[serde(default)]
@@ -55,6 +65,7 @@ pub struct Period {
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     KernelLocks,
+    Futexes,
     Programs,
     Handovers,
     Bypass,
@@ -69,11 +80,13 @@ impl Source {
         match observer {
             Observer::Tracepoints => Self::KernelLocks,
             Observer::Preload => Self::Programs,
+            Observer::Futexes => Self::Futexes,
         }
     }
 
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::KernelLocks,
+        Self::Futexes,
         Self::Programs,
         Self::Handovers,
         Self::Bypass,
@@ -130,17 +143,29 @@ impl Period {
     }
 
     pub fn has(&self, source: Source) -> bool {
-        !self.unavailable.contains_key(&source)
+        match source {
+            // A recording may have neither its data nor a reason.
+            Source::Futexes => self.lost_wait_events.is_some(),
+            _ => !self.unavailable.contains_key(&source),
+        }
     }
 
     /// Whether any source was watching the locks of this scope.
     pub fn watches(&self, scope: Scope) -> bool {
         self.has(Source::of(Observer::implied_by(scope)))
+            || scope == Scope::User && self.has(Source::Futexes)
     }
 
     /// Returns why `source` gave nothing in this period.
     pub fn why_unavailable(&self, source: Source) -> &str {
         self.unavailable.get(&source).map_or("It was not recorded.", |why| why)
+    }
+
+    /// Returns the number of events that the tracers of locks and waits lost, if either was attached.
+    pub fn lost_events(&self) -> Option<u64> {
+        let mut lost = self.lost_lock_events;
+        lost.merge(&self.lost_wait_events);
+        lost
     }
 
     pub fn lock(&self, id: &LockId) -> Option<&Lock> {
@@ -168,11 +193,16 @@ impl Period {
     pub fn of_profile(profile: &Profile) -> Option<Self> {
         let seconds = profile.duration_s()?;
         let tlb = profile.tlb.as_ref();
+        let is_blind_spot =
+            |gap: &&Gap| primitives::blind_spots().iter().any(|it| it.what == gap.what);
         let mut period = Self {
             end_s: seconds,
             seconds,
             locks: profile.locks.iter().flatten().map(Lock::from).collect(),
             lost_lock_events: profile.lost_lock_events,
+            lost_wait_events: profile.lost_wait_events,
+            blind_spots: profile.unavailable.iter().filter(is_blind_spot).cloned().collect(),
+            shootdown_waiters: tlb.map(|tlb| tlb.waiters.clone()).unwrap_or_default(),
             shootdowns: tlb.and_then(|tlb| Some((tlb.shootdowns_per_s? * seconds).round() as u64)),
             senders: tlb.and_then(|tlb| tlb.senders.clone()),
             ..Self::default()

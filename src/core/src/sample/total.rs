@@ -44,6 +44,11 @@ impl Total {
         (sum.end_s, sum.seconds) = (later.end_s, sum.seconds + later.seconds);
         sum.tuning = later.tuning.clone();
         sum.lost_lock_events.merge(&later.lost_lock_events);
+        sum.lost_wait_events.merge(&later.lost_wait_events);
+        sum.shootdown_waiters.merge(&later.shootdown_waiters);
+        if !later.blind_spots.is_empty() {
+            sum.blind_spots.clone_from(&later.blind_spots);
+        }
         sum.handovers.merge(&later.handovers);
         sum.bypass.merge(&later.bypass);
         sum.shootdowns.merge(&later.shootdowns);

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT
 //! The arguments that several commands take.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
+use locktune_system::machine::selection::{Cgroup, Selection};
 use locktune_system::machine::{Machine, processes};
 
 #[derive(Args)]
@@ -34,4 +37,41 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 /// Returns the id of the running process that the process or thread `pid` belongs to.
 pub fn process(machine: &Machine, pid: u32) -> Result<u32> {
     processes::running(&machine.root, pid).with_context(|| format!("there is no process {pid}"))
+}
+
+/// The running processes to watch. The options add up.
+#[derive(Args)]
+#[group(id = "selected", multiple = true)]
+pub struct Selected {
+    /// Watch this process and its descendants; repeat it, or separate several by commas
+    #[arg(long, value_name = "PID", value_delimiter = ',', value_parser = pids)]
+    pid: Vec<Vec<u32>>,
+    /// Watch the processes in this cgroup and below it, such as a container's
+    #[arg(long, value_name = "PATH")]
+    cgroup: Vec<PathBuf>,
+    /// Watch the processes of this systemd unit
+    #[arg(long, value_name = "NAME")]
+    unit: Vec<String>,
+}
+
+/// Parses process ids with white space between them, as `pidof` and `pgrep` print them.
+fn pids(text: &str) -> Result<Vec<u32>, &'static str> {
+    let pids: Result<Vec<_>, _> = text.split_whitespace().map(str::parse).collect();
+    pids.ok().filter(|pids| !pids.is_empty()).ok_or("expected a process id")
+}
+
+impl Selected {
+    /// Returns the selection, or `None` if no option was given.
+    pub fn find(&self, machine: &Machine) -> Result<Option<Selection>> {
+        let root = &machine.root;
+        let pids = self.pid.iter().flatten().map(|&pid| process(machine, pid));
+        let cgroups = self.cgroup.iter().map(|path| Cgroup::find(root, path));
+        let units = self.unit.iter().map(|name| Cgroup::of_unit(root, name));
+        let selection = Selection {
+            pids: Vec::from_iter(pids.collect::<Result<BTreeSet<_>>>()?),
+            cgroups: cgroups.chain(units).collect::<Result<_>>()?,
+        };
+        selection.require_members(root)?;
+        Ok(Some(selection).filter(|selection| *selection != Selection::default()))
+    }
 }

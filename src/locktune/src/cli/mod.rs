@@ -92,7 +92,7 @@ fn run(machine: &Machine, command: Command) -> Result<()> {
         }
         Command::Top(args) => watch::top(machine, &args),
         Command::Stat(args) => watch::stat(machine, &args),
-        Command::Report(args) => report::report(&args),
+        Command::Report(args) => report::report(machine, &args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut public_commands(), "locktune", &mut script);

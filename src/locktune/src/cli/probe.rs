@@ -2,20 +2,21 @@
 //! `locktune probe`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
+use locktune_system::files;
 use locktune_system::machine::Machine;
 use locktune_system::probe::workload::{Target, Workload};
 use locktune_system::probe::{self, Part, latency};
 use locktune_system::trace::Route;
 
-use super::args::{process, seconds};
+use super::args::{Selected, seconds};
 use super::output::{check_output, deliver, warn};
 use super::{progress, values};
-use crate::text;
+use crate::{stacks, text};
 
 #[derive(Args)]
 pub struct Probe {
@@ -41,23 +42,42 @@ pub struct Probe {
     #[arg(long, default_value = "auto", ignore_case = true)]
     #[arg(value_parser = values::route())]
     tracer: Route,
-    /// Watch this process and its descendants
-    #[arg(long, conflicts_with = "command")]
-    pid: Option<u32>,
+    /// Also write the waiters' and holders' stacks to this file, folded for flame graph tools
+    #[arg(long, value_name = "FILE")]
+    folded: Option<PathBuf>,
+    /// Also write them to this file in pprof's format
+    #[arg(long, value_name = "FILE")]
+    pprof: Option<PathBuf>,
+    #[command(flatten)]
+    selected: Selected,
     /// Run and watch this command; its output goes to stderr
-    #[arg(last = true)]
+    #[arg(last = true, conflicts_with = "selected")]
     command: Vec<OsString>,
 }
 
 pub fn probe(machine: &Machine, args: Probe) -> Result<()> {
-    check_output(args.output.as_deref(), [])?;
+    let outputs = Vec::from_iter([&args.output, &args.folded, &args.pprof].into_iter().flatten());
+    for (earlier, &output) in outputs.iter().enumerate() {
+        check_output(Some(output), [])?;
+        let is_same = |other: &&PathBuf| path::absolute(other).ok() == path::absolute(output).ok();
+        ensure!(
+            !outputs[..earlier].iter().any(is_same),
+            "{} is given for two outputs",
+            output.display()
+        );
+    }
+    let wants_stacks = args.folded.is_some() || args.pprof.is_some();
     let parts = if args.only.is_empty() { &Part::ALL[..] } else { &args.only };
+    ensure!(
+        !wants_stacks || parts.contains(&Part::Locks),
+        "stacks come with the locks, which --only leaves out"
+    );
     let watches = parts.iter().any(|&part| part != Part::Latency);
-    let target = match args.pid {
-        Some(pid) => Some(Target::Process(process(machine, pid)?)),
+    let target = match args.selected.find(machine)? {
+        Some(selection) => Some(Target::Running(selection)),
         None if !args.command.is_empty() => Some(Target::Command(args.command)),
         None if watches && args.duration.is_some() => Some(Target::Machine),
-        None => args.only.contains(&Part::Locks).then_some(Target::Machine),
+        None => (wants_stacks || args.only.contains(&Part::Locks)).then_some(Target::Machine),
     };
     // With no workload to watch, `--duration` can only be meant for the latency matrix.
     let latency_budget = args.latency_budget.or(args.duration.filter(|_| target.is_none()));
@@ -74,5 +94,12 @@ pub fn probe(machine: &Machine, args: Probe) -> Result<()> {
     {
         warn(&format!("the command failed ({failure}), so the profile may not show its real work"));
     }
-    deliver(args.output.as_deref(), &profile.to_json()?, &text::profile(&profile))
+    deliver(args.output.as_deref(), &profile.to_json()?, &text::profile(&profile))?;
+    if let Some(path) = &args.folded {
+        files::write(path, stacks::folded(&profile).as_bytes())?;
+    }
+    if let Some(path) = &args.pprof {
+        files::write(path, &stacks::pprof(&profile)?)?;
+    }
+    Ok(())
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use locktune_system::files;
+use locktune_system::machine::Machine;
 
 use super::output::{check_output, print, warn};
 use crate::html::{self, Subject};
@@ -21,10 +22,12 @@ pub struct Report {
     output: Option<PathBuf>,
 }
 
-pub fn report(args: &Report) -> Result<()> {
+pub fn report(machine: &Machine, args: &Report) -> Result<()> {
     check_output(args.output.as_deref(), &args.files)?;
-    let subjects = args.files.iter().map(|path| Subject::load(path)).collect::<Result<Vec<_>>>()?;
+    let mut subjects =
+        args.files.iter().map(|path| Subject::load(path)).collect::<Result<Vec<_>>>()?;
     subjects.iter().flat_map(|subject| &subject.warning).for_each(|warning| warn(warning));
+    subjects.iter_mut().for_each(|subject| subject.resolve_names(&machine.root));
     let page = html::page(&Subject::combine(subjects));
     match &args.output {
         Some(path) => files::write(path, page.as_bytes()),

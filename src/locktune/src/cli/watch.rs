@@ -13,10 +13,11 @@ use locktune_core::plan::Plan;
 use locktune_core::sample::{Metadata, Period};
 use locktune_core::topology::Topology;
 use locktune_system::machine::Machine;
+use locktune_system::machine::selection::Selection;
 use locktune_system::trace::Route;
 use locktune_system::{daemon, files};
 
-use super::args::{process, seconds, within};
+use super::args::{Selected, seconds, within};
 use super::output::{check_output, note, try_print, warn};
 use super::values;
 use crate::export::{self, Dialect, Format, Listener, Registry, Stream};
@@ -29,9 +30,8 @@ const MAX_SLEEP: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub struct Source {
-    /// Watch this process and its descendants only
-    #[arg(long)]
-    pid: Option<u32>,
+    #[command(flatten)]
+    selected: Selected,
     /// The loader for the eBPF probes
     #[arg(long, default_value = "auto", ignore_case = true)]
     #[arg(value_parser = values::route())]
@@ -49,7 +49,7 @@ pub struct Source {
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// Read the samples from a recording
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "tracer", "interval", "profile", "plan", "record"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["selected", "tracer", "interval", "profile", "plan", "record"])]
     replay: Option<PathBuf>,
 }
 
@@ -123,8 +123,9 @@ impl Source {
     }
 
     fn watch(&self, machine: &Machine) -> Result<Watched> {
-        let (pid, topology) =
-            (self.pid.map(|pid| process(machine, pid)).transpose()?, machine.topology()?);
+        let (selection, topology) = (self.selected.find(machine)?, machine.topology()?);
+        let pid = selection.as_ref().and_then(Selection::only_process);
+        let selected = selection.as_ref().filter(|_| pid.is_none()).map(Selection::to_string);
         let mut plan = self.plan.as_deref().map(files::read_plan).transpose()?.unwrap_or_default();
         let (profiled, matrix) = self.profile(&topology)?;
         let trusted = profiled.latency.as_ref().filter(|latency| latency.stable);
@@ -133,13 +134,15 @@ impl Source {
             .filter(|ring| ring.len() == topology.online().len());
         plan.order = plan.order.or(ring.cloned());
 
-        let live = Live::start(machine, pid, self.tracer, self.interval, matrix, plan.choices());
+        let live =
+            Live::start(machine, selection, self.tracer, self.interval, matrix, plan.choices());
         let metadata = Metadata {
             machine: topology.describe(),
             kernel: machine.kernel().release,
             origin: machine.clock_origin,
             started_unix_s: SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64(),
             pid,
+            selected,
             ..profiled
         };
         let recorder =

@@ -125,7 +125,7 @@ pub fn of(period: &Period) -> Vec<Reading<'_>> {
         );
     }
     period.locks.iter().for_each(|lock| collector.lock(lock));
-    for (family, count) in [(LOST, period.lost_lock_events), (SHOOTDOWNS, period.shootdowns)] {
+    for (family, count) in [(LOST, period.lost_events()), (SHOOTDOWNS, period.shootdowns)] {
         count.into_iter().for_each(|count| collector.counts([(family, count)]));
     }
     if let Some(ns) = period.handovers.as_ref().and_then(|all| all.in_ring_order.mean_ns()) {

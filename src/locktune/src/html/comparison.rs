@@ -62,7 +62,7 @@ pub fn differences(before: &Subject, after: &Subject) -> Markup {
                 "Policies differ in which acquisitions count as waits, and so do probe and a "
                 "recording, so between those the figures per wait have no change."
             }
-            @if before.metadata.pid.is_some() != after.metadata.pid.is_some() {
+            @if before.metadata.watched().is_some() != after.metadata.watched().is_some() {
                 p { strong { "Only one side was limited to a process by --pid, so the two may cover different processes." } }
             }
         }

@@ -4,6 +4,7 @@
 
 mod charts;
 mod comparison;
+mod flames;
 mod locks;
 mod sections;
 mod subject;
@@ -18,10 +19,12 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 type Section = fn(&Subject) -> Option<Markup>;
 
-const SECTIONS: [(&str, Section); 7] = [
+const SECTIONS: [(&str, Section); 9] = [
+    ("Findings", sections::findings),
     ("Summary", sections::summary),
     ("Time line", sections::timeline),
     ("Locks", locks::measured),
+    ("Waiters and holders", flames::graphs),
     ("The plan's reasons", locks::planned),
     ("Core latency and the ring", sections::latency),
     ("Instructions per cycle after a system call", sections::decay),

@@ -2,8 +2,9 @@
 //! The sections of the page that are about the whole machine. Each function returns `None` if the
 //! subject has no data for its section.
 
-use locktune_core::cpu;
 use locktune_core::format::{clock, count, printable, rate};
+use locktune_core::lock::Scope;
+use locktune_core::{cpu, findings};
 use maud::{Markup, html};
 
 use super::charts::{self, Plot};
@@ -15,6 +16,24 @@ use crate::monitor::figures::{
 
 const TIMELINE_POINTS: usize = 320;
 const MAX_SENDERS: usize = 20;
+
+pub fn findings(subject: &Subject) -> Option<Markup> {
+    let total =
+        subject.total.as_ref().filter(|it| it.watches(Scope::Kernel) || it.watches(Scope::User))?;
+    let found = findings::of(total);
+    Some(html! {
+        @if found.is_empty() { p { (findings::none_found()) } } @else {
+            ol { @for finding in found { li {
+                p { strong { (printable(&finding.summary)) } " " (printable(&finding.cause)) }
+                p { (printable(&finding.advice)) }
+            } } }
+        }
+        @if !total.watches(Scope::User) { p.note { "The programs' own locks were not watched." } }
+        @if !total.watches(Scope::Kernel) { p.note { "The kernel's locks were not watched." } }
+        @for gap in &total.blind_spots { p.note { (printable(&format!("Not seen: {}; {}.", gap.what, gap.reason))) } }
+        @if let Some(lost @ 1..) = total.lost_events() { p.note { (lost) " events were lost." } }
+    })
+}
 
 pub fn summary(subject: &Subject) -> Option<Markup> {
     let total = subject.total.as_ref();

@@ -10,7 +10,10 @@ use locktune_core::format::{clock, duration, or_dash};
 use locktune_core::plan::{self, Choice, Plan};
 use locktune_core::profile::{self, Origin, Profile};
 use locktune_core::sample::{Metadata, Period, Total};
+use locktune_core::stack;
 use locktune_system::files;
+use locktune_system::machine::Sysroot;
+use locktune_system::symbols::source::Resolver;
 
 use crate::monitor::recording::{self, Recording};
 use crate::monitor::timeline::Timeline;
@@ -33,6 +36,8 @@ pub struct Subject {
     pub ring: Vec<CpuId>,
     /// A description of any damage in a recording.
     pub warning: Option<String>,
+    /// The executables and libraries that a profile's stacks pass through.
+    binaries: Vec<stack::Binary>,
 }
 
 impl Subject {
@@ -57,6 +62,15 @@ impl Subject {
             subject.ring.extend(subject.metadata.latency.iter().flat_map(|latency| &latency.ring));
         }
         Ok(Self { name: path.display().to_string(), ..subject })
+    }
+
+    /// Names the frames that had no symbol, from the debug files that this machine has or can fetch.
+    pub fn resolve_names(&mut self, root: &Sysroot) {
+        let mut resolver = Resolver::new(root, &self.binaries);
+        for lock in self.total.iter_mut().flat_map(|total| &mut total.locks) {
+            lock.waiters.rename_frames(|frame| resolver.resolve(frame));
+            lock.holders.rename_frames(|frame| resolver.resolve(frame));
+        }
     }
 
     /// Merges a plan and a file of another kind into one subject, since they have nothing to
@@ -115,7 +129,11 @@ impl Subject {
         }
         let gaps = profile.unavailable.iter();
         facts.extend(gaps.map(|gap| ("Not measured", format!("{}: {}", gap.what, gap.reason))));
-        Ok(Self { total: Period::of_profile(profile), ..subject })
+        Ok(Self {
+            total: Period::of_profile(profile),
+            binaries: profile.binaries.clone(),
+            ..subject
+        })
     }
 
     fn of_recording(mut recording: Recording) -> Result<Self> {
@@ -142,12 +160,7 @@ impl Subject {
             "Recording",
             format!("{length} from {start}, in {} samples", timeline.periods()),
         ));
-        subject.facts.extend(
-            subject
-                .metadata
-                .pid
-                .map(|pid| ("Watched", format!("process {pid} and its descendants"))),
-        );
+        subject.facts.extend(subject.metadata.watched().map(|what| ("Watched", what)));
         subject.facts.extend(recording.warning().map(|warning| ("Damage", warning)));
         subject.facts.extend(
             total

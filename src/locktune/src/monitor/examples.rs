@@ -135,6 +135,7 @@ pub(super) fn sample(seconds: u64) -> Sample {
     Sample {
         time: Duration::from_secs(seconds),
         contention: Ok(contention(seconds, locks)),
+        observed: Ok(Default::default()),
         module: Ok(module(seconds)),
         bypass: Ok(bypass_counters(seconds)),
         shootdowns: Ok(Shootdowns([(CpuId(0), 1500 * seconds as u32)].into())),
@@ -154,6 +155,7 @@ pub(super) fn bare_sample(seconds: u64) -> Sample {
     Sample {
         time: Duration::from_secs(seconds),
         contention: Err("tracing needs root".into()),
+        observed: Err("tracing needs root".into()),
         module: Err(NO_RON.into()),
         bypass: Err("Bypass is not loaded.".into()),
         shootdowns: Err("/proc/interrupts has no TLB row".into()),

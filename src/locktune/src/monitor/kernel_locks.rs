@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use locktune_core::catalogue;
+use locktune_core::catalogue::{self, types};
 use locktune_core::counters::merge::Merge;
 use locktune_core::counters::queue::QueueCounters;
 use locktune_core::lock::{Kind, Observer, Scope};
@@ -55,6 +55,7 @@ fn waits(earlier: &Group, now: &Group) -> Waits {
         depth_sum: Some(now.depth_sum.saturating_sub(earlier.depth_sum)),
         histogram: lock::histogram(&now.histogram, &earlier.histogram),
         sites,
+        ..Waits::default()
     }
 }
 
@@ -93,7 +94,14 @@ pub fn between(traced: Option<[&Contention; 2]>, tuned: &[LockCounters]) -> Vec<
     for planned in tuned {
         let kinds = kinds(planned);
         let is_meant = |lock: &Lock| {
-            kinds.contains(&lock.id.kind) && catalogue::selects(&planned.name, &lock.id.name)
+            // A plan selects most locks that have a type's name by a function that takes them.
+            let traced =
+                traced.and_then(|[_, now]| now.locks.get(&(lock.id.name.clone(), lock.id.kind)));
+            let callers =
+                traced.filter(|_| types::needs_callers(&lock.id.name)).map(|it| it.callers.keys());
+            let mut names = callers.into_iter().flatten().chain([&lock.id.name]);
+            kinds.contains(&lock.id.kind)
+                && names.any(|name| catalogue::selects(&planned.name, name))
         };
         if !locks.iter().any(is_meant) {
             let (id, waits) = (id(&planned.name, kinds[0]), traced.map(|_| Waits::default()));
@@ -105,7 +113,7 @@ pub fn between(traced: Option<[&Contention; 2]>, tuned: &[LockCounters]) -> Vec<
         for lock in locks.iter_mut().filter(|lock| is_meant(lock)) {
             (lock.policy, lock.fallback_reason) =
                 (planned.policy_in_force(), planned.fallback_reason());
-            lock.queue = queue.take();
+            lock.queue.merge(&queue.take());
         }
     }
     locks

@@ -11,13 +11,15 @@ use locktune_core::sample::period::{Abis, MAX_SENDERS};
 use locktune_core::sample::{LockId, Period, Source, Tuning};
 use locktune_system::components::abis::counters::ranked;
 use locktune_system::machine::Machine;
+use locktune_system::machine::selection::Selection;
 use locktune_system::trace::Route;
 
 use super::handovers::{self, Expectation};
 use super::sampler::{NO_RON, Sample, Sampler};
-use super::{Available, bypass, kernel_locks, marks, user_locks};
+use super::{Available, bypass, kernel_locks, marks, observed, user_locks};
 
-const NO_PROGRAMS: &str = "A program's pthread locks appear once locktune run has started it.";
+const NO_PROGRAMS: &str =
+    "No program has been started with locktune run, which counts and tunes its pthread locks.";
 /// The seconds for which a lock stays listed after its last wait, so that rows do not flicker.
 const LINGER_S: f64 = 60.0;
 
@@ -97,6 +99,9 @@ impl PeriodBuilder {
 
         keep(period, Source::Programs, after.programs.first().ok_or(NO_PROGRAMS));
         period.locks.extend(user_locks::between(&before.programs, &after.programs));
+        if let Some(seen) = keep(period, Source::Futexes, after.observed.as_ref()) {
+            observed::add(period, seen, &after.programs);
+        }
 
         let active = period.locks.iter().filter(|lock| !lock.is_quiet());
         self.last_active_s.extend(active.map(|lock| (lock.id.clone(), period.end_s)));
@@ -116,16 +121,16 @@ pub struct Live {
 }
 
 impl Live {
-    /// Takes the first sample, of `pid` and its descendants or else of the whole machine.
+    /// Takes the first sample, of the selected processes or else of the whole machine.
     pub fn start(
         machine: &Machine,
-        pid: Option<u32>,
+        selection: Option<Selection>,
         route: Route,
         interval: Duration,
         matrix: Option<Matrix>,
         choices: Vec<Choice>,
     ) -> Self {
-        let mut sampler = Sampler::start(machine, pid, route);
+        let mut sampler = Sampler::start(machine, selection, route);
         let (previous, builder) = (sampler.sample(), PeriodBuilder::new(matrix, choices));
         Self { sampler, builder, previous, interval, due: Instant::now() + interval }
     }

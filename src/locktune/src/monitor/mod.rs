@@ -13,6 +13,7 @@ mod handovers;
 mod kernel_locks;
 pub mod live;
 mod marks;
+mod observed;
 pub mod recording;
 mod sampler;
 pub mod timeline;

@@ -2,6 +2,7 @@
 //! Reads every source's running totals.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use locktune_core::lock::Kind;
@@ -11,9 +12,11 @@ use locktune_system::components::abis::counters::Counters as AbisCounters;
 use locktune_system::components::bypass::counters::Counters as BypassCounters;
 use locktune_system::components::locks::counters::Counters;
 use locktune_system::components::pthread::programs::{self, Program};
+use locktune_system::contention::{Interpreter, Observations, Watcher};
+use locktune_system::machine::Machine;
 use locktune_system::machine::interrupts::Shootdowns;
-use locktune_system::machine::kallsyms::Symbols;
-use locktune_system::machine::{Machine, processes};
+use locktune_system::machine::selection::Selection;
+use locktune_system::trace::kernel_map::KernelMap;
 use locktune_system::trace::locks::LockTracer;
 use locktune_system::trace::naming::{Group, Namer};
 use locktune_system::trace::tlb::TlbTracer;
@@ -34,11 +37,14 @@ pub struct Sample {
     /// The time since the sampler started.
     pub time: Duration,
     pub contention: Available<Contention>,
+    /// The futex waits, and the stacks of waiters and holders. Like `senders`, they cover only the
+    /// time since the last sample.
+    pub observed: Available<Observations>,
     /// The counters of the lock module.
     pub module: Available<Counters>,
     pub bypass: Available<BypassCounters>,
     pub shootdowns: Available<Shootdowns>,
-    /// The processes that requested TLB shootdowns. Unlike the other fields, these counts cover
+    /// The processes that requested TLB shootdowns. These counts cover
     /// only the time since the last sample.
     pub senders: Available<Vec<TlbSender>>,
     /// The counters of ABIS, which are available only while it is on.
@@ -60,8 +66,9 @@ pub struct Contention {
 pub struct Sampler {
     machine: Machine,
     started: Instant,
-    /// The process to watch with its descendants, or `None` for the whole machine.
-    pid: Option<u32>,
+    /// The processes to watch, or `None` for the whole machine.
+    selection: Option<Selection>,
+    waits: Available<(Watcher, Interpreter)>,
     locks: Available<(LockTracer, Namer)>,
     senders: Available<TlbTracer>,
 }
@@ -76,20 +83,26 @@ fn loaded<T>(found: anyhow::Result<Option<T>>, otherwise: &str) -> Available<T> 
 
 impl Sampler {
     /// Attaches the tracers that this machine permits. Each sample says why any other is missing.
-    pub fn start(machine: &Machine, pid: Option<u32>, route: Route) -> Self {
-        let (root, filter) = (&machine.root, pid.map_or(Filter::Machine, Filter::Family));
+    pub fn start(machine: &Machine, selection: Option<Selection>, route: Route) -> Self {
+        let (root, filter) =
+            (&machine.root, selection.clone().map_or(Filter::Machine, Filter::Selected));
         let permitted = route.check(&machine.kernel()).map_err(reason);
+        let permitted = permitted.map(|route| (route, Arc::new(KernelMap::read(root))));
+        let waits = permitted.clone().and_then(|(route, kernel)| {
+            let watcher =
+                Watcher::start(machine, route, &filter, kernel.clone()).map_err(reason)?;
+            Ok((watcher, Interpreter::new(kernel)))
+        });
         let senders = permitted
             .clone()
-            .and_then(|route| TlbTracer::start(root, route, filter).map_err(reason));
-        let locks = permitted.and_then(|route| {
-            let symbols = Symbols::read(root).unwrap_or_default();
+            .and_then(|(route, _)| TlbTracer::start(root, route, &filter).map_err(reason));
+        let locks = permitted.and_then(|(route, kernel)| {
             Ok((
-                LockTracer::start(root, route, filter, &symbols).map_err(reason)?,
-                Namer::new(symbols),
+                LockTracer::start(root, route, &filter, &kernel).map_err(reason)?,
+                Namer::new(kernel),
             ))
         });
-        Self { machine: machine.clone(), started: Instant::now(), pid, locks, senders }
+        Self { machine: machine.clone(), started: Instant::now(), selection, waits, locks, senders }
     }
 
     fn contention(&mut self) -> Available<Contention> {
@@ -104,9 +117,9 @@ impl Sampler {
 
     fn bypass(&self) -> Available<BypassCounters> {
         let mut counters = loaded(BypassCounters::read(&self.machine.root), NO_BYPASS)?;
-        if let Some(pid) = self.pid {
-            let is_below = |member| processes::is_in_family(&self.machine.root, member, pid);
-            counters.processes.retain(|found| found.pid.is_some_and(is_below));
+        if let Some(selection) = &self.selection {
+            let is_selected = selection.membership(&self.machine.root);
+            counters.processes.retain(|found| found.pid.is_some_and(&is_selected));
         }
         Ok(counters)
     }
@@ -115,6 +128,11 @@ impl Sampler {
         // This can be slow, so it must not come between reading the clock and the counters.
         self.locks.iter_mut().for_each(|(tracer, _)| tracer.follow_module());
         let abis = loaded(AbisCounters::read(&self.machine.root), NO_ABIS);
+        let tally = self
+            .waits
+            .as_ref()
+            .map_err(String::clone)
+            .and_then(|(it, _)| it.take().map_err(reason));
         Sample {
             time: self.started.elapsed(),
             contention: self.contention(),
@@ -123,8 +141,12 @@ impl Sampler {
             shootdowns: Shootdowns::read(&self.machine.root).map_err(reason),
             senders: self.senders(),
             abis: abis.and_then(|abis| abis.is_on().then_some(abis).ok_or(ABIS_OFF.into())),
-            programs: programs::running(&self.machine, self.pid).0,
+            programs: programs::running(&self.machine, self.selection.as_ref()).0,
             choices: journal::choices(&self.machine),
+            // Reading debug files can be slow too, so this comes last.
+            observed: tally.and_then(|tally| {
+                Ok(self.waits.as_mut().map_err(|why| why.clone())?.1.interpret(tally))
+            }),
         }
     }
 }

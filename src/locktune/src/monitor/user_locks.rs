@@ -28,6 +28,7 @@ fn growth(earlier: &UserLock, now: &UserLock) -> Lock {
         }),
         queue: (now.planned_policy != Policy::Stock || queue.handovers > 0).then_some(queue),
         counting: Counting::ByPolicy,
+        ..Lock::default()
     }
 }
 

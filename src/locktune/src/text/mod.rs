@@ -3,6 +3,7 @@
 //! format their own reports.
 
 mod apply;
+mod findings;
 mod heat_map;
 mod hot_syscalls;
 mod machine;
@@ -13,6 +14,7 @@ mod profile;
 mod status;
 
 pub use self::apply::{applied, reverted};
+
 pub use self::machine::{checks, topology};
 pub use self::order::order;
 pub use self::period::period;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Formats a period as `stat` prints it.
 
+use locktune_core::findings;
 use locktune_core::format::{printable, table};
 use locktune_core::sample::{Lock, Period};
 
@@ -14,10 +15,25 @@ pub fn period(period: &Period, heading: &str, with_gaps: bool) -> String {
     for (source, why) in period.unavailable.iter().filter(|_| with_gaps) {
         text += &format!("No {source}: {}\n", printable(why));
     }
+    for gap in period.blind_spots.iter().filter(|_| with_gaps) {
+        text += &format!("Not seen: {}\n", printable(&format!("{}; {}", gap.what, gap.reason)));
+    }
     let known = OVERALL
         .iter()
         .filter_map(|of| Some(format!("{} {}", of.name, (of.show)((of.of)(period)?))));
     text += &format!("\n{heading}: {}\n", known.collect::<Vec<_>>().join(", "));
+    if let Some(first) = findings::of(period).first() {
+        text += &format!(
+            "  {}\n",
+            printable(&format!("{}: {} {}", first.lock, first.cause, first.advice))
+        );
+    }
+    text.extend(
+        period
+            .lost_events()
+            .filter(|&lost| lost > 0)
+            .map(|lost| format!("  {lost} events were lost\n")),
+    );
     for mark in &period.marks {
         text += &format!("  changed: {}\n", printable(mark));
     }

@@ -2,17 +2,43 @@
 //! Formats the summary of a profile that `probe` prints.
 
 use locktune_core::cpu;
+use locktune_core::findings::culprit;
 use locktune_core::format::{count, duration, or_dash, percent, printable, table};
 use locktune_core::lock::Scope;
 use locktune_core::order::matrix::pairs;
 use locktune_core::profile::{Latency, Lock, Origin, Profile, Syscall, Tlb};
+use locktune_core::sample::Period;
 use locktune_core::statistics::{mean, median, quantile};
 
+use super::findings::findings;
 use super::hot_syscalls::hot_syscalls;
 use super::{ROWS_SHOWN, more, order};
 
-pub fn profile(profile: &Profile) -> String {
+/// Returns the sections on the workload: its findings first, and then its locks.
+fn workload(profile: &Profile) -> Vec<String> {
     let mut sections = Vec::new();
+    if let Some((found, period)) = profile.findings.as_ref().zip(Period::of_profile(profile)) {
+        sections.push(findings(found, &period));
+    }
+    if let Some(workload) = &profile.workload {
+        let failure = workload.failure.as_ref().map(|how| format!(", and FAILED ({how})"));
+        sections.push(format!(
+            "Workload: {:.100} for {:.1} s{}\n",
+            printable(&workload.description),
+            workload.duration_s,
+            failure.unwrap_or_default()
+        ));
+    }
+    let origin = profile.workload.as_ref().map_or(Origin::Measured, |workload| workload.origin);
+    let (kernel, user) = (profile.locks_of(Scope::Kernel), profile.locks_of(Scope::User));
+    sections.extend(user.map(|found| user_locks(&found, origin, profile.lost_wait_events)));
+    sections.extend(kernel.map(|found| kernel_locks(&found, origin, profile.lost_lock_events)));
+    sections.extend(profile.hot_syscalls().map(hot_syscalls));
+    sections
+}
+
+pub fn profile(profile: &Profile) -> String {
+    let mut sections = workload(profile);
     if let Some(machine) = &profile.machine {
         let model = machine.cpu_model.as_deref().unwrap_or("Machine");
         sections.push(
@@ -31,23 +57,6 @@ pub fn profile(profile: &Profile) -> String {
     }
     sections.extend(profile.syscall.as_ref().map(syscall));
     sections.extend(profile.tlb.as_ref().map(tlb));
-    if let Some(workload) = &profile.workload {
-        let failure = workload
-            .failure
-            .as_ref()
-            .map(|how| format!(", and FAILED ({how})"))
-            .unwrap_or_default();
-        sections.push(format!(
-            "Workload: {:.100} for {:.1} s{failure}\n",
-            printable(&workload.description),
-            workload.duration_s
-        ));
-    }
-    sections.extend(profile.hot_syscalls().map(hot_syscalls));
-    let origin = profile.workload.as_ref().map_or(Origin::Measured, |workload| workload.origin);
-    let kernel = profile.locks_of(Scope::Kernel);
-    sections.extend(kernel.map(|found| kernel_locks(&found, origin, profile.lost_lock_events)));
-    sections.extend(profile.locks_of(Scope::User).map(|found| user_locks(&found, origin)));
     if !profile.unavailable.is_empty() {
         let gaps = profile
             .unavailable
@@ -156,7 +165,7 @@ fn contention_cells(lock: &Lock) -> [String; 6] {
         lock.kind.to_string(),
         count(lock.contended as f64),
         duration(lock.wait_ns as f64),
-        or_dash(mean(lock.wait_ns, lock.contended), duration),
+        or_dash(mean(lock.counted_ns(), lock.contended), duration),
         or_dash(lock.queue_depth, |depth| format!("{:.1}", depth.mean)),
     ]
 }
@@ -183,16 +192,23 @@ fn kernel_locks(locks: &[&Lock], origin: Origin, lost: Option<u64>) -> String {
         + &more(locks.len())
 }
 
-fn user_locks(locks: &[&Lock], origin: Origin) -> String {
-    let title = format!("User lock contention ({origin})\n");
+fn user_locks(locks: &[&Lock], origin: Origin, lost: Option<u64>) -> String {
+    let lost_events = lost.map(|lost| format!(", {lost} events lost")).unwrap_or_default();
+    let title = format!("User lock contention ({origin}{lost_events})\n");
     if locks.is_empty() {
         return title
-            + "  No wait for a pthread lock was seen. That does not cover other kinds of lock.\n";
+            + match lost {
+                Some(_) => "  No thread was seen to wait for a lock.\n",
+                None => {
+                    "  No wait for a pthread lock was seen. That does not cover other kinds of lock.\n"
+                }
+            };
     }
     let rows = locks.iter().take(ROWS_SHOWN).map(|lock| {
         let [name, kind, waits, total, mean, depth] = contention_cells(lock);
-        [name, kind, waits, total, mean, depth, or_dash(lock.mean_hold_ns, duration)]
+        let holder = or_dash(lock.holders.grouped(culprit).first(), |holder| holder.0.into());
+        [name, kind, waits, total, mean, depth, or_dash(lock.mean_hold_ns, duration), holder]
     });
-    let header = ["LOCK", "KIND", ">WAITS", ">TOTAL", ">MEAN", ">DEPTH", ">HOLD"];
+    let header = ["LOCK", "KIND", ">WAITS", ">TOTAL", ">MEAN", ">DEPTH", ">HOLD", "TOP HOLDER"];
     title + &table(header, rows) + &more(locks.len())
 }

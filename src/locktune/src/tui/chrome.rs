@@ -113,6 +113,7 @@ fn mode_label(screen: &Screen) -> String {
         screen.period.as_ref().map(|period| clock(period.end_s)),
         screen.recording.map(|runs| if runs { "REC" } else { "REC STOPPED" }.into()),
         screen.metadata.pid.map(|pid| format!("pid {pid}")),
+        screen.metadata.selected.as_ref().map(|what| fitted(what, 30)),
         (screen.metadata.origin != Origin::Measured).then(|| screen.metadata.origin.to_string()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
@@ -121,7 +122,7 @@ fn mode_label(screen: &Screen) -> String {
 fn hints(screen: &Screen) -> &'static str {
     match (screen.playback, &screen.detail) {
         (Some(_), _) => "p pause  [ ] seek  + - speed  b baseline",
-        (_, Some(_)) => "Esc back  s switch  b baseline",
+        (_, Some(_)) => "Enter stacks  c group  Esc back  s switch  b baseline",
         _ if screen.view.lists_locks() => "Enter details  / filter  o sort  s switch  b baseline",
         _ => "b baseline  p pause",
     }

@@ -12,10 +12,12 @@ use super::screen::{Dialog, Screen};
 const PAGE: isize = 10;
 
 /// The rows of the help that `?` shows: a key or a term, and what it does or means.
-pub const HELP: [(&str, &str); 15] = [
+pub const HELP: [(&str, &str); 17] = [
     ("1-7  Tab  ← →  h l", "change the view"),
     ("↑ ↓  j k  wheel", "move; also PgUp, PgDn, g and G"),
-    ("Enter  click twice", "call sites, waits and the plan's reason"),
+    ("Enter  click twice", "a lock's finding, waits and call sites"),
+    ("Enter  w", "then its waiters' and its holders' stacks"),
+    ("c", "group by process, by cgroup, or not"),
     ("/", "filter by name, kind, policy or pid"),
     ("o  r  click heading", "sort by the next column; reverse"),
     ("s", "switch the lock's policy, after asking"),
@@ -63,6 +65,8 @@ fn of_key(key: KeyEvent, dialog: Option<&Dialog>) -> Option<Action> {
             '/' => Filter,
             'o' => NextSort,
             'r' => Reverse,
+            'w' => NextPage,
+            'c' => NextGrouping,
             's' => Switch,
             'b' => SetBaseline,
             'p' | ' ' => Pause,

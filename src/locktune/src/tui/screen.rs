@@ -5,13 +5,14 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
+use locktune_core::catalogue::{self, types};
 use locktune_core::lock::{Observer, Scope, check_user_name};
 use locktune_core::policy::Policy;
 use locktune_core::sample::{Lock, LockId, Metadata, Period};
 use locktune_system::transaction::amend::Amendment;
 use ratatui::layout::Rect;
 
-use super::action::{Action, View};
+use super::action::{Action, Grouping, Page, View};
 use super::baseline::{self, Baseline};
 use super::list::{BY_NAME, LockList};
 use super::theme::Theme;
@@ -66,6 +67,8 @@ pub struct Screen {
     pub list: LockList,
     /// The lock whose details are open.
     pub detail: Option<LockId>,
+    pub page: Page,
+    pub grouping: Option<Grouping>,
     /// The first visible row of a view that has no cursor. Drawing clamps it to the view's length.
     pub scroll: usize,
     pub dialog: Option<Dialog>,
@@ -90,6 +93,8 @@ impl Screen {
             view: View::Overview,
             list: LockList::default(),
             detail: None,
+            page: Page::Waits,
+            grouping: None,
             scroll: 0,
             dialog: None,
             notice: None,
@@ -145,8 +150,14 @@ impl Screen {
     /// Returns the lock that a key would act on: the one whose details are open, or the selected
     /// one.
     fn current_lock(&self) -> Option<&Lock> {
-        let period = self.period.as_ref().filter(|_| self.view.lists_locks())?;
-        self.detail.as_ref().map_or(self.list.selected(period), |id| period.lock(id))
+        let period = self.period.as_ref()?;
+        let selected = self.list.selected(period).filter(|_| self.has_cursor());
+        self.detail.as_ref().map_or(selected, |id| period.lock(id))
+    }
+
+    /// Whether the view is a table of locks, one of which is selected.
+    fn has_cursor(&self) -> bool {
+        self.view == View::Batches || self.view.lists_locks() && self.grouping.is_none()
     }
 
     /// Carries out an action, and returns any part of it that the caller must do.
@@ -211,18 +222,29 @@ impl Screen {
                 let index = (self.view as isize + by).rem_euclid(View::ALL.len() as isize);
                 return self.command(Action::Show(View::ALL[index as usize]));
             }
-            Action::Move(rows) if self.detail.is_some() || !self.view.lists_locks() => {
+            Action::Move(rows) if self.detail.is_some() || !self.has_cursor() => {
                 self.scroll = self.scroll.saturating_add_signed(rows);
             }
             Action::Move(rows) => {
                 return self.command(Action::Select(self.list.cursor.saturating_add_signed(rows)));
             }
             Action::Select(row) => self.list.select(row, self.period.as_ref()?),
-            Action::Open => {
+            Action::Open | Action::NextPage if self.detail.is_some() => {
+                (self.page, self.scroll) = (self.page.next(), 0)
+            }
+            Action::NextGrouping if self.view.lists_locks() => {
+                (self.grouping, self.scroll) = (Grouping::after(self.grouping), 0);
+                if self.page == Page::Waits {
+                    self.page = Page::Waiters;
+                }
+            }
+            Action::Open | Action::NextPage => {
                 (self.detail, self.scroll) = (Some(self.current_lock()?.id.clone()), 0);
+                self.page = if action == Action::Open { Page::Waits } else { Page::Waiters };
                 self.list.followed = self.detail.clone();
             }
-            Action::Back if self.detail.is_some() => self.detail = None,
+            Action::Back if self.detail.is_some() => (self.detail, self.grouping) = (None, None),
+            Action::Back if self.grouping.is_some() => self.grouping = None,
             Action::Back => (self.list.filter, self.list.followed) = (String::new(), None),
             Action::Help => (self.dialog, self.scroll) = (Some(Dialog::Help), 0),
             Action::Filter => {
@@ -276,6 +298,21 @@ impl Screen {
         }
         let lock @ Lock { id, policy, .. } =
             self.current_lock().ok_or("Select a lock in view 1, 2 or 3.")?;
+        // The lock module selects most locks that have a type's name by a function that takes them.
+        let needs_caller = id.scope == Scope::Kernel
+            && types::needs_callers(&id.name)
+            && catalogue::find(&id.name).is_none();
+        let id = &match needs_caller {
+            true => {
+                let busiest =
+                    lock.waits.as_ref().and_then(|waits| Some(waits.ranked_sites().first()?.0));
+                LockId {
+                    name: busiest.ok_or("No caller of this lock is in this sample.")?.into(),
+                    ..id.clone()
+                }
+            }
+            false => id.clone(),
+        };
         let fits = |&policy: &Policy| match id.scope {
             // Only the preload library can give a user lock a policy.
             Scope::User => {

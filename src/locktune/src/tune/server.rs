@@ -8,12 +8,13 @@ use anyhow::{Result, bail};
 use locktune_core::lock::{Scope, check_user_name};
 use locktune_core::plan::{Candidate, Evidence, LockPlan};
 use locktune_core::policy::{Mechanism, Policy};
+use locktune_system::components::pthread::class::Class;
 use locktune_system::components::pthread::code::GENERATES_CODE;
 use locktune_system::components::pthread::coverage::Coverage;
 use locktune_system::components::pthread::layout::Counter;
 use locktune_system::components::pthread::review::Review;
 use locktune_system::components::pthread::rules::Rules;
-use locktune_system::components::pthread::segment::{Class, Segment, Snapshot};
+use locktune_system::components::pthread::segment::{Segment, Snapshot};
 use locktune_system::components::pthread::switch;
 use locktune_system::machine::Machine;
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! What a process has mapped.
 
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use procfs_core::FromBufRead;
@@ -11,6 +12,25 @@ use super::Sysroot;
 
 /// The memory mappings of one process, from `/proc/PID/maps`.
 pub struct Maps(Vec<MemoryMap>);
+
+/// A file's device and inode number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId {
+    pub device: (i32, i32),
+    pub inode: u64,
+}
+
+/// A mapping of a file, or of shared memory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileMapping {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub file: FileId,
+    /// The path by which it was mapped. The file may have been deleted since.
+    pub path: PathBuf,
+    pub is_executable: bool,
+    pub is_shared: bool,
+}
 
 fn file_of(mapping: &MemoryMap) -> Option<&Path> {
     match &mapping.pathname {
@@ -54,6 +74,21 @@ impl Maps {
             _ => return None,
         };
         Some((name.into(), address - mapping.address.0 + mapping.offset))
+    }
+
+    /// Returns the mappings that are not private anonymous memory, by address.
+    pub fn files(&self) -> impl Iterator<Item = FileMapping> {
+        self.0.iter().filter_map(|mapping| {
+            let path = file_of(mapping)?.to_string_lossy();
+            Some(FileMapping {
+                addresses: mapping.address.0..mapping.address.1,
+                offset: mapping.offset,
+                file: FileId { device: mapping.dev, inode: mapping.inode },
+                path: path.trim_end_matches(" (deleted)").into(),
+                is_executable: mapping.perms.contains(MMPermissions::EXECUTE),
+                is_shared: mapping.perms.contains(MMPermissions::SHARED),
+            })
+        })
     }
 
     fn executable(&self) -> impl Iterator<Item = &MemoryMap> {

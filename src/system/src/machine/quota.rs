@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: MIT
-//! The CPU quota that applies to this process, under cgroup v1 or v2.
+//! The CPU quota that applies to a process, under cgroup v1 or v2.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use locktune_core::attribution::Throttling;
+
 use super::{Sysroot, cgroups};
 
-/// The limits of this process's cgroup and of those of its ancestors that it can see.
+/// The limits of a process's cgroup and of those of its ancestors that can be seen from here.
 #[derive(Clone, Debug)]
 pub struct Quota {
     root: Sysroot,
@@ -22,8 +25,13 @@ impl Quota {
     /// Reads this process's quota. Returns `None` if there is no limit below `online_cpus`, since
     /// nothing can then be throttled.
     pub fn read(root: &Sysroot, online_cpus: usize) -> Option<Self> {
+        Self::of_group(root, &CpuGroup::of(root, "self")?, online_cpus)
+    }
+
+    /// Works as [`Self::read`] does, for the processes in `group`.
+    pub fn of_group(root: &Sysroot, group: &CpuGroup, online_cpus: usize) -> Option<Self> {
         let (mut groups, mut cpus, mut per_period) = (Vec::new(), f64::INFINITY, Duration::MAX);
-        for group in own_groups(root)? {
+        for group in group.folders(root)? {
             let Some((quota, period)) = limit(root, &group) else { continue };
             let share = quota.div_duration_f64(period);
             if share < online_cpus as f64 {
@@ -45,6 +53,18 @@ impl Quota {
             .flat_map(|text| Vec::from_iter(text.lines().filter_map(of_line)))
             .fold(0, u64::wrapping_add)
     }
+
+    /// Returns the running totals of each cgroup that has a limit.
+    pub fn periods(&self) -> Vec<Throttling> {
+        let of_group = |group: &PathBuf| {
+            let text = self.root.read(group.join("cpu.stat")).unwrap_or_default();
+            let count = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
+            let [periods, throttled] =
+                ["nr_periods ", "nr_throttled "].map(|key| count(key).unwrap_or(0));
+            Throttling { periods, throttled }
+        };
+        self.groups.iter().map(of_group).collect()
+    }
 }
 
 /// Returns a cgroup's quota and period, if it has a limit.
@@ -59,20 +79,36 @@ fn limit(root: &Sysroot, group: &Path) -> Option<(Duration, Duration)> {
     time(quota).zip(time(period))
 }
 
-/// The folders of this process's cgroup and its ancestors, in the hierarchy that has the CPU
-/// controller. In a container, only a part of the hierarchy may be mounted.
-fn own_groups(root: &Sysroot) -> Option<Vec<PathBuf>> {
-    let in_v1 = cgroups::of_controller(root, "self", "cpu");
-    let own = PathBuf::from(in_v1.clone().or_else(|| cgroups::of_process(root, "self"))?);
+/// A cgroup in the hierarchy that has the CPU controller.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CpuGroup {
+    path: PathBuf,
+    is_version_1: bool,
+}
 
-    let is_wanted = |mount: &cgroups::Mount| match &mount.version_1_options {
-        Some(options) => in_v1.is_some() && options.iter().any(|option| option == "cpu"),
-        None => in_v1.is_none(),
-    };
-    let shown_by = |mount: cgroups::Mount| {
-        Vec::from_iter(own.ancestors().map_while(|group| mount.folder_of(group)))
-    };
-    cgroups::mounts(root).into_iter().filter(is_wanted).map(shown_by).max_by_key(Vec::len)
+impl CpuGroup {
+    /// Returns the cgroup of `process`, which is a pid or `self`.
+    pub fn of(root: &Sysroot, process: impl Display + Copy) -> Option<Self> {
+        let in_v1 = cgroups::of_controller(root, process, "cpu");
+        let is_version_1 = in_v1.is_some();
+        Some(Self {
+            path: in_v1.or_else(|| cgroups::of_process(root, process))?.into(),
+            is_version_1,
+        })
+    }
+
+    /// Returns the folders of the cgroup and its ancestors. In a container, only a part of the
+    /// hierarchy may be mounted.
+    fn folders(&self, root: &Sysroot) -> Option<Vec<PathBuf>> {
+        let is_wanted = |mount: &cgroups::Mount| match &mount.version_1_options {
+            Some(options) => self.is_version_1 && options.iter().any(|option| option == "cpu"),
+            None => !self.is_version_1,
+        };
+        let shown_by = |mount: cgroups::Mount| {
+            Vec::from_iter(self.path.ancestors().map_while(|group| mount.folder_of(group)))
+        };
+        cgroups::mounts(root).into_iter().filter(is_wanted).map(shown_by).max_by_key(Vec::len)
+    }
 }
 
 #[cfg(test)]

@@ -29,9 +29,11 @@ fn sleeps_so_far(root: &Sysroot, thread: &str) -> Option<u64> {
 
 impl Sleepers {
     pub fn find(root: &Sysroot, target: &Target) -> Self {
-        let pids = match *target {
+        let pids = match target {
             Target::Machine => root.numbered("proc", ""),
-            Target::Process(pid) => processes::family(root, pid),
+            Target::Running(selection) => {
+                Vec::from_iter(&selection.in_families(root) | &selection.in_cgroups(root))
+            }
             Target::Command(_) => Vec::new(),
         };
         let threads_of = |pid| {
@@ -73,6 +75,7 @@ mod tests {
     use locktune_fixtures::process_status;
 
     use super::*;
+    use crate::machine::selection::Selection;
     use crate::testing::fake;
 
     #[test]
@@ -87,10 +90,13 @@ mod tests {
             ("proc/7/task/8/wchan", "do_unlinkat"),
             ("proc/7/task/9/status", blocked),
         ]);
-        let sleepers = Sleepers::find(&root, &Target::Process(7));
+        let sleepers = Sleepers::find(&root, &Target::Running(Selection::of_process(7)));
         std::fs::write(root.path("proc/7/task/9/status"), status("D (disk sleep)", 6)).unwrap();
         let said = sleepers.still_blocked(&root).unwrap();
         assert!(said.starts_with("1 thread was") && said.contains("(1 in do_unlinkat)"), "{said}");
-        assert_eq!(Sleepers::find(&root, &Target::Process(6)).still_blocked(&root), None);
+        assert_eq!(
+            Sleepers::find(&root, &Target::Running(Selection::of_process(6))).still_blocked(&root),
+            None
+        );
     }
 }

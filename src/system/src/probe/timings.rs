@@ -121,7 +121,7 @@ impl Probe<'_> {
         let latency = latency.without(&lost);
         ensure!(!latency.cpus.is_empty(), "{}", timers.why_skipped().join("; "));
         for why in timers.why_skipped() {
-            self.keep::<()>("latency.skipped_cpus", Err(anyhow!(why)));
+            self.profile.keep::<()>("latency.skipped_cpus", Err(anyhow!(why)));
         }
         let failed = pairs(latency.cpus.len()).filter(|&(i, j)| latency.matrix_ns[i][j].is_none());
         if let count @ 1.. = failed.count() {
@@ -132,7 +132,8 @@ impl Probe<'_> {
                 Some(error) => error.to_string(),
                 None => "their threads were moved, or kept waiting for their CPUs".to_owned(),
             };
-            self.keep::<()>("latency.matrix_ns", Err(anyhow!("{count} of the pairs: {why}")));
+            self.profile
+                .keep::<()>("latency.matrix_ns", Err(anyhow!("{count} of the pairs: {why}")));
         }
         Ok(latency)
     }
@@ -140,15 +141,15 @@ impl Probe<'_> {
     pub(super) fn measure_latency(&mut self) {
         self.progress.begin("measuring core latency", true);
         let timers = self.timers();
-        let Some(mut timers) = self.keep("latency", timers) else { return };
+        let Some(mut timers) = self.profile.keep("latency", timers) else { return };
         let latency = self.time_pairs(&mut timers);
-        let Some(latency) = self.keep("latency", latency) else { return };
+        let Some(latency) = self.profile.keep("latency", latency) else { return };
 
         let measured = latency.cpus.iter().copied().collect();
         let skipped_cpus = Vec::from_iter(&self.topology.online() - &measured);
         let (origin, partial) = (self.machine.clock_origin, !skipped_cpus.is_empty());
         let latency = Latency { origin, partial, skipped_cpus, ..latency };
-        if let Some(matrix) = self.keep("order", latency.matrix()) {
+        if let Some(matrix) = self.profile.keep("order", latency.matrix()) {
             self.progress.begin("ordering the cores", false);
             let mut search = Search::builtin(&matrix);
             // Without OR-Tools the built-in solver's ring is kept, and the profile's `solver` says
@@ -170,9 +171,9 @@ impl Probe<'_> {
             syscall::measure(self.machine, threads.last().context("no CPU is usable")?, pacer)
         };
         let measured = self.timers().and_then(|timers| timers.time(timing));
-        if let Some(measured) = self.keep("syscall", measured) {
+        if let Some(measured) = self.profile.keep("syscall", measured) {
             if let Some(error) = measured.no_counters {
-                self.keep::<()>("syscall.ipc_decay from counters", Err(error));
+                self.profile.keep::<()>("syscall.ipc_decay from counters", Err(error));
             }
             let hot = self.profile.syscall.take().and_then(|traced| traced.hot);
             self.profile.syscall = Some(profile::Syscall { hot, ..measured.syscall });
@@ -191,6 +192,6 @@ impl Probe<'_> {
             shootdown::cost_ns(sender, receiver, pacer)
         };
         let cost = self.timers().and_then(|timers| timers.time(timing));
-        self.profile.tlb.get_or_insert_default().cost_ns = self.keep("tlb.cost_ns", cost);
+        self.profile.tlb.get_or_insert_default().cost_ns = self.profile.keep("tlb.cost_ns", cost);
     }
 }

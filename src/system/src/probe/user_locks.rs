@@ -11,13 +11,14 @@ use locktune_core::profile::{Bucket, Delegation, HotSyscalls, Lock, QueueDepth, 
 use locktune_core::statistics::{mean, precise, rounded};
 use locktune_core::topology::Topology;
 
+use crate::components::pthread::class::Class;
 use crate::components::pthread::code::GENERATES_CODE;
 use crate::components::pthread::coverage::Coverage;
 use crate::components::pthread::layout::Counter;
 use crate::components::pthread::places::Places;
 use crate::components::pthread::review::Review;
 use crate::components::pthread::rules::Rules;
-use crate::components::pthread::segment::{Class, Setup, Snapshot};
+use crate::components::pthread::segment::{Setup, Snapshot};
 use crate::components::pthread::{self, Preload, executable};
 use crate::machine::{Machine, Sysroot, clock};
 
@@ -42,7 +43,8 @@ pub struct Follower {
 
 /// The measured locks of a command, and what rules out delegating them.
 pub struct Reading {
-    pub locks: Vec<Lock>,
+    /// Each lock, with the addresses of some of its instances that were waited for.
+    pub locks: Vec<(Lock, Vec<u64>)>,
     /// An explanation of which processes' locks are missing from `locks`, if any are.
     pub unseen: Option<String>,
     pub delegation: Delegation,
@@ -103,7 +105,8 @@ impl Meter {
         // A process that ended earlier may have left threads that seem to be waiting still.
         let now = coverage.had_threads.then_some(now);
         let contended = found.classes.iter().filter(|class| class.total(Counter::Contended) > 0);
-        let locks: Vec<_> = contended.map(|class| lock(class, now)).collect();
+        let locks: Vec<_> =
+            contended.map(|class| (lock(class, now), class.addresses.clone())).collect();
         if let Some(unseen) = coverage.unseen().filter(|_| locks.is_empty()) {
             bail!(unseen);
         }
@@ -145,9 +148,10 @@ fn lock(class: &Class, now: Option<Duration>) -> Lock {
         kind: class.kind,
         observed_by: Some(Observer::Preload),
         build_id: class.build_id(),
+        symbol: class.symbol.clone(),
         contended: class.total(Counter::Contended),
         wait_ns: class.total(Counter::WaitNs).saturating_add(so_far_ns),
-        write_wait_ns: None,
+
         max_wait_ns: Some(class.max_wait_ns.max(so_far_ns / waiting.max(1))),
         wait_histogram: buckets.filter(|bucket| bucket.count > 0).collect(),
         mean_hold_ns,
@@ -162,7 +166,6 @@ fn lock(class: &Class, now: Option<Duration>) -> Lock {
         max_hold_ns: mean_hold_ns.map(|_| class.max_hold_ns),
         queue_depth: mean_of(Counter::DepthSum, Counter::DepthSamples)
             .map(|mean| QueueDepth { mean, max: class.max_depth }),
-        cpus: Vec::new(),
-        call_sites: Vec::new(),
+        ..Lock::default()
     }
 }

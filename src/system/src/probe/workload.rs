@@ -17,6 +17,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::components::pthread::{self, Preload};
+use crate::machine::selection::Selection;
 use crate::machine::{Machine, Sysroot, interrupts, processes};
 use crate::trace::Filter;
 
@@ -28,8 +29,8 @@ const GRACE: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug)]
 pub enum Target {
     Machine,
-    /// A running process and its descendants.
-    Process(u32),
+    /// Running processes.
+    Running(Selection),
     /// A program and its arguments, which the probe starts.
     Command(Vec<OsString>),
 }
@@ -43,9 +44,9 @@ pub struct Workload {
 impl Workload {
     /// Returns the tracers' filter that selects this workload's events.
     pub fn filter(&self) -> Filter {
-        match self.target {
+        match &self.target {
             Target::Machine => Filter::Machine,
-            Target::Process(pid) => Filter::Family(pid),
+            Target::Running(selection) => Filter::Selected(selection.clone()),
             Target::Command(_) => Filter::OwnChildren,
         }
     }
@@ -59,7 +60,7 @@ impl Workload {
     fn describe(&self) -> String {
         match &self.target {
             Target::Machine => "the whole machine".into(),
-            Target::Process(pid) => format!("process {pid}"),
+            Target::Running(selection) => selection.to_string(),
             Target::Command(words) => pthread::describe(words),
         }
     }
@@ -92,7 +93,8 @@ impl Workload {
         let mut status = None;
         while !stop.load(Relaxed) && self.limit().is_none_or(|limit| started.elapsed() < limit) {
             status = child.as_mut().map(Child::try_wait).transpose()?.flatten();
-            let gone = matches!(self.target, Target::Process(pid) if processes::running(root, pid).is_none());
+            let gone =
+                matches!(&self.target, Target::Running(selection) if selection.has_ended(root));
             if status.is_some() || gone {
                 break;
             }

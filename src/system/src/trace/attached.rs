@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
+use super::filter::Marking;
 use crate::machine::Sysroot;
 
 /// The key of an array map's first entry.
@@ -27,6 +28,7 @@ pub(super) struct Attached {
     pub maps: HashMap<String, MapHandle>,
     pub programs: HashMap<String, OwnedFd>,
     pub links: Vec<OwnedFd>,
+    pub marking: Marking,
 }
 
 impl Attached {

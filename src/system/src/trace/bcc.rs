@@ -22,8 +22,10 @@ use crate::trust;
 /// The distribution's Python interpreter, for which the distribution installs BCC's bindings.
 const PYTHON: &str = "/usr/bin/python3";
 const SCRIPT: &str = checkout_file!("scripts/load_with_bcc.py");
-const HEADERS: [(&str, &str); 3] = [
+const HEADERS: [(&str, &str); 5] = [
     ("bcc.h", checkout_file!("probes/bcc.h")),
+    ("hashing.h", checkout_file!("probes/hashing.h")),
+    ("lock_identity.h", checkout_file!("probes/lock_identity.h")),
     ("libbpf.h", checkout_file!("probes/libbpf.h")),
     ("workload.h", checkout_file!("probes/workload.h")),
 ];

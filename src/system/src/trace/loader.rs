@@ -8,14 +8,8 @@ use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject};
 
 use super::attached::{Attached, Probe, short_name};
-use super::{Filter, Route, bcc};
+use super::{Filter, Route, bcc, preset};
 use crate::machine::Sysroot;
-
-/// Sets the initial value of the probe's variable `name`, before the probe is loaded.
-pub(super) fn preset(open: &mut OpenObject, name: &str, value: &[u8]) -> Result<()> {
-    let found = open.maps_mut().find(|map| short_name(map.name()) == name);
-    Ok(found.with_context(|| format!("the probe has no {name}"))?.set_initial_value(value)?)
-}
 
 impl Probe {
     /// Loads and attaches the probe. `route` must not be `Auto`. `presets` are the initial values
@@ -24,16 +18,16 @@ impl Probe {
         &self,
         root: &Sysroot,
         route: Route,
-        filter: Filter,
+        filter: &Filter,
         presets: &[(&str, &[u8])],
     ) -> Result<Attached> {
         super::silence_libbpf();
         let mut open = ObjectBuilder::default().open_memory(self.object)?;
         filter.preset(root, &mut open)?;
         presets.iter().try_for_each(|(name, value)| preset(&mut open, name, value))?;
-        let attached =
+        let mut attached =
             if route == Route::Bcc { bcc::attach(self, &open)? } else { self.with_libbpf(open)? };
-        filter.mark_existing(root, attached.map("marked"))?;
+        attached.marking = filter.mark(root, MapHandle::try_from(attached.map("marked"))?)?;
         Ok(attached)
     }
 

@@ -2,7 +2,6 @@
 //! Kernel lock contention, from `probes/locks.bpf.c`.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,6 +12,7 @@ use locktune_core::lock::Kind;
 
 use self::skeleton::types;
 use super::attached::{Attached, FIRST, Probe};
+use super::kernel_map::{KernelMap, extent};
 use super::{Filter, Route, decode};
 use crate::machine::Sysroot;
 use crate::machine::kallsyms::Symbols;
@@ -33,16 +33,18 @@ const PROBE: Probe = Probe {
     tracepoints: &["sched_process_fork", "contention_end", "contention_begin"],
 };
 
+const LCB_F_SPIN: u64 = 1 << 0;
+pub(super) const LCB_F_WRITE: u64 = 1 << 2;
+
 pub const WAIT_BUCKETS: usize = 32;
 /// The shortest unfinished wait that is counted. A shorter one may have ended unseen while the
 /// probe was being detached.
 const MIN_UNFINISHED_NS: u64 = 100_000_000;
 
 /// One lock as one caller takes it, in the probe's raw terms.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Site {
-    /// The lock's address, or a small number for a lock whose address is not worth knowing, such as
-    /// one of the running task's.
+    /// The address of a static lock, or else a small number that stands for a type and a field.
     pub lock: u64,
     /// The return address in the caller, or 0 if it is unknown.
     pub caller: u64,
@@ -91,12 +93,6 @@ pub struct LockTracer {
     module_address: Option<String>,
 }
 
-/// Converts a range to the probe's `struct extent`. `None` becomes an empty range.
-fn extent(found: Option<Range<u64>>) -> [u64; 2] {
-    let Range { start, end } = found.unwrap_or_default();
-    [start, end]
-}
-
 fn module_text(symbols: &Symbols) -> [u64; 2] {
     extent(symbols.module_text(Module::Locks.name()))
 }
@@ -108,19 +104,15 @@ fn module_address(root: &Sysroot) -> Option<String> {
 }
 
 impl LockTracer {
-    /// Attaches the probe. If `symbols` is empty, only the running task's own locks can be told
-    /// apart.
-    pub fn start(root: &Sysroot, route: Route, filter: Filter, symbols: &Symbols) -> Result<Self> {
-        let debug_wrapper = symbols.named("do_raw_spin_lock").pop();
-        // These are in the order of the fields of `struct kernel_layout`.
-        let layout = [
-            symbols.section("__lock_text"),
-            debug_wrapper.map(|symbol| symbol.addresses.clone()),
-            symbols.section("__sched_text"),
-            symbols.static_data(),
-        ];
-        let (layout, module_text) = (layout.map(extent), module_text(symbols));
-        let presets = [("layout", bytes_of(&layout)), ("module_text", bytes_of(&module_text))];
+    pub fn start(
+        root: &Sysroot,
+        route: Route,
+        filter: &Filter,
+        kernel: &KernelMap,
+    ) -> Result<Self> {
+        let (settings, module_text) = (kernel.settings(), module_text(&kernel.symbols));
+        let settings = settings.iter().map(|(name, value)| (*name, &value[..]));
+        let presets = Vec::from_iter(settings.chain([("module_text", bytes_of(&module_text))]));
         let probe = (PROBE.attach(root, route, filter, &presets))
             .context("the lock probe, which needs Linux 5.19 or later, was not loaded")?;
 
@@ -222,6 +214,11 @@ pub(super) fn kind_of(flags: u64) -> Kind {
         () if read || write => Kind::Rwsem,
         () => Kind::Semaphore,
     }
+}
+
+/// Returns the `LCB_F_*` flags of a writer of an rwsem, or else those of a spinlock's waiter.
+pub fn flags_of(kind: Kind) -> u64 {
+    if kind == Kind::Rwsem { LCB_F_WRITE } else { LCB_F_SPIN }
 }
 
 #[cfg(test)]

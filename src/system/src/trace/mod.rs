@@ -3,57 +3,26 @@
 
 mod attached;
 pub mod bcc;
+mod filter;
+pub mod kernel_map;
 mod loader;
 pub mod locks;
 pub mod naming;
 pub mod requirements;
+pub mod shapes;
 pub mod syscalls;
 pub mod tlb;
+pub mod waits;
 
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapFlags, OpenObject};
+use libbpf_rs::OpenObject;
 
+pub use self::filter::Filter;
 use crate::check::require;
+use crate::machine::Sysroot;
 use crate::machine::kernel::Kernel;
-use crate::machine::{Sysroot, processes};
-
-/// The processes whose events a tracer counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Filter {
-    Machine,
-    /// A process and its descendants, present and future.
-    Family(u32),
-    /// The processes that this process starts from now on.
-    OwnChildren,
-}
-
-impl Filter {
-    /// Sets the `workload` of `probes/workload.h`, which tells a probe whose events count.
-    fn preset(self, root: &Sysroot, open: &mut OpenObject) -> Result<()> {
-        let namespace =
-            root.path("proc/self/ns/pid").metadata().context("cannot read /proc/self/ns/pid")?;
-        let launcher = if self == Self::OwnChildren { std::process::id() } else { 0 };
-        let fields = [(self == Self::Machine).into(), launcher, namespace.ino() as u32];
-        loader::preset(open, "workload", bytemuck::bytes_of(&fields))
-    }
-
-    /// Marks the processes of the filter that exist already. Call it once the probe is following
-    /// forks.
-    fn mark_existing(self, root: &Sysroot, marked: &impl MapCore) -> Result<()> {
-        let Self::Family(pid) = self else { return Ok(()) };
-        for pid in processes::family(root, pid) {
-            let key = (pid / 64).to_ne_bytes();
-            let word =
-                marked.lookup(&key, MapFlags::ANY)?.context("the process id is too large")?;
-            let word = decode::<u64>(&word)? | 1 << (pid % 64);
-            marked.update(&key, &word.to_ne_bytes(), MapFlags::ANY)?;
-        }
-        Ok(())
-    }
-}
 
 /// The library that loads the eBPF probes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -116,4 +85,10 @@ fn recursion_misses(root: &Sysroot, program: &impl AsFd) -> Result<u64> {
     let info = root.read(format!("proc/self/fdinfo/{}", program.as_fd().as_raw_fd()))?;
     let misses = info.lines().find_map(|line| line.strip_prefix("recursion_misses:"));
     Ok(misses.context("the kernel does not count missed events")?.trim().parse()?)
+}
+
+/// Sets the initial value of the probe's variable `name`, before the probe is loaded.
+fn preset(open: &mut OpenObject, name: &str, value: &[u8]) -> Result<()> {
+    let found = open.maps_mut().find(|map| attached::short_name(map.name()) == name);
+    Ok(found.with_context(|| format!("the probe has no {name}"))?.set_initial_value(value)?)
 }

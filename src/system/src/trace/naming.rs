@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: MIT
-//! Gives traced locks names that hold after a reboot. In order of preference: the running task's
-//! `type.field`, the lock's own symbol, the function that asked for it.
+//! Gives traced locks names that hold after a reboot. In order of preference: the lock's
+//! `type.field`, its own symbol, the function that asked for it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use locktune_core::lock::{Kind, Observer, Scope, TASK_LOCKS, UNNAMED};
+use locktune_core::catalogue::{self, types};
+use locktune_core::lock::{Kind, Observer, Scope, UNNAMED};
 use locktune_core::profile::{Bucket, CallSite, Lock, QueueDepth};
 use locktune_core::statistics::{mean, rounded};
 
-use super::locks::{Site, Waits, kind_of};
-use crate::machine::kallsyms::Symbols;
+use super::kernel_map::KernelMap;
+use super::locks::{LCB_F_WRITE, Site, Waits, kind_of};
 
-const CALL_SITES_KEPT: usize = 5;
-const LCB_F_WRITE: u64 = 1 << 2;
+const CALL_SITES_KEPT: usize = 10;
 
 /// The waits on all the locks of one name and kind.
 #[derive(Default)]
@@ -25,27 +26,38 @@ pub struct Group {
 
 /// A resolver of traced lock addresses and callers to names.
 pub struct Namer {
-    symbols: Symbols,
+    kernel: Arc<KernelMap>,
     /// A cache of the name of the static lock at each address. Finding out whether a symbol is
     /// unique takes a pass over all symbols.
     static_names: HashMap<u64, Option<String>>,
 }
 
 impl Namer {
-    pub fn new(symbols: Symbols) -> Self {
-        Self { symbols, static_names: HashMap::new() }
+    pub fn new(kernel: Arc<KernelMap>) -> Self {
+        Self { kernel, static_names: HashMap::new() }
     }
 
-    fn caller(&self, site: &Site) -> Option<String> {
-        // A return address can lie just past the end of the function that made the call.
-        Some(self.symbols.containing(site.caller.checked_sub(1)?)?.to_string())
+    pub fn kernel(&self) -> &KernelMap {
+        &self.kernel
+    }
+
+    /// Returns the name and the kind of the lock at a site.
+    pub fn name(&mut self, site: &Site) -> (String, Kind) {
+        let (kind, own_name) = (kind_of(site.flags), self.own_name(site));
+        let by_caller = |function: String| {
+            let entry = catalogue::find(&function).filter(|entry| entry.kind == kind);
+            let known = types::taken_in(&function, kind).or(entry.map(|entry| entry.name()));
+            known.map_or(function, String::from)
+        };
+        let name = own_name.or_else(|| self.kernel.function(site.caller).map(by_caller));
+        (name.unwrap_or_else(|| UNNAMED.into()), kind)
     }
 
     fn own_name(&mut self, site: &Site) -> Option<String> {
-        if let Some(name) = TASK_LOCKS.get(usize::try_from(site.lock.checked_sub(1)?).ok()?) {
-            return Some((*name).to_owned());
+        if let Some(name) = self.kernel.field(site.lock) {
+            return Some(name.into());
         }
-        let symbols = &self.symbols;
+        let symbols = &self.kernel.symbols;
         let unique_symbol = || {
             let name = symbols.containing(site.lock).filter(|symbol| !symbol.is_code)?.to_string();
             (symbols.named(&name).len() == 1).then_some(name)
@@ -57,14 +69,12 @@ impl Namer {
     pub fn group(&mut self, sites: &HashMap<Site, Waits>) -> BTreeMap<(String, Kind), Group> {
         let mut groups = BTreeMap::<_, Group>::new();
         for (site, waits) in sites {
-            let caller = self.caller(site);
-            let name = self.own_name(site).or(caller.clone()).unwrap_or_else(|| UNNAMED.into());
-            let group = groups.entry((name, kind_of(site.flags))).or_default();
+            let group = groups.entry(self.name(site)).or_default();
             group.total.add(waits);
             if site.flags & LCB_F_WRITE != 0 {
                 group.write_wait_ns += waits.wait_ns;
             }
-            if let Some(caller) = caller {
+            if let Some(caller) = self.kernel.function(site.caller) {
                 group.callers.entry(caller).or_default().add(waits);
             }
         }
@@ -91,19 +101,18 @@ impl Namer {
                 scope: Scope::Kernel,
                 kind,
                 observed_by: Some(Observer::Tracepoints),
-                build_id: None,
+
                 contended: total.count,
                 wait_ns: total.wait_ns,
                 write_wait_ns: (kind == Kind::Rwsem).then_some(write_wait_ns),
                 max_wait_ns: Some(total.max_wait_ns),
                 wait_histogram: buckets.filter(|bucket| bucket.count > 0).collect(),
-                mean_hold_ns: None,
-                traffic: None,
-                max_hold_ns: None,
+
                 queue_depth: mean(total.depth_sum, total.count)
                     .map(|mean| QueueDepth { mean: rounded(mean), max: total.max_depth }),
                 cpus: total.cpus.into_iter().collect(),
                 call_sites,
+                ..Lock::default()
             });
         }
         locks.sort_by_key(|lock| Reverse(lock.wait_ns));
@@ -130,7 +139,7 @@ mod tests {
             site(0, BASE + 0x100, 1, 500),
             site(0, 0, 1, 400),
         ]);
-        let locks = Namer::new(symbols()).locks(&sites);
+        let locks = Namer::new(KernelMap::new(symbols(), Vec::new()).into()).locks(&sites);
         let found: Vec<_> =
             locks.iter().map(|lock| (&*lock.name, lock.kind, lock.contended)).collect();
         assert_eq!(
@@ -139,7 +148,7 @@ mod tests {
                 ("mm_struct.mmap_lock", Kind::Rwsem, 2),
                 ("rename_lock", Kind::Spinlock, 1),
                 ("get_partial", Kind::Mutex, 1),
-                ("futex_wake", Kind::Spinlock, 1),
+                ("futex_hash_bucket.lock", Kind::Spinlock, 1),
                 (UNNAMED, Kind::Spinlock, 1),
             ]
         );

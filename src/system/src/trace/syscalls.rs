@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapCore, MapFlags};
+use libbpf_rs::{Link, MapCore, MapFlags, MapHandle};
 use locktune_core::format;
 use locktune_core::statistics::median;
 use syscalls::x86_64::Sysno;
 
 use self::skeleton::{SyscallsSkel, SyscallsSkelBuilder, types};
+use super::filter::Marking;
 use super::{Filter, decode};
 use crate::machine::Sysroot;
 
@@ -86,6 +87,7 @@ pub struct Sample {
 pub struct SyscallTracer {
     root: Sysroot,
     _forks: Link,
+    _marking: Marking,
     skeleton: SyscallsSkel<'static>,
     short_ns: f64,
     bursts: u32,
@@ -96,7 +98,7 @@ impl SyscallTracer {
     /// `short_ns` longer than an empty one.
     pub fn load(
         root: &Sysroot,
-        filter: Filter,
+        filter: &Filter,
         chainable: &[Sysno],
         short_ns: f64,
     ) -> Result<Self> {
@@ -117,8 +119,15 @@ impl SyscallTracer {
             .load()
             .context("the kernel refused the system call probe, which needs Linux 5.17 or later")?;
         let forks = skeleton.progs.sched_process_fork.attach()?;
-        filter.mark_existing(root, &skeleton.maps.marked)?;
-        Ok(Self { root: root.clone(), _forks: forks, skeleton, short_ns, bursts: 0 })
+        let marking = filter.mark(root, MapHandle::try_from(&skeleton.maps.marked)?)?;
+        Ok(Self {
+            root: root.clone(),
+            _forks: forks,
+            _marking: marking,
+            skeleton,
+            short_ns,
+            bursts: 0,
+        })
     }
 
     fn variables(&mut self) -> Result<&mut types::bss> {

@@ -37,7 +37,7 @@ pub struct TlbTracer {
 }
 
 impl TlbTracer {
-    pub fn start(root: &Sysroot, route: Route, filter: Filter) -> Result<Self> {
+    pub fn start(root: &Sysroot, route: Route, filter: &Filter) -> Result<Self> {
         ensure!(cfg!(target_arch = "x86_64"), "only x86-64 flushes other TLBs by interrupts");
         let probe =
             PROBE.attach(root, route, filter, &[]).context("the TLB probe was not loaded")?;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
-//! The details of one lock: its figures, the plan's reason, its waits and its call sites.
+//! The details of one lock: its finding, its figures and the plan's reason, above one of its pages.
 
+use locktune_core::findings;
 use locktune_core::format::{duration, or_dash, percent, rate};
 use locktune_core::lock::Observer;
 use locktune_core::sample::lock::Waits;
@@ -9,11 +10,14 @@ use locktune_core::statistics::mean;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::listed;
+use super::{listed, parties};
 use crate::monitor::figures::{OF_A_LOCK, OF_A_QUEUE, OfALock};
+use crate::tui::action::Page;
 use crate::tui::chart;
 use crate::tui::screen::Screen;
-use crate::tui::table::{Table, absent, framed, height_of, paragraphs};
+use crate::tui::table::{Table, absent, fitted, framed, height_of, paragraphs};
+
+const INSTANCES_SHOWN: usize = 3;
 
 fn facts(lock: &Lock, period: &Period) -> Vec<String> {
     let known = |figures: &[&OfALock]| {
@@ -31,7 +35,16 @@ fn facts(lock: &Lock, period: &Period) -> Vec<String> {
         None => "No plan that was applied, or given with --plan, names it.".into(),
     };
     let fallbacks = lock.queue.as_ref().map(|queue| listed(&queue.fallbacks, period));
+    let instances = lock.nature.ranked_instances().into_iter().take(INSTANCES_SHOWN);
+    let instances = instances
+        .map(|(name, ns)| format!("{name} {}", or_dash(mean(ns, lock.wait_ns()), percent)));
     let facts = [
+        findings::of_lock(lock, period)
+            .filter(|_| !lock.waiters.is_empty())
+            .map(|it| format!("{} {}", it.cause, it.advice)),
+        Some(Vec::from_iter(instances).join(", "))
+            .filter(|all| !all.is_empty())
+            .map(|all| format!("Instances: {all}")),
         lock.fallback_reason.as_ref().map(|why| format!("It fell back to stock: {why}")),
         known(&OF_A_LOCK),
         known(&OF_A_QUEUE),
@@ -66,8 +79,8 @@ fn sites(
 ) {
     if waits.sites.is_empty() {
         let why = match lock.observer() {
-            Observer::Preload => {
-                "A program's callers are not traced. Its lock goes by its own symbol, or else by the first call that waited for it."
+            Observer::Preload | Observer::Futexes => {
+                "A program's callers are in its waiters' stacks, which Enter shows."
             }
             Observer::Tracepoints => "No caller was seen in this sample.",
         };
@@ -82,11 +95,24 @@ fn sites(
     table.draw_scrolled(frame, rows, &mut screen.scroll);
 }
 
+/// Draws a page of stacks, which needs the room, below one line about the lock.
+fn stacks(frame: &mut Frame, area: Rect, screen: &mut Screen, lock: &Lock, period: &Period) {
+    let [top, rest] = Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
+    frame.render_widget(
+        fitted(&format!("{}: {}", lock.id, findings::describe(lock)), top.width),
+        top,
+    );
+    parties::draw(frame, rest, screen, lock, period);
+}
+
 pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period) {
     let Some(id) = screen.detail.clone() else { return };
     let Some(lock) = period.lock(&id) else {
         return absent(frame, area, &id.to_string(), "It is not in this sample. Esc goes back.");
     };
+    if screen.page != Page::Waits {
+        return stacks(frame, area, screen, lock, period);
+    }
     let facts = facts(lock, period);
     let height = height_of(&facts, area.width - 2).saturating_add(2).min(area.height - 6);
     let [top, rest] =

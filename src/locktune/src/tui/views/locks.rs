@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 //! The Locks view: the kernel's and the programs' locks, in one table.
 
+use locktune_core::lock::Scope;
 use locktune_core::sample::{Lock, Period, Source};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
 
+use super::groups;
 use crate::monitor::figures::OF_A_LOCK;
 use crate::tui::action::Action;
 use crate::tui::list::BY_NAME;
@@ -56,7 +58,7 @@ pub fn policy_width(period: &Period) -> u16 {
 /// Returns the notes below the table, which say what it lacks and how to get that.
 fn notes(screen: &Screen, period: &Period) -> Vec<String> {
     let (is_empty, mut notes) = (screen.list.rows.is_empty(), Vec::new());
-    if is_empty && (period.has(Source::KernelLocks) || period.has(Source::Programs)) {
+    if is_empty && (period.watches(Scope::Kernel) || period.watches(Scope::User)) {
         let why = if period.locks.is_empty() {
             "has been contended in the last minute"
         } else {
@@ -66,14 +68,24 @@ fn notes(screen: &Screen, period: &Period) -> Vec<String> {
     }
     let untraced = period.unavailable.get(&Source::KernelLocks);
     notes.extend(untraced.map(|why| format!("No kernel waits: {why}")));
-    notes.extend(period.unavailable.get(&Source::Programs).cloned());
+    let no_futexes = period.unavailable.get(&Source::Futexes).filter(|&why| Some(why) != untraced);
+    notes.extend(no_futexes.map(|why| format!("No futex waits or stacks: {why}")));
+    notes.extend(
+        period.unavailable.get(&Source::Programs).filter(|_| !period.has(Source::Futexes)).cloned(),
+    );
+    notes.extend(
+        period.blind_spots.iter().map(|gap| format!("Not seen: {}; {}", gap.what, gap.reason)),
+    );
     let fallen = screen.list.selected(period).and_then(|lock| lock.fallback_reason.as_ref());
     notes.extend(fallen.map(|why| format!("* It fell back to stock: {why}")));
     notes
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period) {
-    let lost = period.lost_lock_events.filter(|&lost| lost > 0);
+    if let Some(by) = screen.grouping {
+        return groups::draw(frame, area, screen, period, by);
+    }
+    let lost = period.lost_events().filter(|&lost| lost > 0);
     let lost = lost.map(|lost| format!("; {lost} events lost")).unwrap_or_default();
     let inside = framed(frame, area, &(title("Locks", screen) + &lost));
     let notes = notes(screen, period);

@@ -5,10 +5,13 @@ mod batches;
 mod bypass;
 mod compare;
 mod detail;
+mod findings;
+mod groups;
 mod handovers;
 mod heat_map;
 mod locks;
 mod overview;
+mod parties;
 mod tlb;
 
 use locktune_core::counters::causes::Causes;

@@ -6,7 +6,7 @@ use locktune_core::sample::{Period, Source};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::{batches, locks};
+use super::{batches, findings, locks};
 use crate::monitor::figures::{
     AVOIDED, COMBINED_SHARE, HANDOVER, HIT_RATE, MODELLED_HANDOVER, SHOOTDOWNS,
 };
@@ -43,6 +43,7 @@ fn headline(view: View, period: &Period) -> Result<String, &str> {
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period) {
+    let area = findings::draw(frame, area, period);
     let tile_height = Constraint::Length((area.height / 4).clamp(3, 8));
     let [table, upper, lower] =
         Layout::vertical([Constraint::Fill(1), tile_height, tile_height]).areas(area);

@@ -8,12 +8,14 @@ use locktune_core::policy::parameters::Parameters;
 
 pub const VARIABLE: &str = "LOCKTUNE_SEGMENT";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"LOCKTUNE");
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 pub const MAX_NODES: usize = 64;
 pub const MAX_RULES: usize = 512;
 pub const MAX_CLASSES: usize = 512;
-pub const NAME_BYTES: usize = 192;
+pub const NAME_BYTES: usize = 576;
+pub const REASON_BYTES: usize = 192;
+pub const RECENT_LOCKS: usize = 16;
 pub const MAX_FILES: usize = 512;
 pub const PATH_BYTES: usize = 484;
 pub const NOTE_READY: u32 = 2;
@@ -120,6 +122,7 @@ pub struct Rule {
     pub parameters: RawParameters,
     pub build: u64,
     pub name: [u8; NAME_BYTES],
+    pub selector: [u8; NAME_BYTES],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -131,10 +134,12 @@ pub struct LockClass {
     pub choice: u32,
     pub fallen_back: u32,
     pub parameters: RawParameters,
-    pub reserved: [u32; 5],
+    pub rule: u32,
+    pub reserved: [u32; 4],
     pub build: u64,
     pub name: [u8; NAME_BYTES],
-    pub fallback_reason: [u8; NAME_BYTES],
+    pub fallback_reason: [u8; REASON_BYTES],
+    pub recent_locks: [u64; RECENT_LOCKS],
     pub max_wait_ns: u64,
     pub max_hold_ns: u64,
     pub max_depth: u64,
@@ -212,12 +217,13 @@ mod tests {
         same!("listed_file" = File: hash inode size is_in_use path);
         same!("place" = Place: position node);
         same!("lt_parameters" = RawParameters: batch spin_ns prefetch_lines);
-        same!("rule" = Rule: policy parameters build name);
-        same!("lock_class" = LockClass: hash ready kind choice fallen_back parameters reserved
-            build name fallback_reason max_wait_ns max_hold_ns max_depth penalty waits counters);
+        same!("rule" = Rule: policy parameters build name selector);
+        same!("lock_class" = LockClass: hash ready kind choice fallen_back parameters rule reserved
+            build name fallback_reason recent_locks max_wait_ns max_hold_ns max_depth penalty waits
+            counters);
         same!("segment" = Layout: settings code_hazard hazard unseen places rules classes files);
         same!(MAX_CPUS MAX_NODES MAX_RULES MAX_CLASSES NAME_BYTES SHARDS WAIT_BUCKETS COUNTERS);
-        same!(BATCH_BUCKETS MAX_FILES PATH_BYTES);
+        same!(BATCH_BUCKETS MAX_FILES PATH_BYTES REASON_BYTES RECENT_LOCKS);
 
         let shout = |word: String| word.to_uppercase().replace('-', "_");
         fact("POLICIES".into(), Policy::ALL.len());

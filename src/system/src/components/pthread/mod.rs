@@ -2,12 +2,14 @@
 //! The client of the pthread library in `preload/`. It starts programs with the library, and
 //! talks to it through their [`segment`]s.
 
+pub mod class;
 pub mod code;
 pub mod coverage;
 pub mod executable;
 pub mod layout;
 pub mod library;
 
+mod names;
 pub mod places;
 pub mod programs;
 pub mod registry;
@@ -30,7 +32,7 @@ use anyhow::{Context, Result};
 
 use self::registry::Registry;
 use self::segment::{Segment, Setup};
-use crate::machine::Machine;
+use crate::machine::{Machine, open_files};
 
 /// The library and a new segment, ready for a command. Dropping it removes the segment.
 pub struct Preload {
@@ -57,6 +59,7 @@ pub fn command(words: &[OsString], preload: Option<&Preload>) -> Result<Command>
     command.envs((!list.is_empty()).then_some((library::VARIABLE, list)));
     command.envs(preload.map(|preload| (layout::VARIABLE, &preload.segment.path)));
     sigpipe::pass_on(&mut command);
+    open_files::restore_limit_in(&mut command);
     Ok(command)
 }
 

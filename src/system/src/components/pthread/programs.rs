@@ -7,16 +7,18 @@ use std::path::PathBuf;
 
 use locktune_core::counters::queue::QueueCounters;
 use locktune_core::format::{self, printable};
-use locktune_core::lock::{Kind, names_for};
+use locktune_core::lock::Kind;
 use locktune_core::policy::Policy;
 use serde::Serialize;
 
+use super::class::Class;
 use super::coverage::Coverage;
 use super::layout::Counter;
 use super::registry::Registry;
-use super::segment::{Class, Segment, Snapshot};
+use super::segment::{Segment, Snapshot};
 use super::switch::unmatched;
-use crate::machine::{Machine, Sysroot, processes};
+use crate::machine::selection::Selection;
+use crate::machine::{Machine, Sysroot};
 
 /// A running program that was started with the preload library.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -64,6 +66,8 @@ pub struct UserLock {
     /// The histogram of wait times. Entry `i` counts the waits from 2^i ns up to twice that.
     pub waits: Vec<u64>,
     pub queue: QueueCounters,
+    /// The addresses of some of these locks that were waited for.
+    pub addresses: Vec<u64>,
 }
 
 fn unseen_warning(why: &str) -> String {
@@ -76,7 +80,7 @@ impl Program {
         let (pid, measuring) = (settings.pid, settings.measuring != 0);
         let is_tuned = settings.attached > 0 && !measuring;
         let lock = |class: &Class| {
-            let planned_policy = rules.policy_of(&class.name);
+            let planned_policy = rules.policy_of(class.selected_by());
             let applies = is_tuned && class.fallback_reason.is_none();
             UserLock {
                 name: printable(&class.name),
@@ -91,9 +95,10 @@ impl Program {
                 wait_ns: class.total(Counter::WaitNs),
                 waits: class.waits.clone(),
                 queue: class.queue(),
+                addresses: class.addresses.clone(),
             }
         };
-        let seen: BTreeSet<_> = classes.iter().flat_map(|class| names_for(&class.name)).collect();
+        let seen: BTreeSet<_> = classes.iter().flat_map(Class::selected_by).collect();
         let quiet = (rules.named().filter(|(name, ..)| !seen.contains(name)))
             .map(|(name, ..)| lock(&Class::uncontended(name)));
         let mut locks: Vec<_> = classes.iter().map(lock).chain(quiet).collect();
@@ -133,15 +138,19 @@ impl Program {
 }
 
 /// Returns the running programs, and the reasons why any were left out. With `of`, it returns only
-/// the program that this process belongs to and those that descend from it.
-pub fn running(machine: &Machine, of: Option<u32>) -> (Vec<Program>, Vec<String>) {
+/// the programs that are selected, and those that a selected process belongs to.
+pub fn running(machine: &Machine, of: Option<&Selection>) -> (Vec<Program>, Vec<String>) {
     let (root, mut registry) = (&machine.root, Registry::scan(machine));
-    let above = of.filter(|_| !registry.live.is_empty());
-    let above = above.and_then(|pid| Some(registry.governing(root, pid)?.path.clone()));
+    let of = of.filter(|_| !registry.live.is_empty());
+    let pids = of.iter().flat_map(|selection| &selection.pids);
+    let above: Vec<_> =
+        pids.filter_map(|&pid| Some(registry.governing(root, pid)?.path.clone())).collect();
+    let is_selected = of.map(|selection| selection.membership(root));
     let mut programs = Vec::new();
     for segment in std::mem::take(&mut registry.live) {
-        let is_below = |pid| processes::is_in_family(root, segment.settings.pid, pid);
-        if above.as_ref() != Some(&segment.path) && !of.is_none_or(is_below) {
+        if !above.contains(&segment.path)
+            && is_selected.as_ref().is_some_and(|is| !is(segment.settings.pid))
+        {
             continue;
         }
         match segment.read() {

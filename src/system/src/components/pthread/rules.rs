@@ -5,22 +5,26 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use locktune_core::format::alternatives;
-use locktune_core::lock::{Scope, check_user_name, names_for};
+use locktune_core::lock::{Scope, check_user_name};
 use locktune_core::plan::{LockPlan, Plan};
 use locktune_core::policy::Policy;
 use locktune_core::policy::parameters::Parameters;
 use serde::{Deserialize, Serialize};
 
 use super::layout::MAX_RULES;
+use super::names;
 use super::review::Review;
 
 /// The policy and parameters for the locks of one name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     pub policy: Policy,
     pub parameters: Parameters,
     /// The start of the build id of the file that the name was taken from, or 0 if it is unknown.
     pub build: u64,
+    /// The name as the program's files spell it, if that is known and differs.
+    #[serde(default)]
+    pub symbol: Option<String>,
 }
 
 /// A program's rules by lock name, and its default policy.
@@ -52,7 +56,10 @@ impl Rules {
                 let id = lock.evidence.as_ref().and_then(|evidence| evidence.build_id.as_ref());
                 let build = id.and_then(|id| u64::from_str_radix(id, 16).ok()).unwrap_or(0);
                 let LockPlan { policy, parameters, .. } = *lock;
-                rules.set_with(&lock.name, Rule { policy, parameters, build })?;
+                // A name that has been edited no longer goes with the symbol.
+                let symbol = lock.evidence.as_ref().and_then(|evidence| evidence.symbol.as_deref());
+                let symbol = symbol.and_then(|symbol| names::part_for(&lock.name, symbol));
+                rules.set_with(&lock.name, Rule { policy, parameters, build, symbol })?;
             }
         }
         Ok(rules)
@@ -72,8 +79,8 @@ impl Rules {
         Ok(())
     }
 
-    pub fn named(&self) -> impl ExactSizeIterator<Item = (&str, Rule)> {
-        self.named.iter().map(|(name, &rule)| (&**name, rule))
+    pub fn named(&self) -> impl ExactSizeIterator<Item = (&str, &Rule)> {
+        self.named.iter().map(|(name, rule)| (&**name, rule))
     }
 
     /// Whether some lock gets a policy that passes `test`.
@@ -102,18 +109,15 @@ impl Rules {
         self.uses(is_refused).then(sentence)
     }
 
-    /// Returns the policy of the lock with this name. Like the library, it prefers a rule for the
-    /// full name, then one for the function, then the default.
-    pub fn policy_of(&self, lock: &str) -> Policy {
-        names_for(lock)
-            .find_map(|name| self.named.get(name))
-            .map_or(self.default, |rule| rule.policy)
+    /// Returns the policy of the first of `names` that has a rule, or else the default.
+    pub fn policy_of<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> Policy {
+        names.find_map(|name| self.named.get(name)).map_or(self.default, |rule| rule.policy)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use locktune_core::lock::UNNAMED;
+    use locktune_core::lock::{UNNAMED, names_for};
 
     use super::*;
 
@@ -124,7 +128,7 @@ mod tests {
         rules.set("libc++.so:f+0x10", Policy::Stock).unwrap();
         let locks = ["libc++.so:f+0x10", "libc++.so:f+0x20", "libc++.so:f2+0x10", UNNAMED];
         assert_eq!(
-            locks.map(|lock| rules.policy_of(lock)),
+            locks.map(|lock| rules.policy_of(names_for(lock))),
             [Policy::Stock, Policy::Cst, Policy::Ron, Policy::Ron]
         );
     }
@@ -141,11 +145,11 @@ mod tests {
         };
         let numbered = |count: usize| (0..count).map(|i| i.to_string()).collect::<Vec<_>>();
         assert_eq!(of(&numbered(MAX_RULES), "cst").unwrap().named().len(), MAX_RULES);
-        assert_eq!(of(&["x".repeat(191)], "cst").unwrap().named().len(), 1);
+        assert_eq!(of(&["x".repeat(575)], "cst").unwrap().named().len(), 1);
         assert_eq!(of(&[UNNAMED.into()], "stock").unwrap(), Rules::default());
         for (names, cause) in [
             (numbered(MAX_RULES + 1), "512 locks at most"),
-            (vec!["é".repeat(96)], "has 192 bytes"),
+            (vec!["é".repeat(288)], "has 576 bytes"),
             (vec!["a\\u0000b".into()], "not a lock's name"),
             (vec![UNNAMED.into()], "no rule can select it"),
         ] {

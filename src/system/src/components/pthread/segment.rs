@@ -15,19 +15,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
-use locktune_core::counters::queue::{Cost, QueueCounters};
 use locktune_core::cpu::MAX_CPUS;
 use locktune_core::format;
-use locktune_core::lock::{Kind, UNNAMED};
 use locktune_core::policy::Policy;
 use rustix::fs::{FlockOperation, fcntl_lock, flock};
 use rustix::io::Errno;
 
-use super::layout::{self, Counter, Layout, LockClass, Note, Place, Settings};
+use super::class::{self, Class};
+use super::layout::{self, Layout, Note, Place, Settings};
 use super::places::Places;
 use super::review::Review;
 use super::rules::{Rule, Rules};
-use super::tick;
+use super::{names, tick};
 use crate::machine::{Machine, Sysroot, processes};
 
 /// The start of a segment's file name, which has the form `locktune-PID-RANDOM.segment`.
@@ -59,94 +58,6 @@ pub struct Segment {
     /// Whether this process created the file, and so removes it on drop. An exec leaves it in
     /// place.
     temporary: bool,
-}
-
-/// All the contended locks of one name and kind.
-#[derive(Clone, Debug, Default)]
-pub struct Class {
-    pub name: String,
-    pub kind: Kind,
-    /// The reason why these locks run as stock for now, whatever the rules say.
-    pub fallback_reason: Option<String>,
-    pub max_wait_ns: u64,
-    pub max_hold_ns: u64,
-    /// The largest number of waiters that was seen at once.
-    pub max_depth: u64,
-    /// The histogram of wait times. Entry `i` counts the waits from 2^i ns up to twice that.
-    pub waits: Vec<u64>,
-    /// The start of the build id of the file that the name is from, or 0.
-    build: u64,
-    /// The number of waits under way and the sum of their start times, packed as
-    /// `preload/segment.h` describes.
-    unfinished: u64,
-    totals: [u64; layout::COUNTERS],
-}
-
-impl Class {
-    pub fn uncontended(name: &str) -> Self {
-        Self { name: name.into(), ..Self::default() }
-    }
-
-    pub fn total(&self, counter: Counter) -> u64 {
-        self.totals[counter as usize]
-    }
-
-    /// Returns the start of the build id in hex, as profiles and plans give it, if it is known.
-    pub fn build_id(&self) -> Option<String> {
-        (self.build != 0).then(|| format!("{:016x}", self.build))
-    }
-
-    /// Returns how many waits are under way, and how long they have lasted in all at the time
-    /// `monotonic_clock`. The library tracks this only while measuring.
-    pub fn unfinished(&self, monotonic_clock: Duration) -> (u64, Duration) {
-        let count = self.unfinished & 0xffff;
-        // The sum of the starts has lost its top bits, and so must the sum of the ends.
-        let ends = (monotonic_clock.as_micros() as u64).wrapping_mul(count) << 16;
-        let micros = ends.wrapping_sub(self.unfinished - count) as i64 >> 16;
-        (count, Duration::from_micros(micros.max(0) as u64))
-    }
-
-    pub fn queue(&self) -> QueueCounters {
-        QueueCounters {
-            handovers: self.total(Counter::Handovers),
-            ordered: self.total(Counter::Ordered),
-            local: self.total(Counter::Local),
-            combined: self.total(Counter::Combined),
-            sent_home: self.total(Counter::SentHome),
-            parks: self.total(Counter::Parks),
-            batches: std::array::from_fn(|size| self.totals[Counter::BatchSizes as usize + size]),
-            timed: Cost::default(),
-            // The library does not count why it left a wait to glibc.
-            fallbacks: [("glibc", self.total(Counter::FellBack))].into_iter().collect(),
-        }
-    }
-
-    fn decode(index: usize, raw: &LockClass, generation: u32) -> Option<Self> {
-        let sum = |i: usize| raw.counters.iter().map(|shard| shard[i]).fold(0, u64::saturating_add);
-        let (name, kind) = match index {
-            // Class 0 holds unnamed locks of all kinds. It always exists, so it is listed only once
-            // contended.
-            0 if sum(Counter::Contended as usize) > 0 => (UNNAMED.into(), None),
-            1.. if raw.ready != 0 => {
-                (format::from_field(&raw.name), layout::KINDS.get(raw.kind as usize))
-            }
-            _ => return None,
-        };
-        Some(Self {
-            name,
-            kind: kind.copied().unwrap_or(Kind::Unknown),
-            fallback_reason: (raw.fallen_back == generation)
-                .then(|| format::from_field(&raw.fallback_reason)),
-            max_wait_ns: raw.max_wait_ns,
-            max_hold_ns: raw.max_hold_ns,
-            max_depth: raw.max_depth,
-            waits: raw.waits.to_vec(),
-            build: raw.build,
-            unfinished: (raw.counters.iter().map(|shard| shard[Counter::Unfinished as usize]))
-                .fold(0, u64::wrapping_add),
-            totals: std::array::from_fn(sum),
-        })
-    }
 }
 
 /// A segment's contents at about one moment.
@@ -298,18 +209,25 @@ impl Segment {
         };
         let mut rules = Rules::all(policy(settings.policy)?);
         let count = layout::MAX_RULES.min(settings.rule_count as usize);
+        let mut rule_names = Vec::new();
         for rule in read_at::<layout::Rule>(&self.file, offset_of!(Layout, rules), count)? {
-            let name = format::from_field(&rule.name);
+            let (name, selector) =
+                (format::from_field(&rule.name), format::from_field(&rule.selector));
+            let symbol = (selector != names::selector(&name)).then_some(selector);
             let (parameters, build) = (rule.parameters.into(), rule.build);
-            rules.set_with(&name, Rule { policy: policy(rule.policy)?, parameters, build })?;
+            rules.set_with(
+                &name,
+                Rule { policy: policy(rule.policy)?, parameters, build, symbol },
+            )?;
+            rule_names.push(name);
         }
         let raw = read_at(&self.file, offset_of!(Layout, classes), layout::MAX_CLASSES)?;
         let classes = (raw.iter().enumerate())
-            .filter_map(|(index, raw)| Class::decode(index, raw, settings.generation));
+            .filter_map(|(index, raw)| Class::decode(index, raw, settings.generation, &rule_names));
         Ok(Snapshot {
             settings,
             rules,
-            classes: classes.collect(),
+            classes: class::as_seen(classes.collect(), settings.measuring != 0),
             hazard: self.read_note(offset_of!(Layout, hazard))?,
             unseen: self.read_note(offset_of!(Layout, unseen))?,
         })
@@ -351,11 +269,14 @@ impl Segment {
     /// Writes the rules and the default policy field by field, since the program writes the fields
     /// next to them.
     fn write_rules(&self, rules: &Rules) -> io::Result<()> {
-        let encode = |(name, rule): (_, Rule)| layout::Rule {
+        let encode = |(name, rule): (_, &Rule)| layout::Rule {
             parameters: rule.parameters.into(),
             policy: rule.policy as u32,
             build: rule.build,
             name: layout::to_field(name),
+            selector: layout::to_field(
+                &rule.symbol.clone().unwrap_or_else(|| names::selector(name)),
+            ),
         };
         let named: Vec<_> = rules.named().map(encode).collect();
         self.write_at(offset_of!(Layout, rules), &named)?;

@@ -3,14 +3,15 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use locktune_core::format;
-use locktune_core::lock::names_for;
 use locktune_core::policy::Policy;
 
+use super::class::Class;
+use super::names;
 use super::places::Places;
 use super::registry::Registry;
 use super::review::Review;
-use super::rules::Rules;
-use super::segment::{Class, Segment};
+use super::rules::{Rule, Rules};
+use super::segment::Segment;
 use crate::machine::{Machine, processes};
 
 /// A change to a running program's rules.
@@ -68,8 +69,12 @@ pub fn switch(machine: &Machine, pid: u32, change: &Change) -> Result<Switched> 
     let before = segment.change_rules(|now| match change {
         Change::All(rules, _) => Ok(rules.clone()),
         Change::One { lock, policy } => {
+            let mut symbols = now.classes.iter().filter_map(|class| class.symbol.as_deref());
+            let symbol = symbols.find_map(|symbol| names::part_for(lock, symbol));
             let mut rules = now.rules.clone();
-            rules.set(lock, *policy).map(|()| rules)
+            rules
+                .set_with(lock, Rule { policy: *policy, symbol, ..Rule::default() })
+                .map(|()| rules)
         }
     })?;
 
@@ -88,7 +93,7 @@ pub fn switch(machine: &Machine, pid: u32, change: &Change) -> Result<Switched> 
 
 /// Returns a warning if a rule of this name selects none of the locks that have been contended.
 pub fn unmatched(name: &str, classes: &[Class]) -> Option<String> {
-    let seen = || classes.iter().flat_map(|class| names_for(&class.name));
+    let seen = || classes.iter().flat_map(Class::selected_by);
     if seen().any(|other| other == name) {
         return None;
     }

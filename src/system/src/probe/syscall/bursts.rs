@@ -35,27 +35,24 @@ pub struct Bursts {
 impl Bursts {
     /// Starts tracing. The first burst is on when this returns, so that even the shortest command
     /// is sampled.
-    pub fn start(machine: &Machine, route: Route, filter: Filter) -> Result<Self> {
+    pub fn start(machine: &Machine, route: Route, filter: &Filter) -> Result<Self> {
         require([architecture()])?;
         let (root, origin) = (machine.root.clone(), machine.clock_origin);
         ensure!(route == Route::Libbpf, "tracing system calls takes BTF and libbpf, not BCC");
         let process = match filter {
-            Filter::Family(pid) => Some(describe(&root, pid)?),
+            Filter::Selected(selection) => {
+                selection.only_process().map(|pid| describe(&root, pid)).transpose()?
+            }
             _ => None,
         };
+        let whole_machine = *filter == Filter::Machine;
         let mut tracer = SyscallTracer::load(&root, filter, CHAINABLE, SHORT_PATH_NS)?;
         let first = tracer.begin()?;
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().spawn(move || {
             let tally = repeat(&root, &mut tracer, first, &stopped, process.is_some())?;
             let hot = tally.report(|file| Ok(name(tracer.path(file)?, file.inode)))?;
-            Ok(HotSyscalls {
-                origin,
-                whole_machine: filter == Filter::Machine,
-                process,
-                lost_events: tracer.lost()?,
-                ..hot
-            })
+            Ok(HotSyscalls { origin, whole_machine, process, lost_events: tracer.lost()?, ..hot })
         })?;
         Ok(Self { stop, thread })
     }
