@@ -36,8 +36,12 @@ struct queue {
 	__u64 tally;
 	/* The total waiting, shifted up by COUNT_BITS, that has been blamed on some holder. */
 	__u64 blamed;
-	/* When the present holder began to keep somebody waiting. */
-	__u64 held_since_ns;
+	/* When the waiting began that nobody has been blamed for: at a release, or a lone arrival. */
+	__u64 unblamed_since_ns;
+	/* When the first waiter arrived after that. It proves that the lock was held by then. */
+	__u64 first_arrival_ns;
+	/* The thread that the last release woke. */
+	__u64 last_woken;
 	struct sampler holders;
 	struct sampler waiters;
 	/* The stack of a spinlock's holder if that was sampled, and how many holds it stands for. */
@@ -58,7 +62,9 @@ static __always_inline __u16 join_queue(struct queue *queue, __u64 now)
 	__u16 ahead = __sync_fetch_and_add(&queue->tally, now << COUNT_BITS | 1);
 
 	if (!ahead)
-		queue->held_since_ns = now;
+		queue->unblamed_since_ns = now;
+	if (queue->first_arrival_ns < queue->unblamed_since_ns)
+		queue->first_arrival_ns = now;
 	return ahead + 1;
 }
 
@@ -74,7 +80,7 @@ static __always_inline __u64 take_blame(struct queue *queue, __u64 now)
 	__u64 total = ((__u16)tally * now - (tally >> COUNT_BITS)) << COUNT_BITS;
 	__s64 owed = total - __sync_lock_test_and_set(&queue->blamed, total);
 
-	queue->held_since_ns = now;
+	queue->unblamed_since_ns = now;
 	/* Another CPU may have read the clock later than we did, and got here first. */
 	return owed > 0 ? owed >> COUNT_BITS : 0;
 }

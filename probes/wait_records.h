@@ -78,10 +78,12 @@ struct wait_record {
 };
 
 struct hold {
-	/* The waiting that the hold caused, and how long it lasted while somebody waited. */
+	/* The waiting since the last release, and the time since then. */
 	__u64 blame_ns;
 	__u64 ns;
-	/* The part of @ns that the holder spent off its CPU, why, and in which system call. */
+	/* The first part of @ns, in which the lock may have been free for a woken waiter to take. */
+	__u64 handover_ns;
+	/* The part of the rest that the holder spent off its CPU, why, and in which system call. */
 	__u64 off_ns;
 	__u32 off_cause;
 	__s32 off_call;

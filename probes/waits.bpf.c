@@ -226,26 +226,34 @@ TRACEPOINT(sched_switch)
 	return 0;
 }
 
-/* Blames the running task for a queue's waiting. Returns a record to send, if it is sampled. */
-static __always_inline struct stack_record *blame_waker(__u64 key, enum record_type type,
-							enum budget budget, __u64 now)
+/* Blames the running task, which is waking @waiter. Returns a record to send, if it is sampled. */
+static __always_inline struct stack_record *blame_waker(struct thread *waiter, __u64 key,
+							enum record_type type, enum budget budget,
+							__u64 now)
 {
+	__u64 since_ns, held_since_ns, blame_ns, weight_ns;
 	struct queue *queue = queue_of(key);
-	__u64 since_ns, blame_ns, weight_ns;
 	struct stack_record *record;
 
 	if (!queue)
 		return NULL;
-	since_ns = queue->held_since_ns;
+	since_ns = queue->unblamed_since_ns;
+	/* A thread that barged in may have been doing anything until a waiter found the lock held. */
+	held_since_ns = queue->first_arrival_ns;
+	if (queue->last_woken == running_task()->pid || held_since_ns < since_ns)
+		held_since_ns = since_ns;
+	queue->last_woken = waiter->id;
+
 	blame_ns = take_blame(queue, now);
 	weight_ns = sample(&queue->holders, blame_ns, now);
-	if (!weight_ns || since_ns >= now || !can_afford(budget, weight_ns >= URGENT_NS, now))
+	if (!weight_ns || held_since_ns >= now || !can_afford(budget, weight_ns >= URGENT_NS, now))
 		return NULL;
 	record = begin_stack(type, weight_ns);
 	if (record) {
 		record->hold.blame_ns = blame_ns;
 		record->hold.ns = now - since_ns;
-		explain_hold(&record->hold, since_ns);
+		record->hold.handover_ns = held_since_ns - since_ns;
+		explain_hold(&record->hold, held_since_ns);
 	}
 	return record;
 }
@@ -267,14 +275,15 @@ TRACEPOINT(sched_waking)
 	if (thread->counted_ns) {
 		thread->was_woken = wakes_futex(user_registers(waker), &thread->futex);
 		record = thread->was_woken && !is_idle(&thread->futex) ?
-			blame_waker(key, FUTEX_HOLDER, FUTEX_HOLDERS, now) : NULL;
+			blame_waker(thread, key, FUTEX_HOLDER, FUTEX_HOLDERS, now) : NULL;
 		if (record) {
 			record->futex = thread->futex;
 			send_stack(args, record);
 		}
 		dequeue(thread, now);
 	} else {
-		record = waker->pid ? blame_waker(key, KERNEL_HOLDER, KERNEL_HOLDERS, now) : NULL;
+		record = waker->pid ?
+			blame_waker(thread, key, KERNEL_HOLDER, KERNEL_HOLDERS, now) : NULL;
 		if (record) {
 			describe_lock(record, waiter, thread->lock, thread->lock_flags);
 			add_kernel_stack(args, record);
@@ -338,7 +347,7 @@ static __always_inline void blame_last_spinner(void *context, struct queue *queu
 {
 	struct blame_record record = { .type = SPINLOCK_BLAME, .stack_id = queue->holder_stack };
 
-	record.hold.ns = now - queue->held_since_ns;
+	record.hold.ns = now - queue->unblamed_since_ns;
 	record.hold.blame_ns = take_blame(queue, now);
 	record.weight_ns = record.hold.blame_ns * queue->holder_scale;
 	queue->holder_stack = 0;

@@ -2,24 +2,16 @@
 """Compare applications' speed under each policy with glibc. Run it through scripts/bench."""
 
 import argparse
-import math
 import random
 import statistics
 from collections import defaultdict
 from typing import Any
 
 from applications import APPLICATIONS, THREADS, new_trial
+from ratios import summarise
 
 POLICIES = ["stock", "ron", "ron-ticket", "ron-plock", "tclock", "cst"]
 ROUNDS = 8
-STUDENT_T = 2.365  # two-sided 95%, for ROUNDS - 1 degrees of freedom
-
-
-def summarise(ratios: list[float]) -> str:
-    """Format the geometric mean of the ratios, and its 95% confidence interval."""
-    logs = [math.log(ratio) for ratio in ratios]
-    mean, margin = statistics.mean(logs), STUDENT_T * statistics.stdev(logs) / math.sqrt(ROUNDS)
-    return f"{math.exp(mean):5.2f} ({math.exp(mean - margin):.2f}-{math.exp(mean + margin):.2f})"
 
 
 def describe(locks: list[dict[str, Any]]) -> str:

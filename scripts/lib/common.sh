@@ -73,6 +73,8 @@ need_packages() {
 		apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
 }
 
+need_java() { command -v javac >/dev/null || need_packages default-jdk-headless; }
+
 # need_venv DIR REQUIREMENTS
 need_venv() {
 	cmp -s "$2" "$1/requirements.txt" && return

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use assert_cmd::assert::OutputAssertExt;
 use locktune_core::attribution::HolderState;
 use locktune_core::lock::{Observer, Scope};
 use locktune_core::planner;
@@ -174,6 +175,38 @@ fn the_locks_of_other_languages_are_recognised() {
     let (profile, own_ns) = observe(python).unwrap();
     assert_eq!(first(&profile).0.id, "gil");
     assert_similar(&profile, own_ns);
+}
+
+/// The JVM has no frame pointers and no perf map here, and a pool of its threads is idle.
+#[test]
+fn javas_locks_are_told_from_its_idle_threads_by_their_java_frames() {
+    let classes = tempfile::tempdir().unwrap();
+    Command::new("javac")
+        .arg("-d")
+        .arg(classes.path())
+        .arg(source("Locks.java"))
+        .assert()
+        .success();
+    for (lock, primitive) in [("monitor", "java-monitor"), ("reentrant", "java-lock")] {
+        let java = |sandbox: &Sandbox| {
+            let mut command = sandbox.command("java");
+            command.arg("-cp").arg(classes.path()).args(["Locks", lock, SECONDS]);
+            command
+        };
+        let Some((profile, own_ns)) = observe(java) else { return };
+        let (finding, lock) = first(&profile);
+        assert!(
+            finding.lock.starts_with("Locks")
+                && lock.nature.primitive.as_deref() == Some(primitive),
+            "{lock:#?}"
+        );
+        assert!(
+            lock.waiters[0].functions().any(|name| name == "java.lang.Thread.run"),
+            "{lock:#?}"
+        );
+        assert!(profile.gap("virtual threads").is_some());
+        assert_similar(&profile, own_ns);
+    }
 }
 
 #[test]

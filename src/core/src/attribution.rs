@@ -25,7 +25,7 @@ pub enum HolderState {
     Running,
     /// It could have run, but another task or its CPU quota kept it off the CPU.
     Preempted,
-    /// It had been woken from its own wait, and had no CPU yet.
+    /// The lock was on its way to a waiter that had been woken, and had no CPU yet.
     Waking,
     Sleeping,
     /// It was waiting for storage.
@@ -54,7 +54,7 @@ pub struct Party {
     /// The time that these waiters waited, or that these holders made others wait. It comes from
     /// sampled stacks.
     pub ns: u64,
-    /// What the holder was doing. It is absent for a waiter.
+    /// What the holder was doing. It is absent for a waiter, and where it is not known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<HolderState>,
     /// The system call in which the holder slept.

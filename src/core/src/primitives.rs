@@ -10,7 +10,7 @@ use crate::pattern::Patterns;
 use crate::stack;
 
 /// The number of innermost frames in which a primitive's functions are looked for.
-pub const FRAMES_SEARCHED: usize = 10;
+pub const FRAMES_SEARCHED: usize = 14;
 
 /// Something that a futex call shows of its primitive. The order is that of the probe's bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -32,6 +32,9 @@
 static spinlock_t staged_locks[(1 << RON_QUEUE_BITS) + 1] __read_mostly;
 static spinlock_t *first_lock, *second_lock;
 static bool collide;
+/* With use_rwlock set, the staged waiters are writers of this lock instead. */
+static rwlock_t staged_rwlock __read_mostly = __RW_LOCK_UNLOCKED(staged_rwlock);
+static bool use_rwlock;
 
 static struct stage {
 	struct work_struct work;
@@ -47,6 +50,11 @@ static noinline void take_in_turn(struct work_struct *work)
 	struct stage *stage = container_of(work, struct stage, work);
 
 	WRITE_ONCE(stage->arrived, true);
+	if (use_rwlock) {
+		write_lock(&staged_rwlock);
+		write_unlock(&staged_rwlock);
+		return;
+	}
 	spin_lock(stage->lock);
 	sequence[atomic_fetch_inc(&nr_served)] = stage->cpu;
 	spin_unlock(stage->lock);
@@ -58,12 +66,14 @@ static long hold_while_others_queue(void *unused)
 
 	spin_lock(first_lock);
 	spin_lock_nested(second_lock, SINGLE_DEPTH_NESTING);
+	write_lock(&staged_rwlock);
 	for (i = 0; i < nr_stages; i++) {
 		queue_work_on(stages[i].cpu, system_highpri_wq, &stages[i].work);
 		while (!READ_ONCE(stages[i].arrived))
 			cpu_relax();
 		mdelay(SETTLE_MS);
 	}
+	write_unlock(&staged_rwlock);
 	spin_unlock(second_lock);
 	spin_unlock(first_lock);
 	return 0;
@@ -190,6 +200,7 @@ static int __init test_init(void)
 	dir = debugfs_create_dir(KBUILD_MODNAME, NULL);
 	debugfs_create_file("sequence", 0600, dir, NULL, &sequence_fops);
 	debugfs_create_bool("collide", 0600, dir, &collide);
+	debugfs_create_bool("rwlock", 0600, dir, &use_rwlock);
 	debugfs_create_file_unsafe("stress", 0200, dir, NULL, &stress_fops);
 	return register_nmi_handler(NMI_LOCAL, on_nmi, 0, KBUILD_MODNAME);
 }

@@ -70,7 +70,9 @@ impl Measure {
     pub fn of(self, lock: &Lock) -> Option<f64> {
         use HolderState::{Io, Preempted, Sleeping, Waking};
         let in_state = |states: &[HolderState]| {
-            holders(lock)?.share(|holder| holder.state.is_some_and(|is| states.contains(&is)))
+            holders(lock)
+                .filter(|all| all.iter().any(|it| it.state.is_some()))?
+                .share(|holder| holder.state.is_some_and(|is| states.contains(&is)))
         };
         match self {
             Self::HolderSleeping => in_state(&[Sleeping]),

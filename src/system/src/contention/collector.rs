@@ -274,7 +274,11 @@ impl Collector {
                     if let Some(waiter) = self.sighting(&futex)
                         && let Some(lock) = self.user_lock(&waiter, Some(futex.address))
                     {
-                        lock.holders.add(&stack, &hold, weight_ns);
+                        // Where each waiter has a word of its own, the earlier releases are not seen.
+                        match waiter.primitive.parks {
+                            true => lock.holders.add_untimed(&stack, weight_ns),
+                            false => lock.holders.add(&stack, &hold, weight_ns),
+                        }
                     }
                 }
                 Deferred::Blame(BlameRecord { stack_id, hold, weight_ns, .. }) => {

@@ -11,7 +11,7 @@ use super::tally::{Process, Shared, Stack, Word};
 use crate::machine::quota::{CpuGroup, Quota};
 use crate::machine::{Sysroot, cgroups, processes};
 use crate::symbols::address_space::{AddressSpace, Variable};
-use crate::symbols::unwind::{Snapshot, Unwinder};
+use crate::symbols::unwind::{Snapshot, Step, Unwinder};
 use crate::trace::waits::{StackRecord, Who};
 
 /// The most stacks that are remembered from one period to the next, of all processes together.
@@ -30,7 +30,7 @@ struct Tracked {
     process: Shared<Process>,
     space: AddressSpace,
     /// The stacks that have been seen, by their kernel and user addresses.
-    stacks: HashMap<(Vec<u64>, Vec<u64>), Shared<Stack>>,
+    stacks: HashMap<(Vec<u64>, Vec<Step>), Shared<Stack>>,
     /// Whether a record has come from it in this period.
     is_active: bool,
 }
@@ -112,12 +112,11 @@ impl Processes {
         let [ip, sp, bp] =
             [register::IP, register::SP, register::BP].map(|it| record.registers[it]);
         let stack = &record.stack[..record.stack_bytes as usize];
-        let addresses = unwinder.addresses(space, &Snapshot { ip, sp, bp, stack });
-        let stack =
-            stacks.entry((kernel.into(), addresses)).or_insert_with_key(|(kernel, user)| {
-                let user = unwinder.frames(space, user);
-                Shared::new(Stack { process: process.clone(), kernel: kernel.clone(), user })
-            });
+        let steps = unwinder.walk(space, &Snapshot { ip, sp, bp, stack });
+        let stack = stacks.entry((kernel.into(), steps)).or_insert_with_key(|(kernel, user)| {
+            let user = unwinder.frames(space, user);
+            Shared::new(Stack { process: process.clone(), kernel: kernel.clone(), user })
+        });
         stack.clone()
     }
 

@@ -85,9 +85,9 @@ impl<'a> Writer<'a> {
             let holds =
                 Holds { count: count as u64, ns: (blame.held_ns / blame.holds * count) as u64 };
             Party {
-                state: Some(holder.state),
+                state: holder.state,
                 call: holder.call.map(call_name),
-                holds: Some(holds),
+                holds: (count > 0.0).then_some(holds),
                 ..self.party(rank, &holder.stack, blame.ns)
             }
         });

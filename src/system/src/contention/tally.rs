@@ -92,7 +92,8 @@ pub enum Word {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Holder {
     pub stack: Shared<Stack>,
-    pub state: HolderState,
+    /// What it was doing, if that is known.
+    pub state: Option<HolderState>,
     /// The system call in which it slept, or -1 for a page fault.
     pub call: Option<i32>,
 }
@@ -108,20 +109,36 @@ pub struct Blame {
 pub struct Holders(pub HashMap<Holder, Blame>);
 
 impl Holders {
-    /// Adds a sampled hold that stands for `weight_ns` of waiting. That is split between the time
-    /// that the holder ran and the time that it did not.
+    /// Adds a sampled hold that stands for `weight_ns` of waiting. That is split by what the holder
+    /// was doing.
     pub fn add(&mut self, stack: &Shared<Stack>, hold: &Hold, weight_ns: u64) {
         use HolderState::{Io, Preempted, Running, Sleeping, Waking};
-        let state = [Preempted, Sleeping, Io, Waking][hold.off_cause as usize % 4];
-        let call = matches!(state, Sleeping | Io).then_some(hold.off_call);
-        let off = (hold.off_ns as f64 / hold.ns.max(1) as f64).min(1.0);
+        let off_state = [Preempted, Sleeping, Io, Waking][hold.off_cause as usize % 4];
+        let call = matches!(off_state, Sleeping | Io).then_some(hold.off_call);
+        let held_ns = hold.ns.saturating_sub(hold.handover_ns).max(1) as f64;
+        let off_ns = held_ns.min(hold.off_ns as f64);
         let holds = weight_ns as f64 / hold.blame_ns.max(1) as f64;
-        for (state, call, share) in [(state, call, off), (Running, None, 1.0 - off)] {
-            let blame = self.0.entry(Holder { stack: stack.clone(), state, call }).or_default();
-            blame.ns += (weight_ns as f64 * share) as u64;
-            blame.holds += holds * share;
-            blame.held_ns += holds * share * hold.ns as f64;
+        for (state, call, ns, is_held) in [
+            (Waking, None, hold.handover_ns as f64, false),
+            (off_state, call, off_ns, true),
+            (Running, None, held_ns - off_ns, true),
+        ] {
+            let blame = self
+                .0
+                .entry(Holder { stack: stack.clone(), state: Some(state), call })
+                .or_default();
+            blame.ns += (weight_ns as f64 * ns / hold.ns.max(1) as f64) as u64;
+            if is_held {
+                blame.holds += holds * ns / held_ns;
+                blame.held_ns += holds * ns;
+            }
         }
+    }
+
+    /// Adds a release of which it is not known when its hold began.
+    pub fn add_untimed(&mut self, stack: &Shared<Stack>, weight_ns: u64) {
+        self.0.entry(Holder { stack: stack.clone(), state: None, call: None }).or_default().ns +=
+            weight_ns;
     }
 }
 

@@ -80,14 +80,18 @@ fn caller_name(tally: &UserTally, writer: &mut Writer) -> Option<String> {
         .map(|frame| stack::lock_name(frame))
 }
 
-fn choose_name(tally: &UserTally, writer: &mut Writer) -> Option<String> {
+fn choose_name(tally: &UserTally, primitive: &Primitive, writer: &mut Writer) -> Option<String> {
     let variable = tally.variable.as_ref();
     let spelt = |it: &Variable| stack::qualified(&it.name, it.library.as_deref());
     let of_its_own = variable.filter(|it| it.offset == 0 || it.size <= LOCK_BYTES).map(spelt);
     of_its_own
-        .or_else(|| main_primitive([tally].into_iter())?.lock_name.clone())
+        .or_else(|| primitive.lock_name.clone())
         .or_else(|| variable.map(|it| format!("{}+{:#x}", spelt(it), it.offset)))
-        .or_else(|| caller_name(tally, writer))
+        .or_else(|| {
+            // One function may wait for two sorts of lock that no address tells apart.
+            let sort = primitive.parks.then(|| format!(" ({})", primitive.name));
+            Some(caller_name(tally, writer)? + &sort.unwrap_or_default())
+        })
 }
 
 fn instance_label(word: &Word) -> Option<String> {
@@ -158,7 +162,7 @@ impl Names {
                 continue;
             };
             let kind = primitive.kind.unwrap_or_default();
-            let name = earlier.remove(word).or_else(|| choose_name(instance, writer));
+            let name = earlier.remove(word).or_else(|| choose_name(instance, primitive, writer));
             self.given.extend(name.clone().map(|name| (word.clone(), name)));
             let owner = (waiter.process.program.clone(), waiter.process.cgroup.clone());
             let key = (owner, name.unwrap_or_else(|| format!("({})", primitive.name)), kind);

@@ -14,6 +14,7 @@ use procfs_core::process::Stat;
 use super::binary::Binary;
 use super::debug_files::{open_in, open_regular};
 use super::demangle::demangle;
+use super::hotspot::{self, Jvm};
 use super::perf_map::PerfMap;
 use crate::machine::maps::{FileId, FileMapping, Maps};
 use crate::machine::{Sysroot, processes};
@@ -70,6 +71,9 @@ pub struct AddressSpace {
     code: Vec<Code>,
     shared: Vec<FileMapping>,
     generated: PerfMap,
+    /// The process's JVM, once an address has led to generated code.
+    jvm: Option<Jvm>,
+    next_jvm_search: Instant,
     next_reading: Instant,
     pause: Duration,
 }
@@ -78,8 +82,18 @@ impl AddressSpace {
     pub fn new(root: &Sysroot, pid: u32, image: u64) -> Self {
         let (code, shared, generated) = Default::default();
         let (root, next_reading) = (root.clone(), Instant::now());
-        let mut space =
-            Self { root, pid, image, code, shared, generated, next_reading, pause: FIRST_PAUSE };
+        let mut space = Self {
+            root,
+            pid,
+            image,
+            code,
+            shared,
+            generated,
+            jvm: None,
+            next_jvm_search: next_reading,
+            next_reading,
+            pause: FIRST_PAUSE,
+        };
         space.refresh();
         space
     }
@@ -157,11 +171,34 @@ impl AddressSpace {
 
     /// Returns the binary whose code is at `address`, and the address in it.
     pub fn code_at(&mut self, address: u64, binaries: &mut Binaries) -> Option<(Arc<Binary>, u64)> {
-        if self.code_around(address).is_none() {
+        if self.code_around(address).is_none()
+            && !self.jvm.as_ref().is_some_and(|it| it.owns(address))
+        {
             self.refresh();
         }
         let (binary, bias) = self.load(self.code_around(address)?, binaries)?;
         Some((binary, address.wrapping_sub(bias)))
+    }
+
+    fn find_jvm(&mut self, binaries: &mut Binaries) -> Option<Jvm> {
+        let index =
+            self.code.iter().position(|code| code.mapping.path.ends_with(hotspot::LIBRARY))?;
+        let (library, bias) = self.load(index, binaries)?;
+        let memory = File::open(self.root.path(format!("proc/{}/mem", self.pid))).ok()?;
+        Jvm::attach(memory, |name| Some(library.symbols.address_of(name)?.wrapping_add(bias)))
+    }
+
+    /// Returns the JVM that has generated the code at `address`, if one has.
+    pub(super) fn jvm_at(&mut self, address: u64, binaries: &mut Binaries) -> Option<&mut Jvm> {
+        if self.jvm.is_none() && Instant::now() >= self.next_jvm_search {
+            self.jvm = self.find_jvm(binaries);
+            self.next_jvm_search = Instant::now() + self.pause;
+        }
+        self.jvm.as_mut().filter(|jvm| jvm.owns(address))
+    }
+
+    pub(super) fn java_method(&self, method: u64) -> Option<String> {
+        self.jvm.as_ref()?.method_name(method)
     }
 
     pub(super) fn generated_function(&self, address: u64) -> Option<Arc<str>> {

@@ -12,6 +12,7 @@ mod calls;
 mod debug_files;
 pub mod demangle;
 mod elf;
+mod hotspot;
 mod perf_map;
 pub mod source;
 mod table;

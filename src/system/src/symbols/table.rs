@@ -67,6 +67,15 @@ impl Table {
         Self { entries: entries.collect(), names, is_full }
     }
 
+    /// Returns the address of the symbol called `name`. It looks at every symbol.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let is_it = |entry: &&Entry| {
+            name_at(&self.names, entry.name_offset).and_then(|it| it.split('@').next())
+                == Some(name)
+        };
+        self.entries.iter().find(is_it).map(|entry| entry.address)
+    }
+
     /// Returns each name of the symbol that covers `address`, the best first.
     pub fn covering(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
         let up_to = &self.entries[..self.entries.partition_point(|it| it.address <= address)];

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Turns a copy of a thread's stack into frames. It follows each binary's unwind tables, so the
-//! program needs no frame pointers. Code without tables, such as a JIT's, does.
+//! program needs no frame pointers. Code without tables does, unless it is a JVM's.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use super::binary::Binary;
 use super::calls::{self, Callee};
 use super::demangle::demangle;
 use super::elf;
+use super::hotspot::Registers;
 
 const MAX_FRAMES: usize = 96;
 
@@ -22,6 +23,15 @@ pub struct Snapshot<'a> {
     pub sp: u64,
     pub bp: u64,
     pub stack: &'a [u8],
+}
+
+/// One frame of a user stack, before it has a name.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// The address of the frame's next instruction.
+    Code(u64),
+    /// The address of the JVM's description of a method.
+    JavaMethod(u64),
 }
 
 /// One frame of a user stack.
@@ -79,40 +89,52 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
-    /// Returns the address of the thread's next instruction, and then each return address.
-    pub fn addresses(&mut self, space: &mut AddressSpace, thread: &Snapshot) -> Vec<u64> {
-        let mut registers = UnwindRegsX86_64::new(thread.ip, thread.sp, thread.bp);
-        let mut read = |address: u64| {
-            let rest =
-                address.checked_sub(thread.sp).and_then(|at| thread.stack.get(at as usize..));
-            rest.and_then(<[u8]>::first_chunk).map(|&word| u64::from_le_bytes(word)).ok_or(())
+    /// Walks a thread's stack from the inside out.
+    pub fn walk(&mut self, space: &mut AddressSpace, thread: &Snapshot) -> Vec<Step> {
+        let read = |address: u64| {
+            let rest = thread.stack.get(address.checked_sub(thread.sp)? as usize..)?;
+            rest.first_chunk().map(|&word| u64::from_le_bytes(word))
         };
-        let (mut addresses, mut next) = (Vec::new(), Some(thread.ip).filter(|&ip| ip != 0));
-        while let Some(address) = next.filter(|_| addresses.len() < MAX_FRAMES) {
-            let code = space.code_at(address, &mut self.binaries);
-            let (tables, linked) =
-                code.as_ref().map_or((&self.fallback, address), |(it, at)| (&it.unwinder, *at));
-            let frame = match addresses.is_empty() {
-                true => Some(FrameAddress::from_instruction_pointer(linked)),
-                false => FrameAddress::from_return_address(linked),
+        let (mut steps, mut at) =
+            (Vec::new(), Registers { ip: thread.ip, sp: thread.sp, bp: thread.bp });
+        for depth in 0..MAX_FRAMES {
+            if at.ip == 0 {
+                break;
+            }
+            let code = space.code_at(at.ip, &mut self.binaries);
+            let jvm = code.is_none().then(|| space.jvm_at(at.ip, &mut self.binaries)).flatten();
+            let caller = if let Some(jvm) = jvm {
+                let (method, caller) = jvm.step(at, read);
+                steps.extend(method.map(Step::JavaMethod));
+                caller
+            } else {
+                steps.push(Step::Code(at.ip));
+                let (tables, ip) =
+                    code.as_ref().map_or((&self.fallback, at.ip), |(it, ip)| (&it.unwinder, *ip));
+                elf::guarded(|| {
+                    by_tables(tables, &mut self.rules, Registers { ip, ..at }, depth == 0, read)
+                })
             };
-            addresses.push(address);
-            next = elf::guarded(|| {
-                tables.unwind_frame(frame?, &mut registers, &mut self.rules, &mut read).ok()?
-            });
+            let Some(caller) = caller else { break };
+            at = caller;
         }
-        addresses
+        steps
     }
 
-    /// Names the result of [`Self::addresses`].
-    pub fn frames(&mut self, space: &mut AddressSpace, addresses: &[u64]) -> Vec<Frame> {
+    /// Names the result of [`Self::walk`].
+    pub fn frames(&mut self, space: &mut AddressSpace, steps: &[Step]) -> Vec<Frame> {
         let mut frames = Vec::<Frame>::new();
-        for &address in addresses {
-            let frame = match space.code_at(address, &mut self.binaries) {
-                Some((binary, linked)) => Frame::in_binary(binary, linked),
-                None => Frame::named(
-                    space.generated_function(address).as_deref().unwrap_or(stack::UNKNOWN),
-                ),
+        for &step in steps {
+            let frame = match step {
+                Step::JavaMethod(method) => {
+                    Frame::named(space.java_method(method).as_deref().unwrap_or(stack::UNKNOWN))
+                }
+                Step::Code(address) => match space.code_at(address, &mut self.binaries) {
+                    Some((binary, linked)) => Frame::in_binary(binary, linked),
+                    None => Frame::named(
+                        space.generated_function(address).as_deref().unwrap_or(stack::UNKNOWN),
+                    ),
+                },
             };
             frames.extend(frames.last().and_then(|inner| frame.tail_caller(inner)));
             frames.push(frame);
@@ -120,4 +142,22 @@ impl Unwinder {
         frames.dedup_by(|next, kept| next.text == stack::UNKNOWN && kept.text == stack::UNKNOWN);
         frames
     }
+}
+
+/// Returns the registers of a frame's caller. `at` has the address as its binary was linked.
+fn by_tables(
+    tables: &UnwinderX86_64<Arc<[u8]>>,
+    rules: &mut CacheX86_64,
+    at: Registers,
+    is_innermost: bool,
+    read: impl Fn(u64) -> Option<u64>,
+) -> Option<Registers> {
+    let frame = match is_innermost {
+        true => FrameAddress::from_instruction_pointer(at.ip),
+        false => FrameAddress::from_return_address(at.ip)?,
+    };
+    let mut registers = UnwindRegsX86_64::new(at.ip, at.sp, at.bp);
+    let ip =
+        tables.unwind_frame(frame, &mut registers, rules, &mut |it| read(it).ok_or(())).ok()??;
+    Some(Registers { ip, sp: registers.sp(), bp: registers.bp() })
 }
