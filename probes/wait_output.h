@@ -9,7 +9,7 @@
 #include "wait_records.h"
 
 /* Each budget allows this many stacks a second on the whole machine, after a first burst. */
-#define STACKS_PER_S	200
+#define STACKS_PER_S	100
 #define BURST		32
 /* A stack that stands for much waiting, or that has not been seen yet, has a longer burst. */
 #define URGENT_BURST	256

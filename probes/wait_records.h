@@ -29,6 +29,8 @@ enum record_type {
 	KERNEL_WAITER,
 	KERNEL_HOLDER,
 	CPU_SAMPLE,
+	/* A CPU sample of a kernel mutex's holder. Its weight is the number of waiters. */
+	HOLDER_SAMPLE,
 };
 
 /* What a futex call shows of the primitive that made it. The locktune command has this order. */

@@ -40,14 +40,14 @@ struct thread {
 
 	__u64 lock_since_ns;
 	__u64 lock_flags;
+	/* The last kernel mutex that the thread was known to hold while another wanted it. */
+	__u64 wanted_mutex;
 };
 
 MAP(threads, BPF_MAP_TYPE_ARRAY, 1 << THREAD_BITS, __u32, struct thread);
 
-static __always_inline struct thread *find_thread(struct task_struct *task)
+static __always_inline struct thread *find_thread(__u32 id)
 {
-	__u32 id = task->pid;
-
 	for (__u32 step = 0; id && step < PROBES; step++) {
 		struct thread *thread = slot(&threads, mix(id), step, THREAD_BITS);
 
@@ -60,7 +60,7 @@ static __always_inline struct thread *find_thread(struct task_struct *task)
 /* Returns the thread's slot, which it keeps until it dies, or NULL if there is no room. */
 static __always_inline struct thread *claim_thread(struct task_struct *task)
 {
-	struct thread *thread = find_thread(task);
+	struct thread *thread = find_thread(task->pid);
 	__u32 id = task->pid;
 
 	if (thread || !id)
@@ -101,22 +101,22 @@ static __always_inline void forget_thread(struct thread *thread, __u64 now)
 }
 
 static __always_inline void begin_off_cpu(struct thread *thread, struct task_struct *task,
-					  bool is_runnable, __u64 now)
+					  struct pt_regs *regs, bool is_runnable, __u64 now)
 {
 	__u16 cause = PREEMPTED;
 
 	if (!is_runnable)
-		cause = BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait) ? DOING_IO : SLEEPING;
+		cause = BPF_CORE_READ_BITFIELD(task, in_iowait) ? DOING_IO : SLEEPING;
 	if (cause != thread->off_cause || now - thread->off_until_ns > BRIEF_RUN_NS)
 		thread->off_since_ns = now;
 	thread->off_cause = cause;
-	thread->off_call = is_runnable ? -1 : user_registers(task)->orig_ax;
+	thread->off_call = is_runnable ? -1 : regs->orig_ax;
 }
 
 /* Fills in how much of a hold that began at @since_ns the running task spent off its CPU. */
 static __always_inline void explain_hold(struct hold *hold, __u64 since_ns)
 {
-	struct thread *thread = find_thread(running_task());
+	struct thread *thread = find_thread(running_task()->pid);
 
 	if (!thread || thread->off_until_ns <= since_ns)
 		return;

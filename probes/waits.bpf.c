@@ -24,8 +24,9 @@
 /* The stack at a place is copied again after this long, since two stacks can share a place. */
 #define REFRESH_NS		20000000
 #define IDLE_REFRESH_NS		1000000000
-/* An idle thread's sleeps are reported once in about 2^27 ns. */
-#define IDLE_SHIFT		27
+/* The low bits of a kernel mutex's owner are flags. This one says that some waiter sleeps. */
+#define MUTEX_FLAGS		0x07
+#define MUTEX_HAS_SLEEPERS	0x01
 /* A spinlock's wait that is older than this must have ended unseen. */
 #define STALE_SPIN_NS		1000000000
 
@@ -41,8 +42,8 @@ MAP(iterator_record, BPF_MAP_TYPE_ARRAY, 1, __u32, struct stack_record);
 
 /* User space notes here the low half of each path on which threads wait only for work. */
 __u32 idle_paths[1 << IDLE_PATH_BITS];
-/* User space raises this when there are too many waits to report each; see pick(). */
-__u32 wait_shift;
+/* User space raises these when there are too many waits to report each; see pick(). */
+__u32 wait_shift, idle_shift;
 /* The number of stacks that the iterator may still copy in this pass. */
 __s32 iterator_stacks;
 
@@ -149,7 +150,7 @@ static __always_inline bool measure_wait(struct wait_record *record, struct thre
 	if (!from_ns || from_ns >= now)
 		return false;
 	record->ns = now - from_ns;
-	record->weight_ns = pick(record->ns, is_idle(&thread->futex) ? IDLE_SHIFT : wait_shift);
+	record->weight_ns = pick(record->ns, is_idle(&thread->futex) ? idle_shift : wait_shift);
 	if (!record->weight_ns)
 		return false;
 	record->type = FUTEX_WAIT_TIME;
@@ -165,7 +166,7 @@ static __always_inline bool measure_wait(struct wait_record *record, struct thre
 static __always_inline void switch_in(void *context, struct task_struct *task, __u64 now)
 {
 	struct wait_record record = { .has_ended = true };
-	struct thread *thread = find_thread(task);
+	struct thread *thread = find_thread(task->pid);
 	__u64 from_ns;
 
 	if (!thread)
@@ -182,8 +183,8 @@ static __always_inline void switch_in(void *context, struct task_struct *task, _
 static __always_inline void switch_out(void *context, struct task_struct *task, bool is_runnable,
 				       __u32 state, __u64 now)
 {
-	bool sleeps_on_futex = !is_runnable && state & TASK_INTERRUPTIBLE &&
-			       waits_on_futex(user_registers(task));
+	struct pt_regs *regs = user_registers(task);
+	bool sleeps_on_futex = !is_runnable && state & TASK_INTERRUPTIBLE && waits_on_futex(regs);
 	struct thread *thread = claim_thread(task);
 
 	if (!thread) {
@@ -191,7 +192,7 @@ static __always_inline void switch_out(void *context, struct task_struct *task, 
 			count_lost();
 		return;
 	}
-	begin_off_cpu(thread, task, is_runnable, now);
+	begin_off_cpu(thread, task, regs, is_runnable, now);
 	if (sleeps_on_futex) {
 		begin_futex_wait(thread, task, now);
 		offer_waiter_stack(context, thread, now);
@@ -217,7 +218,7 @@ TRACEPOINT(sched_switch)
 	if (arrives)
 		switch_in(args, to, now);
 	if (state & TASK_DEAD) {
-		thread = find_thread(from);
+		thread = find_thread(from->pid);
 		if (thread)
 			forget_thread(thread, now);
 	} else if (leaves) {
@@ -266,7 +267,7 @@ TRACEPOINT(sched_waking)
 	struct thread *thread;
 	__u64 now, key;
 
-	thread = in_workload(waiter) ? find_thread(waiter) : NULL;
+	thread = in_workload(waiter) ? find_thread(waiter->pid) : NULL;
 	key = thread ? thread->queued_on : 0;
 	if (!key)
 		return 0;
@@ -296,6 +297,35 @@ TRACEPOINT(sched_waking)
 	return 0;
 }
 
+static __always_inline __u64 mutex_owner(__u64 mutex)
+{
+	__u64 owner;
+
+	bpf_probe_read_kernel(&owner, sizeof(owner), (void *)mutex);
+	return owner;
+}
+
+/* No wake-up shows the holder of a mutex whose waiters spin, so the timer looks out for it. */
+static __always_inline void mark_mutex_holder(__u64 mutex)
+{
+	struct task_struct *owner = (void *)(mutex_owner(mutex) & ~MUTEX_FLAGS);
+	struct thread *holder = owner ? find_thread(BPF_CORE_READ(owner, pid)) : NULL;
+
+	if (holder && holder->wanted_mutex != mutex)
+		holder->wanted_mutex = mutex;
+}
+
+/* Returns the number of threads that spin on a mutex which the running task holds. */
+static __always_inline __u16 spinners_behind(struct thread *thread)
+{
+	struct queue *queue = thread->wanted_mutex ? queue_of(thread->wanted_mutex) : NULL;
+	__u64 owner = queue ? mutex_owner(thread->wanted_mutex) : 0;
+
+	if (!queue || owner & MUTEX_HAS_SLEEPERS || (owner & ~MUTEX_FLAGS) != bpf_get_current_task())
+		return 0;
+	return queue->tally;
+}
+
 TRACEPOINT(contention_begin)
 {
 	struct task_struct *task = running_task();
@@ -317,6 +347,8 @@ TRACEPOINT(contention_begin)
 		thread->lock_flags = flags;
 		thread->lock = lock;
 		enqueue(thread, lock, now);
+		if (flags & LCB_F_MUTEX)
+			mark_mutex_holder(lock);
 		return 0;
 	}
 
@@ -378,12 +410,14 @@ TRACEPOINT(contention_end)
 		leave_queue(queue, now);
 		cpu->spinning.lock = 0;
 	} else {
-		thread = find_thread(task);
+		thread = find_thread(task->pid);
 		if (!thread || thread->lock != lock)
 			return 0;
 		ns = now - thread->lock_since_ns;
 		flags = thread->lock_flags;
-		/* A waiter that won by spinning was not woken, so its holder is not known. */
+		if (flags & LCB_F_MUTEX)
+			thread->wanted_mutex = lock;
+		/* A waiter that won by spinning was not woken, so no release is to blame. */
 		if (thread->off_until_ns < thread->lock_since_ns)
 			take_blame(queue, now);
 		dequeue(thread, now);
@@ -414,18 +448,22 @@ int sample_cpu(void *context)
 	struct stack_record *record;
 	struct thread *thread;
 	struct cpu_state *cpu;
+	__u16 spinners;
 
 	cpu = task->pid && in_workload(task) ? only_entry(&cpu_states) : NULL;
 	if (!cpu)
 		return 0;
 	/* The tracepoints have this time already. */
-	thread = find_thread(task);
+	thread = find_thread(task->pid);
 	if (cpu->spinning.lock || (thread && thread->lock))
 		return 0;
 
-	record = begin_stack(CPU_SAMPLE, 0);
+	spinners = thread ? spinners_behind(thread) : 0;
+	record = begin_stack(spinners ? HOLDER_SAMPLE : CPU_SAMPLE, spinners);
 	if (!record)
 		return 0;
+	if (thread && spinners)
+		describe_lock(record, task, thread->wanted_mutex, LCB_F_MUTEX);
 	if (waits_on_futex(regs))
 		read_futex_call(&record->futex, task, false);
 	bpf_probe_read_user(record->code, CODE_BYTES, (void *)regs->ip - CODE_BYTES / 2);
@@ -488,7 +526,7 @@ int report_sleepers(struct bpf_iter__task *context)
 	if (!task || !stack ||  !in_workload(task))
 		return 0;
 
-	thread = find_thread(task);
+	thread = find_thread(task->pid);
 	if (thread && thread->lock && !thread->counted_ns) {
 		if (iterator_stacks <= 0 || (__s64)(now - thread->lock_since_ns) < URGENT_NS)
 			return 0;

@@ -26,7 +26,8 @@ BUILT = CHECKOUT / "target/workloads"
 SOURCES = CHECKOUT / "tests/workloads/planted"
 SECONDS = 2
 RUNS = 5
-ROUNDS = 30
+ROUNDS = 60
+SETTLING_S = 0.2
 
 
 def scene(name: str, threads: int, *environment: str) -> list[Word]:
@@ -152,10 +153,18 @@ def interleaved(changed: Callable[[], float], usual: Callable[[], float], rounds
 def slowdown(name: str, server: servers.Server) -> None:
     def attached() -> float:
         with watching(server.pid):
-            return server.load(SECONDS)
+            time.sleep(SETTLING_S)
+            return server.load(1)
+
+    def alone() -> float:
+        # Both sides follow the same start and the same pause, since an idle vCPU gets slower.
+        with watching(server.pid):
+            pass
+        time.sleep(SETTLING_S)
+        return server.load(1)
 
     server.load(SECONDS)
-    print(f"{name}: {interleaved(attached, lambda: server.load(SECONDS), ROUNDS)}", flush=True)
+    print(f"{name}: {interleaved(attached, alone, ROUNDS)}", flush=True)
 
 
 def overhead() -> None:

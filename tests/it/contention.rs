@@ -240,6 +240,11 @@ fn a_kernel_lock_has_one_name_with_its_instance_and_user_stacks() {
     let (profile, _) = attach(&sandbox, Ready::start(&mut scene(&sandbox, "pipe", 4)));
     let lock = first(&profile).1;
     assert!(lock.name == "pipe_inode_info.mutex" && lock.call_sites.len() > 1, "{lock:#?}");
+    // Its waiters spin, so no wake-up shows the holder.
+    assert!(
+        busiest(&lock.holders) == "use_pipe" && lock.holders.total_ns() > lock.wait_ns / 10,
+        "{lock:#?}"
+    );
 }
 
 #[test]

@@ -48,7 +48,7 @@ pub struct Party {
     pub pid: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<String>,
-    /// The frames, innermost first. A holder's are from where it released the lock. The list is
+    /// The frames, innermost first. A holder's are mostly from where it released the lock. The list is
     /// empty for stacks that were not seen, or were too many to list.
     pub stack: Vec<String>,
     /// The time that these waiters waited, or that these holders made others wait. It comes from

@@ -8,6 +8,7 @@
  */
 #define _GNU_SOURCE
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -283,8 +284,8 @@ static NAMED void protect_page(long id)
 {
 	static _Alignas(PAGE) char pages[MAX_THREADS][2 * PAGE];
 
-	mprotect(pages[id], PAGE, PROT_READ);
-	mprotect(pages[id], PAGE, PROT_READ | PROT_WRITE);
+	if (mprotect(pages[id], PAGE, PROT_READ) || mprotect(pages[id], PAGE, PROT_READ | PROT_WRITE))
+		err(1, "mprotect");
 }
 
 static NAMED void replace_file(long id)
@@ -303,9 +304,10 @@ static int pipe_ends[2];
 static NAMED void use_pipe(long id)
 {
 	static __thread char bytes[4 * PAGE];
+	long moved = id % 2 ? read(pipe_ends[0], bytes, sizeof(bytes)) : write(pipe_ends[1], bytes, sizeof(bytes));
 
-	if (id % 2 ? read(pipe_ends[0], bytes, sizeof(bytes)) : write(pipe_ends[1], bytes, sizeof(bytes)))
-		return;
+	if (moved < 0 && errno != EAGAIN)
+		err(1, "pipe");
 }
 
 static NAMED void poll_own_futex(long id)

@@ -57,7 +57,9 @@ pub fn holders(lock: &Lock) -> Option<&Parties> {
 }
 
 fn hold_ns(lock: &Lock) -> Option<f64> {
-    busiest(holders(lock)?)?.1?.mean_ns()
+    // The holds that could be timed are the longer ones, so they must be most of them.
+    let timed = holders(lock).filter(|all| all.share(|it| it.holds.is_some()) >= Some(0.5))?;
+    busiest(timed)?.1?.mean_ns()
 }
 
 fn longest_wait_ns(lock: &Lock) -> Option<f64> {

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
+use locktune_core::attribution::HolderState;
 use locktune_core::primitives::{self, FRAMES_SEARCHED, Primitive, Wait};
 
 use super::instances::Labels;
@@ -115,6 +116,14 @@ impl Collector {
                 let stack = self.processes.stack(record, kernel_frames(record));
                 self.kernel_lock(record).holders.add(&stack, &record.hold, record.weight_ns);
             }
+            Record::Stack(Subject::HolderSample, record) => {
+                let (stack, ns) = (self.sampled_stack(record), record.weight_ns * self.sample_ns);
+                self.kernel_lock(record).holders.add_untimed(
+                    &stack,
+                    Some(HolderState::Running),
+                    ns,
+                );
+            }
             Record::Stack(Subject::CpuSample, record) => self.add_sample(record),
         }
     }
@@ -219,16 +228,24 @@ impl Collector {
         }
     }
 
+    /// Returns the stack of a thread that was interrupted in the kernel. Where exactly in its
+    /// function that was would only tell equal stacks apart.
+    fn sampled_stack(&mut self, record: &StackRecord) -> Shared<Stack> {
+        let mut kernel = kernel_frames(record).to_vec();
+        if let Some(innermost) = kernel.first_mut() {
+            *innermost = self
+                .kernel
+                .symbols
+                .containing(*innermost)
+                .map_or(*innermost, |it| it.addresses.start + 1);
+        }
+        self.processes.stack(record, &kernel)
+    }
+
     fn add_sample(&mut self, record: &StackRecord) {
         let (kernel, ns) = (kernel_frames(record), self.sample_ns);
         if let Some(wait) = spinning::in_kernel(&self.kernel, kernel) {
-            // Where exactly the function was interrupted would only tell equal stacks apart.
-            let start = self
-                .kernel
-                .symbols
-                .containing(kernel[0])
-                .map_or(kernel[0], |it| it.addresses.start + 1);
-            let stack = self.processes.stack(record, &[&[start], &kernel[1..]].concat());
+            let stack = self.sampled_stack(record);
             let times = match wait {
                 KernelWait::Lock(kind) => self.tally.kernel_spins.entry(kind).or_default(),
                 KernelWait::Shootdown => &mut self.tally.shootdowns,
@@ -276,7 +293,7 @@ impl Collector {
                     {
                         // Where each waiter has a word of its own, the earlier releases are not seen.
                         match waiter.primitive.parks {
-                            true => lock.holders.add_untimed(&stack, weight_ns),
+                            true => lock.holders.add_untimed(&stack, None, weight_ns),
                             false => lock.holders.add(&stack, &hold, weight_ns),
                         }
                     }
@@ -292,13 +309,12 @@ impl Collector {
         }
     }
 
-    /// Ends a poll of the buffers, and returns the number of records that it deferred. Those of the
-    /// poll before are summed now, since every stack that was sent before them has been read.
-    pub fn settle(&mut self) -> usize {
+    /// Ends a poll of the buffers. The records of the poll before are summed now, since every stack
+    /// that was sent before them has been read.
+    pub fn settle(&mut self) {
         let [older, newer] = mem::take(&mut self.deferred);
         self.add_deferred(older, false);
         self.deferred[0] = newer;
-        self.deferred[0].len()
     }
 
     /// Returns the tally, and starts a new one. In the last, waits that are under way count as waits.

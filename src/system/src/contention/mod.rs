@@ -13,6 +13,7 @@ mod processes;
 mod spinning;
 mod stacks;
 mod tally;
+mod thinning;
 mod user_locks;
 mod watcher;
 

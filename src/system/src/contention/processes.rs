@@ -11,7 +11,7 @@ use super::tally::{Process, Shared, Stack, Word};
 use crate::machine::quota::{CpuGroup, Quota};
 use crate::machine::{Sysroot, cgroups, processes};
 use crate::symbols::address_space::{AddressSpace, Variable};
-use crate::symbols::unwind::{Snapshot, Step, Unwinder};
+use crate::symbols::unwind::{KnownFrames, Snapshot, Step, Unwinder};
 use crate::trace::waits::{StackRecord, Who};
 
 /// The most stacks that are remembered from one period to the next, of all processes together.
@@ -31,6 +31,7 @@ struct Tracked {
     space: AddressSpace,
     /// The stacks that have been seen, by their kernel and user addresses.
     stacks: HashMap<(Vec<u64>, Vec<Step>), Shared<Stack>>,
+    frames: KnownFrames,
     /// Whether a record has come from it in this period.
     is_active: bool,
 }
@@ -65,7 +66,13 @@ impl Tracked {
             cgroup,
             cpu_group,
         });
-        Self { process, space, stacks: HashMap::new(), is_active: true }
+        Self {
+            process,
+            space,
+            stacks: HashMap::new(),
+            frames: KnownFrames::default(),
+            is_active: true,
+        }
     }
 
     fn has(&self, spot: &BlindSpot) -> bool {
@@ -108,13 +115,13 @@ impl Processes {
 
     /// Unwinds a record's user stack, and puts it below the `kernel` frames.
     pub fn stack(&mut self, record: &StackRecord, kernel: &[u64]) -> Shared<Stack> {
-        let (Tracked { process, space, stacks, .. }, unwinder) = self.find(&record.who);
+        let (Tracked { process, space, stacks, frames, .. }, unwinder) = self.find(&record.who);
         let [ip, sp, bp] =
             [register::IP, register::SP, register::BP].map(|it| record.registers[it]);
         let stack = &record.stack[..record.stack_bytes as usize];
         let steps = unwinder.walk(space, &Snapshot { ip, sp, bp, stack });
         let stack = stacks.entry((kernel.into(), steps)).or_insert_with_key(|(kernel, user)| {
-            let user = unwinder.frames(space, user);
+            let user = unwinder.frames(space, user, frames);
             Shared::new(Stack { process: process.clone(), kernel: kernel.clone(), user })
         });
         stack.clone()
@@ -173,7 +180,7 @@ impl Processes {
     pub fn tidy(&mut self) {
         self.tracked.retain(|_, it| std::mem::take(&mut it.is_active) || it.space.is_current());
         if self.tracked.values().map(|tracked| tracked.stacks.len()).sum::<usize>() > MAX_STACKS {
-            self.tracked.values_mut().for_each(|tracked| tracked.stacks.clear());
+            self.tracked.values_mut().for_each(|it| (it.stacks, it.frames) = Default::default());
         }
         let groups: Vec<_> = self.tracked.values().flat_map(|it| &it.process.cpu_group).collect();
         self.quotas.retain(|group, _| groups.contains(&group));

@@ -135,9 +135,14 @@ impl Holders {
         }
     }
 
-    /// Adds a release of which it is not known when its hold began.
-    pub fn add_untimed(&mut self, stack: &Shared<Stack>, weight_ns: u64) {
-        self.0.entry(Holder { stack: stack.clone(), state: None, call: None }).or_default().ns +=
+    /// Adds a hold whose length is not known.
+    pub fn add_untimed(
+        &mut self,
+        stack: &Shared<Stack>,
+        state: Option<HolderState>,
+        weight_ns: u64,
+    ) {
+        self.0.entry(Holder { stack: stack.clone(), state, call: None }).or_default().ns +=
             weight_ns;
     }
 }

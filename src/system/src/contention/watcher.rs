@@ -10,16 +10,15 @@ use anyhow::{Context, Result, ensure};
 
 use super::collector::Collector;
 use super::tally::Tally;
+use super::thinning::Thinning;
 use crate::machine::Machine;
 use crate::trace::kernel_map::KernelMap;
-use crate::trace::waits::WaitTracer;
+use crate::trace::waits::{Record, WaitTracer};
 use crate::trace::{Filter, Route};
 
 const POLL: Duration = Duration::from_millis(20);
-/// The rate of reported waits above which the short ones are sampled.
-const MAX_WAITS_PER_S: f64 = 8000.0;
-/// The bounds on the binary logarithm of the nanoseconds below which waits are then sampled.
-const SHIFTS: [u32; 2] = [12, 30];
+/// The most waits that are reported each second: of those that may be for a lock, and of idle ones.
+const WAITS_PER_S: [f64; 2] = [8000.0, 400.0];
 
 /// Asks the thread for its tally.
 struct Request {
@@ -37,23 +36,24 @@ pub struct Watcher {
 struct Worker {
     tracer: WaitTracer,
     collector: Collector,
-    shift: u32,
+    /// The thinning of the waits that may be for a lock, and that of idle ones.
+    thinning: [Thinning; 2],
     polled: Instant,
     lost: u64,
 }
 
 impl Worker {
     fn poll(&mut self) -> Result<()> {
-        self.tracer.drain(|record, controls| self.collector.take(record, controls))?;
-        let seconds = std::mem::replace(&mut self.polled, Instant::now()).elapsed().max(POLL);
-        let excess = self.collector.settle() as f64 / seconds.as_secs_f64() / MAX_WAITS_PER_S;
-        self.shift = match self.shift {
-            shift if excess > 1.0 => (shift + excess.log2() as u32 + 1).clamp(SHIFTS[0], SHIFTS[1]),
-            shift if excess > 0.25 => shift,
-            shift if shift > SHIFTS[0] => shift - 1,
-            _ => 0,
-        };
-        self.tracer.controls()?.set_wait_shift(self.shift);
+        self.tracer.drain(|record, controls| {
+            if let Record::Wait(wait) = &record {
+                self.thinning[usize::from(controls.is_idle(wait.futex.path))].count();
+            }
+            self.collector.take(record, controls);
+        })?;
+        self.collector.settle();
+        let elapsed = std::mem::replace(&mut self.polled, Instant::now()).elapsed();
+        self.thinning.iter_mut().for_each(|thinning| thinning.advance(elapsed));
+        self.tracer.controls()?.set_shifts(self.thinning.each_ref().map(|it| it.shift));
         Ok(())
     }
 
@@ -98,8 +98,14 @@ impl Watcher {
         let work = move || {
             let served = WaitTracer::start(&root, &filter, &kernel, &online).and_then(|tracer| {
                 let collector = Collector::new(&root, kernel, tracer.sample_ns, online.len());
-                Worker { tracer, collector, shift: 0, polled: Instant::now(), lost: 0 }
-                    .serve(&asked, &answers)
+                Worker {
+                    tracer,
+                    collector,
+                    thinning: WAITS_PER_S.map(Thinning::new),
+                    polled: Instant::now(),
+                    lost: 0,
+                }
+                .serve(&asked, &answers)
             });
             if let Err(error) = served {
                 let _ = answers.send(Err(error));

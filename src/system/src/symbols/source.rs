@@ -134,7 +134,7 @@ impl Sources {
         let code = frame.code.as_ref();
         let found =
             code.and_then(|(binary, at)| self.of(binary).frames(*at, known, binary.library()));
-        found.unwrap_or_else(|| vec![frame.text.clone()])
+        found.unwrap_or_else(|| vec![frame.text.to_string()])
     }
 }
 

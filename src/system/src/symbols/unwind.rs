@@ -2,6 +2,7 @@
 //! Turns a copy of a thread's stack into frames. It follows each binary's unwind tables, so the
 //! program needs no frame pointers. Code without tables does, unless it is a JVM's.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
@@ -38,7 +39,7 @@ pub enum Step {
 #[derive(Clone)]
 pub struct Frame {
     /// The frame's text as far as the symbol table gives it, without a line.
-    pub text: String,
+    pub text: Arc<str>,
     /// The binary, and an address within the frame's current instruction.
     pub(super) code: Option<(Arc<Binary>, u64)>,
 }
@@ -55,7 +56,7 @@ impl Frame {
             Some(symbol) => stack::frame(&demangle(symbol.name), None, binary.library()),
             None => stack::bare_frame(&binary.identity.name, address),
         };
-        Self { text, code: Some((binary, inside)) }
+        Self { text: text.into(), code: Some((binary, inside)) }
     }
 
     pub fn binary(&self) -> Option<&Arc<Binary>> {
@@ -78,6 +79,11 @@ impl Frame {
         (!inner.is_called(&name)).then(|| Self::named(&stack::frame(&name, None, library)))
     }
 }
+
+/// A cache of one process's frames, by the step inside each and its own. With each frame is the
+/// function that a tail call has hidden between the two.
+#[derive(Default)]
+pub struct KnownFrames(HashMap<(Option<Step>, Step), (Option<Frame>, Frame)>);
 
 /// The binaries of all watched processes, and a cache of their unwind rules.
 #[derive(Default)]
@@ -121,25 +127,39 @@ impl Unwinder {
         steps
     }
 
-    /// Names the result of [`Self::walk`].
-    pub fn frames(&mut self, space: &mut AddressSpace, steps: &[Step]) -> Vec<Frame> {
+    fn name(&mut self, space: &mut AddressSpace, step: Step) -> Frame {
+        let name = match step {
+            Step::JavaMethod(method) => space.java_method(method).map(Arc::from),
+            Step::Code(address) => match space.code_at(address, &mut self.binaries) {
+                Some((binary, linked)) => return Frame::in_binary(binary, linked),
+                None => space.generated_function(address),
+            },
+        };
+        Frame::named(name.as_deref().unwrap_or(stack::UNKNOWN))
+    }
+
+    /// Names the result of [`Self::walk`]. `known` belongs to the same process as `space`.
+    pub fn frames(
+        &mut self,
+        space: &mut AddressSpace,
+        steps: &[Step],
+        known: &mut KnownFrames,
+    ) -> Vec<Frame> {
         let mut frames = Vec::<Frame>::new();
-        for &step in steps {
-            let frame = match step {
-                Step::JavaMethod(method) => {
-                    Frame::named(space.java_method(method).as_deref().unwrap_or(stack::UNKNOWN))
+        let inner_steps = [None].into_iter().chain(steps.iter().copied().map(Some));
+        for (inner, &step) in inner_steps.zip(steps) {
+            let (tail_caller, frame) = known.0.get(&(inner, step)).cloned().unwrap_or_else(|| {
+                let frame = self.name(space, step);
+                let named = (frames.last().and_then(|inner| frame.tail_caller(inner)), frame);
+                // Generated code may be named later, or be replaced.
+                if named.1.code.is_some() {
+                    known.0.insert((inner, step), named.clone());
                 }
-                Step::Code(address) => match space.code_at(address, &mut self.binaries) {
-                    Some((binary, linked)) => Frame::in_binary(binary, linked),
-                    None => Frame::named(
-                        space.generated_function(address).as_deref().unwrap_or(stack::UNKNOWN),
-                    ),
-                },
-            };
-            frames.extend(frames.last().and_then(|inner| frame.tail_caller(inner)));
-            frames.push(frame);
+                named
+            });
+            frames.extend(tail_caller.into_iter().chain([frame]));
         }
-        frames.dedup_by(|next, kept| next.text == stack::UNKNOWN && kept.text == stack::UNKNOWN);
+        frames.dedup_by(|next, kept| *next.text == *stack::UNKNOWN && kept.text == next.text);
         frames
     }
 }

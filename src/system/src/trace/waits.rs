@@ -51,6 +51,7 @@ pub enum Subject {
     KernelWaiter,
     KernelHolder,
     CpuSample,
+    HolderSample,
 }
 
 /// One of the probe's records. `probes/wait_records.h` describes their fields.
@@ -91,15 +92,16 @@ fn read_whole<T: bytemuck::AnyBitPattern>(input: &mut impl Read) -> Result<T> {
 
 /// Reads one record. A stack goes into `stack`, which is too large to move about.
 fn read_record<'a>(input: &mut impl Read, stack: &'a mut StackRecord) -> Result<Record<'a>> {
-    use Subject::{CpuSample, FutexHolder, FutexWaiter, KernelHolder, KernelWaiter};
+    use Subject::{CpuSample, FutexHolder, FutexWaiter, HolderSample, KernelHolder, KernelWaiter};
     let mut head = [0; 4];
     input.read_exact(&mut head)?;
     let mut whole = head.chain(input);
     let subject = match u32::from_ne_bytes(head) as usize {
         0 => return Ok(Record::Wait(read_whole(&mut whole)?)),
         1 => return Ok(Record::Blame(read_whole(&mut whole)?)),
-        later @ ..=6 => {
-            [FutexWaiter, FutexHolder, KernelWaiter, KernelHolder, CpuSample][later - 2]
+        later @ ..=7 => {
+            [FutexWaiter, FutexHolder, KernelWaiter, KernelHolder, CpuSample, HolderSample]
+                [later - 2]
         }
         other => bail!("the wait probe sent a record of the type {other}"),
     };
@@ -245,18 +247,25 @@ impl WaitTracer {
 pub struct Controls<'a>(&'a mut types::bss);
 
 impl Controls<'_> {
+    fn index_of(&self, path: u64) -> usize {
+        (path >> (u64::BITS - self.0.idle_paths.len().ilog2())) as usize
+    }
+
+    pub fn is_idle(&self, path: u64) -> bool {
+        self.0.idle_paths[self.index_of(path)] == path as u32
+    }
+
     /// Says whether the threads on a path wait only for work. If so, little of it is reported.
     pub fn set_idle(&mut self, path: u64, is_idle: bool) {
-        let index = path >> (u64::BITS - self.0.idle_paths.len().ilog2());
-        let entry = &mut self.0.idle_paths[index as usize];
-        if is_idle || *entry == path as u32 {
-            *entry = if is_idle { path as u32 } else { 0 };
+        if is_idle != self.is_idle(path) {
+            self.0.idle_paths[self.index_of(path)] = if is_idle { path as u32 } else { 0 };
         }
     }
 
-    /// Has waits that are shorter than 2^`shift` ns sampled, and no longer reported one by one.
-    pub fn set_wait_shift(&mut self, shift: u32) {
-        self.0.wait_shift = shift;
+    /// Has the waits that are shorter than 2^shift ns sampled, and no longer reported one by one.
+    /// The second shift is for idle paths.
+    pub fn set_shifts(&mut self, [wait_shift, idle_shift]: [u32; 2]) {
+        (self.0.wait_shift, self.0.idle_shift) = (wait_shift, idle_shift);
     }
 }
 
