@@ -155,7 +155,8 @@ static __always_inline bool measure_wait(struct wait_record *record, struct thre
 		return false;
 	record->type = FUTEX_WAIT_TIME;
 	record->futex = thread->futex;
-	record->whole_ns = now - thread->futex_since_ns;
+	/* The thread may have begun its next wait on another CPU. */
+	record->whole_ns = now - (thread->futex_since_ns < from_ns ? thread->futex_since_ns : from_ns);
 	record->depth = thread->depth;
 	record->cpu = bpf_get_smp_processor_id();
 	describe(&record->who, task);
@@ -486,7 +487,7 @@ static __always_inline void report_futex_sleeper(struct seq_file *output, struct
 	__u64 from_ns = thread->counted_ns, bytes = 0, hash;
 	struct wait_record record = {};
 	struct place *place;
-	bool is_new;
+	bool is_new, is_ours;
 
 	if (!from_ns)
 		begin_futex_wait(thread, task, now);
@@ -498,16 +499,17 @@ static __always_inline void report_futex_sleeper(struct seq_file *output, struct
 		stack->futex = thread->futex;
 		write_stack(output, stack, task);
 	}
-	if (measure_wait(&record, thread, task, from_ns, now))
+	/* If the wait has ended meanwhile, its end has reported this time. */
+	is_ours = from_ns && from_ns < now &&
+		  __sync_val_compare_and_swap(&thread->counted_ns, from_ns, now) == from_ns;
+	if (is_ours && measure_wait(&record, thread, task, from_ns, now))
 		bytes = sizeof(record);
+
 	/* If the output is full, the kernel drops all of this and shows us the task again. */
 	if (bpf_seq_write(output, &record, bytes))
-		return;
-
-	if (is_new)
+		__sync_val_compare_and_swap(&thread->counted_ns, now, from_ns ?: now);
+	else if (is_new)
 		*place = (struct place){ .hash = hash, .copied_ns = now };
-	if (from_ns && from_ns < now)
-		__sync_val_compare_and_swap(&thread->counted_ns, from_ns, now);
 }
 
 /*
@@ -528,7 +530,8 @@ int report_sleepers(struct bpf_iter__task *context)
 
 	thread = find_thread(task->pid);
 	if (thread && thread->lock && !thread->counted_ns) {
-		if (iterator_stacks <= 0 || (__s64)(now - thread->lock_since_ns) < URGENT_NS)
+		if (!task->__state || iterator_stacks <= 0 ||
+		    (__s64)(now - thread->lock_since_ns) < URGENT_NS)
 			return 0;
 		start_record(stack, KERNEL_WAITER, task, now - thread->lock_since_ns);
 		describe_lock(stack, task, thread->lock, thread->lock_flags);

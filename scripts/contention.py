@@ -27,7 +27,6 @@ SOURCES = CHECKOUT / "tests/workloads/planted"
 SECONDS = 2
 RUNS = 5
 ROUNDS = 60
-SETTLING_S = 0.2
 
 
 def scene(name: str, threads: int, *environment: str) -> list[Word]:
@@ -141,10 +140,8 @@ def watching(pid: int) -> Iterator[Stat]:
 
 
 def interleaved(changed: Callable[[], float], usual: Callable[[], float], rounds: int) -> str:
-    """Format the ratio of two rates. The machine drifts, so each round has both in its own order."""
-    rates = [
-        {side: side() for side in random.sample([changed, usual], 2)} for _ in range(rounds)
-    ]
+    """Format the ratio of two rates. The machine drifts, so each round has both, shuffled."""
+    rates = [{side: side() for side in random.sample([changed, usual], 2)} for _ in range(rounds)]
     median = statistics.median(rate[usual] for rate in rates)
     ratio = summarise([rate[changed] / rate[usual] for rate in rates], decimals=3)
     return f"{ratio} of {median:,.0f} a second"
@@ -153,14 +150,11 @@ def interleaved(changed: Callable[[], float], usual: Callable[[], float], rounds
 def slowdown(name: str, server: servers.Server) -> None:
     def attached() -> float:
         with watching(server.pid):
-            time.sleep(SETTLING_S)
             return server.load(1)
 
     def alone() -> float:
-        # Both sides follow the same start and the same pause, since an idle vCPU gets slower.
-        with watching(server.pid):
-            pass
-        time.sleep(SETTLING_S)
+        # The other side waits for stat's first sample, and a vCPU that has been idle is slower.
+        time.sleep(1)
         return server.load(1)
 
     server.load(SECONDS)
@@ -194,6 +188,21 @@ def event_cost() -> None:
     os.close(kept)
 
 
+def switch_cost() -> None:
+    """Time what attaching adds to a context switch, with the kernel's calls to the probes."""
+    ping_pong = ["taskset", "-c", "0", "perf", "bench", "sched", "pipe", "-l", "10000"]
+
+    def switch_ns() -> float:
+        return 500 * min(figure(r"([\d.]+) usecs/op", run(*ping_pong)) for _ in range(12))
+
+    added = []
+    for _ in range(RUNS):
+        alone = switch_ns()
+        with watching(os.getpid()):
+            added.append(switch_ns() - alone)
+    print(f"stat adds {statistics.median(added):.0f} ns to a context switch of {alone:.0f} ns")
+
+
 def memory() -> None:
     command: list[Word] = [BUILT / "planted", "mutex", 4, 20, 10_000]
     with ready(command) as program, watching(program.pid) as stat:
@@ -206,7 +215,9 @@ def memory() -> None:
         time.sleep(1.5)
         waited = figure(r"wait_seconds_total\{.*hot_lock.*\} ([\d.]+)", stat.metrics.read_bytes())
     print(f"With 10,000 threads: {resident / 1e6:.0f} MB at the peak, {maps / 1e6:.0f} MB of maps")
-    print(f"  {cpu_ns / 1e9:.1f} s of CPU in 20 s; {waited * 1e9 / own_ns:.2f} of the program's wait")
+    print(
+        f"  {cpu_ns / 1e9:.1f} s of CPU in 20 s; {waited * 1e9 / own_ns:.2f} of the program's wait"
+    )
 
 
 def walkthrough() -> None:
@@ -226,7 +237,10 @@ def walkthrough() -> None:
     print(f"MariaDB's queries without its query cache: {gain}")
 
 
-PARTS = {part.__name__: part for part in (accuracy, overhead, event_cost, memory, walkthrough)}
+PARTS = {
+    part.__name__: part
+    for part in (accuracy, overhead, event_cost, switch_cost, memory, walkthrough)
+}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or PARTS:

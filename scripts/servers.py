@@ -64,7 +64,11 @@ def mariadb(test: str, threads: int, *options: str) -> Iterator[Database]:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         common = ["--no-defaults", f"--datadir={folder}/data", "--user=root"]
         run("mariadb-install-db", *common, "--auth-root-authentication-method=normal")
-        listen = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={Path(folder, 'socket')}"]
+        listen = [
+            "--bind-address=127.0.0.1",
+            f"--port={port}",
+            f"--socket={Path(folder, 'socket')}",
+        ]
         with started("/usr/sbin/mariadbd", *common, *listen, *options) as process:
             await_port(port)
             database = Database(process.pid, load, port)

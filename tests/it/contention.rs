@@ -14,7 +14,7 @@ use locktune_core::profile::Profile;
 use locktune_system::machine::{Sysroot, cgroups};
 
 use crate::planted::{
-    Ready, Running, SECONDS, TABLES, attach, build, busiest, first, scene, source, watch,
+    PLANTED, Ready, Running, SECONDS, TABLES, attach, build, busiest, first, scene, source, watch,
 };
 use crate::probing::can_trace;
 use crate::sandbox::Sandbox;
@@ -85,6 +85,18 @@ fn each_cause_gets_its_own_finding() {
             assert_similar(&profile, own_ns);
         }
     }
+}
+
+#[test]
+fn waits_in_the_queue_of_a_policy_are_not_taken_for_idleness() {
+    let tuned = |sandbox: &Sandbox| {
+        let mut command = sandbox.command(crate::BINARY);
+        command.args(["run", "--policy", "cst", "--"]).arg(&*PLANTED).args(["mutex", "8", SECONDS]);
+        command
+    };
+    let Some((profile, own_ns)) = observe(tuned) else { return };
+    assert_eq!(busiest(&first(&profile).1.waiters), "hot_section");
+    assert_similar(&profile, own_ns);
 }
 
 #[test]
@@ -287,12 +299,8 @@ fn a_wait_that_began_before_the_probe_is_seen_with_its_stack() {
         return;
     }
     let (sandbox, _cpus) = (Sandbox::new(), reserve_cpus());
-    let mut program = Ready::start(sandbox.command(&*crate::planted::PLANTED).args([
-        "starved-writer",
-        "8",
-        "60",
-        "500",
-    ]));
+    let mut program =
+        Ready::start(sandbox.command(&*PLANTED).args(["starved-writer", "8", "60", "500"]));
     program.begin();
     let mut stat = sandbox.locktune("stat --json -n 3 --interval 0.2 --pid");
     let output = stat.arg(program.pid()).assert().success().get_output().stdout.clone();
@@ -341,8 +349,7 @@ fn a_unit_is_followed_as_processes_join_it_and_its_quota_is_blamed() {
     let (sandbox, _cpus) = (Sandbox::new(), reserve_cpus());
     let resident = Running(sandbox.command("sleep").arg("60").spawn().unwrap());
     group.admit(&resident.0.id().to_string());
-    let mut newcomer =
-        Ready::start(sandbox.command(&*crate::planted::PLANTED).args(["mutex", "4", "2"]));
+    let mut newcomer = Ready::start(sandbox.command(&*PLANTED).args(["mutex", "4", "2"]));
     let mut bystander = Ready::start(&mut scene(&sandbox, "starved-writer", 5));
 
     let profile =
@@ -369,7 +376,7 @@ fn several_processes_are_watched_at_once_and_one_is_in_a_container() {
     let mut container = sandbox.command("unshare");
     container
         .args(["--mount", "--pid", "--kill-child", "sh", "-c", script])
-        .arg(&*crate::planted::PLANTED)
+        .arg(&*PLANTED)
         .arg(SECONDS);
     let mut programs =
         [Ready::start(&mut container), Ready::start(&mut scene(&sandbox, "starved-writer", 5))];

@@ -12,6 +12,9 @@ use crate::stack;
 /// The number of innermost frames in which a primitive's functions are looked for.
 pub const FRAMES_SEARCHED: usize = 14;
 
+/// The name of the primitive for the waits in the preload library's own queues.
+pub const LIBRARY_QUEUE: &str = "locktune-queue";
+
 /// Something that a futex call shows of its primitive. The order is that of the probe's bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -103,6 +106,10 @@ pub fn classify(wait: &Wait) -> &'static Primitive {
     KNOWLEDGE.primitive.iter().find(|primitive| primitive.describes(wait)).unwrap_or(&UNRECOGNISED)
 }
 
+pub fn all() -> &'static [Primitive] {
+    &KNOWLEDGE.primitive
+}
+
 pub fn named(name: &str) -> Option<&'static Primitive> {
     KNOWLEDGE.primitive.iter().find(|primitive| primitive.name == name)
 }
@@ -159,6 +166,7 @@ mod tests {
                 "java-monitor",
                 true,
             ),
+            (&[bare, "pthread_mutex_lock", "log_printf"], Some(PLAIN | TWO), "pthread-mutex", true),
             (&["stripped+0x10"], Some(PLAIN | TWO), "futex-mutex", true),
             // A counter that happens to be 2 is not a mutex.
             (&["syscall", "stripped+0x10"], Some(TWO), "unrecognised", false),

@@ -5,6 +5,7 @@ use anyhow::Result;
 use locktune_core::cpu;
 use locktune_system::check::Check;
 use locktune_system::components::{abis, bypass, locks};
+use locktune_system::contention::Watcher;
 use locktune_system::machine::interrupts::Shootdowns;
 use locktune_system::machine::{Machine, affinity};
 use locktune_system::modules::module::Module;
@@ -62,6 +63,12 @@ pub fn examine(machine: &Machine) -> Result<Vec<Check>> {
                 tracer,
                 "boot Linux 5.19 or later; LOCKTUNE_DEBUG=1 shows the verifier's log",
             ),
+        );
+        let watcher = Watcher::start(machine, route, &Filter::OwnChildren, Default::default());
+        let fix = "boot Linux 5.19 or later with BTF, on x86-64";
+        checks.push(
+            Check::new("wait tracing", "running programs' locks, and all stacks")
+                .tries(watcher, fix),
         );
     }
     checks.push(locks::requirements::addresses(kernel));

@@ -4,6 +4,7 @@
 use serde::Deserialize;
 
 use crate::attribution::{HolderState, Holds, Parties, Party};
+use crate::counters::merge::sum;
 use crate::format::{duration, percent};
 use crate::primitives::{is_plumbing, is_runtime};
 use crate::sample::Lock;
@@ -71,18 +72,21 @@ impl Measure {
     /// Returns the measure's value for a lock, or `None` if it is unknown.
     pub fn of(self, lock: &Lock) -> Option<f64> {
         use HolderState::{Io, Preempted, Sleeping, Waking};
+        let blamed_on = |test: &dyn Fn(&Party) -> bool| {
+            let blamed = holders(lock)?.iter().filter(|holder| test(holder));
+            mean(sum(blamed.map(|holder| holder.ns)), lock.wait_ns()).map(|share| share.min(1.0))
+        };
         let in_state = |states: &[HolderState]| {
-            holders(lock)
-                .filter(|all| all.iter().any(|it| it.state.is_some()))?
-                .share(|holder| holder.state.is_some_and(|is| states.contains(&is)))
+            blamed_on(&|holder| holder.state.is_some_and(|is| states.contains(&is)))
         };
         match self {
             Self::HolderSleeping => in_state(&[Sleeping]),
             Self::HolderIo => in_state(&[Io]),
             Self::HolderWithoutCpu => in_state(&[Preempted, Waking]),
-            Self::HolderElsewhere => holders(lock)?
-                .share(|holder| lock.waiters.iter().all(|waiter| waiter.process != holder.process))
-                .filter(|_| !lock.waiters.is_empty()),
+            Self::HolderElsewhere => blamed_on(&|holder| {
+                lock.waiters.iter().all(|waiter| waiter.process != holder.process)
+            })
+            .filter(|_| !lock.waiters.is_empty()),
             Self::Throttled => lock.nature.throttling.and_then(|it| mean(it.throttled, it.periods)),
             Self::TopInstance => mean(lock.nature.ranked_instances().first()?.1, lock.wait_ns()),
             Self::Spinning => mean(lock.waits.as_ref()?.spin_ns, lock.wait_ns()),

@@ -101,4 +101,35 @@ mod tests {
 
         assert_eq!((lock.max_wait_ns, &lock.cpus[..]), (Some(90), &[0, 2, 3].map(CpuId)[..]));
     }
+
+    #[test]
+    fn a_lock_that_has_its_types_name_is_planned_by_its_callers() {
+        let site =
+            |function: &str, wait_ns| CallSite { function: function.into(), contended: 1, wait_ns };
+        let lock = |name: &str, kind, callers: [&str; 2]| Lock {
+            name: name.into(),
+            kind,
+            contended: 2,
+            wait_ns: 30,
+            call_sites: vec![site(callers[0], 20), site(callers[1], 10)],
+            ..Lock::default()
+        };
+        let locks = distinct(&[
+            lock("inode.i_rwsem", Kind::Rwsem, ["path_openat", "do_unlinkat"]),
+            lock("address_space.i_mmap_rwsem", Kind::Rwsem, ["vma_link_file", "dup_mmap"]),
+            lock("mm_struct.mmap_lock", Kind::Rwsem, ["vm_mmap_pgoff", "__vm_munmap"]),
+            lock("rq.lock", Kind::Spinlock, ["raw_spin_rq_lock_nested", "task_rq_lock"]),
+        ]);
+        assert_eq!(
+            Vec::from_iter(locks.iter().map(|lock| (&*lock.name, lock.wait_ns))),
+            [
+                ("mm_struct.mmap_lock", 30),
+                ("rq.lock", 30),
+                ("path_openat", 20),
+                ("address_space.i_mmap_rwsem", 20),
+                ("do_unlinkat", 10),
+                ("dup_mmap", 10)
+            ]
+        );
+    }
 }

@@ -52,6 +52,7 @@ pub fn add(period: &mut Period, seen: &Observations, programs: &[Program]) {
     }
 
     let mut traced = seen.user.clone();
+    programs.iter().for_each(|program| UserLock::drop_queues(&mut traced, Some(program.pid)));
     for counted in programs.iter().flat_map(|program| &program.locks) {
         let id = user_locks::id(counted);
         if let Some(same) = UserLock::take_at(&mut traced, Some(counted.pid), &counted.addresses)

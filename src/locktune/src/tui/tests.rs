@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 //! Tests of the screen as a user meets it: keys go in, and text comes out.
 
+use locktune_core::attribution::{HolderState, Holds, Parties, Party};
 use locktune_core::cpu::CpuId;
+use locktune_core::lock::Scope;
 use locktune_core::policy::Policy;
 use locktune_core::sample::{Metadata, Period};
 use ratatui::Terminal;
@@ -260,4 +262,47 @@ fn a_replay_seeks_both_ways_and_changes_nothing() {
     let shown = drawn(&mut screen, 80, 24);
     assert!(shown.contains("replay 2x 16:39  A replay cannot change the machine."), "{shown}");
     assert_eq!(click(&mut screen, "▲"), Some(Request::Seek(983)));
+}
+
+/// Makes a screen whose worst lock has two processes waiting, behind a holder that sleeps.
+fn with_stacks() -> Screen {
+    let party = |pid, frames: [&str; 2], ns| Party {
+        process: format!("db{}", examples::EVIL),
+        pid,
+        cgroup: Some("/system.slice/db.service".into()),
+        stack: frames.map(String::from).into(),
+        ns,
+        ..Party::default()
+    };
+    let mut period = busy(1);
+    let waiters = [(7, 2_400_000_000), (8, 1_200_000_000)];
+    period.locks[0].waiters = waiters
+        .map(|(pid, ns)| party(pid, ["pthread_mutex_lock [libc.so.6]", "append at log.c:3"], ns))
+        .into_iter()
+        .collect();
+    period.locks[0].holders = Parties::from_iter([Party {
+        state: Some(HolderState::Sleeping),
+        call: Some("poll".into()),
+        holds: Some(Holds { count: 100, ns: 250_000_000 }),
+        ..party(7, ["pthread_mutex_unlock [libc.so.6]", "ship_log at log.c:9"], 2_700_000_000)
+    }]);
+    watching(examples::metadata(), [period])
+}
+
+#[test]
+fn a_lock_leads_to_its_waiters_and_holders_and_they_can_be_grouped() {
+    let keys = ["1", "2w", "2\n\n\n", "2wc", "2wcc", "2c", "2cc"];
+    insta::assert_snapshot!(tour(with_stacks, &keys, 80, 24));
+}
+
+#[test]
+fn a_lock_that_has_its_types_name_is_switched_by_its_busiest_caller() {
+    let mut period = busy(1);
+    period.locks.retain(|lock| lock.id.scope == Scope::Kernel);
+    period.locks[0].id.name = "dentry.d_lock".into();
+    let requests = press(&mut watching(examples::metadata(), [period]), "2sg\ny");
+    assert!(
+        matches!(&requests[..], [Request::Switch(lock, _)] if lock.name == "alloc_fd"),
+        "{requests:?}"
+    );
 }

@@ -8,6 +8,7 @@ use std::mem;
 use std::sync::Arc;
 
 use locktune_core::attribution::HolderState;
+use locktune_core::counters::merge::Merge;
 use locktune_core::primitives::{self, FRAMES_SEARCHED, Primitive, Wait};
 
 use super::instances::Labels;
@@ -322,9 +323,20 @@ impl Collector {
         for records in mem::take(&mut self.deferred) {
             self.add_deferred(records, is_last);
         }
-        let (throttling, blind_spots) = (self.processes.throttling(), self.processes.blind_spots());
-        let tally = Tally { throttling, blind_spots, ..mem::take(&mut self.tally) };
+        self.tidy();
+        self.processes.begin_period();
+        mem::take(&mut self.tally)
+    }
 
+    /// Notes what the tally needs of the processes, and forgets those that have ended. Call it every
+    /// few seconds, however long the period is.
+    pub fn tidy(&mut self) {
+        for (spot, programs) in self.processes.blind_spots() {
+            self.tally.blind_spots.entry(spot).or_default().extend(programs);
+        }
+        for (group, periods) in self.processes.throttling() {
+            self.tally.throttling.entry(group).or_default().merge(&periods);
+        }
         self.processes.tidy();
         let (tracked, is_full) = (self.processes.tracked(), self.sightings.len() > MAX_ENTRIES);
         self.sightings.retain(|place, sighting| {
@@ -335,6 +347,5 @@ impl Collector {
         self.primitives.retain(|(stack, ..), _| !is_full && tracked.contains(&stack.process));
         self.recent = Default::default();
         self.labels.clear();
-        tally
     }
 }

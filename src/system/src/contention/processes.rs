@@ -16,6 +16,8 @@ use crate::trace::waits::{StackRecord, Who};
 
 /// The most stacks that are remembered from one period to the next, of all processes together.
 const MAX_STACKS: usize = 10_000;
+/// The most new stacks in one period. After that, those with kernel frames count as unknown.
+const MAX_NEW_STACKS: usize = 40_000;
 
 /// The indices of some registers in a record, which has them as the kernel's `struct pt_regs` does.
 pub mod register {
@@ -32,7 +34,7 @@ struct Tracked {
     /// The stacks that have been seen, by their kernel and user addresses.
     stacks: HashMap<(Vec<u64>, Vec<Step>), Shared<Stack>>,
     frames: KnownFrames,
-    /// Whether a record has come from it in this period.
+    /// Whether a record has come from it since the last tidying.
     is_active: bool,
 }
 
@@ -46,6 +48,7 @@ pub struct Processes {
     /// A process outside our pid namespace has the id 0, and only its name and image tell it apart.
     tracked: HashMap<(u32, u64, [u8; 16]), Tracked>,
     quotas: HashMap<CpuGroup, Option<WatchedQuota>>,
+    new_stacks: usize,
 }
 
 impl Tracked {
@@ -87,7 +90,11 @@ impl Tracked {
 impl Processes {
     pub fn new(root: &Sysroot, online_cpus: usize) -> Self {
         let (unwinder, tracked, quotas) = Default::default();
-        Self { root: root.clone(), online_cpus, unwinder, tracked, quotas }
+        Self { root: root.clone(), online_cpus, unwinder, tracked, quotas, new_stacks: 0 }
+    }
+
+    pub fn begin_period(&mut self) {
+        self.new_stacks = 0;
     }
 
     fn find(&mut self, who: &Who) -> (&mut Tracked, &mut Unwinder) {
@@ -115,16 +122,24 @@ impl Processes {
 
     /// Unwinds a record's user stack, and puts it below the `kernel` frames.
     pub fn stack(&mut self, record: &StackRecord, kernel: &[u64]) -> Shared<Stack> {
+        if self.new_stacks > MAX_NEW_STACKS && !kernel.is_empty() {
+            return self.unknown_stack(&record.who);
+        }
         let (Tracked { process, space, stacks, frames, .. }, unwinder) = self.find(&record.who);
         let [ip, sp, bp] =
             [register::IP, register::SP, register::BP].map(|it| record.registers[it]);
         let stack = &record.stack[..record.stack_bytes as usize];
         let steps = unwinder.walk(space, &Snapshot { ip, sp, bp, stack });
-        let stack = stacks.entry((kernel.into(), steps)).or_insert_with_key(|(kernel, user)| {
-            let user = unwinder.frames(space, user, frames);
-            Shared::new(Stack { process: process.clone(), kernel: kernel.clone(), user })
-        });
-        stack.clone()
+        let known = stacks.len();
+        let stack = stacks
+            .entry((kernel.into(), steps))
+            .or_insert_with_key(|(kernel, user)| {
+                let user = unwinder.frames(space, user, frames);
+                Shared::new(Stack { process: process.clone(), kernel: kernel.clone(), user })
+            })
+            .clone();
+        self.new_stacks += stacks.len() - known;
+        stack
     }
 
     /// Returns the stack without frames that stands for a process's unknown ones.
@@ -176,7 +191,7 @@ impl Processes {
         self.quotas.iter_mut().filter_map(worst).collect()
     }
 
-    /// Forgets the processes that have ended and been quiet for a period, and what only they used.
+    /// Forgets the processes that have ended and been quiet since the last call, and what only they used.
     pub fn tidy(&mut self) {
         self.tracked.retain(|_, it| std::mem::take(&mut it.is_active) || it.space.is_current());
         if self.tracked.values().map(|tracked| tracked.stacks.len()).sum::<usize>() > MAX_STACKS {

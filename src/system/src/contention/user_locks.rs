@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use locktune_core::attribution::Nature;
 use locktune_core::counters::merge::Merge;
 use locktune_core::lock::{Kind, Observer, Scope};
-use locktune_core::primitives::{Primitive, is_plumbing};
+use locktune_core::primitives::{LIBRARY_QUEUE, Primitive, is_plumbing};
 use locktune_core::profile::{Bucket, Lock, QueueDepth};
 use locktune_core::stack;
 use locktune_core::statistics::rounded;
@@ -94,9 +94,12 @@ fn choose_name(tally: &UserTally, primitive: &Primitive, writer: &mut Writer) ->
         })
 }
 
+/// A whole address would tell the reader of a profile how the process is laid out.
 fn instance_label(word: &Word) -> Option<String> {
     match word {
-        Word::Private(process, address) => Some(format!("{address:#x} in process {}", process.pid)),
+        Word::Private(process, address) => {
+            Some(format!("address …{:05x} in process {}", address % (1 << 20), process.pid))
+        }
         Word::Shared(file, offset) => Some(format!("{offset:#x} in shared inode {}", file.inode)),
         Word::WantedBy(_) => None,
     }
@@ -121,13 +124,12 @@ fn sum(instances: &[(&Word, &UserTally)], writer: &mut Writer) -> Lock {
     let mut holders = writer.holders(tallies().flat_map(|tally| &tally.holders.0));
     holders.scale_to(tallies().map(|tally| tally.sleep_ns).sum());
     let primitive = main_primitive(tallies());
-    let labelled =
-        instances.iter().filter_map(|(word, it)| Some((instance_label(word)?, it.wait_ns())));
-    let mut nature = Nature {
-        primitive: primitive.map(|primitive| primitive.name.clone()),
-        instances: labelled.collect(),
-        ..Nature::default()
-    };
+    let mut nature = Nature { primitive: primitive.map(|it| it.name.clone()), ..Nature::default() };
+    for (label, ns) in
+        instances.iter().filter_map(|(word, it)| Some((instance_label(word)?, it.wait_ns())))
+    {
+        *nature.instances.entry(label).or_default() += ns;
+    }
     nature.shorten();
     Lock {
         scope: Scope::User,
@@ -198,16 +200,26 @@ impl Names {
 }
 
 impl UserLock {
+    fn is_below(&self, pid: Option<u32>) -> bool {
+        pid.is_none_or(|pid| self.lineage.contains(&pid))
+    }
+
+    /// Removes the waits in the preload library's queues, which it counts itself. With `below`, that
+    /// is only in the given process and its descendants.
+    pub fn drop_queues(all: &mut Vec<Self>, below: Option<u32>) {
+        all.retain(|it| {
+            !(it.lock.nature.primitive.as_deref() == Some(LIBRARY_QUEUE) && it.is_below(below))
+        });
+    }
+
     /// Removes the locks of `all` that have an instance at one of `addresses`, in a process that is
     /// `below` the given one or is that one. Returns their sum, with the times and the stacks of them all.
     pub fn take_at(all: &mut Vec<Self>, below: Option<u32>, addresses: &[u64]) -> Option<Lock> {
         // The word that threads sleep on is at or near the start of a pthread lock.
         let is_listed =
             |word: u64| addresses.iter().any(|&start| word.wrapping_sub(start & !7) < 16);
-        let is_same = |it: &mut Self| {
-            it.words.iter().any(|&word| is_listed(word))
-                && below.is_none_or(|pid| it.lineage.contains(&pid))
-        };
+        let is_same =
+            |it: &mut Self| it.words.iter().any(|&word| is_listed(word)) && it.is_below(below);
         all.extract_if(.., is_same).map(|it| it.lock).reduce(|mut sum, other| {
             sum.wait_ns += other.wait_ns;
             sum.spin_ns += other.spin_ns;

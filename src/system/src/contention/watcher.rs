@@ -17,6 +17,7 @@ use crate::trace::waits::{Record, WaitTracer};
 use crate::trace::{Filter, Route};
 
 const POLL: Duration = Duration::from_millis(20);
+const TIDY_EVERY: Duration = Duration::from_secs(2);
 /// The most waits that are reported each second: of those that may be for a lock, and of idle ones.
 const WAITS_PER_S: [f64; 2] = [8000.0, 400.0];
 
@@ -39,6 +40,7 @@ struct Worker {
     /// The thinning of the waits that may be for a lock, and that of idle ones.
     thinning: [Thinning; 2],
     polled: Instant,
+    tidied: Instant,
     lost: u64,
 }
 
@@ -51,6 +53,10 @@ impl Worker {
             self.collector.take(record, controls);
         })?;
         self.collector.settle();
+        if self.tidied.elapsed() > TIDY_EVERY {
+            self.collector.tidy();
+            self.tidied = Instant::now();
+        }
         let elapsed = std::mem::replace(&mut self.polled, Instant::now()).elapsed();
         self.thinning.iter_mut().for_each(|thinning| thinning.advance(elapsed));
         self.tracer.controls()?.set_shifts(self.thinning.each_ref().map(|it| it.shift));
@@ -62,6 +68,7 @@ impl Worker {
         self.tracer.visit_sleepers(|record, controls| self.collector.take(record, controls))?;
 
         self.poll()?;
+        self.tidied = Instant::now();
         let earlier = std::mem::replace(&mut self.lost, self.tracer.lost()?);
         Ok(Tally { lost: self.lost - earlier, ..self.collector.end_period(is_last) })
     }
@@ -103,6 +110,7 @@ impl Watcher {
                     collector,
                     thinning: WAITS_PER_S.map(Thinning::new),
                     polled: Instant::now(),
+                    tidied: Instant::now(),
                     lost: 0,
                 }
                 .serve(&asked, &answers)

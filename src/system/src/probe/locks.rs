@@ -140,6 +140,7 @@ fn user_locks(
     let what = if is_traced { HOLD_TIMES } else { USER_LOCKS };
     let mut traced = profile.keep(STACKS, traced);
     if let Some(Reading { locks, unseen, delegation }) = profile.keep(what, reading) {
+        traced.iter_mut().for_each(|all| UserLock::drop_queues(all, None));
         let joined = locks.into_iter().map(|(mut lock, addresses)| {
             let same = traced.as_mut().and_then(|all| UserLock::take_at(all, None, &addresses));
             same.into_iter().for_each(|same| join(&mut lock, same));

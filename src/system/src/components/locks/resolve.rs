@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use locktune_core::c_constants::LT_MAX_RANGES;
-use locktune_core::catalogue::Entry;
+use locktune_core::catalogue::{Entry, types};
 use locktune_core::cpu::CpuId;
 use locktune_core::format;
 use locktune_core::lock::{Kind, TASK_LOCKS};
@@ -155,6 +155,9 @@ fn select(name: &str, symbols: &Symbols) -> Result<Selector> {
         return Ok(Selector::Task(name.into()));
     }
     match &symbols.named(name)[..] {
+        [] if types::needs_callers(name) => bail!(
+            "the module cannot tell this lock by its type; name a function that takes it, as plan does"
+        ),
         [] => match format::closest(name, TASK_LOCKS) {
             Some(meant) => bail!("there is no such lock; did you mean {meant}?"),
             None => bail!("the kernel has no such symbol; if it is in a module, load that first"),
