@@ -103,6 +103,7 @@ struct mm_struct {
 	struct any_lock mmap_lock;
 	struct file *exe_file;
 	unsigned long start_stack;
+	unsigned long end_code;
 };
 
 struct files_struct {

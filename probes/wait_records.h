@@ -60,7 +60,7 @@ struct who {
 
 struct futex_wait {
 	__u64 address;
-	/* A hash of the process, the instruction and the stack's depth. It stands for a stack. */
+	/* A hash of the program, the instruction and the stack's depth. It stands for a stack. */
 	__u64 path;
 	__u32 traits;
 	__u32 thread;

@@ -92,8 +92,8 @@ static __always_inline void read_futex_call(struct futex_wait *futex, struct tas
 	futex->address = regs->di;
 	futex->traits = traits;
 	futex->thread = task->pid;
-	/* Threads' stacks start at the same offset in a page, so threads share their paths. */
-	futex->path = mix(mix(mix(task->mm->start_stack + task->tgid) ^ regs->ip) +
+	/* Threads' stacks start at the same offset in a page, so threads and forks share paths. */
+	futex->path = mix(mix(mix(mix(task->mm->start_stack) + task->mm->end_code) ^ regs->ip) +
 			  (regs->sp % PAGE_BYTES << 8 | traits));
 }
 

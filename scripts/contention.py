@@ -222,8 +222,8 @@ def memory() -> None:
 
 def walkthrough() -> None:
     """Measure the remedy of docs/walkthrough.md."""
-    cache = ["--query-cache-type=ON", "--query-cache-size=64M"]
-    with servers.mariadb("oltp_read_write", 64, *cache) as database:
+    cache = ["--query-cache-type=ON", "--query-cache-size=256M"]
+    with servers.mariadb("oltp_read_write", 16, *cache) as database:
 
         def load_with(setting: str) -> float:
             database.execute(f"SET GLOBAL {setting}")
@@ -231,7 +231,7 @@ def walkthrough() -> None:
 
         gain = interleaved(
             lambda: load_with("query_cache_type = OFF, GLOBAL query_cache_size = 0"),
-            lambda: load_with("query_cache_size = 67108864, GLOBAL query_cache_type = ON"),
+            lambda: load_with("query_cache_size = 268435456, GLOBAL query_cache_type = ON"),
             10,
         )
     print(f"MariaDB's queries without its query cache: {gain}")

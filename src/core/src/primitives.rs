@@ -35,6 +35,7 @@ pub struct Primitive {
     caller: Patterns,
     variable: Patterns,
     library: Patterns,
+    program: Patterns,
     futex: Vec<FutexTrait>,
     spins: bool,
     /// The kind of lock, or `None` if this is a wait for work or for an event.
@@ -82,6 +83,8 @@ static UNRECOGNISED: LazyLock<Primitive> = LazyLock::new(|| Primitive {
 pub struct Wait<'a> {
     /// The thread's stack, innermost first.
     pub frames: &'a [&'a str],
+    /// The file name of the executable.
+    pub program: &'a str,
     /// The variable that the awaited word lies in.
     pub variable: Option<&'a str>,
     /// The probe's bits for the [`FutexTrait`]s, or `None` if the thread was running in user mode.
@@ -94,6 +97,7 @@ impl Primitive {
         let frames = wait.frames.iter().copied().take(FRAMES_SEARCHED);
         let caller = || frames.clone().find(|frame| !only_waits(frame)).map(stack::function);
         wait.futex.map_or(self.spins, has)
+            && self.program.admits([wait.program])
             && self.variable.admits(wait.variable)
             && self.library.admits(frames.clone().take(1).filter_map(stack::library))
             && self.frames.admits(frames.clone().map(stack::function))
@@ -174,9 +178,17 @@ mod tests {
             (&["pthread_spin_lock", "f"], None, "pthread-spinlock", true),
             (&["poll_queue", "main"], None, "unrecognised", false),
         ] {
-            let found = classify(&Wait { frames, variable: None, futex });
+            let found = classify(&Wait { frames, futex, ..Wait::default() });
             assert_eq!((&*found.name, found.kind.is_some()), (name, is_lock), "{frames:?}");
         }
+    }
+
+    #[test]
+    fn a_bare_futex_call_is_a_latch_only_in_mariadb() {
+        let frames = &["syscall [libc.so.6]", "mariadbd+0xde2b6d"];
+        let in_program =
+            |program| classify(&Wait { frames, program, futex: Some(PLAIN), variable: None }).kind;
+        assert_eq!(["mariadbd", "other"].map(in_program), [Some(Kind::Rwlock), None]);
     }
 
     #[test]

@@ -31,11 +31,17 @@ pub enum Measure {
 /// states to count as evidence.
 const MAX_UNEXPLAINED: f64 = 0.75;
 
+/// How far up a stack a function with a symbol is preferred to an inner one without.
+const NEAR_FRAMES: usize = 6;
+
 /// Returns the function that a party is known by: the first in the program that is not plumbing,
 /// or failing that the first in the kernel, or the best that there is.
 pub fn culprit(party: &Party) -> Option<&str> {
     let mut own = party.stack.iter().filter(|frame| !is_plumbing(frame));
-    let in_program = own.clone().find(|frame| stack::library(frame) != Some(stack::KERNEL));
+    let mut in_program = own.clone().filter(|frame| stack::library(frame) != Some(stack::KERNEL));
+    let with_symbol =
+        in_program.clone().take(NEAR_FRAMES).find(|frame| stack::address(frame).is_none());
+    let in_program = with_symbol.or_else(|| in_program.next());
     let is_outside = |frame: &&String| !is_runtime(frame) && *frame != stack::UNKNOWN;
     let nearest = || party.stack.iter().find(is_outside).or(party.stack.first());
     in_program.or_else(|| own.next()).or_else(nearest).map(|frame| stack::function(frame))

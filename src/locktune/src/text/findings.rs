@@ -27,6 +27,10 @@ fn outline(frames: &[String]) -> String {
     let (kernel, user): (Vec<_>, Vec<_>) =
         own.partition(|it| stack::library(it) == Some(stack::KERNEL));
     let in_kernel = if user.is_empty() { FRAMES_SHOWN } else { 1 };
+    // Of the frames without a symbol, one is enough.
+    let has_symbol =
+        |&(rank, frame): &(usize, &String)| rank == 0 || stack::address(frame).is_none();
+    let user = user.into_iter().enumerate().filter(has_symbol).map(|(_, frame)| frame);
     let mut shown =
         Vec::from_iter(kernel.into_iter().take(in_kernel).chain(user).take(FRAMES_SHOWN));
     if shown.is_empty() {

@@ -33,6 +33,8 @@ const FUTEX: u64 = 202;
 #[derive(Clone)]
 struct Sighting {
     stack: Shared<Stack>,
+    /// The stack as it was seen, which may have been in a fork of the waiting process.
+    seen_as: Shared<Stack>,
     primitive: &'static Primitive,
     who: Who,
 }
@@ -57,7 +59,7 @@ impl Place {
 /// A record that refers to a stack, which another CPU's buffer may still hold.
 enum Deferred {
     Wait(WaitRecord),
-    Release { stack: Shared<Stack>, futex: FutexWait, hold: Hold, weight_ns: u64 },
+    Release { stack: Shared<Stack>, who: Who, futex: FutexWait, hold: Hold, weight_ns: u64 },
     Blame(BlameRecord),
 }
 
@@ -108,9 +110,9 @@ impl Collector {
             Record::Blame(blame) => self.deferred[1].push(Deferred::Blame(blame)),
             Record::Stack(Subject::FutexWaiter, record) => self.see_waiter(record, controls),
             Record::Stack(Subject::FutexHolder, record) => {
-                let (stack, &StackRecord { futex, hold, weight_ns, .. }) =
+                let (stack, &StackRecord { who, futex, hold, weight_ns, .. }) =
                     (self.processes.stack(record, &[]), record);
-                self.deferred[1].push(Deferred::Release { stack, futex, hold, weight_ns });
+                self.deferred[1].push(Deferred::Release { stack, who, futex, hold, weight_ns });
             }
             Record::Stack(Subject::KernelWaiter, record) => self.add_kernel_waiter(record),
             Record::Stack(Subject::KernelHolder, record) => {
@@ -140,11 +142,16 @@ impl Collector {
         let classify = |(stack, variable, _): &Signs| {
             let frames =
                 Vec::from_iter(stack.user.iter().take(FRAMES_SEARCHED).map(|it| &*it.text));
-            primitives::classify(&Wait { frames: &frames, variable: variable.as_deref(), futex })
+            primitives::classify(&Wait {
+                frames: &frames,
+                program: &stack.process.program,
+                variable: variable.as_deref(),
+                futex,
+            })
         };
         let primitive =
             self.primitives.entry((stack.clone(), variable, futex)).or_insert_with_key(classify);
-        Sighting { stack, primitive, who: *who }
+        Sighting { seen_as: stack.clone(), stack, primitive, who: *who }
     }
 
     fn see_waiter(&mut self, record: &StackRecord, controls: &mut Controls) {
@@ -167,7 +174,7 @@ impl Collector {
 
     /// Returns the sums of the lock that a sighting waits for, or `None` if it waits for no lock.
     fn user_lock(&mut self, sighting: &Sighting, address: Option<u64>) -> Option<&mut UserTally> {
-        let Sighting { stack, primitive, who } = sighting;
+        let Sighting { seen_as: stack, primitive, who, .. } = sighting;
         primitive.kind?;
         // A pthread rwlock has one futex word for its readers, and the next for its writers.
         let address = address.filter(|_| !primitive.parks).map(|address| address & !7);
@@ -195,10 +202,16 @@ impl Collector {
 
     fn add_wait(&mut self, record: &WaitRecord, is_last_period: bool) {
         let WaitRecord { who, futex, weight_ns, .. } = record;
-        let sighting = self.sighting(futex).unwrap_or_else(|| {
-            let stack = self.processes.unknown_stack(who);
-            self.classify(stack, who, futex.address, Some(futex.traits))
-        });
+        let sighting = match self.sighting(futex) {
+            Some(seen) => {
+                Sighting { stack: self.processes.as_own(who, &seen.stack), who: *who, ..seen }
+            }
+            None => {
+                let stack = self.processes.unknown_stack(who);
+                self.classify(stack, who, futex.address, Some(futex.traits))
+            }
+        };
+
         let Some(lock) = self.user_lock(&sighting, Some(futex.address)) else {
             return self.add_unclear(sighting, *weight_ns);
         };
@@ -288,8 +301,12 @@ impl Collector {
         for record in records {
             match record {
                 Deferred::Wait(wait) => self.add_wait(&wait, is_last_period),
-                Deferred::Release { stack, futex, hold, weight_ns } => {
-                    if let Some(waiter) = self.sighting(&futex)
+                Deferred::Release { stack, who, futex, hold, weight_ns } => {
+                    // The address is the waiter's. In a fork of the same program it means the same.
+                    let in_fork = |seen: Sighting| {
+                        if seen.who.image == who.image { Sighting { who, ..seen } } else { seen }
+                    };
+                    if let Some(waiter) = self.sighting(&futex).map(in_fork)
                         && let Some(lock) = self.user_lock(&waiter, Some(futex.address))
                     {
                         // Where each waiter has a word of its own, the earlier releases are not seen.

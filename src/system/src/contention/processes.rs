@@ -34,6 +34,8 @@ struct Tracked {
     /// The stacks that have been seen, by their kernel and user addresses.
     stacks: HashMap<(Vec<u64>, Vec<Step>), Shared<Stack>>,
     frames: KnownFrames,
+    /// Its own copies of the stacks that were seen only in a fork of the same program.
+    borrowed: HashMap<Shared<Stack>, Shared<Stack>>,
     /// Whether a record has come from it since the last tidying.
     is_active: bool,
 }
@@ -74,6 +76,7 @@ impl Tracked {
             space,
             stacks: HashMap::new(),
             frames: KnownFrames::default(),
+            borrowed: HashMap::new(),
             is_active: true,
         }
     }
@@ -142,6 +145,18 @@ impl Processes {
         stack
     }
 
+    /// Returns a stack with the frames of `seen`, which may be another process's, for this process.
+    pub fn as_own(&mut self, who: &Who, seen: &Shared<Stack>) -> Shared<Stack> {
+        let Tracked { process, borrowed, .. } = self.find(who).0;
+        if seen.process == *process {
+            return seen.clone();
+        }
+        let copy = || {
+            Shared::new(Stack { process: process.clone(), kernel: vec![], user: seen.user.clone() })
+        };
+        borrowed.entry(seen.clone()).or_insert_with(copy).clone()
+    }
+
     /// Returns the stack without frames that stands for a process's unknown ones.
     pub fn unknown_stack(&mut self, who: &Who) -> Shared<Stack> {
         let Tracked { process, stacks, .. } = self.find(who).0;
@@ -194,8 +209,12 @@ impl Processes {
     /// Forgets the processes that have ended and been quiet since the last call, and what only they used.
     pub fn tidy(&mut self) {
         self.tracked.retain(|_, it| std::mem::take(&mut it.is_active) || it.space.is_current());
-        if self.tracked.values().map(|tracked| tracked.stacks.len()).sum::<usize>() > MAX_STACKS {
-            self.tracked.values_mut().for_each(|it| (it.stacks, it.frames) = Default::default());
+        if self.tracked.values().map(|it| it.stacks.len() + it.borrowed.len()).sum::<usize>()
+            > MAX_STACKS
+        {
+            self.tracked
+                .values_mut()
+                .for_each(|it| (it.stacks, it.frames, it.borrowed) = Default::default());
         }
         let groups: Vec<_> = self.tracked.values().flat_map(|it| &it.process.cpu_group).collect();
         self.quotas.retain(|group, _| groups.contains(&group));

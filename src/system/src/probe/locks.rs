@@ -162,7 +162,10 @@ fn user_locks(
 
 /// Returns the text of the gap for the waits that were not recognised.
 fn describe_other_waits(waits: &Parties) -> String {
-    let largest = waits.grouped(findings::culprit).into_iter().take(3);
+    let largest = waits
+        .grouped(|it| findings::culprit(it).or(Some("stacks that were not seen")))
+        .into_iter()
+        .take(3);
     let largest = Vec::from_iter(
         largest.map(|(function, ns, _)| format!("{} in {function}", duration(ns as f64))),
     );
