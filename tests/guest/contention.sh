@@ -22,6 +22,7 @@ eventually grep -q watching log
 echo 0 1 2 3 >$staging/sequence
 echo 1 >$staging/rwlock
 echo 0 1 2 3 >$staging/sequence
+echo 0 >$staging/rwlock
 # The programs begin at the end of their input.
 exec 3>&-
 wait "${loads[@]}"
