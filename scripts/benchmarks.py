@@ -98,7 +98,7 @@ def lock_counts() -> None:
 
 
 def tracer_cost() -> None:
-    """Measure the CPU time of the lock probe's eBPF programs for each contended acquisition."""
+    """Measure the CPU time of all the eBPF programs for each contended acquisition."""
     sys_bpf, enable_stats = 321, 32
     # The kernel keeps run times only while the descriptor that this returns is open.
     if ctypes.CDLL(None).syscall(sys_bpf, enable_stats, ctypes.byref(ctypes.c_uint32(0)), 4) < 0:

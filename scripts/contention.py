@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -221,19 +222,22 @@ def memory() -> None:
 
 
 def walkthrough() -> None:
-    """Measure the remedy of docs/walkthrough.md."""
-    cache = ["--query-cache-type=ON", "--query-cache-size=256M"]
-    with servers.mariadb("oltp_read_write", 16, *cache) as database:
+    """Print the summaries of docs/walkthrough.md, and measure its remedy."""
+    on = "SET GLOBAL query_cache_size = DEFAULT, query_cache_type = ON"
+    off = "SET GLOBAL query_cache_type = OFF, query_cache_size = 0"
+    with servers.mariadb("oltp_read_only", 16, "--query-cache-type=ON") as database:
 
-        def load_with(setting: str) -> float:
-            database.execute(f"SET GLOBAL {setting}")
-            return database.load(5)
+        def load_with(statement: str, seconds: float = SECONDS) -> float:
+            database.execute(statement)
+            return database.load(seconds)
 
-        gain = interleaved(
-            lambda: load_with("query_cache_type = OFF, GLOBAL query_cache_size = 0"),
-            lambda: load_with("query_cache_size = 268435456, GLOBAL query_cache_type = ON"),
-            10,
-        )
+        for statement in (on, off):
+            with ThreadPoolExecutor() as pool, tempfile.NamedTemporaryFile() as profile:
+                pool.submit(load_with, statement, 8)
+                time.sleep(1)
+                options = ["--only=locks", f"--pid={database.pid}", f"--output={profile.name}"]
+                print(run(LOCKTUNE, "probe", *options).decode(), flush=True)
+        gain = interleaved(lambda: load_with(off), lambda: load_with(on), 30)
     print(f"MariaDB's queries without its query cache: {gain}")
 
 

@@ -5,7 +5,7 @@ import math
 import statistics
 
 # Student's t for a two-sided 95% interval, by the number of ratios that the benchmarks take.
-STUDENT_T = {8: 2.365, 10: 2.262, 60: 2.001}
+STUDENT_T = {8: 2.365, 30: 2.045, 60: 2.001}
 
 
 def summarise(ratios: list[float], decimals: int = 2) -> str:
