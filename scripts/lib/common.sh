@@ -103,6 +103,14 @@ build_locktune() {
 	(cd "$checkout" && cargo build --release --locked --target-dir target "$@")
 }
 
+# Builds both halves of the simulator, and tells the first where the second is.
+build_simulator() {
+	build_locktune --quiet --bins
+	mkdir -p "$checkout/target/simulator"
+	flock "$checkout/target/simulator" make -s -j2 -C "$checkout/tests/simulator"
+	export LOCKTUNE_SIMULATOR=$checkout/target/simulator/engine.bin
+}
+
 # build_workload OUTPUT SOURCE [CC_ARGUMENT...]: OUTPUT is below target/. SOURCE may be a folder.
 build_workload() {
 	local source=$checkout/tests/workloads/$2 sources

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: MIT
+//! The command line: which lock to simulate, under what load, and at what costs.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, ValueEnum, value_parser};
+use locktune_core::lock::Kind;
+use locktune_core::policy::Policy;
+use serde::Serialize;
+
+/// Runs the lock module's own code, or a baseline, on simulated CPUs.
+#[derive(Parser)]
+#[command(name = "scripts/simulate")]
+pub struct Options {
+    /// A latency matrix, in any format that `locktune order` reads
+    pub matrix: PathBuf,
+    #[arg(long)]
+    pub lock: Lock,
+    /// The stock lock behind a policy [default: a mutex for cst, and otherwise a spinlock]
+    #[arg(long)]
+    pub kind: Option<StockLock>,
+    /// Use the first N CPUs of the matrix [default: all]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub cpus: Option<u32>,
+    /// The NUMA nodes of the whole machine
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=64))]
+    pub nodes: u32,
+    /// Give a policy the parameters that `locktune plan` would, and not its defaults
+    #[arg(long)]
+    pub planned: bool,
+    /// Set one of a policy's parameters, such as batch=8
+    #[arg(long, value_name = "KEY=N", conflicts_with = "planned")]
+    pub parameter: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[arg(long, env = "LOCKTUNE_SIMULATOR", hide = true)]
+    pub engine: PathBuf,
+    #[command(flatten, next_help_heading = "Workload")]
+    pub workload: Workload,
+    #[command(flatten, next_help_heading = "Costs")]
+    pub costs: Costs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Lock {
+    /// The kernel's queued spinlock
+    Qspinlock,
+    /// The kernel's mutex
+    Mutex,
+    /// The writers of the kernel's rwsem
+    Rwsem,
+    /// The queued spinlock with CNA's slow path
+    Cna,
+    /// An ideal combiner
+    Combiner,
+    /// Test-and-test-and-set
+    Tas,
+    /// The MCS lock
+    Mcs,
+    /// The module's RON
+    Ron,
+    /// The module's TCLocks
+    Tclock,
+    /// The module's CST
+    Cst,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum StockLock {
+    Spinlock,
+    Mutex,
+    Rwsem,
+}
+
+#[derive(Args, Clone, Copy, Serialize)]
+pub struct Workload {
+    /// The cache lines that a section writes
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(..=4096))]
+    pub lines: u32,
+    /// The length of a section whose lines are in the cache
+    #[arg(long, value_name = "N", default_value_t = 100.0, value_parser = within(0.0..=1e6))]
+    pub work_ns: f64,
+    /// The mean time between a CPU's sections
+    #[arg(long, value_name = "N", default_value_t = 2000.0, value_parser = within(0.0..=1e8))]
+    pub think_ns: f64,
+    /// Deal the CPUs out to N users, whose sections cannot be combined
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1024))]
+    pub identities: u32,
+    /// The sections to count, after a warm-up
+    #[arg(long, value_name = "N", default_value_t = 30_000, value_parser = value_parser!(u32).range(1..=10_000_000))]
+    pub sections: u32,
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Costs {
+    /// Multiply the matrix's latencies
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = within(0.01..=100.0))]
+    pub scale_transfers: f64,
+    /// Multiply the costs of instructions, atomics, pauses, stack switches and wake-ups
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = within(0.01..=100.0))]
+    pub scale_cpu: f64,
+    /// Let the next requester take a line away as soon as it has arrived
+    #[arg(long)]
+    pub steal: bool,
+}
+
+fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let number = text.parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| format!("it must be from {} to {}", range.start(), range.end()))
+    }
+}
+
+impl Options {
+    /// Returns the module's policy, or `None` for a baseline.
+    pub fn policy(&self) -> Option<Policy> {
+        match self.lock {
+            Lock::Ron => Some(Policy::Ron),
+            Lock::Tclock => Some(Policy::Tclock),
+            Lock::Cst => Some(Policy::Cst),
+            _ => None,
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match (self.kind, self.lock) {
+            (Some(StockLock::Mutex), _) | (None, Lock::Cst) => Kind::Mutex,
+            (Some(StockLock::Rwsem), _) => Kind::Rwsem,
+            (Some(StockLock::Spinlock) | None, _) => Kind::Spinlock,
+        }
+    }
+}

@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: MIT
+# Builds the simulator's engine, with the lock module's own sources. scripts/simulate calls this.
+OUT ?= ../../target/simulator
+KERNEL ?= ../../kernel
+
+# These load the module, register its hooks and find tracepoints. kernel/module.c stands in for them.
+unsimulated := core/main.c core/active.c core/hooks.c core/tracing.c bypass/%
+module := $(filter-out $(unsimulated),$(patsubst $(KERNEL)/%,%,$(wildcard $(KERNEL)/*.c $(KERNEL)/*/*.c)))
+module := $(filter-out %.mod.c,$(module))
+headers := $(wildcard *.h */*.h $(KERNEL)/*.h $(KERNEL)/*/*.h) Makefile
+
+native := $(patsubst %.c,$(OUT)/%.o,$(wildcard *.c engine/*.c))
+platform := $(patsubst %.c,$(OUT)/%.o,$(wildcard kernel/*.c))
+baselines := $(patsubst %.c,$(OUT)/%.o,$(wildcard baselines/*.c))
+policies := $(patsubst %.c,$(OUT)/module/%.o,$(module))
+
+# Fixed addresses make a run repeatable. The engine finds a function's frame by its frame pointer.
+FLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter -Wno-missing-field-initializers \
+	-D_GNU_SOURCE -I. -fno-pie -fno-omit-frame-pointer -fno-stack-protector -fcf-protection=none \
+	-fno-strict-aliasing -mno-red-zone
+$(platform) $(baselines) $(policies): FLAGS += -include kernel/kernel.h -I$(OUT)/include -I$(KERNEL) \
+	-I$(KERNEL)/locks -DHAVE_QUEUES -Wno-sign-compare -Wno-type-limits
+$(baselines) $(policies): FLAGS += -fsanitize=thread -fsanitize-coverage=trace-pc -fno-tree-vectorize
+
+$(OUT)/engine.bin: $(native) $(platform) $(baselines) $(policies)
+	$(CC) -no-pie $^ -lm -o $@
+
+define compile
+	mkdir -p $(@D)
+	$(CC) $(FLAGS) $(CFLAGS) -c $< -o $@
+endef
+
+$(OUT)/%.o: %.c $(headers) | $(OUT)/include/made
+	$(compile)
+
+$(OUT)/module/%.o: $(KERNEL)/%.c $(headers) | $(OUT)/include/made
+	$(compile)
+
+# kernel/kernel.h has all that the module uses, so each kernel header that it names is left empty.
+# The C library needs its own errno.h and limits.h.
+$(OUT)/include/made: $(headers) $(addprefix $(KERNEL)/,$(module))
+	sed -nE 's,^#include <((linux|asm|trace)/.*)>,\1,p' $^ | grep -vE '/(errno|limits).h' | sort -u | \
+		xargs -I{} install -D -m644 /dev/null $(@D)/{}
+	touch $@
