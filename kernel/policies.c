@@ -10,6 +10,7 @@
 #include <linux/build_bug.h>
 #include <linux/err.h>
 
+#include "core/match.h"
 #include "core/policy.h"
 #include "cst/blocking.h"
 #include "queue/queue.h"
@@ -48,7 +49,6 @@ const struct lt_policy_ops lt_policies[LT_POLICIES] = {
 		.free_queues = tclock_free_queues,
 		.check_waits = tclock_check_waits,
 		.divert = tclock_divert,
-		.stack_owner = tclock_stack_owner,
 	},
 #endif
 };
@@ -57,6 +57,7 @@ const struct lt_policy_ops lt_policies[LT_POLICIES] = {
 static void spin_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			   struct ftrace_regs *fregs)
 {
+	struct lt_named_lock *named;
 	struct lt_config *config;
 	enum lt_policy policy;
 
@@ -67,14 +68,18 @@ static void spin_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftr
 	config = rcu_dereference_sched(lt_active);
 	if (!config)
 		return;
+
+	named = lt_match_lock(config, LT_SPINLOCK, (void *)ftrace_regs_get_argument(fregs, 0));
+	if (__is_defined(HAVE_QUEUES) && named && lt_policies[named->policy].divert) {
+		lt_divert_spinlock(named, parent_ip, fregs);
+		return;
+	}
 #pragma GCC unroll LT_POLICIES
 	for (policy = 0; policy < LT_POLICIES; policy++) {
 		if (lt_policies[policy].intercept && config->queues[policy] &&
-		    lt_policies[policy].intercept(config, parent_ip, fregs))
-			return;
+		    (!named || named->policy == policy))
+			lt_policies[policy].intercept(config, named, parent_ip, fregs);
 	}
-	if (__is_defined(HAVE_QUEUES) && (config->lookups & LT_DIVERT_LOOKUP(LT_SPINLOCK)))
-		lt_divert_spinlock(config, parent_ip, fregs);
 }
 
 const ftrace_func_t lt_hook_callbacks[LT_HOOKS] = {
@@ -96,7 +101,7 @@ static __always_inline bool is_complete(const struct lt_policy_ops *ops)
 	if (!ops->name)
 		return !__is_defined(HAVE_QUEUES);
 	return ops->alloc_queues && ops->free_queues && ops->check_waits &&
-	       !ops->intercept != !ops->divert && ops->delegates == !!ops->stack_owner;
+	       !ops->intercept != !ops->divert;
 }
 
 /* Fails the build if a policy has no entry in the table, or lacks a required operation. */
@@ -198,26 +203,4 @@ void lt_policy_divert(struct lt_named_lock *named, enum lt_kind kind,
 		if (lt_policies[policy].divert && named->policy == policy)
 			lt_policies[policy].divert(named, kind, section, fregs);
 	}
-}
-
-/**
- * lt_stack_owner() - Find the thread whose stack holds an address.
- * @sp: A stack pointer of the code that is running now.
- *
- * Return: The current thread, or the thread whose delegated task it is running, or NULL if
- * @sp is on neither stack.
- */
-struct task_struct *lt_stack_owner(unsigned long sp)
-{
-	struct task_struct *owner = NULL;
-	enum lt_policy policy;
-
-	if (lt_is_on_stack_of(current, sp))
-		return current;
-#pragma GCC unroll LT_POLICIES
-	for (policy = 0; policy < LT_POLICIES; policy++) {
-		if (lt_policies[policy].stack_owner && !owner)
-			owner = lt_policies[policy].stack_owner(sp);
-	}
-	return owner;
 }

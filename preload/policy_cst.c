@@ -6,6 +6,9 @@
 
 _Static_assert(MAX_NODES <= CST_MAX_NODES, "a place's node indexes a CST lock");
 
+/* A woken thread competes for a CPU with those that are running, so wake-ups are rare. */
+#define WAKE_PERIOD 64
+
 static unsigned long queue_bytes(void)
 {
 	return sizeof(struct cst_lock) + node_count * sizeof(struct cst_node);
@@ -24,11 +27,13 @@ static bool take(const struct wait *wait)
 	struct cst_lock *queue = made_on_demand(&wait->entry->cst, sizeof(*queue));
 	struct lt_waiter *waiter = prepare_waiter(wait);
 	unsigned int node = wait->place.node;
-	struct cst_shape shape = { node_count, wait_set_slots, load(wait->class->parameters.batch) };
-	enum verdict verdict = queue ? cst_enter(queue, shape, node, waiter) : VERDICT_FALL_BACK;
+	struct cst_shape shape = {
+		node_count, wait_set_slots, load(wait->class->parameters.batch), WAKE_PERIOD,
+	};
+	enum verdict verdict = queue ? cst_enter(queue, &shape, node, waiter) : VERDICT_FALL_BACK;
 	bool locked = take_turn(wait, waiter, verdict);
 
-	if (verdict != VERDICT_FALL_BACK && cst_leave(queue, shape, node, waiter))
+	if (verdict != VERDICT_FALL_BACK && cst_leave(queue, &shape, node, waiter))
 		count_event(wait, COUNT_LOCAL);
 	return locked;
 }

@@ -32,6 +32,7 @@ struct lt_word {
 #define lt_prefetch_write(address) prefetch_for_write(address)
 #define lt_now_ns() rough_ns()
 #define LT_OWN_LINE __attribute__((aligned(64)))
+#define LT_ALWAYS_INLINE inline
 
 struct lt_context {
 	void *stack;

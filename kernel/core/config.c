@@ -103,11 +103,8 @@ static int parse_kind(struct lt_named_lock *named, const char *word)
 		if (!ops->hooks[kind])
 			return -EINVAL;
 		named->hooks |= ops->hooks[kind];
-		named->lookups |= ops->intercept ? LT_INTERCEPT_LOOKUP(named->policy) :
-						   LT_DIVERT_LOOKUP(kind);
 	}
 	named->config->hooks |= named->hooks;
-	named->config->lookups |= named->lookups;
 	return 0;
 }
 
@@ -125,6 +122,7 @@ static int parse_lock(struct lt_config *config, char *words)
 	named = &config->locks[config->nr_locks];
 	named->config = config;
 	named->max_wait_ms = LT_DEFAULT_WAIT_MS;
+	named->sampler = &config->stats->samplers[config->nr_locks];
 	named->counters = &config->stats->locks[config->nr_locks++];
 	if (strscpy(named->name, name, sizeof(named->name)) <= 0 || !words)
 		return -EINVAL;
@@ -155,6 +153,24 @@ static int parse_shares(struct lt_named_lock *named, char *words)
 	return 0;
 }
 
+/* A search goes downwards, so of two ranges with one start it finds the one that was listed first. */
+static void insert_range(struct lt_ranges *ranges, const struct lt_range *range)
+{
+	unsigned long reach = 0;
+	unsigned int i;
+
+	for (i = ranges->count++; i && ranges->entries[i - 1].start >= range->start; i--)
+		ranges->entries[i] = ranges->entries[i - 1];
+	ranges->entries[i] = *range;
+	ranges->kinds |= range->named->kinds;
+
+	for (i = 0; i < LT_MAX_RANGES; i++) {
+		reach = max(reach, ranges->entries[i].end);
+		ranges->entries[i].reach = i < ranges->count ? reach : 0;
+		ranges->starts[i] = i < ranges->count ? ranges->entries[i].start : ULONG_MAX;
+	}
+}
+
 static int parse_range(struct lt_ranges *ranges, struct lt_named_lock *named, char *words)
 {
 	char *start = strsep(&words, " "), *end = strsep(&words, " ");
@@ -167,8 +183,7 @@ static int parse_range(struct lt_ranges *ranges, struct lt_named_lock *named, ch
 		return -EINVAL;
 	if (ranges->count == LT_MAX_RANGES)
 		return -E2BIG;
-	ranges->entries[ranges->count++] = range;
-	ranges->lookups |= named->lookups;
+	insert_range(ranges, &range);
 	if (range.out_of_order)
 		named->config->hooks |= lt_policies[named->policy].out_of_order_hooks;
 	return 0;

@@ -9,6 +9,7 @@
 #include <linux/seq_file.h>
 #include <linux/timer.h>
 
+#include "depth.h"
 #include "parameters.h"
 #include "tracing.h"
 
@@ -43,14 +44,6 @@ enum lt_kind {
 	LT_KINDS
 };
 
-/*
- * A lookup is one bit that stands for whoever searches the plan for a lock, so
- * that each finds only the locks that it serves. queue/divert.c has one for each
- * kind of lock, and each policy that intercepts has one of its own.
- */
-#define LT_DIVERT_LOOKUP(kind)		BIT(kind)
-#define LT_INTERCEPT_LOOKUP(policy)	BIT(LT_KINDS + (policy))
-
 /* The locks that a plan can name as a field of the running task. */
 enum lt_task_lock {
 	LT_TASK_FILES,
@@ -79,6 +72,7 @@ enum lt_fallback {
 	LT_FALLBACK_TIMEOUT,
 	LT_FALLBACK_SIGNAL,
 	LT_FALLBACK_IDENTITY,
+	LT_FALLBACK_SHALLOW,
 	LT_FALLBACKS
 };
 
@@ -125,6 +119,7 @@ struct lt_cpu_stats {
 	long inside;	/* references to the configuration taken here, less those dropped */
 	u64 nested;	/* spinlock waits left alone: this CPU was already queued, or in NMI */
 	struct lt_counters locks[LT_MAX_LOCKS];
+	struct lt_depth_sampler samplers[LT_MAX_LOCKS];
 	struct lt_pair pairs[LT_PAIR_SLOTS];
 };
 
@@ -132,9 +127,9 @@ struct lt_cpu_stats {
 struct lt_named_lock {
 	struct lt_config *config;
 	struct lt_counters __percpu *counters;
+	struct lt_depth_sampler __percpu *sampler;
 	enum lt_policy policy;
 	unsigned int kinds;	/* bits of enum lt_kind */
-	unsigned int lookups;	/* the lookups that find it */
 	unsigned long hooks;	/* bits of enum lt_hook */
 	unsigned int shares;	/* bits of enum lt_share */
 	struct lt_parameters parameters;
@@ -150,13 +145,17 @@ struct lt_named_lock {
 struct lt_range {
 	unsigned long start;
 	unsigned long end;
+	unsigned long reach;	/* the highest end of this range and those before it */
 	struct lt_named_lock *named;
 	bool out_of_order;	/* this section overlaps another lock without nesting */
 };
 
+/* Ranges in the order of their starts. They may overlap. */
 struct lt_ranges {
 	unsigned int count;
-	unsigned int lookups;	/* those of all the locks that the entries belong to */
+	unsigned int kinds;	/* those of all the locks that the entries belong to */
+	/* The entries' starts again, for a binary search. The unused ones are ULONG_MAX. */
+	unsigned long starts[LT_MAX_RANGES];
 	struct lt_range entries[LT_MAX_RANGES];
 };
 
@@ -164,7 +163,6 @@ struct lt_ranges {
 struct lt_config {
 	struct lt_cpu_stats __percpu *stats;
 	void *queues[LT_POLICIES];	/* each policy's state, or NULL if no lock uses it */
-	unsigned int lookups;		/* those of all its locks */
 
 	unsigned int ring_size;
 	unsigned int *cpu_at;		/* by ring position */
@@ -181,6 +179,8 @@ struct lt_config {
 	char *text;			/* the configuration as it was written */
 	struct timer_list watchdog;
 	struct list_head retired;
+
+	struct lt_depth depths[1 << LT_DEPTH_BITS];
 };
 
 /* The active configuration, or NULL. Readers protect it by keeping preemption off. */
@@ -232,16 +232,7 @@ struct lt_config *lt_config_parse(const char *text);
 void lt_config_free(struct lt_config *config);
 void lt_config_forget_module(struct lt_config *config, const struct module *mod);
 
-/* match.c */
-struct lt_named_lock *lt_match_lock(const struct lt_config *config, unsigned int lookup,
-				    const void *lock);
-struct lt_named_lock *lt_match_range(const struct lt_ranges *ranges, unsigned int lookup,
-				     unsigned long address);
-const struct lt_range *lt_match_section(const struct lt_named_lock *named, unsigned long caller);
-
 /* stats.c */
-u64 lt_sample_clock(void);
-s64 lt_record_cost(const struct lt_named_lock *named, u64 started_ns);
 void lt_show_locks(struct seq_file *file, const struct lt_config *config);
 void lt_show_pairs(struct seq_file *file, const struct lt_config *config);
 

@@ -6,8 +6,8 @@
  *
  * A policy gets its waits in one of two ways:
  *
- *   ->intercept()  sees every contended spinlock, in any context, and finds out
- *                  for itself whether the plan names the lock.
+ *   ->intercept()  sees every contended spinlock that is not another policy's, in any
+ *                  context, and may also pick a lock by its caller.
  *   ->divert()     sees only waits in task context for a lock that the plan
  *                  gives it. queue/divert.c does the matching.
  */
@@ -23,22 +23,19 @@
  *   Zero means that it cannot serve that kind.
  * @out_of_order_hooks: The further hooks that a section marked out_of_order needs.
  * @delegates: Whether a critical section may run on another thread. Each lock must then
- *   list the sections that may, and @stack_owner is required.
+ *   list the sections that may.
  * @alloc_queues: Allocates the policy's state for a configuration that uses it, and returns
  *   it or an ERR_PTR(). The core keeps it in lt_config.queues.
  * @free_queues: Frees that state, once no task is using it.
  * @check_waits: Calls lt_watch_check() on every wait in progress. It runs in a timer.
- * @intercept: Runs in the hook on the spinlock slow path, with preemption off. It returns
- *   true if it has dealt with the wait, or false to leave it to other policies.
+ * @intercept: Runs in the hook on the spinlock slow path, with preemption off. It gets the
+ *   plan's entry for the lock's address, or NULL if there is none.
  * @divert: Runs in a slow path's hook, and must lt_redirect() the call to the policy's own
  *   wait. That wait gets a reference to the configuration, which lt_request_end() drops.
  *   The section is NULL unless the policy delegates.
- * @stack_owner: If the current thread is running a delegated task and the address is on
- *   that task's stack, returns the thread that the stack belongs to. Otherwise it returns
- *   NULL.
  *
- * A policy has exactly one of @intercept and @divert. Those two and @stack_owner may not
- * take a lock, allocate or print.
+ * A policy has exactly one of @intercept and @divert. Those may not take a lock, allocate
+ * or print.
  */
 struct lt_policy_ops {
 	const char *name;
@@ -50,11 +47,10 @@ struct lt_policy_ops {
 	void (*free_queues)(void *queues);
 	void (*check_waits)(const void *queues);
 
-	bool (*intercept)(struct lt_config *config, unsigned long parent_ip,
-			  struct ftrace_regs *fregs);
+	void (*intercept)(struct lt_config *config, struct lt_named_lock *named,
+			  unsigned long parent_ip, struct ftrace_regs *fregs);
 	void (*divert)(struct lt_named_lock *named, enum lt_kind kind,
 		       const struct lt_range *section, struct ftrace_regs *fregs);
-	struct task_struct *(*stack_owner)(unsigned long sp);
 };
 
 /* A policy that cannot be built for this kernel has an entry of zeros. */
@@ -68,6 +64,5 @@ void lt_policies_free(struct lt_config *config);
 void lt_policies_check_waits(const struct lt_config *config);
 void lt_policy_divert(struct lt_named_lock *named, enum lt_kind kind,
 		      const struct lt_range *section, struct ftrace_regs *fregs);
-struct task_struct *lt_stack_owner(unsigned long sp);
 
 #endif /* LOCKTUNE_POLICY_H */

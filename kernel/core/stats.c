@@ -1,17 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Times handovers, and prints the counters. Each line is a record type and then
- * key=value fields, so that a reader can skip what it does not know. The sums
- * race with their writers and may be a few events behind.
+ * Prints the counters. Each line is a record type and then key=value fields, so that
+ * a reader can skip what it does not know. The sums race with their writers and may
+ * be a few events behind.
  */
 #include <linux/cpumask.h>
-#include <linux/ktime.h>
 
 #include "counters.h"
+#include "handover.h"
 #include "policy.h"
-
-/* Reading the clock delays the handover, so only one in this many is timed. */
-#define SAMPLE_PERIOD 16
 
 static const char * const fallback_names[LT_FALLBACKS] = {
 	[LT_FALLBACK_SECTION] = "section",
@@ -20,39 +17,10 @@ static const char * const fallback_names[LT_FALLBACKS] = {
 	[LT_FALLBACK_TIMEOUT] = "timeout",
 	[LT_FALLBACK_SIGNAL] = "signal",
 	[LT_FALLBACK_IDENTITY] = "identity",
+	[LT_FALLBACK_SHALLOW] = "shallow",
 };
 
-static DEFINE_PER_CPU(unsigned int, handovers_begun);
-
-/**
- * lt_sample_clock() - Start timing a handover, if it is one of those that are sampled.
- *
- * Return: The time in nanoseconds, for lt_record_cost(), or 0 if it is not to be timed.
- */
-u64 lt_sample_clock(void)
-{
-	return this_cpu_inc_return(handovers_begun) % SAMPLE_PERIOD == 1 ?
-		ktime_get_mono_fast_ns() : 0;
-}
-
-/**
- * lt_record_cost() - Finish timing a handover, and add it to the lock's counters.
- * @named: The plan's entry for the lock.
- * @started_ns: What lt_sample_clock() returned to the CPU that handed over.
- *
- * Return: The cost in nanoseconds, or a negative number if nothing was recorded.
- */
-s64 lt_record_cost(const struct lt_named_lock *named, u64 started_ns)
-{
-	/* The fast clock can step back a little while timekeeping is updated. */
-	s64 ns = started_ns ? ktime_get_mono_fast_ns() - started_ns : -1;
-
-	if (ns >= 0) {
-		this_cpu_inc(named->counters->cost.samples);
-		this_cpu_add(named->counters->cost.total_ns, ns);
-	}
-	return ns;
-}
+DEFINE_PER_CPU(unsigned int, lt_handovers_begun);
 
 static void show_lock(struct seq_file *file, const struct lt_named_lock *named)
 {

@@ -5,7 +5,12 @@
  * As in a RON queue, the head passes its turn on when it has *taken* the stock
  * lock, so no unlock is hooked and every section runs on its own thread:
  *
- *   slow path -> wait on this node to be head -> stock slow path -> pass the turn
+ *   slow path -> wait on this node to be head -> reserve the next head
+ *             -> take the stock lock -> tell the next head
+ *
+ * The successor is reserved while the lock is still someone else's, so the critical section
+ * pays for one store and no more. A reserved waiter can neither sleep nor see a signal. So the
+ * head holds a reservation only while it spins, and gives it up before the stock slow path.
  */
 #include <linux/err.h>
 #include <linux/hash.h>
@@ -13,16 +18,20 @@
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
 
-#include "binding.h"
 #include "blocking.h"
+#include "core/aside.h"
+#include "core/handover.h"
 #include "cst.h"
 #include "queue/queue.h"
 
 #define WAITS_PER_CPU 32
+/* Once in this many turns, a sleeper is woken and the spinners are told that the queue moves. */
+#define WAKE_PERIOD 8
+/* Behind a holder that takes longer than this, the cost of choosing a successor does not matter. */
+#define HEAD_SPIN_NS (10 * NSEC_PER_USEC)
 
 struct cst_queue {
-	struct binding binding;
-	u64 sent_ns;	/* when the last head passed its turn on, if that was timed */
+	struct lt_progress progress;
 	struct cst_lock lock;
 };
 
@@ -42,17 +51,41 @@ static unsigned int own_node(const struct cst_queues *queues)
 	return numa_node_id() % queues->shape.nodes;
 }
 
+/* Returns an error from the stock slow path, or 0. */
 static int take_as_head(struct cst_queues *queues, struct cst_queue *queue, struct lt_wait *wait)
 {
 	struct lt_named_lock *named = wait->request.named;
+	struct lt_waiter *self = lt_waiter_of(wait);
+	unsigned int node = own_node(queues);
 	struct cst_shape shape = queues->shape;
-	int err = lt_stock_take(&wait->request);
+	struct cst_successor next;
+	int err = 0;
 
 	shape.node_turns = named->parameters.batch;
+	prefetch(wait->request.lock);
+	next = cst_reserve(&queue->lock, &shape, node, self);
+	if (self->turns % WAKE_PERIOD == WAKE_PERIOD - 1)
+		lt_note_progress(&queue->progress, lt_now_ns());
+
+	if (!lt_stock_spin(&wait->request, HEAD_SPIN_NS)) {
+		if (next.waiter)
+			waiter_tell_awake(next.waiter, VERDICT_RETRY);
+		next.waiter = NULL;
+		err = lt_stock_take(&wait->request);
+	}
+
+	if (!next.waiter)
+		next = cst_reserve(&queue->lock, &shape, node, self);
+	if (next.waiter) {
+		cst_prepare(self, next);
+		next.waiter->sent_ns = lt_sample_clock();
+		waiter_tell_awake(next.waiter, VERDICT_CHOSEN);
+	} else {
+		cst_step_down(&queue->lock, &shape, node, self);
+	}
 	if (!err)
 		this_cpu_inc(named->counters->handovers);
-	WRITE_ONCE(queue->sent_ns, lt_sample_clock());
-	if (cst_leave(&queue->lock, shape, own_node(queues), lt_waiter_of(wait)))
+	if (next.is_local)
 		this_cpu_inc(named->counters->local);
 	return err;
 }
@@ -63,29 +96,25 @@ static bool take_through_queue(const struct lt_request *request, int *err)
 	struct lt_named_lock *named = request->named;
 	struct cst_queues *queues = named->config->queues[LT_CST];
 	struct cst_queue *queue = &queues->table[hash_ptr(request->lock, LT_QUEUE_BITS)];
-	enum verdict verdict = VERDICT_FALL_BACK;
-	struct lt_wait *wait;
+	struct lt_wait *wait = lt_wait_begin(&queues->pool, request, &queue->progress);
+	struct lt_waiter *self;
+	enum verdict verdict;
 
-	if (!binding_enter(&queue->binding, (unsigned long)request->lock)) {
-		this_cpu_inc(named->counters->collisions);
+	if (!wait)
 		return false;
-	}
 
-	wait = lt_wait_begin(&queues->pool, request);
-	if (wait) {
-		verdict = cst_enter(&queue->lock, queues->shape, own_node(queues),
-				    lt_waiter_of(wait));
-		if (verdict == VERDICT_CHOSEN) {
-			lt_record_cost(named, READ_ONCE(queue->sent_ns));
-			this_cpu_inc(named->counters->ordered);
-		}
-		if (verdict == VERDICT_FALL_BACK)
-			lt_count_wait_fallback(wait);
-		else
-			*err = take_as_head(queues, queue, wait);
-		lt_wait_end(wait);
+	self = lt_waiter_of(wait);
+	self->claims_are_brief = true;
+	verdict = cst_enter(&queue->lock, &queues->shape, own_node(queues), self);
+	if (verdict == VERDICT_CHOSEN) {
+		lt_record_cost(named, self->sent_ns);
+		this_cpu_inc(named->counters->ordered);
 	}
-	binding_leave(&queue->binding);
+	if (verdict == VERDICT_FALL_BACK)
+		lt_count_wait_fallback(wait, &queue->lock.head);
+	else
+		*err = take_as_head(queues, queue, wait);
+	lt_wait_end(wait);
 	return verdict != VERDICT_FALL_BACK;
 }
 
@@ -95,13 +124,14 @@ static long cst_lock(struct lt_request *request)
 	int err;
 
 	lt_request_begin(request);
-	if (lt_may_queue(request))
-		taken = take_through_queue(request, &err);
-	else
+	if (!lt_may_queue(request))
 		lt_count_fallback(request->named, LT_FALLBACK_CONTEXT);
+	else if (!lt_is_shallow(request->named, request->lock))
+		taken = take_through_queue(request, &err);
 	if (!taken)
 		err = lt_stock_take(request);
-	return lt_request_end(request, err, false);
+	lt_request_end(request, err);
+	return lt_request_result(request->kind, request->lock, err);
 }
 
 /* These two run in place of the stock slow paths. */
@@ -149,6 +179,7 @@ void *cst_alloc_queues(void)
 	}
 	queues->shape.nodes = min_t(unsigned int, nr_node_ids, CST_MAX_NODES);
 	queues->shape.slots = LT_SLOTS;
+	queues->shape.wake_period = WAKE_PERIOD;
 	return queues;
 }
 

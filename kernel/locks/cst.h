@@ -9,11 +9,14 @@
  *   spinning set -- chosen -------------------------------> head
  *        | time is up                                        ^
  *        v                                                   | there is none
- *   parked set ---- woken, because nobody was spinning --> retry
+ *   parked set ---- woken in its turn -----------------> retry
  *
  * So the turn is never given to a sleeper, and a wake-up is off the lock's critical path. The
  * head finds the next node by reading each node's wait set, where the paper links nodes into a
  * second queue.
+ *
+ * A node keeps the lock for one lap of its waiters, in ring order. So every waiter gets one turn
+ * in each round of the nodes, however many CPUs each node has.
  *
  * For a readers-writer lock, writers queue here, and each node has its own queue of readers:
  * they wake each other without leaving the node.
@@ -27,17 +30,19 @@
 #ifndef CST_MAX_NODES
 #define CST_MAX_NODES 64
 #endif
-#ifndef CST_NODE_TURNS
-#define CST_NODE_TURNS 64 /* After this many turns, other nodes and parked waiters get theirs. */
-#endif
 
 /**
  * struct cst_node - The waiters on one NUMA node.
+ * @next_spinner: The slot at which the next visit to the node starts. It stays 0 unless
+ *	visits are cut short by &cst_shape.node_turns.
+ * @next_sleeper: The slot at which the search for a sleeper to wake starts.
  * @spinning: Those that are still spinning.
  * @parked: Those that have parked.
  * @readers: The readers, if the lock is a readers-writer lock.
  */
 struct cst_node {
+	struct lt_word next_spinner;
+	struct lt_word next_sleeper;
 	struct wait_set spinning;
 	struct wait_set parked;
 	struct readers readers;
@@ -45,15 +50,13 @@ struct cst_node {
 
 /**
  * struct cst_lock - The CST queue of one lock.
- * @head: Non-zero while the queue has a head.
- * @turns: The number of heads so far. Only the head writes it.
+ * @head: The head word.
  * @nodes: The address of each node's &struct cst_node, which is made on demand.
  *
  * A zeroed queue is unlocked.
  */
 struct cst_lock {
 	struct lt_word head;
-	struct lt_word turns;
 	struct lt_word LT_OWN_LINE nodes[CST_MAX_NODES];
 };
 
@@ -61,13 +64,24 @@ struct cst_lock {
  * struct cst_shape - The sizes that every call on one CST queue passes.
  * @nodes: The number of NUMA nodes.
  * @slots: The number of slots in each wait set.
- * @node_turns: The number of turns for which a node keeps the lock, or 0 for
- *	CST_NODE_TURNS.
+ * @node_turns: If not 0, a node keeps the lock for this many turns, and not for one lap.
+ * @wake_period: While waiters spin, one sleeper is woken in this many turns.
  */
 struct cst_shape {
 	unsigned int nodes;
 	unsigned int slots;
 	unsigned int node_turns;
+	unsigned int wake_period;
+};
+
+/**
+ * struct cst_successor - The waiter that a head has claimed, to be the next head.
+ * @waiter: The waiter, or NULL if there was none.
+ * @is_local: Whether it is on the head's node.
+ */
+struct cst_successor {
+	struct lt_waiter *waiter;
+	bool is_local;
 };
 
 /**
@@ -100,83 +114,160 @@ static inline bool cst_is_busy(struct cst_lock *lock)
  * @node: The caller's node.
  * @self: The caller's waiter.
  *
- * Return: VERDICT_HEAD or VERDICT_CHOSEN, which need a cst_leave(), or
- * VERDICT_FALL_BACK.
+ * If the queue passes to another lock just as the caller joins it, the caller may be
+ * chosen as that lock's head. That delays the other lock's waiters by one turn.
+ *
+ * Return: VERDICT_HEAD or VERDICT_CHOSEN, after which the caller must pass the turn on,
+ * or VERDICT_FALL_BACK.
  */
-static inline enum verdict cst_enter(struct cst_lock *lock, struct cst_shape shape,
+static inline enum verdict cst_enter(struct cst_lock *lock, const struct cst_shape *shape,
 				     unsigned int node, struct lt_waiter *self)
 {
 	enum verdict verdict;
 	struct cst_node *own;
 
 	do {
-		if (try_become_head(&lock->head))
+		if (try_become_head(&lock->head, self->lock)) {
+			self->turns = 0;
+			self->node_turns = 0;
 			return VERDICT_HEAD;
+		}
 		own = cst_node(lock, node);
-		if (!own)
+		if (!own || serves_other_lock(&lock->head, self->lock))
 			return VERDICT_FALL_BACK;
-
-		verdict = wait_set_wait(&own->spinning, shape.slots, &lock->head, self, false);
-		/* A head that leaves the lock free for this long is not running. */
-		if (!verdict && self->park_ns && !lt_lock_is_free(self))
-			verdict = wait_set_wait(&own->parked, shape.slots, &lock->head, self, true);
+		verdict = wait_set_spin_then_park(&own->spinning, &own->parked, shape->slots,
+						  &lock->head, self);
 	} while (verdict == VERDICT_RETRY);
 
-	return verdict ?: VERDICT_FALL_BACK;
+	return verdict;
 }
 
-/*
- * Gives @verdict to a waiter on the first node from @start that has one. Returns that node, or
- * shape.nodes if there is none.
- */
-static inline unsigned int cst_notify(struct cst_lock *lock, struct cst_shape shape,
-				    unsigned int start, unsigned int slot, bool parked,
-				    enum verdict verdict)
+/* Claims the waiter, spinning or @parked, that comes after the head @self in a round of the nodes. */
+static inline struct cst_successor cst_claim(struct cst_lock *lock, const struct cst_shape *shape,
+					     unsigned int node, struct lt_waiter *self, bool parked)
 {
-	unsigned int step;
+	struct cst_node *its = made_already(&lock->nodes[node]);
+	unsigned int slot = self->slot + 1, step;
+	struct lt_waiter *waiter = NULL;
 
-	for (step = 0; step < shape.nodes; step++) {
-		unsigned int node = (start + step) % shape.nodes;
-		struct cst_node *its = made_already(&lock->nodes[node]);
+	if (its) {
+		struct wait_set *set = parked ? &its->parked : &its->spinning;
 
-		if (its && wait_set_notify(parked ? &its->parked : &its->spinning, shape.slots, slot,
-				     verdict))
-			return node;
+		/* Reading the word and then claiming in it would otherwise take two transfers. */
+		lt_prefetch_write(wait_set_word(set, self->slot));
+		if (parked || !shape->node_turns)
+			waiter = wait_set_claim_after(set, shape->slots, &slot);
+		else if (self->node_turns + 1 < shape->node_turns)
+			waiter = wait_set_claim(set, shape->slots, &slot);
+		else
+			lt_write(&its->next_spinner, slot);
 	}
-	return shape.nodes;
+
+	for (step = 0; !waiter && step < shape->nodes; step++) {
+		node = node + 1 < shape->nodes ? node + 1 : 0;
+		its = made_already(&lock->nodes[node]);
+		if (!its)
+			continue;
+		slot = parked || !shape->node_turns ? 0 : lt_read(&its->next_spinner);
+		waiter = wait_set_claim(parked ? &its->parked : &its->spinning, shape->slots, &slot);
+	}
+	return (struct cst_successor){ waiter, waiter && step % shape->nodes == 0 };
+}
+
+/* Wakes the next sleeper on the first node from @start that has one, so that it spins again. */
+static inline void cst_wake_one(struct cst_lock *lock, const struct cst_shape *shape, unsigned int start)
+{
+	struct lt_waiter *sleeper = NULL;
+	unsigned int step, slot;
+	struct cst_node *its;
+
+	for (step = 0; !sleeper && step < shape->nodes; step++) {
+		its = made_already(&lock->nodes[(start + step) % shape->nodes]);
+		if (!its)
+			continue;
+		slot = lt_read(&its->next_sleeper);
+		sleeper = wait_set_claim(&its->parked, shape->slots, &slot);
+	}
+	if (sleeper) {
+		lt_write(&its->next_sleeper, slot);
+		waiter_tell(sleeper, VERDICT_RETRY);
+	}
 }
 
 /**
- * cst_leave() - Pass the turn on.
+ * cst_reserve() - Claim the next head, if anyone is spinning.
  * @lock: The queue.
  * @shape: Its sizes.
  * @node: The node that the caller passed to cst_enter().
- * @self: The caller's waiter.
+ * @self: The caller's waiter, which is the head.
  *
- * Return: True if the turn stayed on @node.
+ * The head can do this while the stock lock is still someone else's.
+ *
+ * Return: The successor. Its waiter needs a verdict: VERDICT_CHOSEN after cst_prepare(),
+ * or VERDICT_RETRY, with which the caller stays the head.
  */
-static inline bool cst_leave(struct cst_lock *lock, struct cst_shape shape, unsigned int node,
-			     struct lt_waiter *self)
+static inline struct cst_successor cst_reserve(struct cst_lock *lock, const struct cst_shape *shape,
+					       unsigned int node, struct lt_waiter *self)
 {
-	unsigned int slot = (self->slot + 1) % shape.slots, start = node, next;
-	unsigned long turns = lt_read(&lock->turns) + 1;
-	unsigned int node_turns = shape.node_turns ?: CST_NODE_TURNS;
+	struct cst_successor next = cst_claim(lock, shape, node, self, false);
 
-	lt_write(&lock->turns, turns);
-	if (turns % node_turns == 0) {
-		start = node + 1;
-		cst_notify(lock, shape, turns / node_turns, slot, true, VERDICT_RETRY);
-	}
+	if (next.waiter && (self->turns + 1) % shape->wake_period == 0)
+		cst_wake_one(lock, shape, self->turns / shape->wake_period);
+	return next;
+}
 
-	next = cst_notify(lock, shape, start, slot, false, VERDICT_CHOSEN);
-	if (next != shape.nodes)
-		return next == node;
+/**
+ * cst_prepare() - Pass the counts of turns on to a successor, just before its verdict.
+ * @self: The caller's waiter.
+ * @next: What cst_reserve() returned.
+ */
+static inline void cst_prepare(const struct lt_waiter *self, struct cst_successor next)
+{
+	next.waiter->turns = self->turns + 1;
+	next.waiter->node_turns = next.is_local ? self->node_turns + 1 : 0;
+}
+
+/**
+ * cst_step_down() - Leave the queue without a head, and ask a waiter to take over.
+ * @lock: The queue.
+ * @shape: Its sizes.
+ * @node: The node that the caller passed to cst_enter().
+ * @self: The caller's waiter, which is the head and has found nobody spinning.
+ */
+static inline void cst_step_down(struct cst_lock *lock, const struct cst_shape *shape,
+				 unsigned int node, struct lt_waiter *self)
+{
+	struct lt_waiter *waiter;
 
 	/* Pairs with wait_set_wait(): someone may have joined since the search. */
 	lt_xchg(&lock->head, 0);
-	if (cst_notify(lock, shape, start, slot, false, VERDICT_RETRY) == shape.nodes)
-		cst_notify(lock, shape, start, slot, true, VERDICT_RETRY);
-	return false;
+	waiter = cst_claim(lock, shape, node, self, false).waiter ?:
+		 cst_claim(lock, shape, node, self, true).waiter;
+	if (waiter)
+		waiter_tell(waiter, VERDICT_RETRY);
+}
+
+/**
+ * cst_leave() - Pass the turn on, without having reserved a successor.
+ * @lock: The queue.
+ * @shape: Its sizes.
+ * @node: The node that the caller passed to cst_enter().
+ * @self: The caller's waiter, which is the head.
+ *
+ * Return: True if the turn stayed on @node.
+ */
+static inline bool cst_leave(struct cst_lock *lock, const struct cst_shape *shape, unsigned int node,
+			     struct lt_waiter *self)
+{
+	struct cst_successor next = cst_reserve(lock, shape, node, self);
+
+	if (next.waiter) {
+		cst_prepare(self, next);
+		waiter_tell(next.waiter, VERDICT_CHOSEN);
+	} else {
+		cst_step_down(lock, shape, node, self);
+	}
+	return next.is_local;
 }
 
 #endif /* LT_CST_H */

@@ -42,6 +42,7 @@ struct lt_word {
 #define lt_prefetch_write(address)	prefetchw(address)
 #define lt_now_ns()			((unsigned long)local_clock())
 #define LT_OWN_LINE			____cacheline_aligned
+#define LT_ALWAYS_INLINE		__always_inline
 
 /**
  * struct lt_context - A task that is not running.

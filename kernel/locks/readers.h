@@ -18,7 +18,7 @@
 
 /**
  * struct readers - A queue of readers.
- * @head: Non-zero while a reader waits on the stock lock for the others.
+ * @head: The head word. The head waits on the stock lock for the others.
  * @wait_set: The other readers.
  *
  * A zeroed queue is empty.
@@ -40,15 +40,11 @@ struct readers {
 static inline enum verdict readers_enter(struct readers *readers, unsigned int size,
 					 struct lt_waiter *self)
 {
-	enum verdict verdict;
+	struct wait_set *set = &readers->wait_set;
 
-	if (try_become_head(&readers->head))
+	if (try_become_head(&readers->head, self->lock))
 		return VERDICT_HEAD;
-
-	verdict = wait_set_wait(&readers->wait_set, size, &readers->head, self, false);
-	if (!verdict && self->park_ns && !lt_lock_is_free(self))
-		verdict = wait_set_wait(&readers->wait_set, size, &readers->head, self, true);
-	return verdict ?: VERDICT_FALL_BACK;
+	return wait_set_spin_then_park(set, set, size, &readers->head, self);
 }
 
 /**
@@ -58,18 +54,14 @@ static inline enum verdict readers_enter(struct readers *readers, unsigned int s
  */
 static inline void readers_admit(struct readers *readers, unsigned int size)
 {
-	unsigned int slot = 0, previous;
 	struct lt_waiter *reader;
+	unsigned int slot = 0;
 
 	/* Pairs with wait_set_wait(). */
 	lt_xchg(&readers->head, 0);
 	/* One lap reaches every reader that saw this head. Later readers have another head. */
-	do {
-		previous = slot;
-		reader = wait_set_claim(&readers->wait_set, size, &slot);
-		if (reader)
-			waiter_tell(reader, VERDICT_CHOSEN);
-	} while (reader && slot > previous);
+	while ((reader = wait_set_claim_after(&readers->wait_set, size, &slot)))
+		waiter_tell(reader, VERDICT_CHOSEN);
 }
 
 #endif /* LT_READERS_H */

@@ -31,9 +31,9 @@
 #ifndef LT_TCLOCK_H
 #define LT_TCLOCK_H
 
+#include "lookahead.h"
 #include "parameters.h"
 #include "readers.h"
-#include "wait_set.h"
 
 /* These bound how long an unlock can take, and how long readers are kept out. */
 #ifndef TCLOCK_BATCH
@@ -44,11 +44,18 @@
 #define TCLOCK_COMBINER_LIMIT 256
 /* This is how long a waiter first gives the combiner to come back. */
 #define TCLOCK_BACKOFF_NS 1000UL
-#define TCLOCK_STACK_LINES 5
+/* The lines of a waiter's stack to prefetch: those that it has used, and those that its unlock will. */
+#define TCLOCK_STACK_LINES 7
+#define TCLOCK_LINES_BELOW 1
+/* A waiter's delegation is prefetched this many sections early, and its stack one later. */
+#define TCLOCK_PREFETCH_DISTANCE 3
+/* While a spinlock's sections take less than this, the clock is read only once in so many. */
+#define TCLOCK_BRIEF_SECTION_NS 1000L
+#define TCLOCK_BRIEF_SECTIONS 16
 
 /**
  * struct tclock - The TCLocks queue of one lock.
- * @head: Non-zero while the queue has a head.
+ * @head: The head word.
  * @combiner: The task that is expected to come back and combine again, or 0.
  * @combined: The sections that the present combiner has run so far. The lock guards it.
  * @wait_set: The waiters that have delegated their tasks.
@@ -78,7 +85,7 @@ struct tclock_task {
  * struct tclock_delegation - A waiter's offer of a task to the combiner.
  * @waiter: The waiting thread's place in the queue.
  * @task: The task that it delegates.
- * @stack: Roughly where the task's stack ends, for prefetching.
+ * @stack: The task's saved stack pointer, for prefetching.
  * @lock: A copy of the waiter's field, which shares a cache line with the word that the
  *	waiter spins on.
  * @batch: The batch that runs the task, or NULL until there is one.
@@ -100,28 +107,35 @@ struct tclock_delegation {
  * @queue: The queue that they come from.
  * @lock: The stock lock, which the combiner holds.
  * @combiner: The task that resumes when the batch ends.
- * @size: The number of slots in the queue's wait set.
- * @slot: The slot at which the search for the next waiter starts.
  * @parameters: The lock's tuning.
  * @keep_combiner: Whether the data is so costly to move that the others should wait for
  *	this combiner to come back.
+ * @is_head: Whether the combiner is still the head. If it is set at first, the waiters
+ *	must use tclock_wait_behind_head(), and the combiner must call tclock_pass_head().
+ * @ahead: The waiters that come next. If they are claimed early, none of them may sleep.
  * @served: The number of sections begun so far.
- * @started_ns: When the first of them was claimed.
+ * @delegations_fetched: How many entries of @ahead have had their delegations prefetched.
+ * @stacks_fetched: How many have had their stacks prefetched.
+ * @next_review: The value of @served at which the clock is next read.
+ * @started_ns: When the first section was claimed.
  * @finished: The delegation whose waiter gets its verdict once its stack has been left.
  * @lock_given_away: Whether a section was sent home, and took the lock with it.
  *
- * It lives on the combiner's stack. The combiner sets the fields from @queue to
- * @keep_combiner, and zeroes the others.
+ * It lives on the combiner's stack. The combiner sets the fields from @queue to @ahead,
+ * and zeroes the others.
  */
 struct tclock_batch {
 	struct tclock *queue;
 	void *lock;
 	struct tclock_task *combiner;
-	unsigned int size;
-	unsigned int slot;
 	struct lt_parameters parameters;
 	bool keep_combiner;
+	bool is_head;
+	struct lookahead ahead;
 	unsigned int served;
+	unsigned int delegations_fetched;
+	unsigned int stacks_fetched;
+	unsigned int next_review;
 	unsigned long started_ns;
 	struct tclock_delegation *finished;
 	bool lock_given_away;
@@ -130,6 +144,11 @@ struct tclock_batch {
 /* Whoever includes this may define a test of its own that ends a batch before @delegation. */
 #ifndef tclock_may_run
 #define tclock_may_run(batch, delegation) ((void)(batch), (void)(delegation), true)
+#endif
+
+/* It may also prefetch whatever it will use of the memory around @delegation. */
+#ifndef tclock_prefetch_around
+#define tclock_prefetch_around(batch, delegation) ((void)(batch), (void)(delegation))
 #endif
 
 /* Saves the running task in @from, and resumes @to. */
@@ -161,6 +180,14 @@ static inline bool tclock_is_busy(struct tclock *queue, struct tclock_task *task
 	unsigned long combiner = lt_read(&queue->combiner);
 
 	return tclock_has_head(queue) || (combiner && combiner != (unsigned long)task);
+}
+
+/* The combiner then finds the stack without first fetching the task. */
+static inline void tclock_publish_stack(struct lt_waiter *self)
+{
+	struct tclock_delegation *delegation = (struct tclock_delegation *)self;
+
+	delegation->stack = delegation->task->context.stack;
 }
 
 /*
@@ -203,6 +230,7 @@ static inline enum verdict tclock_await_combiner(struct tclock *queue, struct lt
 static inline enum verdict tclock_wait(struct tclock *queue, unsigned int size,
 				       struct lt_waiter *self)
 {
+	tclock_publish_stack(self);
 	do {
 		enum verdict verdict;
 		bool expired = false;
@@ -212,12 +240,40 @@ static inline enum verdict tclock_wait(struct tclock *queue, unsigned int size,
 		verdict = wait_set_leave(&queue->wait_set, self, tclock_await_combiner(queue, self, &expired));
 		if (verdict != VERDICT_RETRY && (verdict || expired))
 			return verdict ?: VERDICT_FALL_BACK;
-	} while (!try_become_head(&queue->head));
+	} while (!try_become_head(&queue->head, self->lock));
 
 	/* The combiner did not come back, so nobody should wait for it. */
 	if (lt_read(&queue->combiner))
 		lt_write(&queue->combiner, 0);
 	return VERDICT_HEAD;
+}
+
+/**
+ * tclock_wait_behind_head() - Wait as tclock_wait() does, where only a head ever combines.
+ * @queue: The queue.
+ * @size: The number of slots in its wait set.
+ * @self: The waiter in the caller's delegation.
+ *
+ * No combiner comes back, so the waiter has no need to look at the lock while it spins.
+ *
+ * Return: As tclock_wait().
+ */
+static inline enum verdict tclock_wait_behind_head(struct tclock *queue, unsigned int size,
+						   struct lt_waiter *self)
+{
+	struct wait_set *set = &queue->wait_set;
+	enum verdict verdict;
+
+	tclock_publish_stack(self);
+	do {
+		verdict = wait_set_spin_then_park(set, set, size, &queue->head, self);
+		if (verdict != VERDICT_RETRY)
+			return verdict;
+		if (try_become_head(&queue->head, self->lock))
+			return VERDICT_HEAD;
+	} while (!serves_other_lock(&queue->head, self->lock));
+
+	return VERDICT_FALL_BACK;
 }
 
 /**
@@ -232,14 +288,131 @@ static inline void tclock_step_down(struct tclock *queue, unsigned int size, uns
 	wait_set_notify(&queue->wait_set, size, slot, VERDICT_RETRY);
 }
 
-static inline void tclock_prefetch(const struct tclock_batch *batch, struct tclock_delegation *delegation)
+static inline void tclock_tell(const struct tclock_batch *batch, struct lt_waiter *waiter,
+			       enum verdict verdict)
 {
-	int line, lines = batch->parameters.prefetch_lines ?: TCLOCK_STACK_LINES;
+	if (batch->ahead.claims_early)
+		waiter_tell_awake(waiter, verdict);
+	else
+		waiter_tell(waiter, verdict);
+}
 
-	lt_prefetch_write(&delegation->task);
-	lt_prefetch_write(delegation->task);
-	for (line = -1; line < lines; line++)
-		lt_prefetch_write(delegation->stack + 64 * line);
+/* The next head is where the batch leaves off, so no part of the ring is skipped. */
+static inline void tclock_choose_head(struct tclock_batch *batch)
+{
+	unsigned int slot = batch->ahead.slot;
+	struct wait_set *set = &batch->queue->wait_set;
+	struct lt_waiter *next;
+
+	lt_prefetch_write(wait_set_word(set, slot));
+	next = wait_set_claim(set, batch->ahead.size, &slot);
+	if (next) {
+		batch->is_head = false;
+		tclock_tell(batch, next, VERDICT_HEAD);
+	}
+}
+
+/**
+ * tclock_pass_head() - Make the next waiter round the ring the head, or else step down.
+ * @batch: A head's batch, which is over or will not be run.
+ */
+static inline void tclock_pass_head(struct tclock_batch *batch)
+{
+	lookahead_release(&batch->ahead, &batch->queue->wait_set);
+	if (batch->is_head)
+		tclock_choose_head(batch);
+	if (batch->is_head)
+		tclock_step_down(batch->queue, batch->ahead.size, batch->ahead.slot);
+}
+
+static inline struct tclock_delegation *tclock_listed(struct tclock_batch *batch, unsigned int index)
+{
+	return (struct tclock_delegation *)wait_set_waiter(&batch->queue->wait_set,
+							   batch->ahead.slots[index]);
+}
+
+static inline unsigned int tclock_batch_limit(const struct tclock_batch *batch)
+{
+	return batch->parameters.batch ?: TCLOCK_BATCH;
+}
+
+static inline void tclock_prefetch_stack(const struct tclock_batch *batch, char *stack)
+{
+	int line, lines = batch->parameters.prefetch_lines;
+
+	if (lines) {
+		for (line = -TCLOCK_LINES_BELOW; line < lines; line++)
+			lt_prefetch_write(stack + 64 * line);
+		return;
+	}
+#pragma GCC unroll 16
+	for (line = -TCLOCK_LINES_BELOW; line < TCLOCK_STACK_LINES; line++)
+		lt_prefetch_write(stack + 64 * line);
+}
+
+/**
+ * tclock_prefetch() - Find a batch's next waiters, and start fetching what it needs of them.
+ * @batch: The batch.
+ *
+ * Each waiter takes two transfers, one after the other: its delegation, and then the stack
+ * that this points to. Both start some sections early, so the combiner waits for neither.
+ *
+ * A head may call this before it has the lock.
+ */
+static LT_ALWAYS_INLINE void tclock_prefetch(struct tclock_batch *batch)
+{
+	unsigned int index = batch->delegations_fetched, arrived = index;
+	struct lookahead *ahead = &batch->ahead;
+	unsigned int next = ahead->passed, end = next + TCLOCK_PREFETCH_DISTANCE + 1;
+	struct tclock_delegation *delegation;
+
+	if (ahead->listed < end) {
+		if (ahead->listed < tclock_batch_limit(batch))
+			lookahead_extend(ahead, &batch->queue->wait_set, tclock_batch_limit(batch));
+		end = ahead->listed < end ? ahead->listed : end;
+	}
+	for (; index < end; index++) {
+		delegation = tclock_listed(batch, index);
+		lt_prefetch_write(&delegation->task);
+		tclock_prefetch_around(batch, delegation);
+	}
+	batch->delegations_fetched = index;
+
+	/* A delegation that was asked for only now is waited for only if it is the very next. */
+	if (arrived == next)
+		arrived = index;
+	for (index = batch->stacks_fetched; index < arrived; index++)
+		tclock_prefetch_stack(batch, tclock_listed(batch, index)->stack);
+	batch->stacks_fetched = index;
+}
+
+/* Returns whether the batch has time left. It also sees to the next head when the end is near. */
+static inline bool tclock_review(struct tclock_batch *batch)
+{
+	unsigned int most = tclock_batch_limit(batch);
+	long elapsed_ns;
+
+	if (!batch->served)
+		batch->started_ns = lt_now_ns();
+	elapsed_ns = batch->served ? lt_now_ns() - batch->started_ns : 0;
+	if (!batch->ahead.claims_early || elapsed_ns >= TCLOCK_BRIEF_SECTION_NS * batch->served) {
+		batch->next_review++;
+		return elapsed_ns <= TCLOCK_BATCH_NS;
+	}
+
+	batch->next_review += TCLOCK_BRIEF_SECTIONS;
+	/* It can then be at the stock lock, with its first waiters fetched, when this batch ends. */
+	if (batch->is_head && batch->next_review >= most)
+		tclock_choose_head(batch);
+	return true;
+}
+
+/* Ends a batch early. @refused is a waiter that it has claimed and may not run, or NULL. */
+static inline void tclock_cut_short(struct tclock_batch *batch, struct tclock_delegation *refused)
+{
+	if (refused)
+		tclock_tell(batch, &refused->waiter, VERDICT_RETRY);
+	lookahead_release(&batch->ahead, &batch->queue->wait_set);
 }
 
 /**
@@ -248,24 +421,22 @@ static inline void tclock_prefetch(const struct tclock_batch *batch, struct tclo
  *
  * Return: The waiter's delegation, whose task must be run, or NULL to end the batch.
  */
-static inline struct tclock_delegation *tclock_next(struct tclock_batch *batch)
+static LT_ALWAYS_INLINE struct tclock_delegation *tclock_next(struct tclock_batch *batch)
 {
-	struct wait_set *set = &batch->queue->wait_set;
 	struct tclock_delegation *delegation;
 
-	if (batch->lock_given_away || batch->served == (batch->parameters.batch ?: TCLOCK_BATCH))
-		return NULL;
-	delegation = (struct tclock_delegation *)wait_set_claim(set, batch->size, &batch->slot);
-	if (!delegation)
-		return NULL;
+	do {
+		tclock_prefetch(batch);
+		if (batch->ahead.passed == batch->ahead.listed)
+			return NULL;
+		delegation = (struct tclock_delegation *)lookahead_claim(&batch->ahead,
+									 &batch->queue->wait_set);
+	} while (!delegation);
 
-	tclock_prefetch(batch, delegation);
-	if (!batch->served)
-		batch->started_ns = lt_now_ns();
 	/* A queue can be given to another lock while its last waiters are still here. */
 	if (delegation->lock != batch->lock || !tclock_may_run(batch, delegation) ||
-	    (batch->served && (long)(lt_now_ns() - batch->started_ns) > TCLOCK_BATCH_NS)) {
-		waiter_tell(&delegation->waiter, VERDICT_RETRY);
+	    (batch->served == batch->next_review && !tclock_review(batch))) {
+		tclock_cut_short(batch, delegation);
 		return NULL;
 	}
 	batch->served++;
@@ -286,7 +457,8 @@ static inline void tclock_release_waiter(struct tclock_batch *batch)
 
 	batch->finished = NULL;
 	if (delegation)
-		waiter_tell(&delegation->waiter, batch->lock_given_away ? VERDICT_HOLDER : VERDICT_SERVED);
+		tclock_tell(batch, &delegation->waiter,
+			    batch->lock_given_away ? VERDICT_HOLDER : VERDICT_SERVED);
 }
 
 /**
@@ -295,7 +467,7 @@ static inline void tclock_release_waiter(struct tclock_batch *batch)
  * @delegation: The running thread's delegation, with its waiter set up.
  * @stack_top: The top of the thread's ephemeral stack.
  * @wait: The function that runs on that stack. It gets @delegation, and must call
- *	tclock_wait() for it.
+ *	tclock_wait() or tclock_wait_behind_head() for it.
  *
  * Return: True on the combiner's thread, holding the lock. False on the same thread, if
  * the verdict was VERDICT_HEAD or VERDICT_FALL_BACK.
@@ -303,11 +475,9 @@ static inline void tclock_release_waiter(struct tclock_batch *batch)
 static inline bool tclock_delegate(struct tclock_task *task, struct tclock_delegation *delegation, void *stack_top,
 			       void (*wait)(void *))
 {
-	struct lt_waiter *following;
 	struct tclock_batch *batch;
 
 	delegation->task = task;
-	delegation->stack = (char *)&following;
 	delegation->lock = delegation->waiter.lock;
 	delegation->batch = NULL;
 	delegation->outer = task->delegation;
@@ -318,9 +488,6 @@ static inline bool tclock_delegate(struct tclock_task *task, struct tclock_deleg
 		return false;
 	task->delegation = delegation;
 	tclock_release_waiter(batch);
-	following = wait_set_peek(&batch->queue->wait_set, batch->size, batch->slot);
-	if (following)
-		tclock_prefetch(batch, (struct tclock_delegation *)following);
 	return true;
 }
 
@@ -345,15 +512,18 @@ static inline struct tclock_delegation *tclock_delegation_for(const struct tcloc
  * @task: The running task.
  * @keep: Whether the task takes the lock along, because its section is not over.
  */
-static inline void tclock_return(struct tclock_task *task, bool keep)
+static LT_ALWAYS_INLINE void tclock_return(struct tclock_task *task, bool keep)
 {
 	struct tclock_batch *batch = task->delegation->batch;
-	struct tclock_delegation *next;
+	struct tclock_delegation *next = NULL;
 
 	batch->finished = task->delegation;
 	batch->lock_given_away = keep;
 	task->delegation = task->delegation->outer;
-	next = tclock_next(batch);
+	if (keep)
+		tclock_cut_short(batch, NULL);
+	else
+		next = tclock_next(batch);
 	lt_switch(&task->context, next ? &next->task->context : &batch->combiner->context);
 }
 
@@ -374,14 +544,16 @@ static inline void tclock_combine(struct tclock_batch *batch, struct tclock_dele
 
 	lt_switch(&combiner->context, &first->task->context);
 
-	combined = lt_read(&queue->combined) + batch->served;
-	if (combined >= TCLOCK_COMBINER_LIMIT) {
-		combiner = batch->finished->task;
-		combined = 0;
-	}
-	lt_write(&queue->combined, combined);
-	if (!batch->keep_combiner)
+	if (batch->keep_combiner) {
+		combined = lt_read(&queue->combined) + batch->served;
+		if (combined >= TCLOCK_COMBINER_LIMIT) {
+			combiner = batch->finished->task;
+			combined = 0;
+		}
+		lt_write(&queue->combined, combined);
+	} else {
 		combiner = NULL;
+	}
 	if (lt_read(&queue->combiner) != (unsigned long)combiner)
 		lt_write(&queue->combiner, (unsigned long)combiner);
 }

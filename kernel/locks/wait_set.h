@@ -4,7 +4,7 @@
  * and CST use it where their papers have an MCS list, which can neither be searched by position
  * nor left early.
  *
- * A slot's states, as (its bit in taken[], its bit in waiting[]), are:
+ * A slot's states, as (its word in taken[], its bit in waiting[]), are:
  *
  *   empty (0, 0) ---- join ----> waiting (1, 1) ---- claim ----> claimed (1, 0)
  *      ^                            |                               |
@@ -15,6 +15,9 @@
  * Whoever clears a waiting bit has claimed that waiter, and decides its verdict. Only the
  * waiter frees its slot, so a claimer never mistakes the slot's next waiter for the one that it
  * claimed.
+ *
+ * No cache line here is written by every waiter. Each line of taken[] and waiting[] belongs to
+ * a short arc of the ring, whose CPUs are close together, and waiters[] seldom changes.
  */
 #ifndef LT_WAIT_SET_H
 #define LT_WAIT_SET_H
@@ -26,18 +29,22 @@
 #endif
 #define WAIT_SET_OVERDUE_NS 5000000UL
 
+struct wait_set_word {
+	struct lt_word bits;
+} LT_OWN_LINE;
+
 /**
  * struct wait_set - Waiters, ordered by their CPUs' positions in the ring.
  * @waiting: A bit for each slot whose waiter has not been claimed.
- * @taken: A bit for each slot that is in use.
+ * @taken: Non-zero for each slot that is in use.
  * @waiters: The address of the &struct lt_waiter that last took each slot.
  *
  * A zeroed set is empty. Every call on one set passes the same number of slots, which
  * is a multiple of LT_WORD_BITS.
  */
 struct wait_set {
-	struct lt_word LT_OWN_LINE waiting[WAIT_SET_MAX_SLOTS / LT_WORD_BITS];
-	struct lt_word LT_OWN_LINE taken[WAIT_SET_MAX_SLOTS / LT_WORD_BITS];
+	struct wait_set_word waiting[WAIT_SET_MAX_SLOTS / LT_WORD_BITS];
+	struct lt_word LT_OWN_LINE taken[WAIT_SET_MAX_SLOTS];
 	struct lt_word LT_OWN_LINE waiters[WAIT_SET_MAX_SLOTS];
 };
 
@@ -46,21 +53,34 @@ static inline unsigned long wait_set_bit(unsigned int slot)
 	return 1UL << (slot % LT_WORD_BITS);
 }
 
-/* Returns the first slot from @start round the ring whose bit, xor @flip, is set, or else @size. */
-static inline unsigned int wait_set_search(struct lt_word *map, unsigned long flip,
-				       unsigned int size, unsigned int start)
+static inline struct lt_word *wait_set_word(struct wait_set *set, unsigned int slot)
 {
-	const unsigned long whole_word = ~0UL >> (8 * sizeof(long) - LT_WORD_BITS);
-	unsigned int words = size / LT_WORD_BITS, word = start / LT_WORD_BITS, step;
-	unsigned long bits = (lt_read(&map[word]) ^ flip) & whole_word;
-	unsigned long before = bits & (wait_set_bit(start) - 1);
+	return &set->waiting[slot / LT_WORD_BITS].bits;
+}
 
-	bits ^= before;
-	for (step = 1; !bits && step <= words; step++) {
-		word = word + 1 < words ? word + 1 : 0;
-		bits = step < words ? (lt_read(&map[word]) ^ flip) & whole_word : before;
+static inline struct lt_waiter *wait_set_waiter(struct wait_set *set, unsigned int slot)
+{
+	return (struct lt_waiter *)lt_read(&set->waiters[slot]);
+}
+
+/**
+ * wait_set_scan() - Find the first word that has waiters at or after a slot.
+ * @set: The wait set.
+ * @size: Its number of slots. The search ends there, and does not wrap.
+ * @slot: The slot at which the search starts. It is moved to the first slot of that word.
+ *
+ * Return: The word's bits for those waiters, or 0 if there are none.
+ */
+static inline unsigned long wait_set_scan(struct wait_set *set, unsigned int size, unsigned int *slot)
+{
+	unsigned long skipped = wait_set_bit(*slot) - 1, bits;
+
+	for (*slot -= *slot % LT_WORD_BITS; *slot < size; *slot += LT_WORD_BITS, skipped = 0) {
+		bits = lt_read(wait_set_word(set, *slot)) & ~skipped;
+		if (bits)
+			return bits;
 	}
-	return bits ? word * LT_WORD_BITS + lt_lowest_bit(bits) : size;
+	return 0;
 }
 
 /**
@@ -72,12 +92,9 @@ static inline unsigned int wait_set_search(struct lt_word *map, unsigned long fl
  */
 static inline bool wait_set_is_empty(struct wait_set *set, unsigned int size)
 {
-	unsigned int word;
+	unsigned int slot = 0;
 
-	for (word = 0; word < size / LT_WORD_BITS; word++)
-		if (lt_read(&set->waiting[word]))
-			return false;
-	return true;
+	return !wait_set_scan(set, size, &slot);
 }
 
 /**
@@ -90,17 +107,13 @@ static inline bool wait_set_is_empty(struct wait_set *set, unsigned int size)
  */
 static inline bool wait_set_join(struct wait_set *set, unsigned int size, struct lt_waiter *self)
 {
-	struct lt_word *word;
-	unsigned long bits;
-	unsigned int slot;
+	unsigned int slot = self->position;
 
-	do {
-		slot = wait_set_search(set->taken, ~0UL, size, self->position);
-		if (slot == size)
+	while (lt_read(&set->taken[slot]) || lt_cmpxchg(&set->taken[slot], 0, 1)) {
+		slot = slot + 1 < size ? slot + 1 : 0;
+		if (slot == self->position)
 			return false;
-		word = &set->taken[slot / LT_WORD_BITS];
-		bits = lt_read(word) & ~wait_set_bit(slot);
-	} while (lt_cmpxchg(word, bits, bits | wait_set_bit(slot)) != bits);
+	}
 
 	self->slot = slot;
 	lt_write(&self->state, VERDICT_NONE);
@@ -108,31 +121,43 @@ static inline bool wait_set_join(struct wait_set *set, unsigned int size, struct
 	 * A waiter often gets the slot that it had last time. Not storing the same pointer
 	 * again leaves the cache line valid in the claimer's cache.
 	 */
-	if (lt_read(&set->waiters[slot]) != (unsigned long)self)
+	if (wait_set_waiter(set, slot) != self)
 		lt_write(&set->waiters[slot], (unsigned long)self);
 	/* This publishes the writes above to wait_set_try_claim(). */
-	lt_fetch_add(&set->waiting[slot / LT_WORD_BITS], wait_set_bit(slot));
+	lt_fetch_add(wait_set_word(set, slot), wait_set_bit(slot));
 	return true;
 }
 
 static inline bool wait_set_try_claim(struct wait_set *set, unsigned int slot)
 {
-	return lt_fetch_clear(&set->waiting[slot / LT_WORD_BITS], wait_set_bit(slot)) & wait_set_bit(slot);
+	return lt_fetch_clear(wait_set_word(set, slot), wait_set_bit(slot)) & wait_set_bit(slot);
 }
 
 /**
- * wait_set_peek() - Find the waiter that wait_set_claim() would probably return.
+ * wait_set_claim_after() - Claim the first waiter from a slot to the end of the set.
  * @set: The wait set.
  * @size: Its number of slots.
- * @start: The slot at which the search starts.
+ * @slot: The slot at which the search starts, which may be @size. It is moved past the
+ *	waiter, if there is one.
  *
- * Return: A waiter, which is good for prefetching only, or NULL.
+ * Return: A waiter, to which the caller must give a verdict, or NULL if there is none.
  */
-static inline struct lt_waiter *wait_set_peek(struct wait_set *set, unsigned int size, unsigned int start)
+static inline struct lt_waiter *wait_set_claim_after(struct wait_set *set, unsigned int size,
+						     unsigned int *slot)
 {
-	unsigned int slot = wait_set_search(set->waiting, 0, size, start);
+	unsigned int found;
+	unsigned long bits;
 
-	return slot == size ? NULL : (struct lt_waiter *)lt_read(&set->waiters[slot]);
+	do {
+		found = *slot;
+		bits = wait_set_scan(set, size, &found);
+		if (!bits)
+			return NULL;
+		found += lt_lowest_bit(bits);
+	} while (!wait_set_try_claim(set, found));
+
+	*slot = found + 1;
+	return wait_set_waiter(set, found);
 }
 
 /**
@@ -145,16 +170,12 @@ static inline struct lt_waiter *wait_set_peek(struct wait_set *set, unsigned int
  */
 static inline struct lt_waiter *wait_set_claim(struct wait_set *set, unsigned int size, unsigned int *slot)
 {
-	unsigned int found;
+	struct lt_waiter *waiter = wait_set_claim_after(set, size, slot);
 
-	do {
-		found = wait_set_search(set->waiting, 0, size, *slot);
-		if (found == size)
-			return NULL;
-	} while (!wait_set_try_claim(set, found));
-
-	*slot = found + 1 < size ? found + 1 : 0;
-	return (struct lt_waiter *)lt_read(&set->waiters[found]);
+	if (waiter || !*slot)
+		return waiter;
+	*slot = 0;
+	return wait_set_claim_after(set, size, slot);
 }
 
 /**
@@ -176,6 +197,20 @@ static inline bool wait_set_notify(struct wait_set *set, unsigned int size, unsi
 	return waiter;
 }
 
+static inline enum verdict wait_set_await_claimer(struct lt_waiter *self)
+{
+	enum verdict verdict = VERDICT_NONE;
+
+	while (!verdict && self->claims_are_brief)
+		verdict = lt_yield_while(&self->state, VERDICT_NONE, WAIT_SET_OVERDUE_NS);
+	while (!verdict) {
+		verdict = waiter_spin(self, self->spin_ns) ?: waiter_park(self, WAIT_SET_OVERDUE_NS);
+		if (!verdict)
+			lt_overdue(self);
+	}
+	return verdict;
+}
+
 /**
  * wait_set_leave() - Free the caller's slot.
  * @set: The wait set.
@@ -189,17 +224,10 @@ static inline bool wait_set_notify(struct wait_set *set, unsigned int size, unsi
 static inline enum verdict wait_set_leave(struct wait_set *set, struct lt_waiter *self,
 				      enum verdict verdict)
 {
-	if (!verdict && !wait_set_try_claim(set, self->slot)) {
-		for (;;) {
-			verdict = waiter_spin(self, self->spin_ns);
-			if (!verdict)
-				verdict = waiter_park(self, WAIT_SET_OVERDUE_NS);
-			if (verdict)
-				break;
-			lt_overdue(self);
-		}
-	}
-	lt_fetch_sub(&set->taken[self->slot / LT_WORD_BITS], wait_set_bit(self->slot));
+	if (!verdict && !wait_set_try_claim(set, self->slot))
+		verdict = wait_set_await_claimer(self);
+	/* Pairs with wait_set_join(). */
+	lt_write_release(&set->taken[self->slot], 0);
 	return verdict;
 }
 
@@ -207,7 +235,7 @@ static inline enum verdict wait_set_leave(struct wait_set *set, struct lt_waiter
  * wait_set_wait() - Join a set, wait for a verdict if the queue has a head, and leave.
  * @set: The wait set.
  * @size: Its number of slots.
- * @head: The word that is non-zero while the queue has a head.
+ * @head: The queue's head word.
  * @self: The caller's waiter.
  * @park: Whether to park. Otherwise the waiter spins.
  *
@@ -215,8 +243,8 @@ static inline enum verdict wait_set_leave(struct wait_set *set, struct lt_waiter
  * Both writes are fully ordered, so one of the two sees the other.
  *
  * Return: The verdict that the waiter was given. Without one, it is VERDICT_RETRY if
- * there was no head, VERDICT_FALL_BACK if the set was full, and VERDICT_NONE if time
- * ran out.
+ * there was no head for the waiter's lock, VERDICT_FALL_BACK if the set was full, and
+ * VERDICT_NONE if time ran out.
  */
 static inline enum verdict wait_set_wait(struct wait_set *set, unsigned int size, struct lt_word *head,
 				     struct lt_waiter *self, bool park)
@@ -225,11 +253,33 @@ static inline enum verdict wait_set_wait(struct wait_set *set, unsigned int size
 
 	if (!wait_set_join(set, size, self))
 		return VERDICT_FALL_BACK;
-	if (!lt_read(head))
+	if (lt_read(head) != (unsigned long)self->lock)
 		return wait_set_leave(set, self, VERDICT_NONE) ?: VERDICT_RETRY;
 
 	verdict = park ? waiter_park(self, self->park_ns) : waiter_spin(self, self->spin_ns);
 	return wait_set_leave(set, self, verdict);
+}
+
+/**
+ * wait_set_spin_then_park() - Wait for a verdict, first spinning and then parked.
+ * @spinning: The set in which to spin.
+ * @parked: The set in which to park. It may be the same one.
+ * @size: The number of slots in each.
+ * @head: The queue's head word.
+ * @self: The caller's waiter.
+ *
+ * Return: As wait_set_wait(), but VERDICT_FALL_BACK if time ran out.
+ */
+static inline enum verdict wait_set_spin_then_park(struct wait_set *spinning, struct wait_set *parked,
+						   unsigned int size, struct lt_word *head,
+						   struct lt_waiter *self)
+{
+	enum verdict verdict = wait_set_wait(spinning, size, head, self, false);
+
+	/* A head that leaves the lock free for this long is not running. */
+	if (!verdict && self->park_ns && !lt_lock_is_free(self))
+		verdict = wait_set_wait(parked, size, head, self, true);
+	return verdict ?: VERDICT_FALL_BACK;
 }
 
 #endif /* LT_WAIT_SET_H */

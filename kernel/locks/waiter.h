@@ -12,7 +12,8 @@
  *
  *   VERDICT_NONE <-- the waiter, by compare-and-swap --> VERDICT_SLEEPING
  *       |                                                    |
- *       `----------- waiter_tell(), by exchange -------------'--> a verdict
+ *       |----------- waiter_tell(), by exchange -------------'--> a verdict
+ *       `----------- waiter_tell_awake(), by a store -----------> a verdict
  */
 #ifndef LT_WAITER_H
 #define LT_WAITER_H
@@ -26,7 +27,8 @@
  *	this.
  * @VERDICT_RETRY: The head has gone. The waiter must succeed it, or make sure that
  *	another has.
- * @VERDICT_HEAD: There was no head, and the waiter has become the head.
+ * @VERDICT_HEAD: There was no head, and the waiter has become the head. Under TCLocks,
+ *	the last head may also have made it so.
  * @VERDICT_CHOSEN: The last head has made the waiter the head.
  * @VERDICT_SERVED: A combiner has run the waiter's critical section.
  * @VERDICT_HOLDER: A combiner has begun the section, and the waiter now holds the lock
@@ -54,8 +56,15 @@ enum verdict {
  * @park_ns: How long it may then park, or 0 if it may not.
  * @may_sleep: Whether it parks by sleeping. Otherwise it yields.
  * @parked: Set once it has parked.
+ * @claims_are_brief: Whether whoever claims it cannot be held up before giving the
+ *	verdict. Once claimed, the waiter then stays awake.
+ * @turns: Under CST, the turns that came before this waiter's without a break.
+ * @node_turns: The last so many of those, which were on its node.
+ * @sent_ns: When its predecessor passed it the turn, if that was timed, or else 0.
  *
- * Other threads may read a waiter after it has left, so its memory must stay mapped.
+ * A predecessor writes the last three with the verdict, so that they all arrive in one
+ * cache line. Other threads may read a waiter after it has left, so its memory must stay
+ * mapped.
  */
 struct lt_waiter {
 	struct lt_word state;
@@ -66,6 +75,10 @@ struct lt_waiter {
 	unsigned long park_ns;
 	bool may_sleep;
 	bool parked;
+	bool claims_are_brief;
+	unsigned int turns;
+	unsigned int node_turns;
+	unsigned long sent_ns;
 } LT_OWN_LINE;
 
 /*
@@ -136,14 +149,46 @@ static inline void waiter_tell(struct lt_waiter *waiter, enum verdict verdict)
 }
 
 /**
+ * waiter_tell_awake() - Give its verdict to a waiter that cannot be asleep.
+ * @waiter: A waiter that the caller has claimed.
+ * @verdict: The verdict.
+ *
+ * Unlike waiter_tell(), this does not wait for the waiter's cache line.
+ */
+static inline void waiter_tell_awake(struct lt_waiter *waiter, enum verdict verdict)
+{
+	/* Pairs with the acquire in the functions that wait. */
+	lt_write_release(&waiter->state, verdict);
+}
+
+/**
  * try_become_head() - Become a queue's head if it has none.
- * @head: The word that is non-zero while the queue has a head.
+ * @head: The queue's head word. It holds the address of the lock that the head is going
+ *	for, or 0 while there is no head.
+ * @lock: The caller's lock.
+ *
+ * The word stays as it is while one head hands over to the next. So waiters only read
+ * it, and it also tells them whether the queue is serving their lock.
  *
  * Return: True if the caller is now the head.
  */
-static inline bool try_become_head(struct lt_word *head)
+static inline bool try_become_head(struct lt_word *head, const void *lock)
 {
-	return !lt_read(head) && !lt_cmpxchg(head, 0, 1);
+	return !lt_read(head) && !lt_cmpxchg(head, 0, (unsigned long)lock);
+}
+
+/**
+ * serves_other_lock() - Tell whether a queue's head is going for another lock.
+ * @head: The queue's head word.
+ * @lock: The caller's lock.
+ *
+ * Return: A hint, which may be out of date.
+ */
+static inline bool serves_other_lock(struct lt_word *head, const void *lock)
+{
+	unsigned long served = lt_read(head);
+
+	return served && served != (unsigned long)lock;
 }
 
 /**

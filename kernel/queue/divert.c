@@ -4,10 +4,11 @@
  * policy, and leave every other alone. They may not lock, allocate or print.
  */
 #include <linux/mutex.h>
-#include <linux/sched/task_stack.h>
+#include <linux/spinlock.h>
 
-#include <asm/unwind.h>
-
+#include "core/aside.h"
+#include "core/frames.h"
+#include "core/match.h"
 #include "core/policy.h"
 #include "queue.h"
 
@@ -19,20 +20,11 @@ unsigned long lt_stock_bodies[LT_KINDS] __read_mostly;
  * nothing to do after its slow path jumps to it, and the others leave one frame. If a build
  * leaves more frames, the result is inside a lock function. No plan names that, so the lock
  * stays stock.
- *
- * The unwinder is started by hand, since unwind_start() refuses the stack of a task that is
- * running elsewhere. This function is not inlined, so that other waits do
- * not pay for its large frame.
  */
-static noinline unsigned long lock_caller(enum lt_kind kind, unsigned long parent_ip,
-					  struct ftrace_regs *fregs)
+static __always_inline unsigned long lock_caller(enum lt_kind kind, unsigned long parent_ip,
+						 struct ftrace_regs *fregs)
 {
-	struct unwind_state state = {
-		.ip = parent_ip,
-		.sp = ftrace_regs_get_stack_pointer(fregs) + sizeof(long),
-		.bp = lt_saved_regs(fregs)->bp,
-		.stack_info.type = STACK_TYPE_TASK,
-	};
+	struct lt_frame frame = lt_calling_frame(parent_ip, fregs);
 
 	if (kind == LT_MUTEX)
 		return parent_ip;
@@ -41,12 +33,12 @@ static noinline unsigned long lock_caller(enum lt_kind kind, unsigned long paren
 	    (unsigned int)ftrace_regs_get_argument(fregs, 1) == TASK_UNINTERRUPTIBLE)
 		return parent_ip;
 
-	state.task = lt_stack_owner(state.sp);
-	if (!state.task)
-		return 0;
-	state.stack_info.begin = task_stack_page(state.task);
-	state.stack_info.end = task_stack_page(state.task) + THREAD_SIZE;
-	return unwind_next_frame(&state) ? state.ip : 0;
+	/* Any code can call the spinlock slow path, but only down_write() and its kin the rwsem's. */
+	if (kind == LT_RWSEM || in_lock_functions(parent_ip))
+		lt_leave_lock_function(&frame);
+	else
+		lt_unwind_frame(&frame, NULL);
+	return frame.ip;
 }
 
 /*
@@ -63,66 +55,69 @@ static bool can_resume(enum lt_kind kind, struct ftrace_regs *fregs)
 }
 
 /*
- * Sends a wait to its lock's policy, if the plan names the lock. Every contended lock of a
- * hooked kind comes here, so each kind gets a copy in which @kind is a constant.
+ * Sends a wait to the policy of @named. The lock call's @caller may be 0 if it is not known yet.
+ * Each kind of lock gets a copy of this, in which @kind is a constant.
  */
-static __always_inline void divert(struct lt_config *config, enum lt_kind kind,
-				   unsigned long parent_ip, struct ftrace_regs *fregs)
+static __always_inline void divert(struct lt_named_lock *named, enum lt_kind kind,
+				   unsigned long caller, unsigned long parent_ip,
+				   struct ftrace_regs *fregs)
 {
-	void *lock = (void *)ftrace_regs_get_argument(fregs, 0);
-	unsigned int lookup = LT_DIVERT_LOOKUP(kind);
-	struct lt_named_lock *named = lt_match_lock(config, lookup, lock);
 	const struct lt_range *section = NULL;
-	unsigned long caller = 0;
 
 	if (!in_task() || irqs_disabled()) {
-		if (named)
-			lt_count_fallback(named, LT_FALLBACK_CONTEXT);
+		lt_count_fallback(named, LT_FALLBACK_CONTEXT);
 		return;
 	}
-
-	if (named ? lt_policies[named->policy].delegates : config->callers.lookups & lookup)
-		caller = lock_caller(kind, parent_ip, fregs);
-	if (!named && caller)
-		named = lt_match_range(&config->callers, lookup, caller);
-	if (!named || READ_ONCE(named->stopped) || !can_resume(kind, fregs))
+	if (READ_ONCE(named->stopped) || !can_resume(kind, fregs))
 		return;
 
 	if (lt_policies[named->policy].delegates) {
-		section = lt_match_section(named, caller);
+		section = lt_find_range(&named->config->sections, kind, named,
+					caller ?: lock_caller(kind, parent_ip, fregs));
 		if (!section) {
 			lt_count_fallback(named, LT_FALLBACK_SECTION);
 			return;
 		}
 	}
-	lt_config_get(config);
+	lt_config_get(named->config);
 	lt_policy_divert(named, kind, section, fregs);
 }
 
 /**
- * lt_divert_spinlock() - Send a spinlock wait to its lock's policy, if the plan names the
- * lock.
- * @config: The active configuration. A wait that is diverted gets a reference to it.
+ * lt_divert_spinlock() - Send a spinlock wait to its lock's policy.
+ * @named: The plan's entry for the lock. A wait that is diverted gets a reference to its
+ *   configuration.
  * @parent_ip: The return address of the slow path.
  * @fregs: The registers of the hooked call.
  *
  * Context: An ftrace callback, with preemption off.
  */
-void lt_divert_spinlock(struct lt_config *config, unsigned long parent_ip,
+void lt_divert_spinlock(struct lt_named_lock *named, unsigned long parent_ip,
 			struct ftrace_regs *fregs)
 {
-	divert(config, LT_SPINLOCK, parent_ip, fregs);
+	if (!lt_steps_aside(named, (void *)ftrace_regs_get_argument(fregs, 0)))
+		divert(named, LT_SPINLOCK, 0, parent_ip, fregs);
 }
 
+/* Every contended lock of a hooked kind comes here. */
 static __always_inline void divert_sleeper(enum lt_kind kind, unsigned long parent_ip,
 					   struct ftrace_regs *fregs)
 {
+	void *lock = (void *)ftrace_regs_get_argument(fregs, 0);
+	struct lt_named_lock *named = NULL;
 	struct lt_config *config;
+	unsigned long caller = 0;
 
 	rcu_read_lock_sched_notrace();
 	config = rcu_dereference_sched(lt_active);
 	if (config)
-		divert(config, kind, parent_ip, fregs);
+		named = lt_match_lock(config, kind, lock);
+	if (config && !named && (config->callers.kinds & BIT(kind))) {
+		caller = lock_caller(kind, parent_ip, fregs);
+		named = lt_match_range(&config->callers, kind, caller);
+	}
+	if (named && !lt_steps_aside(named, lock))
+		divert(named, kind, caller, parent_ip, fregs);
 	rcu_read_unlock_sched_notrace();
 }
 

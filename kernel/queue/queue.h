@@ -28,7 +28,13 @@ struct lt_request {
 	enum lt_kind kind;
 	struct lt_named_lock *named;
 	unsigned long deadline;
+	u64 started_ns;	/* when the wait began, if it is timed, or else 0 */
 };
+
+/* When a queue was last seen to move. Heads write it now and then, and waiters read it seldom. */
+struct lt_progress {
+	u64 ns;
+} ____cacheline_aligned;
 
 /**
  * struct lt_wait - One task's wait in a queue.
@@ -36,6 +42,7 @@ struct lt_request {
  * @thread: The waiting thread.
  * @request: A copy of the diverted call.
  * @watch: The wait as the watchdog sees it.
+ * @progress: When the queue last moved.
  * @sleep_state: The task state in which the thread sleeps.
  * @waited: Whether the thread got as far as spinning in the queue.
  *
@@ -47,6 +54,7 @@ struct lt_wait {
 	struct task_struct *thread;
 	struct lt_request request;
 	struct lt_watch watch;
+	const struct lt_progress *progress;
 	unsigned int sleep_state;
 	bool waited;
 } ____cacheline_aligned;
@@ -105,18 +113,6 @@ static inline bool lt_waits_preemptibly(enum lt_kind kind)
 }
 
 /**
- * lt_is_on_stack_of() - Test whether an address is on a thread's own stack.
- * @thread: The thread.
- * @sp: The address.
- *
- * Return: True if it is.
- */
-static inline bool lt_is_on_stack_of(const struct task_struct *thread, unsigned long sp)
-{
-	return sp - (unsigned long)task_stack_page(thread) < THREAD_SIZE;
-}
-
-/**
  * lt_count_fallback() - Count a wait for a planned lock that is left to the stock path.
  * @named: The plan's entry for the lock.
  * @cause: Why it is.
@@ -126,8 +122,33 @@ static inline void lt_count_fallback(const struct lt_named_lock *named, enum lt_
 	this_cpu_inc(named->counters->fallbacks[cause]);
 }
 
+/**
+ * lt_note_progress() - Tell a queue's waiters that it is moving, so that they go on spinning.
+ * @progress: The queue's record.
+ * @now_ns: The time.
+ */
+static inline void lt_note_progress(struct lt_progress *progress, u64 now_ns)
+{
+	WRITE_ONCE(progress->ns, now_ns);
+}
+
+/**
+ * lt_request_result() - Give the caller of a diverted slow path its preempt count and result.
+ * @kind: The kind of lock.
+ * @lock: The lock.
+ * @err: 0 if the lock was taken, or the error that ended the wait.
+ *
+ * Return: What the stock slow path would have returned.
+ */
+static inline long lt_request_result(enum lt_kind kind, void *lock, int err)
+{
+	if (lt_waits_preemptibly(kind))
+		preempt_enable();
+	return kind == LT_RWSEM && !err ? (long)lock : err;
+}
+
 /* divert.c */
-void lt_divert_spinlock(struct lt_config *config, unsigned long parent_ip,
+void lt_divert_spinlock(struct lt_named_lock *named, unsigned long parent_ip,
 			struct ftrace_regs *fregs);
 void lt_mutex_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs);
@@ -138,7 +159,7 @@ extern unsigned long lt_stock_bodies[LT_KINDS];
 /* request.c */
 void lt_request_begin(struct lt_request *request);
 bool lt_may_queue(const struct lt_request *request);
-long lt_request_end(const struct lt_request *request, int err, bool delegated);
+void lt_request_end(const struct lt_request *request, int err);
 
 /* resume.S */
 
@@ -158,6 +179,7 @@ long lt_resume(void *lock, unsigned long second, unsigned long third, unsigned l
 
 /* stock.c */
 int lt_stock_take(const struct lt_request *request);
+bool lt_stock_spin(const struct lt_request *request, unsigned long ns);
 bool lt_stock_is_free(const struct lt_request *request);
 bool lt_stock_wants_handoff(const struct lt_request *request);
 void lt_stock_set_owner(const struct lt_request *request, struct task_struct *owner);
@@ -166,9 +188,10 @@ void lt_stock_set_owner(const struct lt_request *request, struct task_struct *ow
 int lt_pool_init(struct lt_wait_pool *pool, size_t wait_size, unsigned int per_cpu);
 void lt_pool_free(struct lt_wait_pool *pool);
 void lt_pool_check_waits(const struct lt_wait_pool *pool);
-struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct lt_request *request);
+struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct lt_request *request,
+			      const struct lt_progress *progress);
 void lt_wait_end(struct lt_wait *wait);
-void lt_count_wait_fallback(const struct lt_wait *wait);
+void lt_count_wait_fallback(const struct lt_wait *wait, struct lt_word *head);
 unsigned int lt_own_slot(const struct lt_config *config);
 
 #endif /* LOCKTUNE_QUEUE_H */

@@ -2,6 +2,7 @@
 /* How a diverted call of a slow path begins and ends, under CST or TCLocks. */
 #include <linux/sched.h>
 
+#include "core/aside.h"
 #include "queue.h"
 
 /**
@@ -15,6 +16,7 @@ void lt_request_begin(struct lt_request *request)
 	request->deadline = lt_deadline(request->named);
 	if (lt_waits_preemptibly(request->kind))
 		preempt_disable();
+	request->started_ns = lt_time_wait(request->named);
 	lt_trace_begin(request->lock, request->kind == LT_SPINLOCK ? LCB_F_SPIN :
 		       request->kind == LT_MUTEX ? LCB_F_MUTEX : LCB_F_WRITE);
 }
@@ -43,23 +45,18 @@ noinline bool lt_may_queue(const struct lt_request *request)
 }
 
 /**
- * lt_request_end() - End a diverted call, and restore the caller's preempt count.
+ * lt_request_end() - End the wait of a diverted call, and drop its configuration's reference.
  * @request: The call.
  * @err: 0 if the lock was taken, or the error that ended the wait.
- * @delegated: Whether the task is now running on a combiner. If so, the end of the
- *   contention is reported and the configuration's reference is dropped later, when the
- *   task is back on the thread that began the call.
  *
- * Return: What the stock slow path would have returned.
+ * Context: The thread that began the call, with preemption off. For a delegated section that
+ * is only after the section, so the combiner does none of this.
  */
-long lt_request_end(const struct lt_request *request, int err, bool delegated)
+void lt_request_end(const struct lt_request *request, int err)
 {
+	if (request->started_ns)
+		lt_judge_wait(request->named, request->lock, request->started_ns);
 	lt_check_deadline(request->named, request->deadline);
-	if (!delegated) {
-		lt_trace_end(request->lock, err);
-		lt_config_put(request->named->config);
-	}
-	if (lt_waits_preemptibly(request->kind))
-		preempt_enable();
-	return request->kind == LT_RWSEM && !err ? (long)request->lock : err;
+	lt_trace_end(request->lock, err);
+	lt_config_put(request->named->config);
 }

@@ -12,6 +12,9 @@
 #define MUTEX_FLAG_HANDOFF	0x02L
 #define MUTEX_FLAGS		0x07L
 #define RWSEM_FLAG_HANDOFF	0x04L
+#ifndef RWSEM_WRITER_LOCKED
+#define RWSEM_WRITER_LOCKED	0x01UL
+#endif
 
 static long call_slow_path(const struct lt_request *request, unsigned long second)
 {
@@ -57,6 +60,54 @@ static long mutex_word(const struct lt_request *request)
 static long rwsem_word(const struct lt_request *request)
 {
 	return atomic_long_read(&((struct rw_semaphore *)request->lock)->count);
+}
+
+/* Does what the fast path of a mutex or of an rwsem's writer does. */
+static bool try_fast_path(const struct lt_request *request)
+{
+	struct rw_semaphore *rwsem = request->lock;
+	struct mutex *mutex = request->lock;
+
+	if (request->kind == LT_RWSEM) {
+		if (atomic_long_cmpxchg_acquire(&rwsem->count, 0, RWSEM_WRITER_LOCKED))
+			return false;
+		atomic_long_set(&rwsem->owner, (long)current);
+		return true;
+	}
+
+	if (atomic_long_cmpxchg_acquire(&mutex->owner, 0, (long)current))
+		return false;
+	/* Lockdep records an rwsem before the slow path, but a mutex inside it. */
+	mutex_acquire_nest(&mutex->dep_map, request->arguments[1], 0,
+			   (struct lockdep_map *)request->arguments[2], request->arguments[3]);
+	return true;
+}
+
+/**
+ * lt_stock_spin() - Spin for a mutex or an rwsem, outside its slow path.
+ * @request: The diverted call.
+ * @ns: Roughly the longest time to spin.
+ *
+ * Unlike the slow path, this never sleeps, and it keeps no queue in the lock's cache line. It
+ * gives up as soon as the lock has sleepers or readers, whom only the slow path treats fairly.
+ *
+ * Return: True if the caller now holds the lock.
+ */
+bool lt_stock_spin(const struct lt_request *request, unsigned long ns)
+{
+	bool is_mutex = request->kind == LT_MUTEX;
+	unsigned long started = lt_now_ns();
+	long word;
+
+	for (;;) {
+		word = is_mutex ? mutex_word(request) : rwsem_word(request);
+		if (!word && try_fast_path(request))
+			return true;
+		if (word & (is_mutex ? MUTEX_FLAGS : ~RWSEM_WRITER_LOCKED) || need_resched() ||
+		    lt_now_ns() - started > ns)
+			return false;
+		cpu_relax();
+	}
 }
 
 /**
@@ -109,6 +160,7 @@ void lt_stock_set_owner(const struct lt_request *request, struct task_struct *ow
 
 	if (request->kind == LT_MUTEX) {
 		/* Stock waiters set the flags at any time. */
+		prefetchw(mutex);
 		old = mutex_word(request);
 		while (!atomic_long_try_cmpxchg(&mutex->owner, &old,
 						(long)owner | (old & MUTEX_FLAGS)))

@@ -92,10 +92,12 @@ unsigned int lt_own_slot(const struct lt_config *config)
  * lt_wait_begin() - Take a wait from a pool, and fill it in for the current thread.
  * @pool: The policy's pool.
  * @request: The diverted call.
+ * @progress: The record of the queue that the thread will wait in.
  *
  * Return: The wait, or NULL if the pool is exhausted, which is counted as a fallback.
  */
-noinline struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct lt_request *request)
+noinline struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct lt_request *request,
+				       const struct lt_progress *progress)
 {
 	struct lt_wait *wait = take_from_pool(pool);
 	bool sleeper = request->kind != LT_SPINLOCK;
@@ -109,6 +111,7 @@ noinline struct lt_wait *lt_wait_begin(struct lt_wait_pool *pool, const struct l
 	WRITE_ONCE(wait->thread, current);
 	wait->request = *request;
 	wait->sleep_state = sleeper ? request->arguments[0] : TASK_RUNNING;
+	wait->progress = progress;
 	wait->waited = false;
 	lt_watch_begin(&wait->watch, request->named, request->deadline);
 
@@ -136,12 +139,17 @@ void lt_wait_end(struct lt_wait *wait)
 /**
  * lt_count_wait_fallback() - Count a wait that ended in VERDICT_FALL_BACK, under its cause.
  * @wait: The wait.
+ * @head: The head word of its queue.
  */
-void lt_count_wait_fallback(const struct lt_wait *wait)
+void lt_count_wait_fallback(const struct lt_wait *wait, struct lt_word *head)
 {
 	const struct lt_request *request = &wait->request;
 	enum lt_fallback cause = wait->waited ? LT_FALLBACK_TIMEOUT : LT_FALLBACK_FULL;
 
+	if (serves_other_lock(head, request->lock)) {
+		this_cpu_inc(request->named->counters->collisions);
+		return;
+	}
 	if (request->kind != LT_SPINLOCK &&
 	    signal_pending_state(request->arguments[0], wait->thread))
 		cause = LT_FALLBACK_SIGNAL;
@@ -152,23 +160,32 @@ void lt_count_wait_fallback(const struct lt_wait *wait)
  * lt_spin_while() - Spin while a waiter's state has some value.
  * @word: The state of a waiter in a pool.
  * @value: The value to wait out.
- * @ns: Roughly the longest time to wait.
+ * @ns: Roughly the longest time to wait while the queue stands still.
  *
- * A waiter that may sleep stops early if its CPU needs to reschedule.
+ * As a stock waiter spins while the holder runs, this one does while its queue moves. A lap
+ * of many CPUs can take longer than @ns, and waking them all would cost more than it. A
+ * waiter that may sleep stops early if its CPU needs to reschedule.
  *
  * Return: The value that was read last, with acquire ordering.
  */
 unsigned long lt_spin_while(struct lt_word *word, unsigned long value, unsigned long ns)
 {
 	struct lt_waiter *waiter = container_of(word, struct lt_waiter, state);
-	unsigned long started = lt_now_ns(), found;
+	struct lt_wait *wait = lt_wait_of(waiter);
+	unsigned long moved = lt_now_ns(), found;
 
-	lt_wait_of(waiter)->waited = true;
-	while ((found = lt_read_acquire(word)) == value && lt_now_ns() - started < ns) {
+	wait->waited = true;
+	while ((found = lt_read_acquire(word)) == value) {
+		if ((long)(lt_now_ns() - moved) >= (long)ns) {
+			moved = READ_ONCE(wait->progress->ns);
+			/* Another CPU's clock may be ahead of this one's. */
+			if (abs((long)(lt_now_ns() - moved)) >= ns)
+				break;
+		}
+		cpu_relax();
 		/* As in the CST paper, park once the CPU has other work. */
 		if (waiter->may_sleep && need_resched())
 			break;
-		cpu_relax();
 	}
 	return found;
 }

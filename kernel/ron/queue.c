@@ -6,7 +6,10 @@
  * for it next. Unlock is a plain byte store that cannot be hooked, so a waiter
  * passes its turn on when it has *taken* the stock lock:
  *
- *   slow path -> ron_intercept() -> wait for the turn -> stock slow path -> grant
+ *   slow path -> ron_intercept() -> wait for the turn -> take the stock lock -> grant
+ *
+ * It takes the lock by the stock slow path, unless the turn came with the lock's pending
+ * bit. See pending.h.
  *
  * Two things follow. Waiters inside and outside the RON queue can mix freely, so
  * any doubtful case can safely be left to the stock queue. And a CPU that has
@@ -19,19 +22,23 @@
 #include <linux/err.h>
 #include <linux/hash.h>
 #include <linux/spinlock.h>
-#include <linux/stacktrace.h>
 #include <linux/vmalloc.h>
 
 #include "binding.h"
-#include "core/hooks.h"
+#include "core/aside.h"
+#include "core/frames.h"
+#include "core/handover.h"
+#include "core/match.h"
 #include "core/watchdog.h"
+#include "pending.h"
 #include "queue.h"
 #include "ron.h"
 
-/* The frames to save: this file's, ftrace's, the slow path, two lock wrappers and their caller. */
-#define CALLER_DEPTH 10
-
-#define LOOKUP LT_INTERCEPT_LOOKUP(LT_RON)
+/*
+ * The pending bit is given up after this many turns. Under some hypervisors a stock waiter only
+ * tests and sets the lock word, and so leaves no sign of itself.
+ */
+#define MAX_PENDING_TURNS 64
 
 /* The queue of whichever lock is bound to it. Its size depends on the number of CPUs. */
 struct ron_queue {
@@ -49,6 +56,7 @@ struct ron_queues {
 /* What a CPU's predecessor writes to give it the turn. It has a cache line to itself. */
 struct mailbox {
 	struct ron_waiter waiter;
+	unsigned int pending_turns;	/* the grants in a row that came with the pending bit */
 	unsigned int from_cpu;
 	u64 sent_ns;	/* zero unless this grant is timed */
 };
@@ -88,23 +96,29 @@ static void record_cost(const struct cpu_wait *wait, const struct mailbox *mailb
 	}
 }
 
-static void wait_for_turn(const struct cpu_wait *wait, struct ron_queue *queue,
-			  unsigned int position)
+/* Returns the grant's pending_turns, or 0 if the turn came without a grant. */
+static unsigned int wait_for_turn(const struct cpu_wait *wait, struct ron_queue *queue,
+				  struct qspinlock *lock, unsigned int position)
 {
 	struct mailbox *mailbox = this_cpu_ptr(&mailboxes);
 
 	if (!ron_acquire(&queue->turn, position, &mailbox->waiter))
-		return;
+		return 0;
 
+	/* Both lines will be needed next, and their transfers can overlap. */
+	prefetchw(queue);
+	prefetch(lock);
 	record_cost(wait, mailbox);
 	this_cpu_inc(wait->named->counters->ordered);
+	return mailbox->pending_turns;
 }
 
-static void grant(struct cpu_wait *wait, unsigned int position)
+static void grant(struct cpu_wait *wait, unsigned int position, unsigned int pending_turns)
 {
 	struct mailbox *mailbox = per_cpu_ptr(&mailboxes, wait->config->cpu_at[position]);
 	u64 now = lt_sample_clock();
 
+	mailbox->pending_turns = pending_turns;
 	mailbox->from_cpu = smp_processor_id();
 	mailbox->sent_ns = now;
 	ron_grant(&mailbox->waiter);
@@ -122,13 +136,13 @@ static void take_through_queue(struct cpu_wait *wait, struct ron_queue *queue,
 {
 	struct lt_config *config = wait->config;
 	unsigned int position = config->position_of[smp_processor_id()];
-	bool queued = !ron_try_acquire(&queue->turn);
-	unsigned int next;
+	bool queued = !ron_try_acquire(&queue->turn), has_pending = false;
+	unsigned int next, pending_turns = 0;
 
 	if (queued) {
 		/* Like the stock path, report only those who wait behind a waiter. */
 		lt_trace_begin(lock, LCB_F_SPIN);
-		wait_for_turn(wait, queue, position);
+		pending_turns = wait_for_turn(wait, queue, lock, position);
 	}
 
 	/*
@@ -139,17 +153,22 @@ static void take_through_queue(struct cpu_wait *wait, struct ron_queue *queue,
 	next = ron_reserve(&queue->turn, config->ring_size, position);
 	if (next != RON_NOBODY)
 		binding_leave(&queue->binding);
+	this_cpu_inc(wait->named->counters->handovers);
 
-	take_stock_lock(lock);
+	if (pending_turns)
+		has_pending = pending_take(lock, next != RON_NOBODY && pending_turns < MAX_PENDING_TURNS);
+	else
+		take_stock_lock(lock);
 
 	if (next == RON_NOBODY) {
 		next = ron_leave(&queue->turn, config->ring_size, position);
 		binding_leave(&queue->binding);
 	}
-	if (next != RON_NOBODY)
-		grant(wait, next);
-
-	this_cpu_inc(wait->named->counters->handovers);
+	if (next != RON_NOBODY) {
+		if (!pending_turns)
+			has_pending = pending_claim(lock);
+		grant(wait, next, has_pending ? pending_turns + 1 : 0);
+	}
 	if (queued)
 		lt_trace_end(lock, 0);
 }
@@ -161,109 +180,98 @@ static void ron_slowpath(struct qspinlock *lock, u32 stale_val)
 	struct ron_queue *queue = queue_for(wait->config, lock);
 	struct ron_queues *queues = wait->config->queues[LT_RON];
 	struct lt_watch *watch = this_cpu_ptr(queues->watches);
+	u64 started_ns = lt_time_wait(wait->named);
 
-	if (binding_enter(&queue->binding, (unsigned long)lock)) {
-		if (!wait->joined)
-			WRITE_ONCE(queue->named, wait->named);
-		lt_watch_begin(watch, wait->named, lt_deadline(wait->named));
-		take_through_queue(wait, queue, lock);
-		lt_check_deadline(wait->named, watch->deadline);
-		lt_watch_end(watch);
-	} else {
-		this_cpu_inc(wait->named->counters->collisions);
+	if (lt_is_shallow(wait->named, lock)) {
 		take_stock_lock(lock);
+	} else {
+		lt_watch_begin(watch, wait->named, lt_deadline(wait->named));
+		/* The reads and the atomics that follow then take one transfer between them. */
+		prefetchw(queue);
+		if (binding_enter(&queue->binding, (unsigned long)lock)) {
+			if (!wait->joined && READ_ONCE(queue->named) != wait->named)
+				WRITE_ONCE(queue->named, wait->named);
+			take_through_queue(wait, queue, lock);
+			lt_check_deadline(wait->named, watch->deadline);
+		} else {
+			this_cpu_inc(wait->named->counters->collisions);
+			take_stock_lock(lock);
+		}
+		lt_watch_end(watch);
 	}
+	if (started_ns)
+		lt_judge_wait(wait->named, lock, started_ns);
 
 	/* An interrupt may reuse this CPU's wait as soon as it is released. */
 	barrier();
 	WRITE_ONCE(wait->context, 0);
 }
 
-/*
- * Returns the function that asked for the lock, which must be the one that
- * probes/locks.bpf.c finds. Unlike the version in queue/divert.c, this works in
- * interrupts and with any unwinder.
- */
-static unsigned long lock_caller(unsigned long return_address)
+/* Finds the entry for the function that asked for the lock, as probes/locks.bpf.c names it. */
+static struct lt_named_lock *match_caller(const struct lt_config *config, unsigned long parent_ip,
+					  struct ftrace_regs *fregs)
 {
-	unsigned long frames[CALLER_DEPTH];
-	unsigned int depth = stack_trace_save(frames, CALLER_DEPTH, 0);
-	unsigned int i = 0;
+	struct lt_frame frame = lt_calling_frame(parent_ip, fregs);
 
-	while (i < depth && frames[i] != return_address)
-		i++;
 	/* do_raw_spin_lock() is then a function, and not among the lock functions. */
 	if (IS_ENABLED(CONFIG_DEBUG_SPINLOCK))
-		i++;
-	while (i < depth && in_lock_functions(frames[i]))
-		i++;
-	return i < depth ? frames[i] : 0;
-}
-
-static struct lt_named_lock *match(const struct lt_config *config, struct qspinlock *lock,
-				   unsigned long return_address, bool must_queue)
-{
-	struct lt_named_lock *named = lt_match_lock(config, LOOKUP, lock);
-
-	/*
-	 * Unwinding is slow, and locks outside the plan would pay for it too. So the first
-	 * waiter skips it. The others must wait anyway.
-	 */
-	if (!named && must_queue && (config->callers.lookups & LOOKUP))
-		named = lt_match_range(&config->callers, LOOKUP, lock_caller(return_address));
-	return named;
+		lt_unwind_frame(&frame, NULL);
+	while (in_lock_functions(frame.ip))
+		lt_leave_lock_function(&frame);
+	return lt_match_range(&config->callers, LT_SPINLOCK, frame.ip);
 }
 
 /**
  * ron_intercept() - Send a spinlock wait through a RON queue, if the plan gives its lock
  * RON.
  * @config: The active configuration.
+ * @named: The plan's entry for the lock's address, or NULL.
  * @parent_ip: The return address of the slow path.
  * @fregs: The registers of the hooked call.
- *
- * Return: True if the call was redirected, or must be left to the stock slow path. False if
- * another policy may have it.
  */
-bool ron_intercept(struct lt_config *config, unsigned long parent_ip, struct ftrace_regs *fregs)
+void ron_intercept(struct lt_config *config, struct lt_named_lock *named, unsigned long parent_ip,
+		   struct ftrace_regs *fregs)
 {
 	struct qspinlock *lock = (void *)ftrace_regs_get_argument(fregs, 0);
-	u32 val = ftrace_regs_get_argument(fregs, 1);
-	unsigned int context = 1 + interrupt_context_level();
-	struct cpu_wait *wait = this_cpu_ptr(&cpu_waits);
 	struct ron_queue *queue;
+	struct cpu_wait *wait;
+	unsigned int context;
+	bool joined = false;
 
-	if (wait->context == context)
-		return true;
-	if (wait->context || in_nmi()) {
-		this_cpu_inc(config->stats->nested);
-		return true;
-	}
-
-	/* An interrupt that comes before this store finishes its own wait first. */
-	WRITE_ONCE(wait->context, context);
-	barrier();
-
+	/* The first waiter is spared the look at its caller. The others must wait anyway. */
+	if (!named && (u32)ftrace_regs_get_argument(fregs, 1) != _Q_LOCKED_VAL &&
+	    (config->callers.kinds & BIT(LT_SPINLOCK)))
+		named = match_caller(config, parent_ip, fregs);
 	/*
 	 * While a queue is in use, every waiter for its lock joins it, even one whose
 	 * caller the plan does not name. Otherwise the whole RON queue would get one turn
 	 * for each round of the stock queue.
 	 */
-	queue = queue_for(config, lock);
-	wait->named = binding_in_use_for(&queue->binding, (unsigned long)lock) ?
-		      READ_ONCE(queue->named) : NULL;
-	wait->joined = wait->named;
-	if (!wait->joined)
-		wait->named = match(config, lock, parent_ip, val != _Q_LOCKED_VAL);
+	if (!named) {
+		queue = queue_for(config, lock);
+		joined = binding_in_use_for(&queue->binding, (unsigned long)lock);
+		named = joined ? READ_ONCE(queue->named) : NULL;
+	}
+	if (!named || READ_ONCE(named->stopped))
+		return;
 
-	if (!wait->named || READ_ONCE(wait->named->stopped)) {
-		barrier();
-		WRITE_ONCE(wait->context, 0);
-		return false;
+	wait = this_cpu_ptr(&cpu_waits);
+	context = 1 + interrupt_context_level();
+	/* This is the call that take_stock_lock() makes. */
+	if (wait->context == context || lt_steps_aside(named, lock))
+		return;
+	if (wait->context || in_nmi()) {
+		this_cpu_inc(config->stats->nested);
+		return;
 	}
 
+	/* An interrupt that comes before this store finishes its own wait first. */
+	WRITE_ONCE(wait->context, context);
+	barrier();
+	wait->named = named;
+	wait->joined = joined;
 	wait->config = config;
 	ftrace_regs_set_instruction_pointer(fregs, (unsigned long)ron_slowpath);
-	return true;
 }
 
 /**

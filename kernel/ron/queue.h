@@ -10,10 +10,12 @@
 
 struct ftrace_regs;
 struct lt_config;
+struct lt_named_lock;
 
 void *ron_alloc_queues(void);
 void ron_free_queues(void *queues);
 void ron_check_waits(const void *queues);
-bool ron_intercept(struct lt_config *config, unsigned long parent_ip, struct ftrace_regs *fregs);
+void ron_intercept(struct lt_config *config, struct lt_named_lock *named, unsigned long parent_ip,
+		   struct ftrace_regs *fregs);
 
 #endif /* LOCKTUNE_RON_QUEUE_H */

@@ -7,25 +7,13 @@
 #include <linux/sched/signal.h>
 
 #include "compat.h"
+#include "core/frames.h"
 #include "internal.h"
 
 /* Flags that mark a kernel thread, or restrict what its allocations may do. */
 #define IDENTITY_FLAGS (PF_KTHREAD | PF_MEMALLOC_NOFS | PF_MEMALLOC_NOIO | PF_MEMALLOC_PIN)
 /* Flags that change how far an allocation goes into reserves, reclaim and the OOM killer. */
 #define ALLOCATOR_FLAGS (PF_EXITING | PF_DUMPCORE | PF_LOCAL_THROTTLE | PF_USER_WORKER)
-
-/* The graph tracer keeps return addresses in the thread, where a combiner would not find them. */
-static bool has_graph_frames(void)
-{
-#ifdef CONFIG_FUNCTION_GRAPH_TRACER
-	/* The index is that of the next word or, in older kernels, of the last frame. */
-	int empty = sizeof(*current->ret_stack) == sizeof(long) ? 0 : -1;
-
-	return current->ret_stack && current->curr_ret_stack > empty;
-#else
-	return false;
-#endif
-}
 
 /**
  * tclock_may_delegate() - Test whether the running task could run on another thread.
@@ -35,8 +23,9 @@ static bool has_graph_frames(void)
  */
 noinline bool tclock_may_delegate(const struct lt_request *request)
 {
+	/* The graph tracer keeps return addresses where a combiner would not find them. */
 	if (!lt_may_queue(request) || (current->flags & (PF_WQ_WORKER | PF_IO_WORKER)) ||
-	    current->migration_disabled || current->pagefault_disabled || has_graph_frames())
+	    current->migration_disabled || current->pagefault_disabled || lt_has_graph_frames())
 		return false;
 
 	/* A sleep would submit the thread's plugged I/O, on a stack that is not its own. */
@@ -45,26 +34,28 @@ noinline bool tclock_may_delegate(const struct lt_request *request)
 }
 
 /**
- * tclock_may_combine() - Test whether the current thread may run another delegated section.
- * @kind: The kind of lock.
+ * tclock_may_combine() - Test whether the current thread may run another section under a
+ * sleeping lock.
  *
- * Return: False if the lock is a sleeping one and a signal is pending. The signal would cut
- * short the section's waits and allocations.
+ * Return: False if a signal is pending. It would cut short the section's waits and
+ * allocations.
  */
-noinline bool tclock_may_combine(enum lt_kind kind)
+noinline bool tclock_may_combine(void)
 {
-	return kind == LT_SPINLOCK || !signal_pending(current);
+	return !signal_pending(current);
 }
 
 /**
  * tclock_identify() - Describe the current thread as a section can see it.
  * @identity: Receives the description.
- * @shares: What the section can see, as bits of enum lt_share.
+ * @named: The plan's entry for the lock, which says what the section can see.
  *
  * The pointers in @identity are compared, never followed. Only the thread itself can change
  * them, apart from its cgroup: a section may run in the one that its thread has just left.
+ *
+ * Return: The number of bytes of @identity that are in use.
  */
-noinline void tclock_identify(struct identity *identity, unsigned int shares)
+noinline size_t tclock_identify(struct identity *identity, const struct lt_named_lock *named)
 {
 	const struct cred *cred = current_cred();
 	const void *all[LT_SHARES] = {
@@ -80,9 +71,11 @@ noinline void tclock_identify(struct identity *identity, unsigned int shares)
 		[LT_SHARE_ALLOCATOR] = current->mempolicy,
 #endif
 	};
-	unsigned int share;
+	unsigned int shares = named->shares, share;
+	const void **shared = identity->shared;
 
 	memset(identity, 0, sizeof(*identity));
+	identity->named = named;
 	/* Whatever the audit found, one user never does another's work. */
 	identity->uid = cred->uid;
 	identity->euid = cred->euid;
@@ -96,11 +89,12 @@ noinline void tclock_identify(struct identity *identity, unsigned int shares)
 	if (shares & BIT(LT_SHARE_ALLOCATOR)) {
 		identity->flags |= current->flags & ALLOCATOR_FLAGS;
 #ifdef CONFIG_MEMCG
-		identity->active_memcg = current->active_memcg;
+		*shared++ = current->active_memcg;
 #endif
 	}
 	for (share = 0; share < LT_SHARES; share++) {
 		if (shares & BIT(share))
-			identity->shared[share] = all[share];
+			*shared++ = all[share];
 	}
+	return (char *)shared - (char *)identity;
 }

@@ -18,17 +18,15 @@
 #include <linux/hash.h>
 #include <linux/jhash.h>
 
+#include "core/aside.h"
+#include "core/handover.h"
 #include "internal.h"
 
 /* Functions here span a change of thread, across which the compiler would cache `current`. */
 #undef current
 
-struct batch {
-	struct tclock_batch core;
-	const struct lt_request *request;
-	const struct identity *identity;
-	u64 switched_ns;	/* when the last switch began, if it is timed */
-};
+/* Waiters at a sleeping lock park unless they hear this often that the queue moves. */
+#define PROGRESS_PERIOD_NS (8 * NSEC_PER_USEC)
 
 enum outcome {
 	STILL_TO_WAIT,	/* the task must still wait in the stock way */
@@ -37,96 +35,80 @@ enum outcome {
 	FINISHED,	/* it holds the lock, or got a signal */
 };
 
-static struct batch *batch_of(struct tclock_batch *core)
+static void note_progress(struct batch *batch)
 {
-	return container_of(core, struct batch, core);
-}
+	struct queue *queue = container_of(batch->core.queue, struct queue, core);
+	u64 now = lt_now_ns();
 
-static struct task *running_delegated_task(void)
-{
-	return tclock_delegated_task(current_stack_pointer);
-}
-
-/**
- * tclock_may_run() - Decide whether the combiner may run one more section in its batch.
- * @core: The batch.
- * @delegation: The delegation that the combiner has just claimed.
- *
- * Return: False if the waiter's identity differs from the combiner's, the lock has been
- * stopped, a stock waiter is starving, or the combiner has a signal pending.
- */
-bool tclock_may_run(struct tclock_batch *core, struct tclock_delegation *delegation)
-{
-	const struct tclock_waiter *waiter = waiter_of(delegation);
-	const struct batch *batch = batch_of(core);
-	const struct lt_request *request = batch->request;
-
-	/* Another identity can hash to the same queue, so compare them in full. */
-	if (waiter->wait.request.named != request->named ||
-	    memcmp(&waiter->identity, batch->identity, sizeof(waiter->identity))) {
-		lt_count_fallback(request->named, LT_FALLBACK_IDENTITY);
-		return false;
-	}
-	return !READ_ONCE(request->named->stopped) && !lt_stock_wants_handoff(request) &&
-	       tclock_may_combine(request->kind);
+	if (now - batch->noted_ns < PROGRESS_PERIOD_NS)
+		return;
+	batch->noted_ns = now;
+	lt_note_progress(&queue->progress, now);
 }
 
 static void run_batch(struct batch *batch)
 {
 	struct tclock_delegation *first = tclock_next(&batch->core);
-	struct lt_named_lock *named = batch->request->named;
+	struct lt_counters __percpu *counters = batch->named->counters;
 
 	if (!first)
 		return;
+	note_progress(batch);
 	batch->switched_ns = lt_sample_clock();
 	tclock_combine(&batch->core, first);
 	tclock_release_waiter(&batch->core);
-	this_cpu_inc(named->counters->batches[order_base_2(batch->core.served)]);
+	this_cpu_inc(counters->batches[order_base_2(batch->core.served)]);
+	this_cpu_add(counters->handovers, batch->core.served);
+	this_cpu_add(counters->ordered, batch->core.served);
+	this_cpu_add(counters->combined, batch->core.served);
 }
 
 static_assert(LT_MAX_BATCH == 1 << (LT_BATCH_BUCKETS - 1));
 
-/* The caller holds the lock. Returns false if a section was sent home, and took the lock along. */
-static bool combine_waiters(struct queue *queue, const struct lt_request *request,
-			    const struct identity *identity)
+/* This is not inlined, so that a delegated task has a small stack for the combiner to fetch. */
+static noinline enum outcome take_as_head(struct queue *queue, const struct lt_request *request,
+					  int *err)
 {
-	struct task own = {}, *delegated = running_delegated_task();
+	struct task own = {}, *delegated = tclock_running_task();
 	struct batch batch = {
 		.core.queue = &queue->core,
 		.core.lock = request->lock,
 		.core.combiner = delegated ? &delegated->core : &own.core,
-		.core.size = LT_SLOTS,
-		.core.slot = lt_own_slot(request->named->config),
 		.core.parameters = request->named->parameters,
+		.core.is_head = true,
+		.core.ahead.size = LT_SLOTS,
+		.core.ahead.slot = lt_own_slot(request->named->config),
+		.core.ahead.claims_early = request->kind == LT_SPINLOCK,
 		.request = request,
-		.identity = identity,
+		.kind = request->kind,
+		.named = request->named,
 	};
+	bool registered = false;
 
-	if (delegated) {
-		run_batch(&batch);
-	} else if (tclock_begin_combining()) {
-		run_batch(&batch);
-		tclock_end_combining();
+	batch.identity_bytes = tclock_identify(&batch.identity, request->named);
+	/*
+	 * Whatever can be is done while the lock is still someone else's. A sleeping lock may
+	 * be a long time coming, and its head would keep others from combining meanwhile.
+	 */
+	if (request->kind == LT_SPINLOCK) {
+		tclock_prefetch(&batch.core);
+		registered = !delegated && tclock_begin_combining();
 	}
-	return !batch.core.lock_given_away;
-}
-
-static enum outcome take_as_head(struct queue *queue, const struct lt_request *request,
-				 const struct identity *identity, int *err)
-{
-	bool finished = true;
 
 	lt_watch_begin(&queue->head_watch, request->named, request->deadline);
 	*err = lt_stock_take(request);
 	lt_watch_end(&queue->head_watch);
 	if (!*err) {
 		this_cpu_inc(request->named->counters->handovers);
-		if (!wait_set_is_empty(&queue->core.wait_set, LT_SLOTS))
-			finished = combine_waiters(queue, request, identity);
+		registered = registered || (!delegated && tclock_begin_combining());
+		if (delegated || registered)
+			run_batch(&batch);
 	}
-	tclock_step_down(&queue->core, LT_SLOTS, lt_own_slot(request->named->config));
+	if (registered)
+		tclock_end_combining();
+	tclock_pass_head(&batch.core);
 	/* The head does not combine twice, or sections that are sent home could starve it. */
-	return finished ? FINISHED : STILL_TO_WAIT;
+	return batch.core.lock_given_away ? STILL_TO_WAIT : FINISHED;
 }
 
 /* Runs on the waiter's spare stack. */
@@ -134,75 +116,84 @@ static void wait_on_spare_stack(void *delegation)
 {
 	struct tclock_waiter *waiter = waiter_of(delegation);
 
-	waiter->verdict = tclock_wait(&waiter->queue->core, LT_SLOTS, &waiter->delegation.waiter);
+	waiter->verdict = tclock_wait_behind_head(&waiter->queue->core, LT_SLOTS,
+						  &waiter->delegation.waiter);
 }
 
-static enum outcome delegate(struct queue *queue, const struct lt_request *request,
-			     const struct identity *identity, const struct lt_range *section)
+/*
+ * Finds the queue for the lock and the running thread's identity. Returns a waiter that is ready
+ * to delegate there. Otherwise it returns NULL, and sets *@head_of if the caller is now a head.
+ */
+static noinline struct tclock_waiter *prepare_waiter(const struct lt_request *request,
+						     const struct lt_range *section,
+						     struct queue **head_of)
 {
-	struct lt_named_lock *named = request->named;
-	struct tclock_queues *queues = named->config->queues[LT_TCLOCK];
-	struct lt_wait *wait = lt_wait_begin(&queues->pool, request);
-	struct task *task = running_delegated_task();
+	struct tclock_queues *queues = request->named->config->queues[LT_TCLOCK];
 	struct tclock_waiter *waiter;
-	enum verdict verdict;
+	struct identity identity;
+	struct lt_wait *wait;
+	struct queue *queue;
+	size_t bytes;
+	u32 hash;
 
+	bytes = tclock_identify(&identity, request->named);
+	hash = jhash2((u32 *)&identity, bytes / sizeof(u32), hash32_ptr(request->lock));
+	/* A spinlock's batch wakes nobody, so it must never meet another lock's sleeper. */
+	queue = &queues->table[2 * hash_32(hash, LT_QUEUE_BITS - 1) + (request->kind == LT_SPINLOCK)];
+	if (try_become_head(&queue->core.head, request->lock)) {
+		*head_of = queue;
+		return NULL;
+	}
+	if (serves_other_lock(&queue->core.head, request->lock)) {
+		this_cpu_inc(request->named->counters->collisions);
+		return NULL;
+	}
+
+	wait = lt_wait_begin(&queues->pool, request, &queue->progress);
 	if (!wait)
-		return STILL_TO_WAIT;
-
+		return NULL;
 	waiter = container_of(wait, struct tclock_waiter, wait);
-	waiter->identity = *identity;
+	waiter->task.stack = task_stack_page(wait->thread);
 	waiter->section = section;
+	waiter->identity = identity;
 	waiter->queue = queue;
-	if (!task) {
-		task = &waiter->task;
-		task->home = wait->thread;
-	}
+	return waiter;
+}
 
-	if (tclock_delegate(&task->core, &waiter->delegation, waiter->stack + THREAD_SIZE,
-			    wait_on_spare_stack)) {
-		tclock_begin_section(waiter);
-		lt_record_cost(named, batch_of(waiter->delegation.batch)->switched_ns);
-		this_cpu_inc(named->counters->handovers);
-		this_cpu_inc(named->counters->ordered);
-		this_cpu_inc(named->counters->combined);
-		return DELEGATED;
-	}
+/* Runs on the combiner, where every instruction delays all the other waiters. */
+static void begin_delegated_section(struct tclock_waiter *waiter)
+{
+	struct batch *batch = batch_of(waiter->delegation.batch);
 
-	verdict = waiter->verdict;
-	if (verdict == VERDICT_FALL_BACK)
-		lt_count_wait_fallback(wait);
-	lt_wait_end(wait);
-	return verdict == VERDICT_HEAD ? IS_HEAD : STILL_TO_WAIT;
+	if (IS_ENABLED(CONFIG_LOCKDEP) || batch->kind != LT_SPINLOCK) {
+		tclock_begin_section(waiter, batch->request);
+		note_progress(batch);
+	}
+	if (unlikely(batch->switched_ns))
+		lt_record_cost(batch->named, batch->switched_ns);
 }
 
 static enum outcome take_through_queue(const struct lt_request *request,
 				       const struct lt_range *section, int *err)
 {
-	struct lt_named_lock *named = request->named;
-	struct tclock_queues *queues = named->config->queues[LT_TCLOCK];
-	struct identity identity;
-	enum outcome outcome;
-	struct queue *queue;
-	u32 hash;
+	struct queue *head_of = NULL;
+	struct tclock_waiter *waiter = prepare_waiter(request, section, &head_of);
+	struct task *task;
 
-	tclock_identify(&identity, named->shares);
-	hash = jhash2((u32 *)&identity, sizeof(identity) / sizeof(u32), hash32_ptr(request->lock));
-	queue = &queues->table[hash_32(hash, LT_QUEUE_BITS)];
-	if (!binding_enter(&queue->binding, (unsigned long)request->lock)) {
-		this_cpu_inc(named->counters->collisions);
-		return STILL_TO_WAIT;
+	if (waiter) {
+		task = tclock_running_task() ?: &waiter->task;
+		if (tclock_delegate(&task->core, &waiter->delegation, waiter->stack + THREAD_SIZE,
+				    wait_on_spare_stack)) {
+			begin_delegated_section(waiter);
+			return DELEGATED;
+		}
+		if (waiter->verdict == VERDICT_HEAD)
+			head_of = waiter->queue;
+		else
+			lt_count_wait_fallback(&waiter->wait, &waiter->queue->core.head);
+		lt_wait_end(&waiter->wait);
 	}
-
-	if (try_become_head(&queue->core.head))
-		outcome = IS_HEAD;
-	else
-		outcome = delegate(queue, request, &identity, section);
-	if (outcome == IS_HEAD)
-		outcome = take_as_head(queue, request, &identity, err);
-	if (outcome != DELEGATED)
-		binding_leave(&queue->binding);
-	return outcome;
+	return head_of ? take_as_head(head_of, request, err) : STILL_TO_WAIT;
 }
 
 /* Runs in place of any of the three stock slow paths. */
@@ -210,20 +201,23 @@ static long tclock_lock(void *lock, unsigned long second, unsigned long third, u
 			unsigned long fifth, const struct lt_range *section)
 {
 	struct lt_named_lock *named = section->named;
-	struct lt_request request = {
-		lock, { second, third, fourth, fifth }, __ffs(named->kinds), named
-	};
+	enum lt_kind kind = __ffs(named->kinds);
+	struct lt_request request = { lock, { second, third, fourth, fifth }, kind, named };
 	enum outcome outcome = STILL_TO_WAIT;
 	int err = 0;
 
 	lt_request_begin(&request);
-	if (tclock_may_delegate(&request))
-		outcome = take_through_queue(&request, section, &err);
-	else
+	if (!tclock_may_delegate(&request))
 		lt_count_fallback(named, LT_FALLBACK_CONTEXT);
+	else if (!lt_is_shallow(named, lock))
+		outcome = take_through_queue(&request, section, &err);
+	if (outcome == DELEGATED)
+		return lt_request_result(kind, lock, 0);
+
 	if (outcome == STILL_TO_WAIT)
 		err = lt_stock_take(&request);
-	return lt_request_end(&request, err, outcome == DELEGATED);
+	lt_request_end(&request, err);
+	return lt_request_result(kind, lock, err);
 }
 
 /**
@@ -239,6 +233,20 @@ void tclock_divert(struct lt_named_lock *named, enum lt_kind kind, const struct 
 	lt_redirect(fregs, tclock_lock, section);
 }
 
+/* This is not inlined, so that the frames which the combiner writes stay small. */
+static noinline void finish_on_waiter(struct tclock_waiter *waiter,
+				      const struct carried_state *state, bool holding)
+{
+	/* The waiter must go back to its pool before the request lets go of the configuration. */
+	struct lt_request request = waiter->wait.request;
+
+	tclock_update_lockdep(&request, holding);
+	if (state)
+		tclock_attach_state(state);
+	lt_wait_end(&waiter->wait);
+	lt_request_end(&request, 0);
+}
+
 /*
  * Ends the task's innermost delegation. It is called on the combiner and returns on the
  * waiter, which then holds the lock if @keep.
@@ -246,31 +254,27 @@ void tclock_divert(struct lt_named_lock *named, enum lt_kind kind, const struct 
 static void end_delegation(struct task *task, bool keep)
 {
 	struct tclock_waiter *waiter = waiter_of(task->core.delegation);
-	const struct lt_request *request = &waiter->wait.request;
-	struct lt_named_lock *named = request->named;
+	struct batch *batch = batch_of(waiter->delegation.batch);
+	/* The combiner's request is for the same lock, and is in its cache. */
+	const struct lt_request *request = batch->request;
 	bool holds_preemption = request->kind == LT_SPINLOCK;
 	struct carried_state state;
 
 	if (!holds_preemption)
 		preempt_disable();
-	if (!tclock_detach_state(&state, waiter))
-		lt_stop(named, LT_STOP_CONTEXT);
+	if (!tclock_detach_state(&state, waiter, request->kind))
+		lt_stop(request->named, LT_STOP_CONTEXT);
 	if (keep) {
 		tclock_hand_over(request, waiter->wait.thread);
-		this_cpu_inc(named->counters->sent_home);
+		this_cpu_inc(request->named->counters->sent_home);
 	} else if (request->kind == LT_MUTEX) {
 		lt_stock_set_owner(request, tclock_thread());
 	}
-	batch_of(waiter->delegation.batch)->switched_ns = lt_sample_clock();
+	batch->switched_ns = lt_sample_clock();
 
 	tclock_return(&task->core, keep);
 
-	tclock_update_lockdep(request, keep);
-	tclock_attach_state(&state);
-	lt_trace_end(request->lock, 0);
-	binding_leave(&waiter->queue->binding);
-	lt_wait_end(&waiter->wait);
-	lt_config_put(named->config);
+	finish_on_waiter(waiter, &state, keep);
 	if (!holds_preemption || !keep)
 		preempt_enable();
 }
@@ -284,15 +288,30 @@ static void end_delegations_down_to(struct task *task, const void *lock, bool ke
 }
 
 /**
- * tclock_unlock() - End a delegated section, in place of its unlock.
- * @lock: The lock that the task was delegated for. The combiner keeps it, for the next
- *   section.
+ * tclock_end_section() - End a delegated section, whose lock the combiner keeps for the next.
+ * @task: The running task.
+ * @lock: The lock that it was delegated for.
  *
  * Context: Called on the combiner. It returns on the waiter.
  */
-void tclock_unlock(void *lock)
+void tclock_end_section(struct task *task, void *lock)
 {
-	end_delegations_down_to(running_delegated_task(), lock, false);
+	end_delegations_down_to(task, lock, false);
+}
+
+/**
+ * tclock_end_plain_section() - Do what tclock_end_section() does, in the most common case.
+ * @task: The running task. Its innermost delegation is for a spinlock, which is the lock
+ *   that it releases, and its section has left no state to move.
+ */
+void tclock_end_plain_section(struct task *task)
+{
+	struct tclock_waiter *waiter = waiter_of(task->core.delegation);
+
+	batch_of(waiter->delegation.batch)->switched_ns = lt_sample_clock();
+	tclock_return(&task->core, false);
+	finish_on_waiter(waiter, NULL, false);
+	preempt_enable();
 }
 
 /**
@@ -304,7 +323,7 @@ void tclock_unlock(void *lock)
  */
 void tclock_go_home(void *lock)
 {
-	struct task *task = running_delegated_task();
+	struct task *task = tclock_running_task();
 	struct tclock_delegation *delegation = tclock_delegation_for(&task->core, lock);
 
 	end_delegations_down_to(task, (delegation ?: task->core.delegation)->lock, true);

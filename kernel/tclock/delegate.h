@@ -14,9 +14,6 @@ void *tclock_alloc_queues(void);
 void tclock_free_queues(void *queues);
 void tclock_check_waits(const void *queues);
 
-/* task.c */
-struct task_struct *tclock_stack_owner(unsigned long sp);
-
 /* unlock.c */
 void tclock_unlock_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs);

@@ -15,38 +15,39 @@
 #include <linux/lockdep.h>
 #include <linux/uidgid.h>
 
-#include "binding.h"
 #include "delegate.h"
 #include "queue/queue.h"
 
 struct tclock_batch;
 struct tclock_delegation;
-bool tclock_may_run(struct tclock_batch *batch, struct tclock_delegation *delegation);
+static inline bool tclock_may_run(struct tclock_batch *core, struct tclock_delegation *delegation);
+static inline void tclock_prefetch_around(struct tclock_batch *core, struct tclock_delegation *delegation);
 #define tclock_may_run tclock_may_run
+#define tclock_prefetch_around tclock_prefetch_around
 
 #include "tclock.h"
 
 /*
- * What a section can see of the thread that runs it. The members that it cannot see are
- * zero. Identities are hashed and compared as bytes.
+ * What a section can see of the thread that runs it. Identities are hashed and compared as
+ * bytes, up to the end of the pointers that are in use. @named decides how many those are.
  */
 struct identity {
+	const struct lt_named_lock *named;
 	kuid_t uid, euid, fsuid;
 	unsigned int flags;
 	long patch_state;
 	const void *user_ns;
-	const void *active_memcg;
-	const void *shared[LT_SHARES];
+	const void *shared[LT_SHARES + 1];
 };
 
 struct task {
 	struct tclock_task core;
-	struct task_struct *home;	/* the thread whose stack it is */
+	void *stack;	/* the lowest address of its stack */
 };
 
 /* The queue for one lock and one identity at a time. */
 struct queue {
-	struct binding binding;
+	struct lt_progress progress;
 	struct lt_watch head_watch;	/* the head's wait, which is in no pool */
 	struct tclock core;
 };
@@ -62,26 +63,52 @@ struct tclock_queues {
  * @delegation: The wait, as the lock algorithm knows it.
  * @task: The delegated task, if that is the thread's own. A combiner can also delegate a
  *   task that it is running for another thread.
- * @identity: What the section can see of this thread.
  * @section: The plan's entry for the section.
+ * @identity: What the section can see of this thread.
+ * @lockdep_depth: The number of locks that the combiner held when the section began.
  * @queue: The queue that the thread waits in.
  * @stack: The spare stack on which it waits.
  * @verdict: How the wait ended.
- * @lockdep_depth: The number of locks that the combiner held when the section began.
+ *
+ * The combiner uses the fields from @delegation to @identity, which take three cache lines.
  */
 struct tclock_waiter {
 	struct lt_wait wait;
 	struct tclock_delegation delegation;
 	struct task task;
-	struct identity identity;
 	const struct lt_range *section;
+	struct identity identity;
+	int lockdep_depth;
 	struct queue *queue;
 	void *stack;
 	enum verdict verdict;
-	int lockdep_depth;
+};
+
+/**
+ * struct batch - A batch, with what the module needs to know of it.
+ * @core: The batch, as the lock algorithm knows it.
+ * @request: The combiner's own call for the lock.
+ * @kind: A copy of that call's field, to save a load in each section.
+ * @named: Another such copy.
+ * @identity: What a section can see of the combiner.
+ * @identity_bytes: How much of @identity is in use.
+ * @switched_ns: When the last switch began, if it is timed.
+ * @noted_ns: When the batch last told the waiters that the queue moves.
+ */
+struct batch {
+	struct tclock_batch core;
+	const struct lt_request *request;
+	enum lt_kind kind;
+	struct lt_named_lock *named;
+	struct identity identity;
+	size_t identity_bytes;
+	u64 switched_ns;
+	u64 noted_ns;
 };
 
 static_assert(offsetof(struct tclock_waiter, delegation.waiter) == sizeof(struct lt_wait));
+static_assert(offsetof(struct tclock_waiter, lockdep_depth) - offsetof(struct tclock_waiter, task) <=
+	      2 * L1_CACHE_BYTES);
 
 /* Lockdep's records can be moved for this many inner locks that outlast a section. */
 #define MAX_CARRIED_LOCKS 4
@@ -116,13 +143,19 @@ static inline struct tclock_waiter *waiter_of(struct tclock_delegation *delegati
 	return container_of(delegation, struct tclock_waiter, delegation);
 }
 
+static inline struct batch *batch_of(struct tclock_batch *core)
+{
+	return container_of(core, struct batch, core);
+}
+
 /* admit.c */
 bool tclock_may_delegate(const struct lt_request *request);
-bool tclock_may_combine(enum lt_kind kind);
-void tclock_identify(struct identity *identity, unsigned int shares);
+bool tclock_may_combine(void);
+size_t tclock_identify(struct identity *identity, const struct lt_named_lock *named);
 
 /* delegate.c */
-void tclock_unlock(void *lock);
+void tclock_end_section(struct task *task, void *lock);
+void tclock_end_plain_section(struct task *task);
 void tclock_go_home(void *lock);
 
 /* switch.S */
@@ -157,15 +190,61 @@ void tclock_go_home_and_resume(void);
 
 /* task.c */
 struct task_struct *tclock_thread(void);
-struct task *tclock_delegated_task(unsigned long sp);
+struct task *tclock_running_task(void);
 bool tclock_begin_combining(void);
 void tclock_end_combining(void);
 
 /* transfer.c */
-void tclock_begin_section(struct tclock_waiter *waiter);
-bool tclock_detach_state(struct carried_state *state, const struct tclock_waiter *waiter);
+void tclock_begin_section(struct tclock_waiter *waiter, const struct lt_request *request);
+bool tclock_detach_state(struct carried_state *state, const struct tclock_waiter *waiter,
+			 enum lt_kind kind);
 void tclock_attach_state(const struct carried_state *state);
 void tclock_hand_over(const struct lt_request *request, struct task_struct *thread);
 void tclock_update_lockdep(const struct lt_request *request, bool holding);
+
+static inline void tclock_prefetch_around(struct tclock_batch *core, struct tclock_delegation *delegation)
+{
+	struct tclock_waiter *waiter = waiter_of(delegation);
+
+	prefetchw(&waiter->task);
+	prefetch((char *)&waiter->task + L1_CACHE_BYTES);
+	if (batch_of(core)->kind == LT_MUTEX)
+		prefetch(&waiter->wait.thread);
+}
+
+/* The kernel's memcmp() is a call, which the combiner would make for every section. */
+static inline bool is_same_identity(const struct identity *identity, const struct batch *batch)
+{
+	const unsigned long *theirs = (void *)identity, *ours = (void *)&batch->identity;
+	unsigned long difference = 0;
+	size_t word;
+
+#pragma GCC unroll 8
+	for (word = 0; word < offsetof(struct identity, shared) / sizeof(long); word++)
+		difference |= theirs[word] ^ ours[word];
+	for (; word < batch->identity_bytes / sizeof(long); word++)
+		difference |= theirs[word] ^ ours[word];
+	return !difference;
+}
+
+/*
+ * Returns false if the waiter's identity differs from the combiner's, the lock has been stopped,
+ * a stock waiter is starving, or the combiner has a signal pending.
+ */
+static inline bool tclock_may_run(struct tclock_batch *core, struct tclock_delegation *delegation)
+{
+	const struct tclock_waiter *waiter = waiter_of(delegation);
+	const struct batch *batch = batch_of(core);
+
+	/* Another identity can hash to the same queue, so compare them in full. */
+	if (!is_same_identity(&waiter->identity, batch)) {
+		lt_count_fallback(batch->named, LT_FALLBACK_IDENTITY);
+		return false;
+	}
+	if (READ_ONCE(batch->named->stopped))
+		return false;
+	return batch->kind == LT_SPINLOCK ||
+	       (!lt_stock_wants_handoff(batch->request) && tclock_may_combine());
+}
 
 #endif /* LOCKTUNE_TCLOCK_INTERNAL_H */

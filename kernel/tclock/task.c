@@ -5,21 +5,9 @@
  * The compiler takes `current` for a constant, so a function that spans a
  * switch must not use it, nor inline one that does.
  */
-#include <linux/hash.h>
-#include <linux/sched/task_stack.h>
+#include "combiners.h"
 
-#include "internal.h"
-
-#define COMBINER_BITS 9
-
-/*
- * The task that each combiner is running. A task_struct has no spare field for this, so a
- * thread takes an entry of this hash table while it combines.
- */
-static struct combiner {
-	struct task_struct *thread;
-	struct task *running;
-} ____cacheline_aligned combiners[1 << COMBINER_BITS];
+struct combiner tclock_combiners[1 << COMBINER_BITS];
 
 /* State that the kernel keeps in the thread, though it belongs to the frames on the stack. */
 struct stack_state {
@@ -37,41 +25,15 @@ noinline struct task_struct *tclock_thread(void)
 	return current;
 }
 
-static struct combiner *combiner_entry(void)
-{
-	return &combiners[hash_ptr(current, COMBINER_BITS)];
-}
-
 /**
- * tclock_delegated_task() - Find the delegated task that the current thread is running.
- * @sp: The caller's stack pointer.
+ * tclock_running_task() - Call find_delegated_task(), in a function that spans a change of
+ * thread.
  *
- * Return: The task, or NULL if the thread is running its own task or @sp is on another
- * stack.
+ * Return: The delegated task that is running, or NULL.
  */
-noinline struct task *tclock_delegated_task(unsigned long sp)
+noinline struct task *tclock_running_task(void)
 {
-	struct combiner *combiner = combiner_entry();
-	struct task *task;
-
-	if (!in_task() || READ_ONCE(combiner->thread) != current)
-		return NULL;
-	/* The tail of an interrupt is in_task() too, but on a stack of its own. */
-	task = READ_ONCE(combiner->running);
-	return task && task->core.delegation && lt_is_on_stack_of(task->home, sp) ? task : NULL;
-}
-
-/**
- * tclock_stack_owner() - Find the thread that a running delegated task's stack belongs to.
- * @sp: The caller's stack pointer.
- *
- * Return: That thread, or NULL if @sp is not on the stack of such a task.
- */
-struct task_struct *tclock_stack_owner(unsigned long sp)
-{
-	struct task *task = tclock_delegated_task(sp);
-
-	return task ? task->home : NULL;
+	return find_delegated_task(current_stack_pointer);
 }
 
 /**

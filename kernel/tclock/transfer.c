@@ -64,15 +64,17 @@ static void attach_held_locks(const struct carried_state *state) { }
 /**
  * tclock_begin_section() - Prepare for a delegated section that is about to start.
  * @waiter: The waiter whose section it is.
+ * @request: A diverted call for the lock.
  *
  * Context: On the combiner.
  */
-noinline void tclock_begin_section(struct tclock_waiter *waiter)
+noinline void tclock_begin_section(struct tclock_waiter *waiter, const struct lt_request *request)
 {
-	waiter->lockdep_depth = lockdep_depth(current);
+	if (IS_ENABLED(CONFIG_LOCKDEP))
+		waiter->lockdep_depth = lockdep_depth(current);
 	/* mutex_unlock() then sees another owner, and takes its slow path, which is hooked. */
-	if (waiter->wait.request.kind == LT_MUTEX)
-		lt_stock_set_owner(&waiter->wait.request, waiter->wait.thread);
+	if (request->kind == LT_MUTEX)
+		lt_stock_set_owner(request, waiter->wait.thread);
 }
 
 /**
@@ -80,6 +82,7 @@ noinline void tclock_begin_section(struct tclock_waiter *waiter)
  * holds.
  * @state: Receives it, for tclock_attach_state().
  * @waiter: The waiter that the task is about to return to.
+ * @kind: The kind of its lock.
  *
  * Context: On the combiner.
  * Return: False if the state cannot move without a gap in the protection that it gives. A
@@ -87,7 +90,8 @@ noinline void tclock_begin_section(struct tclock_waiter *waiter)
  * will run at once. A sleeping waiter is neither, and no waiter has interrupts or softirqs
  * off.
  */
-noinline bool tclock_detach_state(struct carried_state *state, const struct tclock_waiter *waiter)
+noinline bool tclock_detach_state(struct carried_state *state, const struct tclock_waiter *waiter,
+				  enum lt_kind kind)
 {
 	int i;
 
@@ -104,8 +108,7 @@ noinline bool tclock_detach_state(struct carried_state *state, const struct tclo
 
 	if (state->irqs_off || (state->preempt_count & ~PREEMPT_MASK))
 		return false;
-	return waiter->wait.request.kind == LT_SPINLOCK ||
-	       (!state->preempt_count && !state->rcu_depth);
+	return kind == LT_SPINLOCK || (!state->preempt_count && !state->rcu_depth);
 }
 
 /**

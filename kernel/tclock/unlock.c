@@ -6,7 +6,7 @@
  */
 #include <linux/sched/task_stack.h>
 
-#include "internal.h"
+#include "combiners.h"
 
 static __always_inline unsigned long top_of_own_stack(void)
 {
@@ -24,12 +24,29 @@ static __always_inline struct task *delegated_caller(struct ftrace_regs *fregs)
 
 	if (likely(top_of_own_stack() - sp <= THREAD_SIZE))
 		return NULL;
-	return tclock_delegated_task(sp);
+	return find_delegated_task(sp);
 }
 
 static void *lock_argument(struct ftrace_regs *fregs)
 {
 	return (void *)ftrace_regs_get_argument(fregs, 0);
+}
+
+/*
+ * Runs in place of an unlock function, with the task where lt_redirect() leaves it. It returns on
+ * the waiter, and so must not use `current` after its calls.
+ */
+static void unlock_delegated(void *lock, long second, long third, long fourth, long fifth,
+			     struct task *task)
+{
+	struct tclock_delegation *innermost = task->core.delegation;
+
+	if (!IS_ENABLED(CONFIG_LOCKDEP) && innermost->lock == lock &&
+	    batch_of(innermost->batch)->kind == LT_SPINLOCK &&
+	    !((preempt_count() - 1) | rcu_preempt_depth() | irqs_disabled()))
+		tclock_end_plain_section(task);
+	else
+		tclock_end_section(task, lock);
 }
 
 static void send_home_first(struct ftrace_regs *fregs)
@@ -59,7 +76,7 @@ static void check_other_lock(const struct task *task, unsigned long caller,
  * @ops: The hook's ftrace_ops.
  * @fregs: The registers of the hooked call.
  *
- * If a delegated task is releasing the lock that it was delegated for, tclock_unlock() runs
+ * If a delegated task is releasing the lock that it was delegated for, its section ends
  * instead.
  */
 void tclock_unlock_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
@@ -70,7 +87,7 @@ void tclock_unlock_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 	if (likely(!task))
 		return;
 	if (tclock_delegation_for(&task->core, lock_argument(fregs)))
-		lt_redirect(fregs, tclock_unlock, NULL);
+		lt_redirect(fregs, unlock_delegated, task);
 	else
 		check_other_lock(task, parent_ip, fregs);
 }

@@ -13,7 +13,11 @@ extern uint32_t model_state[MODEL_STATE_BYTES / 4];
 
 int model_can_step(int cpu);
 int model_is_idle(int cpu);
-/* Performs one access to shared memory. Returns 0 if a property failed. */
-int model_step(int cpu);
+int model_has_stores(int cpu);
+/*
+ * Performs one of the CPU's accesses to shared memory, or else moves its oldest buffered store to
+ * memory. Returns 0 if a property failed.
+ */
+int model_step(int cpu, int commits_store);
 
 #endif

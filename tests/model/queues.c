@@ -11,6 +11,10 @@
  *
  *   m  the module's tclock, whose head serves the waiters before its own section
  *   d  as m, sent home if served     x  as m, with an identity of its own
+ *   n  as m, for a spinlock: waiters stay awake, and are claimed early
+ *   e  as n, sent home if served
+ *   a, b  the module's cst, by node, whose head reserves its successor
+ *   y, z  as m and a, for a second lock that shares the queue
  *
  * A section that is sent home finishes on its own thread. Beside t, h or c, every other writer
  * that holds the lock serves tclock's waiters before it unlocks. The last two threads share a
@@ -20,8 +24,8 @@
 
 #define WAIT_SET_MAX_SLOTS 4
 #define CST_MAX_NODES 2
-#define CST_NODE_TURNS 2
 #define TCLOCK_BATCH 2
+#define LOOKAHEAD_SLOTS TCLOCK_BATCH
 
 struct tclock_batch;
 struct tclock_delegation;
@@ -34,8 +38,8 @@ static bool share_identity(struct tclock_batch *batch, struct tclock_delegation 
 
 #define SLOTS WAIT_SET_MAX_SLOTS
 #define RING 2
-#define STACK_BYTES 448
-#define EPHEMERAL_BYTES 224
+#define STACK_BYTES 640
+#define EPHEMERAL_BYTES 320
 
 struct thread {
 	struct tclock_delegation delegation;
@@ -54,6 +58,7 @@ static struct state {
 	struct thread threads[CPUS];
 	struct lt_word taken; /* It is set while a writer or readers hold the lock. */
 	struct lt_word written;
+	struct lt_word second_lock; /* Only one thread uses it, so it is never found taken. */
 	uint8_t readers, writing;
 	struct thread *last_writer;
 	struct tclock tclock;
@@ -80,14 +85,14 @@ unsigned long lt_sleep_while(struct lt_waiter *waiter, unsigned long value, unsi
 {
 	struct lt_word *asleep = &((struct thread *)waiter)->asleep;
 
-	if (!TIMEOUTS && (asleep->value = lt_read(&waiter->state) == value))
+	if (!TIMEOUTS && (asleep->value = LOCKED(waiter->state.value) == value))
 		block_while(asleep, true);
 	return lt_read(&waiter->state);
 }
 
 void lt_wake(struct lt_waiter *waiter)
 {
-	lt_write(&((struct thread *)waiter)->asleep, false);
+	(void)LOCKED(((struct thread *)waiter)->asleep.value = false);
 }
 
 bool lt_lock_is_free(struct lt_waiter *waiter)
@@ -104,9 +109,22 @@ void *lt_zalloc(unsigned long bytes)
 	return &state->nodes[state->nodes_made.value++];
 }
 
+static char role_of(void *member)
+{
+	return ROLES[((char *)member - (char *)state->threads) / sizeof(struct thread)];
+}
+
+/* A call of strchr() could enter the dynamic linker, whose frames a thread's stack cannot hold. */
+static bool has_role(void *member, const char *roles)
+{
+	while (*roles && *roles != role_of(member))
+		roles++;
+	return *roles;
+}
+
 static bool has_other_identity(void *member)
 {
-	return ROLES[((char *)member - (char *)state->threads) / sizeof(struct thread)] == 'x';
+	return role_of(member) == 'x';
 }
 
 static bool share_identity(struct tclock_batch *batch, struct tclock_delegation *delegation)
@@ -117,13 +135,19 @@ static bool share_identity(struct tclock_batch *batch, struct tclock_delegation 
 static void stock_write_lock(void)
 {
 	block_while(&state->taken, true);
+	fence();
 	state->taken.value = state->written.value = true;
 }
 
 static void stock_write_unlock(void)
 {
-	lt_write(&state->written, false);
-	state->taken.value = false;
+	(void)LOCKED(state->written.value = state->taken.value = false);
+}
+
+static void take_stock_lock(struct thread *self)
+{
+	if (!has_role(self, "yz"))
+		stock_write_lock();
 }
 
 static void write_section(struct thread *self)
@@ -143,6 +167,7 @@ static void read_round(struct thread *self)
 	bool is_head = readers_enter(&state->tclock.readers, SLOTS, waiter) == VERDICT_HEAD;
 
 	block_while(&state->written, true);
+	fence();
 	state->readers++;
 	state->taken.value = true;
 	if (is_head)
@@ -156,8 +181,10 @@ static void read_round(struct thread *self)
 static void await_verdict(void *argument)
 {
 	struct thread *self = argument;
+	struct lt_waiter *waiter = &self->delegation.waiter;
 
-	self->verdict = tclock_wait(&state->tclock, SLOTS, &self->delegation.waiter);
+	self->verdict = has_role(self, "thc") ? tclock_wait(&state->tclock, SLOTS, waiter) :
+						tclock_wait_behind_head(&state->tclock, SLOTS, waiter);
 	/* A task's saved stack pointer is null while it runs. */
 	require(self->task.context.stack, "two threads run one task");
 }
@@ -168,6 +195,7 @@ static bool delegate(struct thread *self)
 	if (tclock_delegate(&self->task, &self->delegation, self->ephemeral + EPHEMERAL_BYTES, await_verdict)) {
 		require(running != &self->coroutine, "a delegated section runs on its own thread");
 		require(!has_other_identity(self) && !has_other_identity(running), "a batch mixes two identities");
+		require(role_of(self) != 'y' && role_of(running) != 'y', "a batch mixes two locks");
 		require(!WITNESS, "a section was delegated");
 		return true;
 	}
@@ -188,41 +216,81 @@ static bool tclock_lock(struct thread *self)
 static struct tclock_batch batch_for(struct thread *combiner)
 {
 	return (struct tclock_batch){
-		.queue = &state->tclock, .lock = &state->taken, .combiner = &combiner->task, .size = SLOTS,
+		.queue = &state->tclock,
+		.lock = combiner->delegation.waiter.lock,
+		.combiner = &combiner->task,
+		.ahead = { .size = SLOTS, .claims_early = has_role(combiner, "ne") },
 	};
 }
 
-/* This makes the calls of the module's TCLocks slow path, in the same order. */
+/* This and module_cst_lock() make the calls of the module's slow paths, in the same order. */
 static bool module_lock(struct thread *self)
 {
-	if (try_become_head(&state->tclock.head))
+	void *lock = self->delegation.waiter.lock;
+
+	self->verdict = VERDICT_FALL_BACK;
+	if (try_become_head(&state->tclock.head, lock))
 		self->verdict = VERDICT_HEAD;
-	else if (delegate(self))
+	else if (!serves_other_lock(&state->tclock.head, lock) && delegate(self))
 		return true;
-	stock_write_lock();
-	if (self->verdict != VERDICT_HEAD)
+	if (self->verdict != VERDICT_HEAD) {
+		take_stock_lock(self);
 		return false;
+	}
 
 	struct tclock_batch batch = batch_for(self);
+
+	batch.is_head = true;
+	if (batch.ahead.claims_early)
+		tclock_prefetch(&batch);
+	take_stock_lock(self);
+
 	struct tclock_delegation *first = tclock_next(&batch);
 
 	if (first)
 		tclock_combine(&batch, first);
 	tclock_release_waiter(&batch);
-	tclock_step_down(&state->tclock, SLOTS, self->delegation.waiter.slot);
+	tclock_pass_head(&batch);
 	if (batch.lock_given_away)
 		stock_write_lock();
 	return false;
 }
 
+static const struct cst_shape shape = { .nodes = 2, .slots = SLOTS, .wake_period = 1 };
+
 static void cst_lock(struct thread *self, unsigned int node)
 {
-	const struct cst_shape shape = { .nodes = 2, .slots = SLOTS };
-	bool is_head = cst_enter(&state->cst, shape, node, &self->delegation.waiter) != VERDICT_FALL_BACK;
+	bool is_head = cst_enter(&state->cst, &shape, node, &self->delegation.waiter) != VERDICT_FALL_BACK;
 
 	stock_write_lock();
 	if (is_head)
-		cst_leave(&state->cst, shape, node, &self->delegation.waiter);
+		cst_leave(&state->cst, &shape, node, &self->delegation.waiter);
+}
+
+static void module_cst_lock(struct thread *self, unsigned int node)
+{
+	struct lt_waiter *waiter = &self->delegation.waiter;
+	struct cst_successor next;
+
+	waiter->claims_are_brief = true;
+	if (cst_enter(&state->cst, &shape, node, waiter) == VERDICT_FALL_BACK)
+		return take_stock_lock(self);
+
+	next = cst_reserve(&state->cst, &shape, node, waiter);
+	/* The head's spin for the lock may end whenever it finds the lock taken. */
+	if (role_of(self) != 'z' && lt_read(&state->taken)) {
+		if (next.waiter)
+			waiter_tell_awake(next.waiter, VERDICT_RETRY);
+		next.waiter = NULL;
+	}
+	take_stock_lock(self);
+
+	if (!next.waiter)
+		next = cst_reserve(&state->cst, &shape, node, waiter);
+	if (!next.waiter)
+		return cst_step_down(&state->cst, &shape, node, waiter);
+	cst_prepare(waiter, next);
+	waiter_tell_awake(next.waiter, VERDICT_CHOSEN);
 }
 
 static void ron_lock(struct thread *self, enum ron_form form)
@@ -269,16 +337,18 @@ static void write_round(struct thread *self, char role)
 	self->delegation.waiter.lock = &state->taken;
 	if (role == 't' || role == 'h' || role == 'c')
 		is_delegated = tclock_lock(self);
-	else if (role == 'm' || role == 'd' || role == 'x')
+	else if (has_role(self, "mdxne"))
 		is_delegated = module_lock(self);
 	else if (role == '0' || role == '1')
 		cst_lock(self, role - '0');
+	else if (role == 'a' || role == 'b')
+		module_cst_lock(self, role - 'a');
 	else if (role == 's')
 		stock_write_lock();
 	else
 		ron_lock(self, role == 'k' ? RON_TICKET : role == 'l' ? RON_PLOCK : RON_PLAIN);
 
-	if (is_delegated && role != 't' && role != 'm') {
+	if (is_delegated && !has_role(self, "tmn")) {
 		come_home(self, true);
 		is_delegated = false;
 	}
@@ -295,16 +365,28 @@ static void write_round(struct thread *self, char role)
 		"the lock is held after its last unlock");
 }
 
+static void second_lock_round(struct thread *self)
+{
+	self->delegation.waiter.lock = &state->second_lock;
+	if (role_of(self) == 'y')
+		module_lock(self);
+	else
+		module_cst_lock(self, 0);
+	self->sections++;
+}
+
 static void run_thread(void)
 {
 	struct thread *self = (void *)((char *)running - __builtin_offsetof(struct thread, coroutine));
 	int index = self - state->threads;
 
 	self->delegation.waiter = (struct lt_waiter){
-		.position = index, .spin_ns = 1, .park_ns = 1, .may_sleep = true,
+		.position = index, .spin_ns = 1, .park_ns = 1, .may_sleep = !has_role(self, "ne"),
 	};
 	if (ROLES[index] == 'r')
 		read_round(self);
+	else if (has_role(self, "yz"))
+		second_lock_round(self);
 	else
 		write_round(self, ROLES[index]);
 	require(self->sections == 1, "a section did not run");
@@ -314,8 +396,11 @@ static void run_thread(void)
 
 static bool is_unused(struct wait_set *set)
 {
-	return !(set->waiting[0].value | set->waiting[1].value | set->taken[0].value |
-		 set->taken[1].value);
+	unsigned int used = set->waiting[0].bits.value | set->waiting[1].bits.value;
+
+	for (int slot = 0; slot < SLOTS; slot++)
+		used |= set->taken[slot].value;
+	return !used;
 }
 
 static bool queues_are_empty(void)
@@ -354,12 +439,10 @@ static struct coroutine *coroutine_of(int cpu)
 	return &state->threads[cpu].coroutine;
 }
 
-int model_step(int cpu)
+static void advance(int cpu)
 {
 	struct thread *self = &state->threads[cpu];
-	bool all_idle = true;
 
-	violation = NULL;
 	if (!self->coroutine.started) {
 		start(&self->coroutine, self->stack + STACK_BYTES, run_thread);
 		step(&self->coroutine);
@@ -370,15 +453,14 @@ int model_step(int cpu)
 		self->coroutine.context.stack = NULL;
 		self->verdict = self->delegation.waiter.parked = 0;
 	}
-
 	for (int i = 0; i < CPUS; i++) {
 		clear_dead(state->threads[i].stack, STACK_BYTES);
 		clear_dead(state->threads[i].ephemeral, EPHEMERAL_BYTES);
-		all_idle &= model_is_idle(i);
 	}
-	if (all_idle && !queues_are_empty())
+}
+
+static void check_state(void)
+{
+	if (all_are_at_rest() && !queues_are_empty())
 		violation = "a queue is not left empty";
-	if (violation)
-		printf("violation: %s\n", violation);
-	return !violation;
 }

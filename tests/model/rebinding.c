@@ -56,7 +56,10 @@ static void run_thread(void)
 	struct thread *self = (struct thread *)running;
 
 	for (int round = 0; round < ROUNDS; round++) {
+		/* Another thread's buffered store may take effect during the round. */
 		self->disturbed = false;
+		for (int cpu = 0; cpu < CPUS; cpu++)
+			self->disturbed |= state->threads[cpu].coroutine.stores;
 
 		bool bound = bind(self, self == &state->threads[CPUS - 1] ? 8 : 4);
 
@@ -71,30 +74,24 @@ static struct coroutine *coroutine_of(int cpu)
 	return &state->threads[cpu].coroutine;
 }
 
-int model_step(int cpu)
+static void advance(int cpu)
 {
 	struct thread *self = &state->threads[cpu];
-	bool rebinding = false;
-	unsigned long key;
 
-	violation = NULL;
-	if (!self->coroutine.started)
-		start(&self->coroutine, self->stack + STACK_BYTES, run_thread);
-	step(&self->coroutine);
-	if (*(uint64_t *)self->stack)
-		violation = "a stack is too small";
-	memset(self->stack, 0, (char *)self->coroutine.context.stack - self->stack);
-
-	for (struct thread *thread = state->threads; thread < state->threads + CPUS; thread++) {
+	advance_on_stack(&self->coroutine, self->stack, STACK_BYTES, run_thread);
+	for (struct thread *thread = state->threads; thread < state->threads + CPUS; thread++)
 		thread->disturbed |= thread != self;
-		rebinding |= thread->rebinding;
-	}
+}
+
+static void check_state(void)
+{
+	unsigned long key = state->binding.key.value;
+	bool rebinding = false;
+
+	for (struct thread *thread = state->threads; thread < state->threads + CPUS; thread++)
+		rebinding |= thread->rebinding || thread->coroutine.stores;
 	/* After a take-over, the entry need only be right once both rebinders have finished. */
-	key = state->binding.key.value;
 	if (key > BINDING_REBINDING && !(TAKE_OVER && rebinding) &&
 	    (state->class.value != key || state->site.value != key))
 		violation = "the entry describes another lock";
-	if (violation)
-		printf("violation: %s\n", violation);
-	return !violation;
 }

@@ -1,128 +1,50 @@
 // SPDX-License-Identifier: MIT
 /*
- * This model of the module's RON queue runs the real lock headers one memory access at a time,
- * for spin.
- *
- * A CPU's state is the list of values that its accesses have returned in this round. To advance
- * it, the round is run again from the top: known accesses are answered from the list, one new
- * one is performed, and the next jumps out. Memory is sequentially consistent, so barriers are
- * not checked.
- *
- * CPUS is the number of CPUs. With LOCKS=2 they reach the queue through a binding, and the last
- * CPU wants a second lock that hashes to the same queue table entry.
+ * A model for spin of the module's RON queue. Each of the CPUS threads takes the turn again and
+ * again. With LOCKS=2 they reach the queue through a binding, and the last one wants a second lock
+ * that hashes to the same queue table entry.
  */
-#include <setjmp.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <string.h>
-
-#include "model.h"
-
-#define MAX_ACCESSES 28
-
-struct cpu {
-	uint32_t seen[MAX_ACCESSES];
-	uint8_t accesses;
-	uint8_t waiting;
-	uint8_t passed_over;
-	uint8_t holding;
-};
-
-static struct cpu *self;
-static unsigned int replayed;
-static bool stepped, failed;
-static jmp_buf suspend;
-
-static void require(bool holds, const char *violation)
-{
-	if (holds)
-		return;
-	printf("violation: %s\n", violation);
-	failed = true;
-	longjmp(suspend, 1);
-}
-
-static bool is_new_access(void)
-{
-	if (replayed < self->accesses)
-		return false;
-	if (stepped)
-		longjmp(suspend, 1);
-	require(self->accesses < MAX_ACCESSES, "a loop does not end");
-	stepped = true;
-	return true;
-}
-
-static uint32_t record(uint32_t value)
-{
-	replayed++;
-	return self->seen[self->accesses++] = value;
-}
-
-static uint32_t replay(void)
-{
-	return self->seen[replayed++];
-}
-
-#define ACCESS(result) (is_new_access() ? record(result) : replay())
-
-/* This is the platform layer. Two-bit words make a small ring span several of them. */
-#define LT_PLATFORM_H
-#define LT_WORD_BITS 2
-
-struct lt_word {
-	uint32_t value;
-};
-
-#define lt_read(word) ACCESS((word)->value)
-#define lt_read_acquire lt_read
-#define lt_write(word, new) ACCESS(((word)->value = (new), 0))
-#define lt_write_release lt_write
-#define lt_fetch_add(word, n) ACCESS(__sync_fetch_and_add(&(word)->value, n))
-#define lt_fetch_sub(word, n) ACCESS(__sync_fetch_and_sub(&(word)->value, n))
-#define lt_cmpxchg(word, old, new) ACCESS(__sync_val_compare_and_swap(&(word)->value, old, new))
-#define lt_lowest_bit __builtin_ctzl
-
-/* model_can_step() holds the CPU back until its flag is set. */
-static inline void lt_wait_nonzero_acquire(struct lt_word *word)
-{
-	if (replayed == self->accesses)
-		self->waiting = stepped;
-	lt_read(word);
-}
+#include "coroutines.h"
 
 #include "binding.h"
 #include "ron.h"
 
-uint32_t model_state[MODEL_STATE_BYTES / 4];
+#define STACK_BYTES 192
+
+struct thread {
+	struct coroutine coroutine;
+	struct ron_waiter waiter;
+	uint8_t passed_over;
+	bool holding;
+	_Alignas(16) char stack[STACK_BYTES];
+};
+
+uint32_t model_state[MODEL_STATE_BYTES / 4] __attribute__((aligned(16)));
 
 static struct state {
-	struct cpu cpus[CPUS];
-	struct ron_waiter waiters[CPUS];
+	struct thread threads[CPUS];
 	struct binding binding;
 	struct lt_word queue[1 + RON_WORDS(CPUS)];
 } *const state = (void *)model_state;
 
 _Static_assert(sizeof(*state) <= sizeof(model_state), "raise MODEL_STATE_BYTES");
 
-static unsigned long lock_of(int cpu)
+static unsigned long lock_of(const struct thread *thread)
 {
-	return 4 * (cpu == CPUS - 1 ? LOCKS : 1);
+	return 4 * (thread == &state->threads[CPUS - 1] ? LOCKS : 1);
 }
 
-static uint32_t enter(void)
+static void enter(struct thread *self)
 {
-	for (int i = 0; i < CPUS; i++) {
-		struct cpu *other = &state->cpus[i];
-
+	for (struct thread *other = state->threads; other < state->threads + CPUS; other++) {
 		require(!other->holding, "two CPUs hold the lock");
-		if (!other->waiting)
+		if (!other->coroutine.awaited)
 			continue;
-		require(lock_of(i) == lock_of(self - state->cpus), "two locks share a queue");
+		require(lock_of(other) == lock_of(self), "two locks share a queue");
 		require(++other->passed_over < CPUS, "a waiter is passed over too often");
 	}
 	self->passed_over = 0;
-	return self->holding = true;
+	self->holding = true;
 }
 
 static void leave_binding(void)
@@ -132,48 +54,53 @@ static void leave_binding(void)
 }
 
 /* This makes the calls of the module's RON slow path, in the same order. */
-static void run_round(int cpu)
+static void take_turn(struct thread *self)
 {
 	struct ron_lock *queue = (void *)state->queue;
-	unsigned int next;
+	unsigned int position = self - state->threads, next;
 
-	if (LOCKS > 1 && !binding_enter(&state->binding, lock_of(cpu)))
-		return;
 	if (!ron_try_acquire(queue))
-		ron_acquire(queue, cpu, &state->waiters[cpu]);
-	ACCESS(enter());
+		ron_acquire(queue, position, &self->waiter);
+	enter(self);
 
-	next = ron_reserve(queue, CPUS, cpu);
+	next = ron_reserve(queue, CPUS, position);
 	if (next != RON_NOBODY)
 		leave_binding();
 
-	ACCESS(self->holding = false);
+	next_step();
+	self->holding = false;
 	if (next == RON_NOBODY) {
-		next = ron_leave(queue, CPUS, cpu);
+		next = ron_leave(queue, CPUS, position);
 		leave_binding();
 	}
 	if (next != RON_NOBODY)
-		ron_grant(&state->waiters[next]);
+		ron_grant(&state->threads[next].waiter);
 }
 
-int model_can_step(int cpu)
+static void run_round(void)
 {
-	return !state->cpus[cpu].waiting || state->waiters[cpu].granted.value;
+	struct thread *self = (struct thread *)running;
+
+	if (LOCKS == 1 || binding_enter(&state->binding, lock_of(self)))
+		take_turn(self);
+	self->coroutine.finished = true;
+	next_step();
 }
 
-int model_is_idle(int cpu)
+static struct coroutine *coroutine_of(int cpu)
 {
-	return !state->cpus[cpu].accesses;
+	return &state->threads[cpu].coroutine;
 }
 
-int model_step(int cpu)
+static void advance(int cpu)
 {
-	self = &state->cpus[cpu];
-	replayed = 0;
-	stepped = failed = false;
-	if (!setjmp(suspend)) {
-		run_round(cpu);
-		memset(self, 0, sizeof(*self));
-	}
-	return !failed;
+	struct thread *self = &state->threads[cpu];
+
+	advance_on_stack(&self->coroutine, self->stack, STACK_BYTES, run_round);
+	if (self->coroutine.finished)
+		self->coroutine.started = self->coroutine.finished = false;
+}
+
+static void check_state(void)
+{
 }

@@ -58,7 +58,7 @@ CASE(a_combiner_goes_round_the_ring)
 	static struct tclock queue;
 	const unsigned int arrivals[] = { 3, 200, 70, 99, 255, 130, 130 };
 	const unsigned int served[] = { 130, 130, 200, 255, 3, 70, 99 };
-	struct tclock_batch batch = { .queue = &queue, .size = SLOTS, .slot = 100 };
+	struct tclock_batch batch = { .queue = &queue, .ahead = { .size = SLOTS, .slot = 100 } };
 
 	for (size_t i = 0; i < LENGTH(arrivals); i++)
 		add_waiter(&queue.wait_set, arrivals[i]);
@@ -70,7 +70,7 @@ CASE(a_combiner_goes_round_the_ring)
 CASE(a_batch_is_bounded)
 {
 	static struct tclock queue;
-	struct tclock_batch by_count = { .queue = &queue, .size = SLOTS }, by_plan = by_count, by_time = by_count;
+	struct tclock_batch by_count = { .queue = &queue, .ahead.size = SLOTS }, by_plan = by_count, by_time = by_count;
 
 	for (int i = 0; i < SLOTS; i++)
 		add_waiter(&queue.wait_set, 0);
@@ -114,48 +114,81 @@ CASE(the_ring_is_followed)
 	CHECK(!ron_ring_is_busy(turn.ring, RING));
 }
 
-static const struct cst_shape shape = { .nodes = 4, .slots = SLOTS };
+static struct cst_shape shape = { .nodes = 4, .slots = SLOTS, .wake_period = 8 };
 static struct cst_lock cst = { .head = { 1 } };
+
+static struct lt_waiter *add_spinner(unsigned int node, unsigned int position)
+{
+	return add_waiter(&cst_node(&cst, node)->spinning, position);
+}
 
 CASE(cst_prefers_spinners_and_its_own_node)
 {
 	struct lt_waiter *asleep = add_waiter(&cst_node(&cst, 1)->parked, 0);
-	struct lt_waiter *remote = add_waiter(&cst_node(&cst, 3)->spinning, 0);
-	struct lt_waiter *local = add_waiter(&cst_node(&cst, 1)->spinning, 9);
+	struct lt_waiter *remote = add_spinner(3, 0), *local = add_spinner(1, 9);
 
 	asleep->state.value = VERDICT_SLEEPING;
-	CHECK(cst_leave(&cst, shape, 1, &(struct lt_waiter){ 0 }));
+	CHECK(cst_leave(&cst, &shape, 1, &(struct lt_waiter){ 0 }));
 	EQUAL(local->state.value, VERDICT_CHOSEN);
-	CHECK(!cst_leave(&cst, shape, 1, local));
+	CHECK(!cst_leave(&cst, &shape, 1, local));
 	EQUAL(remote->state.value, VERDICT_CHOSEN);
 	EQUAL(wakeups, 0);
 
-	CHECK(!cst_leave(&cst, shape, 3, remote));
+	CHECK(!cst_leave(&cst, &shape, 3, remote));
 	EQUAL(asleep->state.value, VERDICT_RETRY);
 	CHECK(wakeups == 1 && !cst_is_busy(&cst));
 	CHECK(!made_already(&cst.nodes[0]) && !made_already(&cst.nodes[2]));
 }
 
-CASE(cst_lets_other_nodes_and_sleepers_in)
+/* Three waiters on each of two nodes come straight back. Checks the positions that get the turns. */
+static void check_turns(const unsigned int *positions, size_t turns)
 {
-	struct lt_waiter *asleep = add_waiter(&cst_node(&cst, 2)->parked, 0);
-	struct lt_waiter *remote = add_waiter(&cst_node(&cst, 0)->spinning, 0);
-	int turns = 1;
+	struct lt_waiter *waiters[6], *head = &(struct lt_waiter){ .position = 2, .slot = 2 };
 
-	while (cst_leave(&cst, shape, 1, add_waiter(&cst_node(&cst, 1)->spinning, 0)))
-		turns++;
-	EQUAL(turns, CST_NODE_TURNS);
-	EQUAL(remote->state.value, VERDICT_CHOSEN);
-	EQUAL(asleep->state.value, VERDICT_RETRY);
+	for (unsigned int i = 0; i < LENGTH(waiters); i++)
+		waiters[i] = add_spinner(i / 3, 10 * (i + 1));
+	for (size_t turn = 0; turn < turns; turn++) {
+		cst_leave(&cst, &shape, head->position > 30, head);
+		head = waiters[positions[turn] / 10 - 1];
+		EQUAL(head->state.value, VERDICT_CHOSEN);
+
+		struct wait_set *set = &cst_node(&cst, head->position > 30)->spinning;
+
+		wait_set_leave(set, head, VERDICT_CHOSEN);
+		CHECK(wait_set_join(set, SLOTS, head));
+	}
 }
 
-CASE(a_plan_sets_how_long_cst_stays_on_a_node)
+CASE(cst_keeps_the_lock_on_a_node_for_one_lap)
 {
-	const struct cst_shape brief = { .nodes = 4, .slots = SLOTS, .node_turns = 3 };
-	int turns = 1;
+	const unsigned int positions[] = { 10, 20, 30, 40, 50, 60, 10, 20, 30, 40 };
 
-	add_waiter(&cst_node(&cst, 0)->spinning, 0);
-	while (cst_leave(&cst, brief, 1, add_waiter(&cst_node(&cst, 1)->spinning, 0)))
-		turns++;
-	EQUAL(turns, 3);
+	check_turns(positions, LENGTH(positions));
+}
+
+CASE(cst_goes_on_where_a_short_batch_left_off)
+{
+	const unsigned int positions[] = { 10, 40, 50, 20, 30, 60, 40, 10, 20 };
+
+	shape.node_turns = 2;
+	check_turns(positions, LENGTH(positions));
+}
+
+CASE(cst_wakes_each_sleeper_in_turn_while_others_spin)
+{
+	struct lt_waiter *sleepers[] = { add_waiter(&cst_node(&cst, 2)->parked, 0),
+					 add_waiter(&cst_node(&cst, 2)->parked, 7) };
+	struct lt_waiter *head = &(struct lt_waiter){ 0 }, *next;
+
+	for (size_t i = 0; i < LENGTH(sleepers); i++) {
+		for (unsigned int turn = 0; turn < shape.wake_period; turn++, head = next) {
+			EQUAL(sleepers[i]->state.value, VERDICT_NONE);
+			next = add_spinner(1, 0);
+			CHECK(cst_leave(&cst, &shape, 1, head));
+		}
+		EQUAL(sleepers[i]->state.value, VERDICT_RETRY);
+		/* It falls asleep again, in the same slot. */
+		wait_set_leave(&cst_node(&cst, 2)->parked, sleepers[i], VERDICT_RETRY);
+		CHECK(wait_set_join(&cst_node(&cst, 2)->parked, SLOTS, sleepers[i]));
+	}
 }

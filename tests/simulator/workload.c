@@ -44,6 +44,7 @@ void critical_section(unsigned int asker)
 	if (score->asked_ns < 0)
 		errx(1, "a section ran twice");
 	occupied = true;
+	profile_holding(true);
 	total_wait_ns += now_ns() - score->asked_ns;
 	max_wait_ns = fmax(max_wait_ns, now_ns() - score->asked_ns);
 	score->asked_ns = -1;

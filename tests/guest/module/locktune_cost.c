@@ -10,6 +10,7 @@
 #include <linux/mutex.h>
 #include <linux/rwsem.h>
 #include <linux/spinlock.h>
+#include <linux/tracepoint.h>
 
 #define ROUNDS	100
 #define TRIES	20
@@ -21,6 +22,8 @@
 static DEFINE_SPINLOCK(cost_spinlock);
 static DEFINE_MUTEX(cost_mutex);
 static DECLARE_RWSEM(cost_rwsem);
+static DEFINE_RWLOCK(cost_rwlock);
+static struct tracepoint *contention_begin;
 
 static noinline void free_spinlock(void)
 {
@@ -67,6 +70,32 @@ static noinline void contended_rwsem(void)
 	atomic_long_set(&cost_rwsem.count, 0);
 }
 
+/* A lock that seems to have a holder and a waiter is freed as soon as the next one queues for it. */
+static void free_when_queued(void *unused, void *lock, unsigned int flags)
+{
+	if (lock == &cost_spinlock || lock == &cost_rwlock.raw_lock.wait_lock) {
+		atomic_set(&((struct qspinlock *)lock)->val, 0);
+		atomic_set(&cost_rwlock.raw_lock.cnts, 0);
+	}
+}
+
+static noinline void queued_spinlock(void)
+{
+	atomic_set(&cost_spinlock.rlock.raw_lock.val, _Q_LOCKED_VAL | _Q_PENDING_VAL);
+	free_spinlock();
+}
+
+/* This has the most lock functions between the slow path and the caller. */
+static noinline void queued_rwlock(void)
+{
+	unsigned long flags;
+
+	atomic_set(&cost_rwlock.raw_lock.cnts, _QR_BIAS);
+	atomic_set(&cost_rwlock.raw_lock.wait_lock.val, _Q_LOCKED_VAL | _Q_PENDING_VAL);
+	write_lock_irqsave(&cost_rwlock, flags);
+	write_unlock_irqrestore(&cost_rwlock, flags);
+}
+
 static void (*const paths[])(void) = {
 	free_spinlock, free_mutex, free_rwsem, read_rwsem,
 	contended_spinlock, contended_mutex, contended_rwsem,
@@ -91,17 +120,35 @@ static u64 cost_of(void (*path)(void))
 static int cost_show(struct seq_file *file, void *unused)
 {
 	unsigned int i;
+	int err;
 
 	for (i = 0; i < ARRAY_SIZE(paths); i++)
-		seq_printf(file, "%llu%c", cost_of(paths[i]), i + 1 < ARRAY_SIZE(paths) ? ' ' : '\n');
+		seq_printf(file, "%llu ", cost_of(paths[i]));
+
+	err = tracepoint_probe_register(contention_begin, free_when_queued, NULL);
+	if (err)
+		return err;
+	seq_printf(file, "%llu ", cost_of(queued_spinlock));
+	seq_printf(file, "%llu\n", cost_of(queued_rwlock));
+	tracepoint_probe_unregister(contention_begin, free_when_queued, NULL);
+	tracepoint_synchronize_unregister();
 	return 0;
 }
 DEFINE_SHOW_ATTRIBUTE(cost);
 
 static struct dentry *cost_file;
 
+static void __init find_tracepoint(struct tracepoint *point, void *unused)
+{
+	if (!strcmp(point->name, "contention_begin"))
+		contention_begin = point;
+}
+
 static int __init cost_init(void)
 {
+	for_each_kernel_tracepoint(find_tracepoint, NULL);
+	if (!contention_begin)
+		return -ENOENT;
 	cost_file = debugfs_create_file(KBUILD_MODNAME, 0400, NULL, NULL, &cost_fops);
 	return 0;
 }

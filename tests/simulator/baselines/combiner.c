@@ -78,7 +78,6 @@ void combiner_turn(void)
 		if (first)
 			combine(first);
 	}
-	profile_holding(true);
 	critical_section(this_cpu);
 	atomic_long_set(&lock->locked, 0);
 	profile_holding(false);

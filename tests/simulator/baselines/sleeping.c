@@ -59,7 +59,6 @@ void mutex_turn(void)
 
 	if (atomic_long_cmpxchg(&mutex->owner, 0, current))
 		call_hooked(LT_HOOK_MUTEX_WAIT, mutex_slow_path, mutex, TASK_UNINTERRUPTIBLE);
-	profile_holding(true);
 	critical_section(self);
 	mutex_unlock(mutex);
 }

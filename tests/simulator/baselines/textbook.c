@@ -4,19 +4,13 @@
 
 DEFINE_PER_CPU_SHARED_ALIGNED(struct mcs_node, mcs_nodes);
 
-static void hold(void)
-{
-	profile_holding(true);
-	critical_section(this_cpu);
-}
-
 void tas_turn(void)
 {
 	atomic_long_t *word = the_lock;
 
 	while (atomic_long_xchg(word, 1))
 		atomic_long_cond_read_acquire(word, !VAL);
-	hold();
+	critical_section(this_cpu);
 	atomic_long_set(word, 0);
 	profile_holding(false);
 }
@@ -26,7 +20,7 @@ void mcs_turn(void)
 	struct mcs_node *next;
 
 	mcs_lock(the_lock);
-	hold();
+	critical_section(this_cpu);
 	next = mcs_leave(the_lock);
 	if (next)
 		simulated_store(&next->told, 1);

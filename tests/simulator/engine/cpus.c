@@ -2,6 +2,9 @@
 /* Runs the CPUs as coroutines, and everything that happens between them in the order of time. */
 #include "internal.h"
 
+/* A real task has the frames of a system call above those of the lock's caller. */
+#define OUTER_FRAMES_BYTES 1024
+
 struct event {
 	long time;
 	/* Of two events at one time, the one that was scheduled first comes first. */
@@ -153,7 +156,7 @@ void cpu_wake(unsigned int cpu)
 /* The first switch pops six zeros, and enters @body with the stack aligned as by a call. */
 void cpu_start(unsigned int cpu, void *stack, void (*body)(void), uint64_t seed)
 {
-	void **top = (void **)((char *)stack + STACK_BYTES);
+	void **top = (void **)((char *)stack + STACK_BYTES - OUTER_FRAMES_BYTES);
 
 	top[-2] = body;
 	cpus[cpu].stack = top - 8;

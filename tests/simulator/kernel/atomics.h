@@ -30,6 +30,9 @@ typedef struct {
 		VAL;                                               \
 	})
 
+#define smp_load_acquire simulated_load
+#define smp_store_release simulated_store
+
 #define atomic_read(atomic) simulated_load(&(atomic)->counter)
 #define atomic_cmpxchg(atomic, old, new) cmpxchg(&(atomic)->counter, (unsigned int)(old), new)
 #define atomic_fetch_or(bits, atomic) simulated_update(&(atomic)->counter, UPDATE_OR, bits, 0)
@@ -42,6 +45,7 @@ typedef struct {
 #define atomic_long_cond_read_acquire atomic_cond_read_acquire
 #define atomic_long_xchg(atomic, new) xchg(&(atomic)->counter, new)
 #define atomic_long_cmpxchg(atomic, old, new) cmpxchg(&(atomic)->counter, old, new)
+#define atomic_long_cmpxchg_acquire atomic_long_cmpxchg
 #define atomic_long_fetch_add(n, atomic) simulated_update(&(atomic)->counter, UPDATE_ADD, n, 0)
 #define atomic_long_fetch_sub(n, atomic) atomic_long_fetch_add(-(long)(n), atomic)
 #define atomic_long_fetch_andnot(bits, atomic) simulated_update(&(atomic)->counter, UPDATE_CLEAR, bits, 0)
@@ -54,8 +58,6 @@ typedef struct {
 /* These are plain accesses: their time is modelled, but a store's value is seen at once. */
 #define READ_ONCE(variable) (*(const volatile typeof(variable) *)&(variable))
 #define WRITE_ONCE(variable, value) (*(volatile typeof(variable) *)&(variable) = (value))
-#define smp_load_acquire(pointer) READ_ONCE(*(pointer))
-#define smp_store_release(pointer, value) WRITE_ONCE(*(pointer), value)
 
 #define barrier() __asm__ volatile("" ::: "memory")
 #define smp_mb() memory_fence()

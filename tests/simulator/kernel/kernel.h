@@ -57,6 +57,7 @@ struct rw_semaphore {
 };
 
 #define mutex_is_locked(mutex) true
+#define mutex_acquire_nest(map, subclass, try, nest, ip) ((void)0)
 #define mutex_release(map, ip) ((void)0)
 
 /* ftrace and the unwinder. module.c calls the hooks. */
@@ -93,6 +94,7 @@ enum { STACK_TYPE_TASK };
 struct unwind_state {
 	unsigned long ip, sp, bp;
 	struct task_struct *task;
+	bool error;
 	struct {
 		int type;
 		void *begin, *end;
@@ -100,7 +102,6 @@ struct unwind_state {
 };
 
 bool unwind_next_frame(struct unwind_state *state);
-#define stack_trace_save(frames, size, skip) ((frames)[0] = 0)
 
 /* The watchdog's timer never fires. Waiters still check their own deadlines. */
 struct timer_list {};

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The string functions with which the module reads its configuration. */
-#include <stdlib.h>
 
 int kstrtoul(const char *text, unsigned int base, unsigned long *number)
 {

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine/engine.h"
@@ -51,8 +52,12 @@ typedef long long s64;
 #define struct_size(pointer, member, count) (sizeof(*(pointer)) + (count) * sizeof(*(pointer)->member))
 #define min(a, b) ({ typeof(a) first = (a), second = (b); first < second ? first : second; })
 #define max(a, b) ({ typeof(a) first = (a), second = (b); first > second ? first : second; })
+#define clamp(value, low, high) min(({ max(value, low); }), high)
+#define lower_32_bits(value) ((u32)(value))
+#define upper_32_bits(value) ((u32)((value) >> 32))
 #define min_t(type, a, b) min((type)(a), (type)(b))
 #define max_t(type, a, b) max((type)(a), (type)(b))
+#define abs(value) labs(value)
 #define __ffs(bits) ((unsigned long)__builtin_ctzl(bits))
 #define order_base_2(n) ((n) > 1 ? 64 - __builtin_clzl((n) - 1) : 0)
 #define roundup_pow_of_two(n) BIT(order_base_2(n))

@@ -7,6 +7,8 @@
 #define PER_CPU_SPARE_BYTES 32768
 /* Reading the time-stamp counter and scaling it takes as long as this many instructions. */
 #define CLOCK_INSTRUCTIONS 50
+/* The kernel's clock has been running for a while when a module is loaded. */
+#define UPTIME_NS (60000 * NSEC_PER_MSEC)
 
 extern char __start_per_cpu[], __stop_per_cpu[];
 static DEFINE_PER_CPU_SHARED_ALIGNED(char[PER_CPU_SPARE_BYTES], spare);
@@ -69,5 +71,5 @@ void wake_up_process(struct task_struct *task)
 unsigned long local_clock(void)
 {
 	spend_ns(CLOCK_INSTRUCTIONS * costs.instruction_ns);
-	return memory_read_clock();
+	return UPTIME_NS + memory_read_clock();
 }

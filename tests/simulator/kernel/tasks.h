@@ -5,6 +5,17 @@
 
 #include "library.h"
 
+/*
+ * The kernel reaches its own CPU's state through a segment register, at no further cost. So these
+ * reads of the simulator's variables are hidden from the instrumentation.
+ */
+#define read_for_free(variable)                                              \
+	({                                                                   \
+		typeof(variable) copy;                                       \
+		__asm__ volatile("mov %1, %0" : "=r"(copy) : "m"(variable)); \
+		copy;                                                        \
+	})
+
 #define nr_cpu_ids machine.cpus
 #define nr_node_ids machine.nodes
 #define num_present_cpus() machine.cpus
@@ -12,8 +23,8 @@
 #define cpu_possible(cpu) true
 #define cpu_online(cpu) true
 #define cpu_to_node(cpu) ((int)machine.node_of[cpu])
-#define numa_node_id() cpu_to_node(this_cpu)
-#define smp_processor_id() this_cpu
+#define numa_node_id() cpu_to_node(smp_processor_id())
+#define smp_processor_id() read_for_free(this_cpu)
 #define NUMA_NO_NODE (-1)
 
 /* As in the kernel, each CPU has a copy of one section, at an offset of its own. */
@@ -21,15 +32,17 @@ extern long per_cpu_offsets[MAX_CPUS];
 void *per_cpu_alloc(size_t bytes);
 
 #define DEFINE_PER_CPU(type, name) __attribute__((section("per_cpu"))) typeof(type) name
+#define DECLARE_PER_CPU(type, name) extern typeof(type) name
 #define DEFINE_PER_CPU_SHARED_ALIGNED(type, name) DEFINE_PER_CPU(type, name) ____cacheline_aligned
 #define alloc_percpu(type) ((typeof(type) *)per_cpu_alloc(sizeof(type)))
-#define per_cpu_ptr(pointer, cpu)                                    \
-	({                                                           \
-		long address = (long)(pointer);                      \
-		__asm__("" : "+r"(address));                         \
-		(typeof(&*(pointer)))(address + per_cpu_offsets[cpu]); \
+#define shifted_by(pointer, offset)                  \
+	({                                           \
+		long address = (long)(pointer);      \
+		__asm__("" : "+r"(address));         \
+		(typeof(&*(pointer)))(address + (offset)); \
 	})
-#define this_cpu_ptr(pointer) per_cpu_ptr(pointer, this_cpu)
+#define per_cpu_ptr(pointer, cpu) shifted_by(pointer, per_cpu_offsets[cpu])
+#define this_cpu_ptr(pointer) shifted_by(pointer, read_for_free(per_cpu_offsets[read_for_free(this_cpu)]))
 #define this_cpu_read(variable) (*this_cpu_ptr(&(variable)))
 #define this_cpu_write(variable, value) (this_cpu_read(variable) = (value))
 #define this_cpu_add(variable, n) (this_cpu_read(variable) += (n))
@@ -56,7 +69,8 @@ struct task_struct {
 
 extern struct task_struct *tasks;
 
-#define current (&tasks[this_cpu])
+#define get_current() (read_for_free(tasks) + smp_processor_id())
+#define current get_current()
 #define current_cred() (current->cred)
 #define current_stack_pointer ((unsigned long)__builtin_frame_address(0))
 #define task_stack_page(task) ((task)->stack)
@@ -78,7 +92,7 @@ long schedule_timeout(long ticks);
 void wake_up_process(struct task_struct *task);
 
 #define PREEMPT_MASK 0xff
-#define preempt_count() (tasks[this_cpu].preempt_count)
+#define preempt_count() (get_current()->preempt_count)
 #define preemptible() (!preempt_count())
 #define __preempt_count_add(n) (preempt_count() += (n))
 #define __preempt_count_sub(n) __preempt_count_add(-(n))
