@@ -1,41 +1,99 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Judges from timed waits whether a lock's queue is deep. This runs on the lock paths. */
+/* Decides from timed waits whether a lock's policy is used. This runs on the lock paths. */
+#include <linux/moduleparam.h>
+
 #include "aside.h"
 
-/* A timed wait reads the clock inside the critical section, so most waits are not timed. */
-#define SAMPLE_PERIOD 32
-/* An interrupt can make any one wait long, so a verdict takes this many in a row. */
-#define STREAK 4
+/* A random number of waits, of this many bits, lies between two that a CPU times. */
+#define GAP_BITS 6
+#define WINDOW_SAMPLES 32
+/* The low bits of a window that hold its count. Every CPU may add to a full window once. */
+#define COUNT_BITS 16
+/* The windows for which a policy that keeps winning is used, before stock is timed again. */
+#define TERM 256
+/* For this many windows, a loss is put down to the policy, and not to a change in the load. */
+#define PROBATION 4
+#define MAX_REST 256
+
+static bool step_aside __read_mostly = true;
+module_param(step_aside, bool, 0644);
+MODULE_PARM_DESC(step_aside, "Leave a lock to the stock path while its policy does not shorten the waits");
+
+static void judge_stock(struct lt_trial *trial, u64 mean_ns)
+{
+	if (trial->windows_left) {
+		trial->windows_left--;
+	} else if (mean_ns >= LT_LONG_WAIT_NS) {
+		trial->stock_wait_ns = mean_ns;
+		trial->windows_left = TERM;
+		WRITE_ONCE(trial->aside, false);
+	}
+}
+
+static void judge_policy(struct lt_trial *trial, u64 mean_ns)
+{
+	u64 stock_ns = trial->stock_wait_ns, rest = 0;
+
+	if (mean_ns < stock_ns && --trial->windows_left)
+		return;
+	/* It rests for one window for each percent that it has lost. */
+	if (trial->windows_left > TERM - PROBATION)
+		rest = 100 * (mean_ns - stock_ns) / (stock_ns + 1);
+	trial->windows_left = min_t(u64, rest, MAX_REST);
+	WRITE_ONCE(trial->aside, true);
+}
+
+static void close_window(struct lt_trial *trial, u64 mean_ns)
+{
+	if (!READ_ONCE(step_aside)) {
+		trial->stock_wait_ns = 0;
+		trial->windows_left = 0;
+		WRITE_ONCE(trial->aside, false);
+	} else if (trial->aside) {
+		judge_stock(trial, mean_ns);
+	} else {
+		judge_policy(trial, mean_ns);
+	}
+}
 
 /**
- * lt_judge_wait() - Finish timing a wait, and change the verdict on its lock if that is due.
+ * lt_judge_wait() - Finish timing a wait, and decide about its lock if that fills a window.
  * @named: The plan's entry for the lock.
  * @lock: The lock. It may have been freed, since only its address is used.
  * @started_ns: What lt_time_wait() returned, which was not 0.
  *
- * Context: Preemption is off. Races with interrupts and other CPUs can only delay a verdict.
+ * Context: Preemption is off. A race with another CPU can lose a sample, but only one CPU at
+ * a time finds the window full.
  */
 void lt_judge_wait(const struct lt_named_lock *named, const void *lock, u64 started_ns)
 {
-	struct lt_depth_sampler *sampler = this_cpu_ptr(named->sampler);
-	struct lt_depth *depth = lt_depth_of(named, lock);
-	u64 now = local_clock();
-	/* Another CPU's clock may be ahead of this one's. */
-	s64 deep_for = abs((s64)(now - READ_ONCE(depth->deep_ns)));
-	bool shallow = READ_ONCE(depth->shallow);
-	/* A policy that loses must not keep itself in use by the waits that it causes. */
-	bool is_long = (s64)(now - started_ns) >= (shallow ? LT_LONG_WAIT_NS : 2 * LT_LONG_WAIT_NS);
-	int streak = sampler->streak;
+	struct lt_trial *trial = lt_trial_of(named, lock);
+	u64 now = local_clock(), ns = now - started_ns, window, total_ns, mean_ns;
+	bool was_aside;
 
-	streak = is_long ? clamp(streak + 1, 1, STREAK) : clamp(streak - 1, -STREAK, -1);
-	sampler->streak = streak;
-	/* After a wait that speaks against the verdict, the very next one is timed. */
-	sampler->untimed = (is_long ? shallow : !shallow && deep_for > LT_DEEP_NS) ? 0 : SAMPLE_PERIOD;
+	/* With a fixed gap, CPUs that are served in laps would all time the same lap. */
+	this_cpu_write(*named->untimed_waits, hash_long(now, GAP_BITS));
+	/* The wait may have begun on the other side, or on a CPU whose clock is ahead. */
+	if (started_ns < READ_ONCE(trial->settled_ns) || now < started_ns)
+		return;
 
-	if (streak == STREAK && (shallow || deep_for > LT_DEEP_NS / 2)) {
-		WRITE_ONCE(depth->deep_ns, now);
-		WRITE_ONCE(depth->shallow, false);
-	} else if (streak == -STREAK && !shallow && deep_for > LT_DEEP_NS) {
-		WRITE_ONCE(depth->shallow, true);
-	}
+	if (ns > READ_ONCE(trial->longest_ns))
+		WRITE_ONCE(trial->longest_ns, ns);
+	window = (ns << COUNT_BITS) + 1;
+	window += atomic_long_fetch_add(window, &trial->window);
+	if (window % BIT(COUNT_BITS) != WINDOW_SAMPLES)
+		return;
+
+	/* An interrupt can make any one wait long, so the longest is left out. */
+	total_ns = window >> COUNT_BITS;
+	total_ns -= min(total_ns, READ_ONCE(trial->longest_ns));
+	mean_ns = total_ns / (WINDOW_SAMPLES - 1);
+	was_aside = trial->aside;
+	close_window(trial, mean_ns);
+	WRITE_ONCE(trial->longest_ns, 0);
+	/* For a lap or two after a change, waiters still meet those of the other side. */
+	if (trial->aside != was_aside)
+		WRITE_ONCE(trial->settled_ns, now + 2 * mean_ns);
+	/* Pairs with the addition that fills the next window. */
+	atomic_long_set_release(&trial->window, 0);
 }

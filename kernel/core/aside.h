@@ -1,47 +1,61 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * A policy steps aside while its lock's queue is shallow, and leaves the waits to the stock path.
+ * A policy steps aside, and leaves the waits to the stock path, unless it makes them shorter.
  *
- * A queue of ours costs a few cache line transfers, which only a deep queue repays. Depth is
- * judged by how long waits take. Nobody has to count the waiters for that, and a few waiters
- * behind long sections count as deep, since there the queue's cost does not matter.
+ * A queue of ours costs a few cache line transfers, which only some loads repay. So a sample of
+ * each lock's waits is timed, in windows of about a thousand waits, and the better side is used:
  *
- *   deep -- short waits, and no long ones for LT_DEEP_NS --> shallow
- *     ^                                                         |
- *     `---------------------- long waits -----------------------'
+ *   policy -- its waits are longer than stock's were, or its term is over --> aside
+ *     ^                                                                        |
+ *     `--------------- the waits are long, and its rest is over ---------------'
  *
- * A policy that works well makes the waits short. It then steps aside for as long as the stock
- * queue takes to grow again, which is brief beside LT_DEEP_NS.
+ * Short waits mean a shallow queue, which no policy is tried on. A policy that has lost rests in
+ * proportion to its loss, so its trials cost about 1% of the time however badly it does.
  */
 #ifndef LOCKTUNE_ASIDE_H
 #define LOCKTUNE_ASIDE_H
 
 #include <linux/hash.h>
+#include <linux/prefetch.h>
 #include <linux/sched/clock.h>
 
 #include "module.h"
 
-/* The locktune command reads this, for its forecasts. */
+/* The least mean wait at which a policy is tried. The locktune command reads it here. */
 #define LT_LONG_WAIT_NS 4000
-#define LT_DEEP_NS 2000000
 
-static inline struct lt_depth *lt_depth_of(const struct lt_named_lock *named, const void *lock)
+static inline struct lt_trial *lt_trial_of(const struct lt_named_lock *named, const void *lock)
 {
-	return &named->config->depths[hash_ptr(lock, LT_DEPTH_BITS)];
+	return &named->config->trials[hash_ptr(lock, LT_TRIAL_BITS)];
 }
 
 /**
- * lt_is_shallow() - Test whether a wait must take the stock path, and count it if so.
+ * lt_is_aside() - Test whether a lock's policy has stepped aside.
  * @named: The plan's entry for the lock.
  * @lock: The lock.
  *
- * Return: True if the lock's queue is shallow.
+ * A queue gets only one turn in each round of the stock lock's waiters. So a head that finds
+ * this true must pass its turn on before it takes the lock, which empties the queue at once.
+ *
+ * Return: True if it has.
  */
-static inline bool lt_is_shallow(const struct lt_named_lock *named, const void *lock)
+static inline bool lt_is_aside(const struct lt_named_lock *named, const void *lock)
 {
-	if (!READ_ONCE(lt_depth_of(named, lock)->shallow))
+	return READ_ONCE(lt_trial_of(named, lock)->aside);
+}
+
+/**
+ * lt_skips_queue() - Test whether a wait must take the stock path, and count it if so.
+ * @named: The plan's entry for the lock.
+ * @lock: The lock.
+ *
+ * Return: True if the lock's policy has stepped aside.
+ */
+static inline bool lt_skips_queue(const struct lt_named_lock *named, const void *lock)
+{
+	if (!lt_is_aside(named, lock))
 		return false;
-	this_cpu_inc(named->counters->fallbacks[LT_FALLBACK_SHALLOW]);
+	this_cpu_inc(named->counters->fallbacks[LT_FALLBACK_ASIDE]);
 	return true;
 }
 
@@ -50,28 +64,32 @@ static inline bool lt_is_shallow(const struct lt_named_lock *named, const void *
  * @named: The plan's entry for the lock.
  * @lock: The lock.
  *
- * Return: True if the lock's queue is shallow, and this wait is not one to be timed.
+ * Return: True if the policy has stepped aside, and this wait is not one to be timed.
  */
 static inline bool lt_steps_aside(const struct lt_named_lock *named, const void *lock)
 {
-	if (this_cpu_read(named->sampler->untimed) <= 0 || !lt_is_shallow(named, lock))
+	if (this_cpu_read(*named->untimed_waits) <= 0 || !lt_skips_queue(named, lock))
 		return false;
-	this_cpu_dec(named->sampler->untimed);
+	this_cpu_dec(*named->untimed_waits);
 	return true;
 }
 
 /**
  * lt_time_wait() - Start timing a wait, if it is one of those that are timed.
  * @named: The plan's entry for the lock.
+ * @lock: The lock.
  *
  * Return: The time for lt_judge_wait(), or 0 if the wait is not timed.
  */
-static inline u64 lt_time_wait(const struct lt_named_lock *named)
+static inline u64 lt_time_wait(const struct lt_named_lock *named, const void *lock)
 {
-	if (this_cpu_read(named->sampler->untimed) <= 0)
-		return local_clock();
-	this_cpu_dec(named->sampler->untimed);
-	return 0;
+	if (this_cpu_read(*named->untimed_waits) > 0) {
+		this_cpu_dec(*named->untimed_waits);
+		return 0;
+	}
+	/* The wait is added to the window inside the critical section. */
+	prefetchw(&lt_trial_of(named, lock)->window);
+	return local_clock();
 }
 
 void lt_judge_wait(const struct lt_named_lock *named, const void *lock, u64 started_ns);

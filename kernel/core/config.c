@@ -122,7 +122,7 @@ static int parse_lock(struct lt_config *config, char *words)
 	named = &config->locks[config->nr_locks];
 	named->config = config;
 	named->max_wait_ms = LT_DEFAULT_WAIT_MS;
-	named->sampler = &config->stats->samplers[config->nr_locks];
+	named->untimed_waits = &config->stats->untimed_waits[config->nr_locks];
 	named->counters = &config->stats->locks[config->nr_locks++];
 	if (strscpy(named->name, name, sizeof(named->name)) <= 0 || !words)
 		return -EINVAL;

@@ -9,7 +9,7 @@
 #include <linux/seq_file.h>
 #include <linux/timer.h>
 
-#include "depth.h"
+#include "trial.h"
 #include "parameters.h"
 #include "tracing.h"
 
@@ -72,7 +72,7 @@ enum lt_fallback {
 	LT_FALLBACK_TIMEOUT,
 	LT_FALLBACK_SIGNAL,
 	LT_FALLBACK_IDENTITY,
-	LT_FALLBACK_SHALLOW,
+	LT_FALLBACK_ASIDE,
 	LT_FALLBACKS
 };
 
@@ -119,7 +119,7 @@ struct lt_cpu_stats {
 	long inside;	/* references to the configuration taken here, less those dropped */
 	u64 nested;	/* spinlock waits left alone: this CPU was already queued, or in NMI */
 	struct lt_counters locks[LT_MAX_LOCKS];
-	struct lt_depth_sampler samplers[LT_MAX_LOCKS];
+	int untimed_waits[LT_MAX_LOCKS];	/* before the next wait that is timed */
 	struct lt_pair pairs[LT_PAIR_SLOTS];
 };
 
@@ -127,7 +127,7 @@ struct lt_cpu_stats {
 struct lt_named_lock {
 	struct lt_config *config;
 	struct lt_counters __percpu *counters;
-	struct lt_depth_sampler __percpu *sampler;
+	int __percpu *untimed_waits;
 	enum lt_policy policy;
 	unsigned int kinds;	/* bits of enum lt_kind */
 	unsigned long hooks;	/* bits of enum lt_hook */
@@ -180,7 +180,7 @@ struct lt_config {
 	struct timer_list watchdog;
 	struct list_head retired;
 
-	struct lt_depth depths[1 << LT_DEPTH_BITS];
+	struct lt_trial trials[1 << LT_TRIAL_BITS];
 };
 
 /* The active configuration, or NULL. Readers protect it by keeping preemption off. */

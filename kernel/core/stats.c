@@ -17,7 +17,7 @@ static const char * const fallback_names[LT_FALLBACKS] = {
 	[LT_FALLBACK_TIMEOUT] = "timeout",
 	[LT_FALLBACK_SIGNAL] = "signal",
 	[LT_FALLBACK_IDENTITY] = "identity",
-	[LT_FALLBACK_SHALLOW] = "shallow",
+	[LT_FALLBACK_ASIDE] = "aside",
 };
 
 DEFINE_PER_CPU(unsigned int, lt_handovers_begun);

@@ -58,6 +58,7 @@ static int take_as_head(struct cst_queues *queues, struct cst_queue *queue, stru
 	struct lt_waiter *self = lt_waiter_of(wait);
 	unsigned int node = own_node(queues);
 	struct cst_shape shape = queues->shape;
+	bool passes_first = lt_is_aside(named, wait->request.lock);
 	struct cst_successor next;
 	int err = 0;
 
@@ -67,7 +68,7 @@ static int take_as_head(struct cst_queues *queues, struct cst_queue *queue, stru
 	if (self->turns % WAKE_PERIOD == WAKE_PERIOD - 1)
 		lt_note_progress(&queue->progress, lt_now_ns());
 
-	if (!lt_stock_spin(&wait->request, HEAD_SPIN_NS)) {
+	if (!passes_first && !lt_stock_spin(&wait->request, HEAD_SPIN_NS)) {
 		if (next.waiter)
 			waiter_tell_awake(next.waiter, VERDICT_RETRY);
 		next.waiter = NULL;
@@ -83,6 +84,8 @@ static int take_as_head(struct cst_queues *queues, struct cst_queue *queue, stru
 	} else {
 		cst_step_down(&queue->lock, &shape, node, self);
 	}
+	if (passes_first)
+		err = lt_stock_take(&wait->request);
 	if (!err)
 		this_cpu_inc(named->counters->handovers);
 	if (next.is_local)
@@ -126,7 +129,7 @@ static long cst_lock(struct lt_request *request)
 	lt_request_begin(request);
 	if (!lt_may_queue(request))
 		lt_count_fallback(request->named, LT_FALLBACK_CONTEXT);
-	else if (!lt_is_shallow(request->named, request->lock))
+	else if (!lt_skips_queue(request->named, request->lock))
 		taken = take_through_queue(request, &err);
 	if (!taken)
 		err = lt_stock_take(request);

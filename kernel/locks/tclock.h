@@ -410,8 +410,13 @@ static inline bool tclock_review(struct tclock_batch *batch)
 /* Ends a batch early. @refused is a waiter that it has claimed and may not run, or NULL. */
 static inline void tclock_cut_short(struct tclock_batch *batch, struct tclock_delegation *refused)
 {
+	/* If it merely retried, every batch that followed could refuse it again. */
+	bool is_next_head = refused && batch->is_head && refused->lock == batch->lock;
+
+	if (is_next_head)
+		batch->is_head = false;
 	if (refused)
-		tclock_tell(batch, &refused->waiter, VERDICT_RETRY);
+		tclock_tell(batch, &refused->waiter, is_next_head ? VERDICT_HEAD : VERDICT_RETRY);
 	lookahead_release(&batch->ahead, &batch->queue->wait_set);
 }
 

@@ -16,7 +16,7 @@ void lt_request_begin(struct lt_request *request)
 	request->deadline = lt_deadline(request->named);
 	if (lt_waits_preemptibly(request->kind))
 		preempt_disable();
-	request->started_ns = lt_time_wait(request->named);
+	request->started_ns = lt_time_wait(request->named, request->lock);
 	lt_trace_begin(request->lock, request->kind == LT_SPINLOCK ? LCB_F_SPIN :
 		       request->kind == LT_MUTEX ? LCB_F_MUTEX : LCB_F_WRITE);
 }

@@ -136,7 +136,7 @@ static void take_through_queue(struct cpu_wait *wait, struct ron_queue *queue,
 {
 	struct lt_config *config = wait->config;
 	unsigned int position = config->position_of[smp_processor_id()];
-	bool queued = !ron_try_acquire(&queue->turn), has_pending = false;
+	bool queued = !ron_try_acquire(&queue->turn), has_pending = false, passes_first;
 	unsigned int next, pending_turns = 0;
 
 	if (queued) {
@@ -155,9 +155,10 @@ static void take_through_queue(struct cpu_wait *wait, struct ron_queue *queue,
 		binding_leave(&queue->binding);
 	this_cpu_inc(wait->named->counters->handovers);
 
+	passes_first = !pending_turns && lt_is_aside(wait->named, lock);
 	if (pending_turns)
 		has_pending = pending_take(lock, next != RON_NOBODY && pending_turns < MAX_PENDING_TURNS);
-	else
+	else if (!passes_first)
 		take_stock_lock(lock);
 
 	if (next == RON_NOBODY) {
@@ -165,10 +166,12 @@ static void take_through_queue(struct cpu_wait *wait, struct ron_queue *queue,
 		binding_leave(&queue->binding);
 	}
 	if (next != RON_NOBODY) {
-		if (!pending_turns)
+		if (!pending_turns && !passes_first)
 			has_pending = pending_claim(lock);
 		grant(wait, next, has_pending ? pending_turns + 1 : 0);
 	}
+	if (passes_first)
+		take_stock_lock(lock);
 	if (queued)
 		lt_trace_end(lock, 0);
 }
@@ -180,9 +183,9 @@ static void ron_slowpath(struct qspinlock *lock, u32 stale_val)
 	struct ron_queue *queue = queue_for(wait->config, lock);
 	struct ron_queues *queues = wait->config->queues[LT_RON];
 	struct lt_watch *watch = this_cpu_ptr(queues->watches);
-	u64 started_ns = lt_time_wait(wait->named);
+	u64 started_ns = lt_time_wait(wait->named, lock);
 
-	if (lt_is_shallow(wait->named, lock)) {
+	if (lt_skips_queue(wait->named, lock)) {
 		take_stock_lock(lock);
 	} else {
 		lt_watch_begin(watch, wait->named, lt_deadline(wait->named));

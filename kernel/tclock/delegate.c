@@ -35,15 +35,27 @@ enum outcome {
 	FINISHED,	/* it holds the lock, or got a signal */
 };
 
+static u32 hash_of(const struct identity *identity, size_t bytes, const void *lock)
+{
+	return jhash2((u32 *)identity, bytes / sizeof(u32), hash32_ptr(lock));
+}
+
+/* All of a lock's queues share this, so waiters spin through other identities' batches too. */
+static struct lt_progress *progress_of(const struct lt_request *request)
+{
+	struct tclock_queues *queues = request->named->config->queues[LT_TCLOCK];
+
+	return &queues->progress[hash_ptr(request->lock, LT_QUEUE_BITS)];
+}
+
 static void note_progress(struct batch *batch)
 {
-	struct queue *queue = container_of(batch->core.queue, struct queue, core);
 	u64 now = lt_now_ns();
 
 	if (now - batch->noted_ns < PROGRESS_PERIOD_NS)
 		return;
 	batch->noted_ns = now;
-	lt_note_progress(&queue->progress, now);
+	lt_note_progress(progress_of(batch->request), now);
 }
 
 static void run_batch(struct batch *batch)
@@ -84,8 +96,17 @@ static noinline enum outcome take_as_head(struct queue *queue, const struct lt_r
 		.named = request->named,
 	};
 	bool registered = false;
+	u32 hash;
+
+	if (lt_is_aside(request->named, request->lock)) {
+		tclock_pass_head(&batch.core);
+		return STILL_TO_WAIT;
+	}
 
 	batch.identity_bytes = tclock_identify(&batch.identity, request->named);
+	hash = hash_of(&batch.identity, batch.identity_bytes, request->lock);
+	if (READ_ONCE(queue->identity_hash) != hash)
+		WRITE_ONCE(queue->identity_hash, hash);
 	/*
 	 * Whatever can be is done while the lock is still someone else's. A sleeping lock may
 	 * be a long time coming, and its head would keep others from combining meanwhile.
@@ -133,11 +154,9 @@ static noinline struct tclock_waiter *prepare_waiter(const struct lt_request *re
 	struct identity identity;
 	struct lt_wait *wait;
 	struct queue *queue;
-	size_t bytes;
 	u32 hash;
 
-	bytes = tclock_identify(&identity, request->named);
-	hash = jhash2((u32 *)&identity, bytes / sizeof(u32), hash32_ptr(request->lock));
+	hash = hash_of(&identity, tclock_identify(&identity, request->named), request->lock);
 	/* A spinlock's batch wakes nobody, so it must never meet another lock's sleeper. */
 	queue = &queues->table[2 * hash_32(hash, LT_QUEUE_BITS - 1) + (request->kind == LT_SPINLOCK)];
 	if (try_become_head(&queue->core.head, request->lock)) {
@@ -148,8 +167,13 @@ static noinline struct tclock_waiter *prepare_waiter(const struct lt_request *re
 		this_cpu_inc(request->named->counters->collisions);
 		return NULL;
 	}
+	/* Mixed identities would cut every batch short, and the queue would starve. */
+	if (READ_ONCE(queue->identity_hash) != hash) {
+		lt_count_fallback(request->named, LT_FALLBACK_IDENTITY);
+		return NULL;
+	}
 
-	wait = lt_wait_begin(&queues->pool, request, &queue->progress);
+	wait = lt_wait_begin(&queues->pool, request, progress_of(request));
 	if (!wait)
 		return NULL;
 	waiter = container_of(wait, struct tclock_waiter, wait);
@@ -209,7 +233,7 @@ static long tclock_lock(void *lock, unsigned long second, unsigned long third, u
 	lt_request_begin(&request);
 	if (!tclock_may_delegate(&request))
 		lt_count_fallback(named, LT_FALLBACK_CONTEXT);
-	else if (!lt_is_shallow(named, lock))
+	else if (!lt_skips_queue(named, lock))
 		outcome = take_through_queue(&request, section, &err);
 	if (outcome == DELEGATED)
 		return lt_request_result(kind, lock, 0);

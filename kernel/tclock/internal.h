@@ -47,13 +47,14 @@ struct task {
 
 /* The queue for one lock and one identity at a time. */
 struct queue {
-	struct lt_progress progress;
 	struct lt_watch head_watch;	/* the head's wait, which is in no pool */
+	u32 identity_hash ____cacheline_aligned;	/* the last head's, as a hint */
 	struct tclock core;
 };
 
 struct tclock_queues {
 	struct lt_wait_pool pool;	/* of struct tclock_waiter */
+	struct lt_progress progress[1 << LT_QUEUE_BITS];
 	struct queue table[1 << LT_QUEUE_BITS];
 };
 
@@ -236,7 +237,7 @@ static inline bool tclock_may_run(struct tclock_batch *core, struct tclock_deleg
 	const struct tclock_waiter *waiter = waiter_of(delegation);
 	const struct batch *batch = batch_of(core);
 
-	/* Another identity can hash to the same queue, so compare them in full. */
+	/* The hash that let the waiter into the queue was only a hint. */
 	if (!is_same_identity(&waiter->identity, batch)) {
 		lt_count_fallback(batch->named, LT_FALLBACK_IDENTITY);
 		return false;

@@ -41,6 +41,9 @@ typedef long long s64;
 #define second_of(first, second, ...) second
 #define IS_ENABLED __is_defined
 
+#define module_param(name, type, permissions) extern type name
+#define MODULE_PARM_DESC(name, text) extern typeof(name) name
+
 #define BITS_PER_LONG 64
 #define BIT(n) (1UL << (n))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof(*(array)))

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The state of the trial in which a policy competes with the stock lock. See aside.h. */
+#ifndef LOCKTUNE_TRIAL_H
+#define LOCKTUNE_TRIAL_H
+
+#include <linux/atomic.h>
+#include <linux/cache.h>
+#include <linux/types.h>
+
+/* A lock's address is hashed to this many bits. Locks that collide share one trial. */
+#define LT_TRIAL_BITS 8
+
+/**
+ * struct lt_trial - The comparison of one lock's waits with and without its policy.
+ * @aside: Whether waiters take the stock path. Every waiter reads it, and it seldom changes.
+ * @window: The number of timed waits in the present window, and above that their sum.
+ * @longest_ns: The longest of those waits.
+ * @settled_ns: Waits that began before this time are not counted.
+ * @stock_wait_ns: The mean wait in the last window before the policy took over.
+ * @windows_left: The windows until the other side gets its next chance.
+ *
+ * In a zeroed trial the policy is in use, until the end of the first window.
+ */
+struct lt_trial {
+	bool aside;
+	atomic_long_t window ____cacheline_aligned;
+	u64 longest_ns;
+	u64 settled_ns;
+	u64 stock_wait_ns;
+	unsigned int windows_left;
+};
+
+#endif /* LOCKTUNE_TRIAL_H */
