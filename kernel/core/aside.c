@@ -3,6 +3,7 @@
 #include <linux/moduleparam.h>
 
 #include "aside.h"
+#include "policy.h"
 
 /* A random number of waits, of this many bits, lies between two that a CPU times. */
 #define GAP_BITS 6
@@ -19,12 +20,23 @@ static bool step_aside __read_mostly = true;
 module_param(step_aside, bool, 0644);
 MODULE_PARM_DESC(step_aside, "Leave a lock to the stock path while its policy does not shorten the waits");
 
-static void judge_stock(struct lt_trial *trial, u64 mean_ns)
+/*
+ * Up to a third of those who ask for a busy stock mutex or rwsem get it at once, and no hook
+ * sees that they had no wait. A batch leaves no such chances, and so has to do that much better.
+ */
+static u64 wait_to_beat(const struct lt_named_lock *named, u64 stock_ns)
+{
+	bool ends_barging = lt_policies[named->policy].delegates && named->kinds != BIT(LT_SPINLOCK);
+
+	return ends_barging ? stock_ns - stock_ns / 3 : stock_ns;
+}
+
+static void judge_stock(const struct lt_named_lock *named, struct lt_trial *trial, u64 mean_ns)
 {
 	if (trial->windows_left) {
 		trial->windows_left--;
 	} else if (mean_ns >= LT_LONG_WAIT_NS) {
-		trial->stock_wait_ns = mean_ns;
+		trial->stock_wait_ns = wait_to_beat(named, mean_ns);
 		trial->windows_left = TERM;
 		WRITE_ONCE(trial->aside, false);
 	}
@@ -43,14 +55,14 @@ static void judge_policy(struct lt_trial *trial, u64 mean_ns)
 	WRITE_ONCE(trial->aside, true);
 }
 
-static void close_window(struct lt_trial *trial, u64 mean_ns)
+static void close_window(const struct lt_named_lock *named, struct lt_trial *trial, u64 mean_ns)
 {
 	if (!READ_ONCE(step_aside)) {
 		trial->stock_wait_ns = 0;
 		trial->windows_left = 0;
 		WRITE_ONCE(trial->aside, false);
 	} else if (trial->aside) {
-		judge_stock(trial, mean_ns);
+		judge_stock(named, trial, mean_ns);
 	} else {
 		judge_policy(trial, mean_ns);
 	}
@@ -89,7 +101,7 @@ void lt_judge_wait(const struct lt_named_lock *named, const void *lock, u64 star
 	total_ns -= min(total_ns, READ_ONCE(trial->longest_ns));
 	mean_ns = total_ns / (WINDOW_SAMPLES - 1);
 	was_aside = trial->aside;
-	close_window(trial, mean_ns);
+	close_window(named, trial, mean_ns);
 	WRITE_ONCE(trial->longest_ns, 0);
 	/* For a lap or two after a change, waiters still meet those of the other side. */
 	if (trial->aside != was_aside)

@@ -22,7 +22,7 @@
 #include "module.h"
 
 /* The least mean wait at which a policy is tried. The locktune command reads it here. */
-#define LT_LONG_WAIT_NS 4000
+#define LT_LONG_WAIT_NS 1000
 
 static inline struct lt_trial *lt_trial_of(const struct lt_named_lock *named, const void *lock)
 {

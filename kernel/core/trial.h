@@ -16,7 +16,7 @@
  * @window: The number of timed waits in the present window, and above that their sum.
  * @longest_ns: The longest of those waits.
  * @settled_ns: Waits that began before this time are not counted.
- * @stock_wait_ns: The mean wait in the last window before the policy took over.
+ * @stock_wait_ns: The mean wait that the policy has to beat.
  * @windows_left: The windows until the other side gets its next chance.
  *
  * In a zeroed trial the policy is in use, until the end of the first window.

@@ -11,6 +11,7 @@ fixtures=$PWD/target/guest
 patience=90
 config=/proc/locktune_locks/config
 stats=/proc/locktune_locks/stats
+step_aside=/sys/module/locktune_locks/parameters/step_aside
 cd "$(mktemp -d)" || exit
 # The checkout is not cached, and so programs start slowly from it.
 cp "$fixtures"/{churn,table} /usr/local/bin/
@@ -58,7 +59,11 @@ write_plan() {
 	} >"$1"
 }
 
-apply() { locktune apply "$@" >/dev/null; }
+# An emulator's timings would keep the policies out of most tests, so they are told not to step aside.
+apply() {
+	locktune apply "$@" >/dev/null
+	[[ ! -e $step_aside ]] || echo N >$step_aside
+}
 revert() { locktune revert >/dev/null; }
 status() { locktune status --json 2>/dev/null | jq -cr "$1"; }
 
