@@ -5,7 +5,9 @@ import argparse
 import math
 import random
 import statistics
+from dataclasses import replace
 
+from forecast_profiles import KINDS, candidates
 from simulator import (
     POLICIES,
     STOCK,
@@ -21,6 +23,7 @@ from simulator import (
 
 NEAR_FORECAST = 0.25
 NEAR_THE_BEST = 0.9
+RANGE_SLACK = 0.05
 
 
 def machines(grid: str) -> list[Machine]:
@@ -66,14 +69,16 @@ def summarise(results: list[dict[str, Comparison]]) -> None:
         spread = f"{min(errors):.2f} to {max(errors):.2f}"
         return [name, f"{near} of {len(found)}", f"{statistics.median(errors):.2f}", spread]
 
-    rows = [row(lock, [result[lock] for result in results]) for lock in POLICIES]
+    rows = [row(lock, [result[lock] for result in results if lock in result]) for lock in POLICIES]
     rows.append(row("all", [each for result in results for each in result.values()]))
     print_table(["Policy", "Within 25%", "Median forecast over simulated", "Range"], rows)
 
     stock, shares = Comparison(gain=1, longest_wait=1, fairness=1, forecast=1), []
     for result in results:
-        for kind in dict.fromkeys(STOCK.values()):
+        for kind in KINDS:
             rivals = [stock] + [each for lock, each in result.items() if STOCK[lock] == kind]
+            if rivals == [stock]:
+                continue
             chosen = max(rivals, key=lambda each: each.forecast)
             shares.append(chosen.gain / max(each.gain for each in rivals))
     near = sum(share >= NEAR_THE_BEST for share in shares)
@@ -81,8 +86,27 @@ def summarise(results: list[dict[str, Comparison]]) -> None:
     print(f"The worst choice reaches {min(shares):.2f} of the best.")
 
 
+def from_waits(case: Case) -> dict[str, tuple[Comparison, list[float]]]:
+    """Return each policy's comparison with the forecast that `plan` makes, and its range."""
+    planned = {stock: candidates(case, stock) for stock in KINDS}
+    found = {lock: planned[STOCK[lock]].get(lock.partition(":")[0]) for lock in POLICIES}
+    return {
+        lock: (replace(compare(case, lock), forecast=candidate["gain"]), candidate["range"])
+        for lock, candidate in found.items()
+        if candidate
+    }
+
+
+def summarise_ranges(results: list[dict[str, tuple[Comparison, list[float]]]]) -> None:
+    summarise([{lock: each for lock, (each, _) in result.items()} for result in results])
+    found = [(each.gain, *span) for result in results for each, span in result.values()]
+    below = sum(gain < (1 - RANGE_SLACK) * low for gain, low, _ in found)
+    above = sum(gain > (1 + RANGE_SLACK) * high for gain, _, high in found)
+    print(f"Of {len(found)} gains, {below} are over 5% below their range and {above} above it.")
+
+
 def check(case: Case) -> dict[str, Comparison]:
-    result = {lock: compare(case, lock, "--planned") for lock in POLICIES}
+    result = {lock: compare(case, lock) for lock in POLICIES}
     figures = " ".join(f"{each.gain:5.2f} ({each.forecast:4.2f})" for each in result.values())
     print(f"{figures}  {case}: {case.workload()}", flush=True)
     return result
@@ -94,4 +118,10 @@ if __name__ == "__main__":
     parser.add_argument("--cases", type=int, default=100)
     arguments = parser.parse_args()
     print(f"Simulated (modelled) gains for {', '.join(POLICIES)}")
-    summarise(in_parallel(check, cases(arguments.grid, arguments.cases)))
+    drawn = cases(arguments.grid, arguments.cases)
+    checked = in_parallel(check, drawn)
+    print("\nGiven the workload:")
+    summarise(checked)
+    print("\nGiven only the stock lock's waits, for the cases with one user:")
+    planned = in_parallel(from_waits, [case for case in drawn if case.identities == 1])
+    summarise_ranges([result for result in planned if result])

@@ -7,8 +7,9 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::{env, fs};
 
-const HEADERS: [&str; 7] = [
+const HEADERS: [&str; 8] = [
     "kernel/bypass/abi.h",
+    "kernel/core/aside.h",
     "kernel/core/module.h",
     "kernel/locks/parameters.h",
     "kernel/locks/tclock.h",

@@ -61,7 +61,7 @@ write_plan() {
 
 # An emulator's timings would keep the policies out of most tests, so they are told not to step aside.
 apply() {
-	locktune apply "$@" >/dev/null
+	locktune apply "$@" >/dev/null || return
 	[[ ! -e $step_aside ]] || echo N >$step_aside
 }
 revert() { locktune revert >/dev/null; }

@@ -3,7 +3,6 @@
 //! matrices, and what `plan` makes of it.
 
 use locktune_core::cpu::CpuId;
-use locktune_core::lock::Scope;
 use locktune_core::model::Model;
 use locktune_core::model::demand::Demand;
 use locktune_core::model::fabric::Fabric;
@@ -17,19 +16,6 @@ use serde_json::json;
 
 use crate::public_data;
 use crate::sandbox::Sandbox;
-
-/// An assumed lock: a section of 100 ns on four shared cache lines, and 2 µs between sections.
-const DEMAND: Demand = Demand {
-    scope: Scope::Kernel,
-    sleeps: false,
-    threads: 2,
-    oversubscribed: false,
-    think_ns: 2000.0,
-    work_ns: 100.0,
-    transfers: 6.0,
-    stock_factor: 1.0,
-    weight: 1.0,
-};
 
 /// Makes a matrix whose CPUs are `near_ns` apart within each group of `group`, and `far_ns`
 /// otherwise.
@@ -45,7 +31,7 @@ fn public(name: &str) -> Option<Matrix> {
 }
 
 /// Returns a policy's forecast gain at each count of threads. As in the papers, the threads fill
-/// one socket before the next.
+/// one socket before the next. A section takes 100 ns on four cache lines, with 2 µs between sections.
 fn curve(name: &str, whole: &Matrix, policy: Policy, counts: &[usize]) -> Vec<f64> {
     let mut nearest: Vec<_> = (0..whole.size()).collect();
     nearest.sort_by(|&a, &b| whole.ns(0, a).total_cmp(&whole.ns(0, b)));
@@ -53,7 +39,9 @@ fn curve(name: &str, whole: &Matrix, policy: Policy, counts: &[usize]) -> Vec<f6
         let cpus = whole.cpus()[..threads].to_vec();
         let part = Matrix::new(cpus, |i, j| Some(whole.ns(nearest[i], nearest[j]))).unwrap();
         let fabric = Fabric::new(&part, &part.tour_of(&Search::builtin(&part).ring()).unwrap(), 1);
-        Model([Demand { threads, ..DEMAND }; 3]).forecast(policy, &fabric).gain
+        Model([Demand::in_kernel(false, threads, 4, 100.0, 2000.0); 3])
+            .forecast(policy, &fabric)
+            .gain
     };
     let gains = counts.iter().map(gain).collect();
     println!("{name}, {policy}, {counts:?} threads: {gains:.2?}");

@@ -46,6 +46,9 @@ pub struct Party {
     /// The process's id, or 0 if it is outside locktune's pid namespace.
     #[serde(default)]
     pub pid: u32,
+    /// The id of the user that the process runs as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<String>,
     /// The frames, innermost first. A holder's are mostly from where it released the lock. The list is

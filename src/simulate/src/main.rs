@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use locktune_core::format::{duration, percent, printable, rate};
-use locktune_core::lock::{Kind, Scope};
+use locktune_core::lock::Kind;
 use locktune_core::model::demand::Demand;
 use locktune_core::model::{Forecast, Model};
 use locktune_core::order::matrix_file;
@@ -43,17 +43,11 @@ struct Report {
 
 fn forecast(options: &Options, machine: &Machine, cpus: usize) -> Result<Option<Forecast>> {
     let Some(policy) = options.policy().filter(|_| cpus > 1) else { return Ok(None) };
-    let Workload { lines, work_ns, think_ns, .. } = options.workload;
+    let Workload { lines, work_ns, think_ns, identities, .. } = options.workload;
+    let sleeps = options.kind() != Kind::Spinlock;
     let demand = Demand {
-        scope: Scope::Kernel,
-        sleeps: options.kind() != Kind::Spinlock,
-        threads: cpus,
-        oversubscribed: false,
-        think_ns: think_ns.max(10.0),
-        work_ns,
-        transfers: 2.0 + f64::from(lines),
-        stock_factor: 1.0,
-        weight: 1.0,
+        identities: identities.into(),
+        ..Demand::in_kernel(sleeps, cpus, lines, work_ns, think_ns)
     };
     Ok(Some(Model([demand; 3]).forecast(policy, &machine.fabric(cpus)?)))
 }

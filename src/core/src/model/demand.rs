@@ -5,7 +5,9 @@
 //! the work in its critical section, plus the transfers.
 
 use super::fabric::Fabric;
+use super::hooks::HookCost;
 use super::queue::{self, Steady};
+use super::{identities, kernel};
 use crate::lock::{Kind, Scope};
 use crate::profile::{Lock, Profile, Traffic};
 use crate::statistics::mean;
@@ -14,8 +16,8 @@ use crate::statistics::mean;
 const CLOCK_NS: f64 = 35.0;
 /// The cost of an uncontended lock and unlock, and so the least that a hold or a gap can take.
 const LEAST_NS: f64 = 10.0;
-/// The transfers of the lock word itself in one turn. It goes to the waiter, back for the unlock,
-/// and on again.
+/// The transfers of a program's lock word itself in one turn. It goes to the waiter, back for the
+/// unlock, and on again.
 const LOCK_TRANSFERS: f64 = 2.0;
 /// The largest share of holds that may follow a change of CPU. Above it, the other holds are too
 /// few to give the time of a hold with warm caches.
@@ -67,11 +69,15 @@ pub struct Demand {
     /// The share of the workload's total run time that these threads account for while they
     /// contend.
     pub weight: f64,
+    /// The number of groups among the threads that cannot run each other's sections.
+    pub identities: f64,
+    pub hook_cost: HookCost,
 }
 
 /// The totals of the run that a lock was measured in.
 struct Run<'a> {
     lock: &'a Lock,
+    profile: &'a Profile,
     fabric: &'a Fabric,
     duration_ns: f64,
     /// The mean number of tasks that were running, or asleep on this lock.
@@ -80,6 +86,30 @@ struct Run<'a> {
 }
 
 impl Demand {
+    /// Returns the demand of threads that do nothing but take one kernel lock and think. Each section
+    /// writes `lines` cache lines.
+    pub fn in_kernel(
+        sleeps: bool,
+        threads: usize,
+        lines: u32,
+        work_ns: f64,
+        think_ns: f64,
+    ) -> Self {
+        Self {
+            scope: Scope::Kernel,
+            sleeps,
+            threads,
+            oversubscribed: false,
+            think_ns: think_ns.max(LEAST_NS),
+            work_ns,
+            transfers: kernel::stock_transfers(sleeps) + f64::from(lines),
+            stock_factor: 1.0,
+            weight: 1.0,
+            identities: 1.0,
+            hook_cost: HookCost::default(),
+        }
+    }
+
     /// Fits a demand to a lock's measurements, or returns `None` if the queue depth or the run's
     /// duration is missing. `fabric` must be that of the machine where the profile was taken.
     pub fn of(lock: &Lock, profile: &Profile, fabric: &Fabric, scenario: Scenario) -> Option<Self> {
@@ -88,7 +118,7 @@ impl Demand {
         let busy = profile.workload.as_ref()?.busy_cpus.filter(|&busy| busy > 0.0).unwrap_or(cpus);
         let asleep = if lock.kind == Kind::Spinlock { 0 } else { lock.wait_ns };
         let tasks = cpus.min(busy + asleep as f64 / duration_ns);
-        let run = Run { lock, fabric, duration_ns, tasks, scenario };
+        let run = Run { lock, profile, fabric, duration_ns, tasks, scenario };
         lock.traffic.and_then(|traffic| run.timed(&traffic)).or_else(|| run.inferred())
     }
 
@@ -139,6 +169,8 @@ impl Run<'_> {
             transfers: LOCK_TRANSFERS,
             stock_factor: 1.0,
             weight: 1.0,
+            identities: identities::count(self.lock),
+            hook_cost: HookCost::of(self.lock, self.profile, self.duration_ns, self.tasks),
         })
     }
 
@@ -182,8 +214,13 @@ impl Run<'_> {
         let Self { lock, fabric, scenario, .. } = *self;
         let all_waiters = lock.queue_depth?.mean.max(1.0);
         let turn_ns = (mean(lock.wait_ns, lock.contended)? / all_waiters).max(LEAST_NS);
+        let most = turn_ns / fabric.any_ns;
+        let certain = match lock.scope {
+            Scope::Kernel => kernel::stock_transfers(lock.kind != Kind::Spinlock).min(most),
+            Scope::User => 0.0,
+        };
         let transfers =
-            (turn_ns * scenario.moving_share / fabric.any_ns).min(scenario.max_transfers);
+            certain + ((most - certain) * scenario.moving_share).min(scenario.max_transfers);
         let threads = match (lock.scope, lock.cpus.len()) {
             (Scope::User, _) => self.seen()?.min(fabric.cpus),
             (Scope::Kernel, 0) => self.seen()?.max(fabric.cpus),

@@ -5,11 +5,15 @@
 pub mod bypass;
 pub mod demand;
 pub mod fabric;
-mod policies;
+mod hooks;
+mod identities;
+mod kernel;
+mod pthread;
 mod queue;
 
 use self::demand::{Demand, SCENARIOS};
 use self::fabric::Fabric;
+use self::queue::Service;
 use crate::c_constants::{LT_MAX_BATCH, LT_MAX_PREFETCH_LINES};
 use crate::lock::Scope;
 use crate::policy::parameters::Parameters;
@@ -72,8 +76,8 @@ impl Model {
         demand.weight * (1.0 - away)
     }
 
-    /// Chooses the limit on a batch. Returns `None` where the limit makes no difference, so that
-    /// the default applies.
+    /// Chooses the limit on a batch for a program's lock. Returns `None` where the limit makes no
+    /// difference, so that the default applies.
     fn batch(&self, policy: Policy, fabric: &Fabric) -> Option<u32> {
         let has_batches = match policy.mechanism() {
             Mechanism::NodeGrouping | Mechanism::Delegation => true,
@@ -83,7 +87,7 @@ impl Model {
             return None;
         }
         let suffices = |batch| {
-            let locks = self.0.map(|demand| policies::Lock::new(demand, fabric));
+            let locks = self.0.map(|demand| pthread::Lock::new(demand, fabric));
             locks.iter().all(|lock| {
                 lock.serve(policy, batch).per_ns
                     >= MIN_THROUGHPUT_SHARE * lock.serve(policy, LT_MAX_BATCH).per_ns
@@ -93,34 +97,47 @@ impl Model {
         powers.find(|&batch| suffices(batch)).filter(|&batch| batch > 1)
     }
 
-    pub fn forecast(&self, policy: Policy, fabric: &Fabric) -> Forecast {
+    /// Proposes the parameters of a program's lock. A kernel lock keeps the module's defaults.
+    fn parameters(&self, policy: Policy, fabric: &Fabric) -> Parameters {
+        let demand = *self.demand();
+        if demand.scope == Scope::Kernel || policy == Policy::Stock {
+            return Parameters::default();
+        }
         let batch = self.batch(policy, fabric);
+        // With more threads than CPUs, a longer spin would keep a CPU from another thread.
+        let spin_ns = (!demand.oversubscribed).then(|| {
+            let wait_ns = serve(demand, fabric, policy, batch).p99_wait_ns;
+            (2.0 * wait_ns).clamp(SPIN_NS[0], SPIN_NS[1]) as u32 / 1000 * 1000
+        });
+        let prefetch_lines =
+            policy.delegates().then(|| pthread::prefetch_lines(fabric).min(LT_MAX_PREFETCH_LINES));
+        Parameters { batch, spin_ns, prefetch_lines, max_wait_ms: None }
+    }
+
+    pub fn forecast(&self, policy: Policy, fabric: &Fabric) -> Forecast {
+        let parameters = self.parameters(policy, fabric);
         let outcomes = self.0.map(|demand| {
-            let lock = policies::Lock::new(demand, fabric);
-            let service = lock.serve(policy, batch.unwrap_or(LT_MAX_BATCH));
-            let time = demand.stock(fabric).per_ns / service.per_ns;
-            (service, 1.0 / (1.0 - demand.weight * (1.0 - time)))
+            let service = serve(demand, fabric, policy, parameters.batch);
+            let saved = demand.weight * (1.0 - demand.stock(fabric).per_ns / service.per_ns);
+            (service, 1.0 / (1.0 - saved + demand.hook_cost.share(policy)))
         });
         let (service, cap) = (outcomes[0].0, 1.0 / (1.0 - self.run_share(fabric)));
         let gains = outcomes.map(|(_, gain)| gain.min(cap));
-
-        let demand = self.demand();
-        let can_sleep = match demand.scope {
-            Scope::User => policy != Policy::Stock,
-            Scope::Kernel => demand.sleeps && policy.diverts_waits(),
-        };
-        // With more threads than CPUs, a longer spin would keep a CPU from another thread.
-        let spin_ns = (can_sleep && !demand.oversubscribed).then(|| {
-            (2.0 * service.p99_wait_ns).clamp(SPIN_NS[0], SPIN_NS[1]) as u32 / 1000 * 1000
-        });
-        let prefetch_lines =
-            policy.delegates().then(|| policies::prefetch_lines(fabric).min(LT_MAX_PREFETCH_LINES));
         Forecast {
             gain: gains[0],
             range: [f64::min, f64::max].map(|pick| gains.into_iter().fold(gains[0], pick)),
             acquisitions_per_s: service.per_ns * 1e9,
             p99_wait_ns: service.p99_wait_ns,
-            parameters: Parameters { batch, spin_ns, prefetch_lines, max_wait_ms: None },
+            parameters,
+        }
+    }
+}
+
+fn serve(demand: Demand, fabric: &Fabric, policy: Policy, batch: Option<u32>) -> Service {
+    match demand.scope {
+        Scope::Kernel => kernel::Lock::new(demand, fabric).serve(policy),
+        Scope::User => {
+            pthread::Lock::new(demand, fabric).serve(policy, batch.unwrap_or(LT_MAX_BATCH))
         }
     }
 }

@@ -6,6 +6,17 @@
 /// The weight above which all weights are scaled down, so that they cannot overflow.
 const HUGE: f64 = 1e150;
 
+/// The 99th percentile of an exponentially distributed time, divided by its mean.
+pub const P99_OF_ONE: f64 = 4.6;
+
+/// The throughput and the tail wait of a lock under one policy.
+#[derive(Clone, Copy, Debug)]
+pub struct Service {
+    /// The number of acquisitions per nanosecond.
+    pub per_ns: f64,
+    pub p99_wait_ns: f64,
+}
+
 /// The steady state of the queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Steady {

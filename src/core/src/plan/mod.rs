@@ -146,6 +146,8 @@ pub struct Evidence {
     pub run_share: Option<f64>,
     /// Estimated: how many threads contend at a time.
     pub threads: Option<usize>,
+    /// Estimated: how many groups of the waiters cannot run each other's sections, if more than one.
+    pub identities: Option<f64>,
     /// Modelled: the cost of a handover in arrival order.
     pub modelled_arrival_ns: Option<f64>,
     /// Modelled: the cost of a handover in ring order.

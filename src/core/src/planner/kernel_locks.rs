@@ -3,7 +3,7 @@
 //! Otherwise its reason lists all the objections. `docs/plan.md` explains the thresholds.
 
 use super::ranking::{Entry, Ranking};
-use super::ring::{PARAVIRTUAL, UNSTABLE};
+use super::ring::{PARAVIRTUAL, UNMEASURED, UNSTABLE};
 use super::target::Target;
 use crate::c_constants::{LT_MAX_LOCKS, LT_MAX_WAIT_MS};
 use crate::catalogue::{self, Delegation, clearance};
@@ -133,16 +133,19 @@ impl Case<'_> {
         let (queue, nodes) = (self.queue(), self.target.ring.fabric.nodes);
         match policy.mechanism() {
             Mechanism::Stock => format!("{queue} stay with the stock lock"),
-            Mechanism::RingOrder => format!("{queue} can be served in ring order"),
-            Mechanism::NodeGrouping => format!("{queue} can be grouped by their {nodes} nodes"),
+            Mechanism::NodeGrouping if nodes > 1 => {
+                format!("{queue} can be grouped by their {nodes} nodes")
+            }
+            Mechanism::RingOrder | Mechanism::NodeGrouping => {
+                format!("{queue} can be served in ring order")
+            }
             Mechanism::Delegation => self.audit().unwrap_or_default(),
         }
     }
 
     fn evidence(&self, wait_share: f64) -> Evidence {
         let (entry, fabric) = (catalogue::find(&self.lock.name), &self.target.ring.fabric);
-        let has_ring = self.lock.kind == Kind::Spinlock && self.target.ring.order.is_some();
-        let waiters = self.waiters.filter(|_| has_ring);
+        let waiters = self.waiters.filter(|_| self.target.ring.order.is_some());
         Evidence {
             guards: entry.map(|entry| entry.guards.clone()),
             audited_share: entry.and_then(|entry| self.audited_share(entry.audit()?)).map(rounded),
@@ -183,13 +186,7 @@ impl Case<'_> {
 
     fn against_cst(&self) -> Vec<String> {
         let mut objections = self.against_all.clone();
-        match self.target.nodes {
-            None => objections.push("the machine's NUMA nodes were not counted".into()),
-            Some(..=1) => {
-                objections.push("CST groups waiters by node, and there is only one".into())
-            }
-            Some(_) => {}
-        }
+        objections.extend(self.target.ring.objection(UNMEASURED));
         objections.extend(self.target.ring.objection(UNSTABLE));
         objections.extend(self.only_ron());
         objections

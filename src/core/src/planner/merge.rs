@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use crate::catalogue::{self, types};
+use crate::counters::merge::Merge;
 use crate::lock::Scope;
 use crate::profile::{CallSite, Lock, QueueDepth};
 use crate::statistics::rounded;
@@ -78,6 +79,7 @@ fn absorb(lock: &mut Lock, other: Lock) {
     lock.cpus.sort();
     lock.cpus.dedup();
     lock.call_sites.extend(other.call_sites);
+    lock.waiters.merge(&other.waiters);
 }
 
 #[cfg(test)]

@@ -168,6 +168,7 @@ fn summarise(target: &Target, measured: &[Lock], locks: &[LockPlan]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::attribution::Party;
     use crate::cpu::CpuId;
     use crate::lock::Kind;
     use crate::plan::request;
@@ -185,6 +186,13 @@ mod tests {
 
     fn depth(mean: f64) -> Option<QueueDepth> {
         Some(QueueDepth { mean, max: 30 })
+    }
+
+    fn renames_by(profile: &mut Profile, users: u32) {
+        let waiter = |pid| Party { pid, user: Some(pid % users), ns: 1, ..Party::default() };
+        let lock = lock(profile);
+        (lock.name, lock.waiters) = ("rename_lock".into(), (0..16).map(waiter).collect());
+        lock.call_sites.clear();
     }
 
     /// Checks that each change, made after `base`, gives the expected policy and reason, in a plan
@@ -256,6 +264,11 @@ mod tests {
     }
 
     #[test]
+    fn a_futex_bucket_can_be_ordered() {
+        check(|_| {}, &[(|p| lock(p).name = "futex_wake".into(), Policy::Ron, "ring order")]);
+    }
+
+    #[test]
     fn any_one_objection_means_stock_and_is_said() {
         let cases: [(Change, &str); 17] = [
             (|p| p.machine.as_mut().unwrap().spinlock = SpinlockMode::Paravirtual, "paravirtual"),
@@ -291,6 +304,8 @@ mod tests {
             (|_| {}, Tclock, "in batches on one core; 90% of the wait is in audited functions"),
             (|p| lock(p).call_sites.clear(), Tclock, "callers were not recorded"),
             (|p| p.latency = None, Tclock, "batches"),
+            (|p| renames_by(p, 1), Tclock, "batches"),
+            (|p| renames_by(p, 16), Ron, "not delegated: tclock gains too little"),
             (|p| lock(p).call_sites[0].wait_ns /= 2, Ron, "not delegated: only 45% of the wait"),
             (|p| lock(p).call_sites[0].function = "m:alloc_fd".into(), Ron, "only 0.0%"),
             (|p| lock(p).name = "unlisted".into(), Ron, "not delegated: its sections have not"),
@@ -311,7 +326,7 @@ mod tests {
     }
 
     #[test]
-    fn cst_needs_several_nodes_and_writers_that_queue() {
+    fn cst_needs_near_and_far_cpus_and_writers_that_queue() {
         use Policy::{Cst, Stock, Tclock};
         let mmap_lock: Change = |p| {
             (lock(p).name, lock(p).kind) = ("mm_struct.mmap_lock".into(), Kind::Rwsem);
@@ -324,8 +339,9 @@ mod tests {
             (|p| (lock(p).name, lock(p).kind) = ("f".into(), Kind::Mutex), Cst, "not been audited"),
             (|p| lock(p).name = "uts_sem".into(), Tclock, "7.1 writers"),
             (|p| lock(p).write_wait_ns = Some(1000), Stock, "(0.0 writers on average)"),
-            (|p| machine(p).nodes = Some(1), Stock, "there is only one; not delegated"),
-            (|p| machine(p).nodes = None, Stock, "not counted"),
+            (|p| machine(p).nodes = Some(1), Cst, "can be served in ring order"),
+            (|p| p.latency = latency(32, 50.0, 50.0), Stock, "cst gains too little"),
+            (|p| p.latency = None, Stock, "not measured"),
             (|p| machine(p).kernel = "6.8.0".into(), Stock, "need Linux 6.1 or 6.12"),
             (|p| p.latency.as_mut().unwrap().stable = false, Stock, "unstable"),
         ];

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Picks among the policies for one lock, by their forecasts.
 
+use crate::lock::Scope;
 use crate::model::Model;
 use crate::model::fabric::Fabric;
 use crate::plan::{Candidate, LockPlan};
@@ -11,6 +12,9 @@ use crate::statistics::precise;
 
 /// The least gain for which a policy is chosen. A smaller one is lost in the model's error.
 const MIN_GAIN: f64 = 1.05;
+/// The least gain that the cautious scenario must give a kernel lock. A policy that loses there steps
+/// aside, so only its hooks are paid for.
+const MIN_CAUTIOUS_KERNEL_GAIN: f64 = 0.98;
 /// The factor by which a more intrusive policy has to beat a simpler one.
 const MARGIN: f64 = 1.03;
 
@@ -48,11 +52,12 @@ impl Candidate {
         format!("{gain:.2}x overall (modelled; {low:.2} to {high:.2})")
     }
 
-    fn objection(&self) -> Option<String> {
+    fn objection(&self, scope: Scope) -> Option<String> {
         let Self { policy, gain, range: [low, _], .. } = *self;
+        let least = if scope == Scope::Kernel { MIN_CAUTIOUS_KERNEL_GAIN } else { 1.0 };
         let fault = match () {
             () if gain < MIN_GAIN => "gains too little",
-            () if low < 1.0 => "could lose",
+            () if low < least => "could lose",
             () => return None,
         };
         Some(format!("{policy} {fault}: {}", self.describe_gain()))
@@ -67,7 +72,9 @@ impl Ranking {
             policies.filter_map(|policy| Some(candidate(policy, model?, fabric))).collect();
         for (entry, candidate) in entries.iter_mut().zip(candidates.iter().skip(1)) {
             if entry.objections.is_empty() {
-                entry.objections.extend(candidate.objection());
+                entry
+                    .objections
+                    .extend(model.and_then(|model| candidate.objection(model.demand().scope)));
             }
         }
         Self { entries, candidates }

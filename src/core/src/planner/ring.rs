@@ -14,8 +14,9 @@ const MAX_FAILED_SHARE: f64 = 0.05;
 /// be considered.
 const MIN_GAIN: f64 = 1.25;
 
-// These two objections apply to other policies as well as to RON.
+// These objections apply to other policies as well as to RON.
 pub const PARAVIRTUAL: &str = "the spinlocks are paravirtual";
+pub const UNMEASURED: &str = "core latency was not measured";
 pub const UNSTABLE: &str = "the latency matrix is unstable";
 
 /// A machine's ring of CPUs, and the assessment of it.
@@ -49,7 +50,7 @@ impl Ring {
             latency.cpus.len() > 1 && latency.matrix_ns.iter().flatten().all(|ns| *ns <= Some(0.0))
         };
         let mut ring = match &profile.latency {
-            None => unmeasured(vec!["core latency was not measured".into()]),
+            None => unmeasured(vec![UNMEASURED.into()]),
             Some(latency) if profile.order.is_none() && is_blank(latency) => unmeasured(
                 [doubts(latency), vec!["no latency pair could be measured".into()]].concat(),
             ),

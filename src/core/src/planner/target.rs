@@ -40,7 +40,6 @@ pub struct Target<'a> {
     /// The machine whose kernel decides which policies are available.
     pub machine: Option<&'a profile::Machine>,
     pub cpus: Option<usize>,
-    pub nodes: Option<u32>,
     pub ring: Ring,
     /// The other machine, if the plan is for one, with the fabric that the workload was measured
     /// on.
@@ -53,7 +52,7 @@ impl<'a> Target<'a> {
         let count = profile.locks.as_ref().map_or(0, Vec::len);
         ensure!(count <= MAX_LOCKS, "the profile has {count} locks, and the limit is {MAX_LOCKS}");
         let (machine, cpus, nodes) = (profile.machine.as_ref(), profile.cpus(), profile.nodes());
-        Ok(Self { profile, machine, cpus, nodes, ring: Ring::assess(profile, nodes)?, moved: None })
+        Ok(Self { profile, machine, cpus, ring: Ring::assess(profile, nodes)?, moved: None })
     }
 
     /// Returns the target for the same workload on another machine.
@@ -64,7 +63,6 @@ impl<'a> Target<'a> {
             profile: self.profile,
             machine: theirs.and_then(|theirs| theirs.machine.as_ref()).or(self.machine),
             cpus: Some(there.matrix.size()),
-            nodes,
             ring: match theirs {
                 Some(theirs) => Ring::assess(theirs, nodes)?,
                 None => Ring::of(&there.matrix, None, nodes, Vec::new())?,
@@ -180,6 +178,7 @@ impl<'a> Target<'a> {
             moved_hold_ns: lock.traffic.and_then(|traffic| traffic.moved_hold_ns),
             run_share: model.map(|model| precise(model.run_share(&self.ring.fabric))),
             threads: model.map(|model| model.demand().threads),
+            identities: model.map(|model| rounded(model.demand().identities)).filter(|&n| n > 1.0),
             ..Evidence::default()
         }
     }

@@ -159,6 +159,9 @@ pub struct Workload {
     /// The mean number of busy CPUs on the whole machine while the workload ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub busy_cpus: Option<f64>,
+    /// How many of those were in the kernel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_cpus: Option<f64>,
     /// How the command ended, if it failed.
     pub failure: Option<String>,
 }

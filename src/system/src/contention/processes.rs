@@ -68,6 +68,7 @@ impl Tracked {
             lineage: processes::lineage(root, pid).collect(),
             name,
             program,
+            user: processes::user(root, pid),
             cgroup,
             cpu_group,
         });

@@ -55,6 +55,7 @@ impl<'a> Writer<'a> {
         Party {
             process: process.name.clone(),
             pid: process.pid,
+            user: process.user,
             cgroup: process.cgroup.clone(),
             stack: if rank < 5 * MAX_STACKS { self.frames(stack).into() } else { Vec::new() },
             ns,

@@ -63,6 +63,7 @@ pub struct Process {
     pub name: String,
     /// The file name of its executable.
     pub program: String,
+    pub user: Option<u32>,
     pub cgroup: Option<String>,
     pub cpu_group: Option<CpuGroup>,
 }

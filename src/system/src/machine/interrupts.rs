@@ -49,9 +49,14 @@ pub fn page_faults(root: &Sysroot) -> Result<u64> {
         .context("/proc/vmstat does not count page faults")
 }
 
-/// Returns the CPU time that all CPUs have used since boot, in seconds. Idle and stolen time do not
-/// count.
-pub fn busy_seconds(root: &Sysroot) -> Option<f64> {
+/// The CPU time that all CPUs have used since boot, in seconds. Idle and stolen time do not count.
+#[derive(Clone, Copy)]
+pub struct BusySeconds {
+    pub all: f64,
+    pub in_kernel: f64,
+}
+
+pub fn busy_seconds(root: &Sysroot) -> Option<BusySeconds> {
     let ticks_per_second = clock_ticks_per_second();
     // Only the ticks matter here.
     let system = ExplicitSystemInfo {
@@ -62,8 +67,9 @@ pub fn busy_seconds(root: &Sysroot) -> Option<f64> {
     };
     let time =
         KernelStats::from_buf_read(root.read("proc/stat").ok()?.as_bytes(), &system).ok()?.total;
-    let ticks = time.user + time.nice + time.system + time.irq? + time.softirq?;
-    Some(ticks as f64 / ticks_per_second as f64)
+    let seconds = |ticks: u64| ticks as f64 / ticks_per_second as f64;
+    let in_kernel = seconds(time.system + time.irq? + time.softirq?);
+    Some(BusySeconds { all: in_kernel + seconds(time.user + time.nice), in_kernel })
 }
 
 #[cfg(test)]

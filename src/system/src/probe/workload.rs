@@ -105,15 +105,20 @@ impl Workload {
         stop.store(true, Relaxed);
 
         let duration_s = started.elapsed().as_secs_f64();
-        let busy_cpus =
-            busy().zip(busy_before).map(|(now, then)| rounded((now - then) / duration_s));
+        let used = busy().zip(busy_before);
+        let busy_cpus = used.map(|(now, then)| rounded((now.all - then.all) / duration_s));
+        let kernel_cpus =
+            used.map(|(now, then)| rounded((now.in_kernel - then.in_kernel) / duration_s));
         let result = at_end();
         if let Some(child) = child.filter(|_| status.is_none()) {
             terminate(root, child)?;
         }
         let failure = status.filter(|status| !status.success()).map(|status| status.to_string());
         let (origin, description) = (machine.clock_origin, self.describe());
-        Ok((profile::Workload { origin, description, duration_s, busy_cpus, failure }, result))
+        Ok((
+            profile::Workload { origin, description, duration_s, busy_cpus, kernel_cpus, failure },
+            result,
+        ))
     }
 }
 

@@ -2,7 +2,6 @@
 //! The lock module's counters, from its `stats` and `pairs` files.
 
 use anyhow::{Context, Result};
-use locktune_core::counters::causes::Causes;
 use locktune_core::counters::queue::{Cost, QueueCounters};
 use locktune_core::cpu::CpuId;
 use locktune_core::policy::Policy;
@@ -11,10 +10,6 @@ use crate::machine::Sysroot;
 use crate::modules::module::Module;
 use crate::modules::record::{self, Record};
 
-/// The causes for which a waiter falls back to the stock wait. The module reports one more cause,
-/// collisions, in a field of its own.
-const CAUSES: [&str; 6] = ["section", "context", "full", "timeout", "signal", "identity"];
-
 fn parse_cost(record: &Record) -> Result<Cost> {
     Ok(Cost { samples: record.get("samples")?, total_ns: record.get("total_ns")? })
 }
@@ -22,11 +17,8 @@ fn parse_cost(record: &Record) -> Result<Cost> {
 /// Parses a lock's queue counters. The fallbacks list every cause, including those with a count of
 /// 0.
 fn parse_queue(record: &Record) -> Result<QueueCounters> {
-    let mut fallbacks = Causes([("collision".into(), record.get("collisions")?)].into());
-    let counts = record.nested("fallbacks")?;
-    for cause in CAUSES {
-        fallbacks.0.insert(cause.into(), counts.get(cause)?);
-    }
+    let mut fallbacks = record.causes("fallbacks")?;
+    fallbacks.0.insert("collision".into(), record.get("collisions")?);
     let batches = record.list("batches")?.try_into().ok();
     Ok(QueueCounters {
         handovers: record.get("handovers")?,
@@ -162,9 +154,9 @@ mod tests {
         assert_eq!((lock.mean_batch(), lock.timed.mean_ns()), (Some(3.0), Some(80.0)));
         assert_eq!(
             lock.fallbacks.occurred(),
-            [("section", 40), ("timeout", 9), ("collision", 3), ("signal", 1)]
+            [("section", 40), ("timeout", 9), ("aside", 8), ("collision", 3), ("signal", 1)]
         );
-        for missing in ["parks=7", "timeout:9", "100,"] {
+        for missing in ["parks=7", "collisions=3", "100,"] {
             assert!(Counters::parse(&LOCK_COUNTERS.replace(missing, "")).is_err(), "{missing}");
         }
         assert_eq!(Counters::parse("draining waiters=1\n").unwrap().draining, 1);

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-//! Models how each policy serves a demand. The limits and thresholds come from the C headers.
+//! Models how the pthread library's policies serve a demand. The limits and thresholds come from
+//! the C headers.
 
 use super::demand::Demand;
 use super::fabric::Fabric;
-use super::queue;
+use super::queue::{self, P99_OF_ONE, Service};
 use crate::c_constants;
-use crate::lock::Scope;
 use crate::policy::{Mechanism, Policy};
 
 /// The cost of joining and leaving a queue, not counting its transfers.
@@ -19,8 +19,6 @@ const DELEGATION_TRANSFERS: f64 = 2.0;
 const NEXT_STACK_LINE: f64 = 0.6;
 /// The cost of issuing one prefetch.
 const PREFETCH_NS: f64 = 5.0;
-/// The 99th percentile of an exponentially distributed time, divided by its mean.
-const P99_OF_ONE: f64 = 4.6;
 
 const BATCH_NS: f64 = c_constants::TCLOCK_BATCH_NS as f64;
 const COMBINER_LIMIT: f64 = c_constants::TCLOCK_COMBINER_LIMIT as f64;
@@ -28,14 +26,6 @@ const BACK_OFF_NS: f64 = c_constants::BACK_OFF_NS as f64;
 const SHORT_GAP_NS: [f64; 2] =
     [c_constants::SHORT_GAP_MIN_NS as f64, c_constants::SHORT_GAP_MAX_NS as f64];
 const DELEGATION_NS: f64 = c_constants::DELEGATION_NS as f64;
-
-/// The throughput and the tail wait of a lock under one policy.
-#[derive(Clone, Copy, Debug)]
-pub struct Service {
-    /// The number of acquisitions per nanosecond.
-    pub per_ns: f64,
-    pub p99_wait_ns: f64,
-}
 
 /// Returns the number of a waiter's stack lines for which a prefetch saves more than it costs.
 pub fn prefetch_lines(fabric: &Fabric) -> u32 {
@@ -102,9 +92,8 @@ impl<'a> Lock<'a> {
     }
 
     fn queued(&self, policy: Policy, batch: f64) -> Service {
-        // The pthread library's queues allow barging as glibc does, and so keep what glibc gains by
-        // it.
-        let allows_barging = self.demand.scope == Scope::User && policy != Policy::Stock;
+        // The queues allow barging as glibc does, and so keep what glibc gains by it.
+        let allows_barging = policy != Policy::Stock;
         let factor = if allows_barging { self.demand.stock_factor.min(1.0) } else { 1.0 };
         let turn_ns = |waiters| self.turn_ns(policy, batch, waiters) * factor;
         let steady = queue::solve(self.demand.threads, self.demand.think_ns, turn_ns);
@@ -153,7 +142,7 @@ impl<'a> Lock<'a> {
 
     /// Predicts the lock's service under `policy`, with batches of at most `batch`.
     pub fn serve(&self, policy: Policy, batch: u32) -> Service {
-        let paced = self.demand.scope == Scope::User && policy != Policy::Stock;
+        let paced = policy != Policy::Stock;
         let combined = || self.with_one_combiner().filter(|_| policy.delegates());
         let special = if paced { self.with_back_off().or_else(combined) } else { None };
         special.unwrap_or_else(|| self.queued(policy, batch.into()))
