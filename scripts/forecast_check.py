@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Compare the model's forecasts for kernel locks with the simulator. Run it through scripts/bench."""
+"""Compare the forecasts for kernel locks with the simulator. Run it through scripts/bench."""
 
 import argparse
 import math

@@ -3,9 +3,8 @@
 
 import functools
 
-from matplotlib import pyplot
-
 from commands import CHECKOUT
+from matplotlib import pyplot
 from simulator import Case, Machine, in_parallel, servers, simulate
 
 # Each row of the chart is one kind of lock. Each curve has a label, a colour and a line style.

@@ -31,40 +31,40 @@ static u64 wait_to_beat(const struct lt_named_lock *named, u64 stock_ns)
 	return ends_barging ? stock_ns - stock_ns / 3 : stock_ns;
 }
 
-static void judge_stock(const struct lt_named_lock *named, struct lt_trial *trial, u64 mean_ns)
+static void judge_stock(const struct lt_named_lock *named, struct lt_contest *contest, u64 mean_ns)
 {
-	if (trial->windows_left) {
-		trial->windows_left--;
+	if (contest->windows_left) {
+		contest->windows_left--;
 	} else if (mean_ns >= LT_LONG_WAIT_NS) {
-		trial->stock_wait_ns = wait_to_beat(named, mean_ns);
-		trial->windows_left = TERM;
-		WRITE_ONCE(trial->aside, false);
+		contest->stock_wait_ns = wait_to_beat(named, mean_ns);
+		contest->windows_left = TERM;
+		WRITE_ONCE(contest->aside, false);
 	}
 }
 
-static void judge_policy(struct lt_trial *trial, u64 mean_ns)
+static void judge_policy(struct lt_contest *contest, u64 mean_ns)
 {
-	u64 stock_ns = trial->stock_wait_ns, rest = 0;
+	u64 stock_ns = contest->stock_wait_ns, rest = 0;
 
-	if (mean_ns < stock_ns && --trial->windows_left)
+	if (mean_ns < stock_ns && --contest->windows_left)
 		return;
 	/* It rests for one window for each percent that it has lost. */
-	if (trial->windows_left > TERM - PROBATION)
+	if (contest->windows_left > TERM - PROBATION)
 		rest = 100 * (mean_ns - stock_ns) / (stock_ns + 1);
-	trial->windows_left = min_t(u64, rest, MAX_REST);
-	WRITE_ONCE(trial->aside, true);
+	contest->windows_left = min_t(u64, rest, MAX_REST);
+	WRITE_ONCE(contest->aside, true);
 }
 
-static void close_window(const struct lt_named_lock *named, struct lt_trial *trial, u64 mean_ns)
+static void close_window(const struct lt_named_lock *named, struct lt_contest *contest, u64 mean_ns)
 {
 	if (!READ_ONCE(step_aside)) {
-		trial->stock_wait_ns = 0;
-		trial->windows_left = 0;
-		WRITE_ONCE(trial->aside, false);
-	} else if (trial->aside) {
-		judge_stock(named, trial, mean_ns);
+		contest->stock_wait_ns = 0;
+		contest->windows_left = 0;
+		WRITE_ONCE(contest->aside, false);
+	} else if (contest->aside) {
+		judge_stock(named, contest, mean_ns);
 	} else {
-		judge_policy(trial, mean_ns);
+		judge_policy(contest, mean_ns);
 	}
 }
 
@@ -79,33 +79,33 @@ static void close_window(const struct lt_named_lock *named, struct lt_trial *tri
  */
 void lt_judge_wait(const struct lt_named_lock *named, const void *lock, u64 started_ns)
 {
-	struct lt_trial *trial = lt_trial_of(named, lock);
+	struct lt_contest *contest = lt_contest_of(named, lock);
 	u64 now = local_clock(), ns = now - started_ns, window, total_ns, mean_ns;
 	bool was_aside;
 
 	/* With a fixed gap, CPUs that are served in laps would all time the same lap. */
 	this_cpu_write(*named->untimed_waits, hash_long(now, GAP_BITS));
 	/* The wait may have begun on the other side, or on a CPU whose clock is ahead. */
-	if (started_ns < READ_ONCE(trial->settled_ns) || now < started_ns)
+	if (started_ns < READ_ONCE(contest->settled_ns) || now < started_ns)
 		return;
 
-	if (ns > READ_ONCE(trial->longest_ns))
-		WRITE_ONCE(trial->longest_ns, ns);
+	if (ns > READ_ONCE(contest->longest_ns))
+		WRITE_ONCE(contest->longest_ns, ns);
 	window = (ns << COUNT_BITS) + 1;
-	window += atomic_long_fetch_add(window, &trial->window);
+	window += atomic_long_fetch_add(window, &contest->window);
 	if (window % BIT(COUNT_BITS) != WINDOW_SAMPLES)
 		return;
 
 	/* An interrupt can make any one wait long, so the longest is left out. */
 	total_ns = window >> COUNT_BITS;
-	total_ns -= min(total_ns, READ_ONCE(trial->longest_ns));
+	total_ns -= min(total_ns, READ_ONCE(contest->longest_ns));
 	mean_ns = total_ns / (WINDOW_SAMPLES - 1);
-	was_aside = trial->aside;
-	close_window(named, trial, mean_ns);
-	WRITE_ONCE(trial->longest_ns, 0);
+	was_aside = contest->aside;
+	close_window(named, contest, mean_ns);
+	WRITE_ONCE(contest->longest_ns, 0);
 	/* For a lap or two after a change, waiters still meet those of the other side. */
-	if (trial->aside != was_aside)
-		WRITE_ONCE(trial->settled_ns, now + 2 * mean_ns);
+	if (contest->aside != was_aside)
+		WRITE_ONCE(contest->settled_ns, now + 2 * mean_ns);
 	/* Pairs with the addition that fills the next window. */
-	atomic_long_set_release(&trial->window, 0);
+	atomic_long_set_release(&contest->window, 0);
 }

@@ -10,7 +10,7 @@
  *     `--------------- the waits are long, and its rest is over ---------------'
  *
  * Short waits mean a shallow queue, which no policy is tried on. A policy that has lost rests in
- * proportion to its loss, so its trials cost about 1% of the time however badly it does.
+ * proportion to its loss, so its tries cost about 1% of the time however badly it does.
  */
 #ifndef LOCKTUNE_ASIDE_H
 #define LOCKTUNE_ASIDE_H
@@ -24,9 +24,9 @@
 /* The least mean wait at which a policy is tried. The locktune command reads it here. */
 #define LT_LONG_WAIT_NS 1000
 
-static inline struct lt_trial *lt_trial_of(const struct lt_named_lock *named, const void *lock)
+static inline struct lt_contest *lt_contest_of(const struct lt_named_lock *named, const void *lock)
 {
-	return &named->config->trials[hash_ptr(lock, LT_TRIAL_BITS)];
+	return &named->config->contests[hash_ptr(lock, LT_CONTEST_BITS)];
 }
 
 /**
@@ -41,7 +41,7 @@ static inline struct lt_trial *lt_trial_of(const struct lt_named_lock *named, co
  */
 static inline bool lt_is_aside(const struct lt_named_lock *named, const void *lock)
 {
-	return READ_ONCE(lt_trial_of(named, lock)->aside);
+	return READ_ONCE(lt_contest_of(named, lock)->aside);
 }
 
 /**
@@ -88,7 +88,7 @@ static inline u64 lt_time_wait(const struct lt_named_lock *named, const void *lo
 		return 0;
 	}
 	/* The wait is added to the window inside the critical section. */
-	prefetchw(&lt_trial_of(named, lock)->window);
+	prefetchw(&lt_contest_of(named, lock)->window);
 	return local_clock();
 }
 

@@ -9,7 +9,7 @@
 #include <linux/seq_file.h>
 #include <linux/timer.h>
 
-#include "trial.h"
+#include "contest.h"
 #include "parameters.h"
 #include "tracing.h"
 
@@ -180,7 +180,7 @@ struct lt_config {
 	struct timer_list watchdog;
 	struct list_head retired;
 
-	struct lt_trial trials[1 << LT_TRIAL_BITS];
+	struct lt_contest contests[1 << LT_CONTEST_BITS];
 };
 
 /* The active configuration, or NULL. Readers protect it by keeping preemption off. */

@@ -14,7 +14,7 @@
  *
  * What differs between users is how they know that the old lock is done.
  *
- * The kernel module counts waiters, with binding_enter() and binding_leave(),
+ * The kernel's RON counts waiters, with binding_enter() and binding_leave(),
  * because two locks that shared a RON queue would deadlock when nested. A waiter
  * raises the count and then reads the key; a rebinder hides the key and then
  * reads the count. Both writes are fully ordered, so one of the two sees the

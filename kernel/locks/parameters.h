@@ -10,7 +10,7 @@
 /**
  * struct lt_parameters - The tuning of one lock.
  * @batch: Under TCLocks, the most sections in a batch. Under CST, the number of turns
- *	for which a node keeps the lock.
+ *	for which a node keeps the lock, in place of one lap of its waiters.
  * @spin_ns: How long a waiter spins before it parks.
  * @prefetch_lines: Under TCLocks, how many cache lines of a waiter's stack the combiner
  *	prefetches.

@@ -75,7 +75,7 @@ mod tests {
 
     #[test]
     fn sockets_are_found_whatever_their_sizes_and_numbering() {
-        let is_small = |cpu: usize| cpu % 3 == 0;
+        let is_small = |cpu: usize| cpu.is_multiple_of(3);
         let (sizes, node_of) =
             sizes_of_nodes(2, |i, j| if is_small(i) == is_small(j) { 40.0 } else { 130.0 });
         assert_eq!(sizes, [4, 8]);

@@ -57,7 +57,7 @@ bool is_queued(pthread_t thread, const void *lock)
 	struct tclock *queue = load(record->awaited_queue);
 	unsigned int slot = load(record->delegation.waiter.slot);
 
-	return lt_read_acquire(&queue->wait_set.waiting[slot / LT_WORD_BITS]) & wait_set_bit(slot) &&
+	return lt_read_acquire(wait_set_word(&queue->wait_set, slot)) & wait_set_bit(slot) &&
 	       lt_read_acquire(&queue->wait_set.waiters[slot]) == (unsigned long)record &&
 	       tclock_has_head(queue);
 }

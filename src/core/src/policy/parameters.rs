@@ -12,8 +12,8 @@ use crate::c_constants::{LT_MAX_BATCH, LT_MAX_PREFETCH_LINES, LT_MAX_SPIN_NS, LT
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Parameters {
-    /// TCLocks: the most sections in a batch. CST: the turns for which a node keeps the lock.
-    /// From 1 to 64.
+    /// TCLocks: the most sections in a batch. CST: the turns for which a node keeps the lock, in
+    /// place of one lap of its waiters. From 1 to 64.
     pub batch: Option<u32>,
     /// How long a queued waiter spins before it sleeps. From 1 to 2000000.
     pub spin_ns: Option<u32>,
