@@ -4,7 +4,7 @@
  * and CST use it where their papers have an MCS list, which can neither be searched by position
  * nor left early.
  *
- * A slot's states, as (its word in taken[], its bit in waiting[]), are:
+ * A slot's states, as (its word in taken[], its bit in waiting), are:
  *
  *   empty (0, 0) ---- join ----> waiting (1, 1) ---- claim ----> claimed (1, 0)
  *      ^                            |                               |
@@ -16,7 +16,7 @@
  * waiter frees its slot, so a claimer never mistakes the slot's next waiter for the one that it
  * claimed.
  *
- * No cache line here is written by every waiter. Each line of taken[] and waiting[] belongs to
+ * No cache line here is written by every waiter. Each line of taken[] and waiting belongs to
  * a short arc of the ring, whose CPUs are close together, and waiters[] seldom changes.
  */
 #ifndef LT_WAIT_SET_H
@@ -29,23 +29,27 @@
 #endif
 #define WAIT_SET_OVERDUE_NS 5000000UL
 
-struct wait_set_word {
-	struct lt_word bits;
-} LT_OWN_LINE;
-
 /**
- * struct wait_set - Waiters, ordered by their CPUs' positions in the ring.
+ * struct wait_set_arc - The slots that share one word of waiting bits.
  * @waiting: A bit for each slot whose waiter has not been claimed.
  * @taken: Non-zero for each slot that is in use.
  * @waiters: The address of the &struct lt_waiter that last took each slot.
+ */
+struct wait_set_arc {
+	struct lt_word LT_OWN_LINE waiting;
+	struct lt_word LT_OWN_LINE taken[LT_WORD_BITS];
+	struct lt_word LT_OWN_LINE waiters[LT_WORD_BITS];
+};
+
+/**
+ * struct wait_set - Waiters, ordered by their CPUs' positions in the ring.
+ * @arcs: The slots. A small machine touches only the memory of the first arcs.
  *
  * A zeroed set is empty. Every call on one set passes the same number of slots, which
  * is a multiple of LT_WORD_BITS.
  */
 struct wait_set {
-	struct wait_set_word waiting[WAIT_SET_MAX_SLOTS / LT_WORD_BITS];
-	struct lt_word LT_OWN_LINE taken[WAIT_SET_MAX_SLOTS];
-	struct lt_word LT_OWN_LINE waiters[WAIT_SET_MAX_SLOTS];
+	struct wait_set_arc arcs[WAIT_SET_MAX_SLOTS / LT_WORD_BITS];
 };
 
 static inline unsigned long wait_set_bit(unsigned int slot)
@@ -55,12 +59,22 @@ static inline unsigned long wait_set_bit(unsigned int slot)
 
 static inline struct lt_word *wait_set_word(struct wait_set *set, unsigned int slot)
 {
-	return &set->waiting[slot / LT_WORD_BITS].bits;
+	return &set->arcs[slot / LT_WORD_BITS].waiting;
+}
+
+static inline struct lt_word *wait_set_taken(struct wait_set *set, unsigned int slot)
+{
+	return &set->arcs[slot / LT_WORD_BITS].taken[slot % LT_WORD_BITS];
+}
+
+static inline struct lt_word *wait_set_address(struct wait_set *set, unsigned int slot)
+{
+	return &set->arcs[slot / LT_WORD_BITS].waiters[slot % LT_WORD_BITS];
 }
 
 static inline struct lt_waiter *wait_set_waiter(struct wait_set *set, unsigned int slot)
 {
-	return (struct lt_waiter *)lt_read(&set->waiters[slot]);
+	return (struct lt_waiter *)lt_read(wait_set_address(set, slot));
 }
 
 /**
@@ -109,7 +123,7 @@ static inline bool wait_set_join(struct wait_set *set, unsigned int size, struct
 {
 	unsigned int slot = self->position;
 
-	while (lt_read(&set->taken[slot]) || lt_cmpxchg(&set->taken[slot], 0, 1)) {
+	while (lt_read(wait_set_taken(set, slot)) || lt_cmpxchg(wait_set_taken(set, slot), 0, 1)) {
 		slot = slot + 1 < size ? slot + 1 : 0;
 		if (slot == self->position)
 			return false;
@@ -122,7 +136,7 @@ static inline bool wait_set_join(struct wait_set *set, unsigned int size, struct
 	 * again leaves the cache line valid in the claimer's cache.
 	 */
 	if (wait_set_waiter(set, slot) != self)
-		lt_write(&set->waiters[slot], (unsigned long)self);
+		lt_write(wait_set_address(set, slot), (unsigned long)self);
 	/* This publishes the writes above to wait_set_try_claim(). */
 	lt_fetch_add(wait_set_word(set, slot), wait_set_bit(slot));
 	return true;
@@ -227,7 +241,7 @@ static inline enum verdict wait_set_leave(struct wait_set *set, struct lt_waiter
 	if (!verdict && !wait_set_try_claim(set, self->slot))
 		verdict = wait_set_await_claimer(self);
 	/* Pairs with wait_set_join(). */
-	lt_write_release(&set->taken[self->slot], 0);
+	lt_write_release(wait_set_taken(set, self->slot), 0);
 	return verdict;
 }
 

@@ -396,10 +396,10 @@ static void run_thread(void)
 
 static bool is_unused(struct wait_set *set)
 {
-	unsigned int used = set->waiting[0].bits.value | set->waiting[1].bits.value;
+	unsigned int used = set->arcs[0].waiting.value | set->arcs[1].waiting.value;
 
 	for (int slot = 0; slot < SLOTS; slot++)
-		used |= set->taken[slot].value;
+		used |= set->arcs[slot / LT_WORD_BITS].taken[slot % LT_WORD_BITS].value;
 	return !used;
 }
 

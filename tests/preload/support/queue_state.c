@@ -58,6 +58,6 @@ bool is_queued(pthread_t thread, const void *lock)
 	unsigned int slot = load(record->delegation.waiter.slot);
 
 	return lt_read_acquire(wait_set_word(&queue->wait_set, slot)) & wait_set_bit(slot) &&
-	       lt_read_acquire(&queue->wait_set.waiters[slot]) == (unsigned long)record &&
+	       lt_read_acquire(wait_set_address(&queue->wait_set, slot)) == (unsigned long)record &&
 	       tclock_has_head(queue);
 }
