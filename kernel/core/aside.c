@@ -21,14 +21,14 @@ module_param(step_aside, bool, 0644);
 MODULE_PARM_DESC(step_aside, "Leave a lock to the stock path while its policy does not shorten the waits");
 
 /*
- * Up to a third of those who ask for a busy stock mutex or rwsem get it at once, and no hook
+ * About a quarter of those who ask for a busy stock mutex or rwsem get it at once, and no hook
  * sees that they had no wait. A batch leaves no such chances, and so has to do that much better.
  */
 static u64 wait_to_beat(const struct lt_named_lock *named, u64 stock_ns)
 {
 	bool ends_barging = lt_policies[named->policy].delegates && named->kinds != BIT(LT_SPINLOCK);
 
-	return ends_barging ? stock_ns - stock_ns / 3 : stock_ns;
+	return ends_barging ? stock_ns - stock_ns / 4 : stock_ns;
 }
 
 static void judge_stock(const struct lt_named_lock *named, struct lt_contest *contest, u64 mean_ns)

@@ -141,6 +141,24 @@ static void wait_on_spare_stack(void *delegation)
 						  &waiter->delegation.waiter);
 }
 
+static bool serves(struct queue *queue, const void *lock, u32 hash)
+{
+	return !serves_other_lock(&queue->core.head, lock) && READ_ONCE(queue->identity_hash) == hash;
+}
+
+/* Each lock and identity has two queues to choose from, so that two busy ones seldom collide. */
+static struct queue *queue_for(const struct lt_request *request, u32 hash)
+{
+	struct tclock_queues *queues = request->named->config->queues[LT_TCLOCK];
+	/* A spinlock's batch wakes nobody, so it must never meet another lock's sleeper. */
+	struct queue *half = queues->table + (request->kind == LT_SPINLOCK);
+	struct queue *first = half + 2 * hash_32(hash, LT_QUEUE_BITS - 1);
+
+	if (serves(first, request->lock, hash) || !tclock_has_head(&first->core))
+		return first;
+	return half + 2 * (hash % BIT(LT_QUEUE_BITS - 1));
+}
+
 /*
  * Finds the queue for the lock and the running thread's identity. Returns a waiter that is ready
  * to delegate there. Otherwise it returns NULL, and sets *@head_of if the caller is now a head.
@@ -157,8 +175,7 @@ static noinline struct tclock_waiter *prepare_waiter(const struct lt_request *re
 	u32 hash;
 
 	hash = hash_of(&identity, tclock_identify(&identity, request->named), request->lock);
-	/* A spinlock's batch wakes nobody, so it must never meet another lock's sleeper. */
-	queue = &queues->table[2 * hash_32(hash, LT_QUEUE_BITS - 1) + (request->kind == LT_SPINLOCK)];
+	queue = queue_for(request, hash);
 	if (try_become_head(&queue->core.head, request->lock)) {
 		*head_of = queue;
 		return NULL;

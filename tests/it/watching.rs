@@ -92,7 +92,8 @@ fn the_terminal_is_given_back_after_any_signal() {
 #[test]
 fn a_full_disk_stops_the_recording_and_not_the_screen() {
     let sandbox = Sandbox::new();
-    let top = "(ulimit -f 8; exec $LOCKTUNE top --pid $$ --interval 0.02 --record r)";
+    // The limit leaves room for a first sample that has stacks in it.
+    let top = "(ulimit -f 64; exec $LOCKTUNE top --pid $$ --interval 0.02 --record r)";
     let terminal = Terminal::open(&sandbox, top);
     terminal.shows("The recording has stopped");
     terminal.type_in("x6");
@@ -104,5 +105,5 @@ fn a_full_disk_stops_the_recording_and_not_the_screen() {
     let read = sandbox.locktune("stat --replay r --json").assert().success();
     assert!(read.get_output().stdout.iter().filter(|&&byte| byte == b'\n').count() >= lines - 1);
     sandbox.locktune(&format!("stat --pid {} --record r", std::process::id())).assert().code(1);
-    assert_eq!(fs::metadata(sandbox.path("r")).unwrap().len(), 4096);
+    assert_eq!(fs::metadata(sandbox.path("r")).unwrap().len(), 32_768);
 }

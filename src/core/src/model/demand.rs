@@ -6,8 +6,9 @@
 
 use super::fabric::Fabric;
 use super::hooks::HookCost;
+use super::identities;
+use super::kernel_costs::Costs;
 use super::queue::{self, Steady};
-use super::{identities, kernel};
 use crate::lock::{Kind, Scope};
 use crate::profile::{Lock, Profile, Traffic};
 use crate::statistics::mean;
@@ -102,7 +103,7 @@ impl Demand {
             oversubscribed: false,
             think_ns: think_ns.max(LEAST_NS),
             work_ns,
-            transfers: kernel::stock_transfers(sleeps) + f64::from(lines),
+            transfers: Costs::of(sleeps).stock + f64::from(lines),
             stock_factor: 1.0,
             weight: 1.0,
             identities: 1.0,
@@ -216,7 +217,7 @@ impl Run<'_> {
         let turn_ns = (mean(lock.wait_ns, lock.contended)? / all_waiters).max(LEAST_NS);
         let most = turn_ns / fabric.any_ns;
         let certain = match lock.scope {
-            Scope::Kernel => kernel::stock_transfers(lock.kind != Kind::Spinlock).min(most),
+            Scope::Kernel => Costs::of(lock.kind != Kind::Spinlock).stock.min(most),
             Scope::User => 0.0,
         };
         let transfers =

@@ -1,44 +1,12 @@
 // SPDX-License-Identifier: MIT
 //! Models how the lock module's policies serve a demand.
-//!
-//! The costs here were fitted to the simulator, which runs the module's own code. After a change to
-//! that code, check them with `scripts/bench forecasts`.
 
 use super::demand::Demand;
 use super::fabric::Fabric;
+use super::kernel_costs::Costs;
 use super::queue::{self, P99_OF_ONE, Service};
 use crate::c_constants::{LT_LONG_WAIT_NS, LT_MAX_BATCH, TCLOCK_BATCH_NS};
 use crate::policy::{Mechanism, Policy};
-
-/// What a turn costs besides its work and its data. All but `delegated_ns` count transfers.
-struct Costs {
-    /// In a turn of the stock lock.
-    stock: f64,
-    /// In a turn in ring order, between neighbours.
-    near: f64,
-    /// In such a turn, between any two CPUs. Newcomers take the lock's line from the holder.
-    far: f64,
-    /// The instructions of a delegated section, with the switch to its stack.
-    delegated_ns: f64,
-    /// In a delegated section. A sleeping lock records each owner, and its waiters may need waking.
-    delegated: f64,
-    /// In starting a batch, before its prefetches have got ahead.
-    batch: f64,
-}
-
-const SPINLOCK: Costs =
-    Costs { stock: 2.6, near: 1.7, far: 0.9, delegated_ns: 107.0, delegated: 0.0, batch: 23.0 };
-const SLEEPING_LOCK: Costs =
-    Costs { stock: 3.7, near: 1.6, far: 1.8, delegated_ns: 190.0, delegated: 1.9, batch: 40.0 };
-
-fn costs(sleeps: bool) -> &'static Costs {
-    if sleeps { &SLEEPING_LOCK } else { &SPINLOCK }
-}
-
-/// Returns the transfers that the stock lock itself needs in each contended turn.
-pub fn stock_transfers(sleeps: bool) -> f64 {
-    costs(sleeps).stock
-}
 
 /// The model of one kernel lock on one machine.
 pub struct Lock<'a> {
@@ -49,7 +17,7 @@ pub struct Lock<'a> {
 
 impl<'a> Lock<'a> {
     pub fn new(demand: Demand, fabric: &'a Fabric) -> Self {
-        Self { demand, fabric, costs: costs(demand.sleeps) }
+        Self { demand, fabric, costs: Costs::of(demand.sleeps) }
     }
 
     fn stock_turn_ns(&self) -> f64 {

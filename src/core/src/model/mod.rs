@@ -8,6 +8,7 @@ pub mod fabric;
 mod hooks;
 mod identities;
 mod kernel;
+mod kernel_costs;
 mod pthread;
 mod queue;
 

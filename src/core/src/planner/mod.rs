@@ -277,7 +277,7 @@ mod tests {
             (|p| p.latency = latency(32, 50.0, 55.0), "flat"),
             (|p| p.latency = latency(32, 0.0, 55.0), "failed to measure"),
             (|p| p.latency = latency(32, 0.0, 0.0), "no latency pair"),
-            (|p| p.latency = latency(32, 5.0, 20.0), "gains too little"),
+            (|p| p.latency = latency(32, 3.0, 8.0), "gains too little"),
             (|p| p.latency.as_mut().unwrap().stable = false, "unstable"),
             (|p| p.latency.as_mut().unwrap().interference = Some(1.6), "disturbed"),
             (|p| lock(p).wait_ns = 1_000_000, "too little contention"),
@@ -337,7 +337,12 @@ mod tests {
             (|p| lock(p).write_wait_ns = None, Cst, "readers included"),
             (|p| machine(p).spinlock = SpinlockMode::Paravirtual, Cst, "4 nodes"),
             (|p| (lock(p).name, lock(p).kind) = ("f".into(), Kind::Mutex), Cst, "not been audited"),
-            (|p| lock(p).name = "uts_sem".into(), Tclock, "7.1 writers"),
+            (|p| lock(p).name = "uts_sem".into(), Cst, "7.1 writers"),
+            (
+                |p| (lock(p).name, p.latency) = ("uts_sem".into(), latency(32, 60.0, 60.0)),
+                Tclock,
+                "7.1 writers",
+            ),
             (|p| lock(p).write_wait_ns = Some(1000), Stock, "(0.0 writers on average)"),
             (|p| machine(p).nodes = Some(1), Cst, "can be served in ring order"),
             (|p| p.latency = latency(32, 50.0, 50.0), Stock, "cst gains too little"),
@@ -428,6 +433,8 @@ mod tests {
     fn a_plan_never_holds_more_than_the_module_can() {
         let mut profile = favourable();
         let hot = profile.locks.take().unwrap().remove(0);
+        // Each lock must gain enough to pay for the hooks on all the others' waits.
+        profile.latency = latency(32, 25.0, 400.0);
         profile.locks = Some(
             (0..200).map(|i| Lock { name: format!("lock{}", i / 2), ..hot.clone() }).collect(),
         );
