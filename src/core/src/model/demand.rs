@@ -27,7 +27,8 @@ const MAX_MOVED_SHARE: f64 = 0.95;
 /// One set of assumptions about the quantities that a profile does not determine.
 #[derive(Clone, Copy)]
 pub struct Scenario {
-    /// The share of a turn that goes to moving data, for a lock whose data movement was not timed.
+    /// The share of a turn, less the lock's own transfers, that goes to moving data. It is for a
+    /// lock whose data movement was not timed.
     moving_share: f64,
     /// The most transfers that `moving_share` may amount to.
     max_transfers: f64,
@@ -42,7 +43,7 @@ pub struct Scenario {
 /// The scenarios that the model is run under: central, cautious and hopeful, in that order.
 pub const SCENARIOS: [Scenario; 3] = [
     Scenario { moving_share: 0.5, max_transfers: 16.0, moving_factor: 1.0, own_loss: 1.0 },
-    Scenario { moving_share: 0.25, max_transfers: 4.0, moving_factor: 0.5, own_loss: 0.5 },
+    Scenario { moving_share: 0.25, max_transfers: 1.0, moving_factor: 0.5, own_loss: 0.5 },
     Scenario { moving_share: 0.9, max_transfers: 64.0, moving_factor: 2.0, own_loss: 1.0 },
 ];
 
@@ -216,12 +217,12 @@ impl Run<'_> {
         let all_waiters = lock.queue_depth?.mean.max(1.0);
         let turn_ns = (mean(lock.wait_ns, lock.contended)? / all_waiters).max(LEAST_NS);
         let most = turn_ns / fabric.any_ns;
-        let certain = match lock.scope {
-            Scope::Kernel => Costs::of(lock.kind != Kind::Spinlock).stock.min(most),
-            Scope::User => 0.0,
+        let own = match lock.scope {
+            Scope::Kernel => Costs::of(lock.kind != Kind::Spinlock).stock,
+            Scope::User => LOCK_TRANSFERS,
         };
-        let transfers =
-            certain + ((most - certain) * scenario.moving_share).min(scenario.max_transfers);
+        let data = ((most - own) * scenario.moving_share).clamp(0.0, scenario.max_transfers);
+        let transfers = own.min(most) + data;
         let threads = match (lock.scope, lock.cpus.len()) {
             (Scope::User, _) => self.seen()?.min(fabric.cpus),
             (Scope::Kernel, 0) => self.seen()?.max(fabric.cpus),
