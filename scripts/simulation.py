@@ -25,6 +25,7 @@ COSTS = {
     "CPU costs halved": ["--scale-cpu=0.5"],
     "CPU costs doubled": ["--scale-cpu=2"],
     "lines can be stolen": ["--steal"],
+    "the data is fetched at once": ["--overlap=4"],
 }
 
 

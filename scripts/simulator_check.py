@@ -13,6 +13,8 @@ from simulator import Case, Machine, print_table, simulate
 ROUNDS = 21
 # A virtual machine's CPUs move. A round counts if the latency changes by less than this factor.
 STEADY = 1.2
+# `locktune bench` writes an array, several lines of which the CPU fetches at once.
+OVERLAPS = [1, 4]
 # What `locktune bench` is given to run each of the simulator's baselines, and its name there.
 PEERS = {
     "tas": ("glibc", ["--kind=spinlock"]),
@@ -33,26 +35,38 @@ def measure(lock: str, lines: int, think_ns: int) -> float:
     return float(next(row["ops_per_s"] for row in rows if row["policy"] == name))
 
 
-def agreement(folder: Path, lock: str, lines: int, think_ns: int) -> str:
-    """Format the median and the quartiles of the simulated throughput over the measured one."""
-    ratios, after = [], latency_ns()
+def steady_rounds(folder: Path, lock: str, lines: int, think_ns: int) -> list[tuple[Case, float]]:
+    """Return the case to simulate, and the measured throughput, for each round that counts."""
+    rounds, after = [], latency_ns()
     for _ in range(ROUNDS):
         before, measured, after = after, measure(lock, lines, think_ns), latency_ns()
         if max(before, after) < STEADY * min(before, after):
             ns = round((before + after) / 2)
             matrix = folder / f"{ns}.csv"
             matrix.write_text(f",\n{ns},\n")
-            case = Case(Machine("this machine", matrix, 2, 1), 2, lines, 0, think_ns)
-            ratios.append(simulate(case, lock)["ops_per_s"] / measured)
-    require(len(ratios) >= 4, "the latency between the CPUs does not keep still")
-    low, median, high = statistics.quantiles(ratios)
-    return f"{median:.2f} ({low:.2f}–{high:.2f})"
+            machine = Machine("this machine", matrix, 2, 1)
+            rounds.append((Case(machine, 2, lines, 0, think_ns), measured))
+    require(len(rounds) >= 4, "the latency between the CPUs does not keep still")
+    return rounds
+
+
+def row(folder: Path, lines: int, think_ns: int) -> list[str]:
+    """Format the medians of the simulated throughput over the measured one."""
+    cells = [f"{lines}, {think_ns} ns"]
+    for lock in PEERS:
+        rounds = steady_rounds(folder, lock, lines, think_ns)
+        for overlap in OVERLAPS:
+            ratios = [
+                simulate(case.given(f"--overlap={overlap}"), lock)["ops_per_s"] / measured
+                for case, measured in rounds
+            ]
+            cells.append(f"{statistics.median(ratios):.2f}")
+    return cells
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        table = [
-            [f"{lines}, {ns} ns", *(agreement(Path(scratch), lock, lines, ns) for lock in PEERS)]
-            for lines, ns in itertools.product([1, 4, 16], [100, 500, 2000])
-        ]
-    print_table(["Lines, time between sections", *PEERS], table)
+        loads = itertools.product([1, 4, 16], [100, 500, 2000])
+        table = [row(Path(scratch), lines, think_ns) for lines, think_ns in loads]
+    columns = [f"{lock}, overlap {overlap}" for lock in PEERS for overlap in OVERLAPS]
+    print_table(["Lines, time between sections", *columns], table)

@@ -69,6 +69,7 @@ static void read_workload(struct workload *workload)
 {
 	read_value("%u", &workload->cpus);
 	read_value("%u", &workload->lines);
+	read_value("%u", &workload->overlap);
 	read_value("%lf", &workload->work_ns);
 	read_value("%lf", &workload->think_ns);
 	read_value("%u", &workload->identities);

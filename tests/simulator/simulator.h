@@ -11,6 +11,8 @@ struct workload {
 	unsigned int cpus;
 	/* The cache lines that a section writes. */
 	unsigned int lines;
+	/* How many of those are fetched at once. */
+	unsigned int overlap;
 	double work_ns;
 	/* The mean time between a CPU's sections, which is exponentially distributed. */
 	double think_ns;

@@ -34,6 +34,14 @@ static void start_counting(void)
 	profile_reset();
 }
 
+static void write_together(unsigned int first, unsigned int end)
+{
+	for (unsigned int line = first + 1; line < end; line++)
+		memory_prefetch(data + LINE_BYTES * line, true);
+	for (unsigned int line = first; line < end; line++)
+		memory_fetch(data + LINE_BYTES * line, true);
+}
+
 void critical_section(unsigned int asker)
 {
 	struct score *score = &scores[asker];
@@ -49,8 +57,8 @@ void critical_section(unsigned int asker)
 	max_wait_ns = fmax(max_wait_ns, now_ns() - score->asked_ns);
 	score->asked_ns = -1;
 
-	for (unsigned int line = 0; line < load.lines; line++)
-		memory_fetch(data + LINE_BYTES * line, true);
+	for (unsigned int first = 0; first < load.lines; first += load.overlap)
+		write_together(first, fmin(first + load.overlap, load.lines));
 	spend_ns(load.work_ns);
 	catch_up();
 

@@ -60,7 +60,8 @@ fn words(values: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 fn input(options: &Options, machine: &Machine, cpus: usize, parameters: &[String]) -> String {
-    let Workload { lines, work_ns, think_ns, identities, sections, seed } = options.workload;
+    let Workload { lines, overlap, work_ns, think_ns, identities, sections, seed } =
+        options.workload;
     let Costs { scale_cpu, steal, .. } = options.costs;
     let size = machine.matrix.size();
     let ps = |cell: usize| (1000.0 * machine.matrix.ns(cell / size, cell % size)).round();
@@ -71,7 +72,7 @@ fn input(options: &Options, machine: &Machine, cpus: usize, parameters: &[String
         words((0..size * size).map(ps)),
         words(times.map(|ns| ns * scale_cpu)),
         format!("{} {MISSES}", if steal { 0.0 } else { KEPT_SHARE }),
-        format!("{cpus} {lines} {work_ns} {think_ns} {identities} {sections} {seed}"),
+        format!("{cpus} {lines} {overlap} {work_ns} {think_ns} {identities} {sections} {seed}"),
         format!("{lock} {}", options.kind()),
         parameters.join("\n"),
     ]

@@ -43,11 +43,11 @@ struct Report {
 
 fn forecast(options: &Options, machine: &Machine, cpus: usize) -> Result<Option<Forecast>> {
     let Some(policy) = options.policy().filter(|_| cpus > 1) else { return Ok(None) };
-    let Workload { lines, work_ns, think_ns, identities, .. } = options.workload;
+    let Workload { lines, overlap, work_ns, think_ns, identities, .. } = options.workload;
     let sleeps = options.kind() != Kind::Spinlock;
     let demand = Demand {
         identities: identities.into(),
-        ..Demand::in_kernel(sleeps, cpus, lines, work_ns, think_ns)
+        ..Demand::in_kernel(sleeps, cpus, lines.div_ceil(overlap), work_ns, think_ns)
     };
     Ok(Some(Model([demand; 3]).forecast(policy, &machine.fabric(cpus)?)))
 }

@@ -80,6 +80,9 @@ pub struct Workload {
     /// The cache lines that a section writes
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(..=4096))]
     pub lines: u32,
+    /// How many of those are fetched at once: 1 for linked data, and more for an array
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=16))]
+    pub overlap: u32,
     /// The length of a section whose lines are in the cache
     #[arg(long, value_name = "N", default_value_t = 100.0, value_parser = within(0.0..=1e6))]
     pub work_ns: f64,
