@@ -14,8 +14,8 @@ const UNLOCK_HOOK_INSTRUCTIONS: f64 = 44.0;
 /// hooks. A mutex's hook sees only the unlocks that have a sleeper to wake.
 fn instructions_per_unlock(kind: Kind) -> f64 {
     match kind {
-        Kind::Spinlock => 1500.0,
-        Kind::Rwsem => 3700.0,
+        Kind::Spinlock => 1400.0,
+        Kind::Rwsem => 3500.0,
         _ => f64::INFINITY,
     }
 }
@@ -89,8 +89,8 @@ mod tests {
     #[test]
     fn delegation_taxes_the_kernels_work_and_any_policy_the_other_waits() {
         assert_eq!(percentages(Some(2.0), 0), [0.0, 0.0]);
-        assert_eq!(percentages(Some(7.0), 0), [0.0, 1.5]);
-        assert_eq!(percentages(None, 0), [0.0, 2.3]);
+        assert_eq!(percentages(Some(7.0), 0), [0.0, 1.6]);
+        assert_eq!(percentages(None, 0), [0.0, 2.5]);
         assert_eq!(percentages(Some(2.0), 2_000_000), [1.0, 1.0]);
     }
 }
