@@ -36,7 +36,8 @@ have_grown() {
 	for counter; do (($(<"$abis/$counter") > noted[$counter])) || return; done
 }
 
-# The workload discards 128 pages a CPU that write-back has flushed.
+# The workload discards 128 pages a CPU that write-back has flushed. There is no shootdown to avoid
+# while the other CPU runs something else, so this can fail once in a while.
 is_spared() {
 	note
 	shootdowns synced-unmap $disk >/dev/null

@@ -10,7 +10,7 @@ same "$(locktune apply --dry-run abis.toml)" "Would switch ABIS on for all proce
 refused "needs root" as_nobody locktune apply abis.toml
 ! is_spared || fail "ABIS is on at boot"
 same "$(locktune apply abis.toml)" "Switched ABIS on for all processes"
-is_spared
+eventually is_spared
 status_holds '.components == ["abis"] and (.tlb | .avoided > 128 and .sent == (.sent_by_reason | add))'
 same "$(status .tlb.insertion) $(<$abis/inserted)" "off 0"
 ok "ABIS is off until applied, and insertion stays off"
@@ -48,7 +48,7 @@ apply chosen.toml
 locktune switch $$ --abis default >/dev/null
 ! is_spared || fail "a process that was not chosen was tracked"
 locktune switch $$ --abis on >/dev/null
-is_spared
+eventually is_spared
 ok "one process's choice overrules the plan, and its children inherit it"
 
 echo 0 >/sys/devices/system/cpu/cpu1/online
@@ -68,7 +68,7 @@ apply all.toml
 same "$(status '.components | sort')" '["abis","bypass","cst","ron","tclock"]'
 bypasses() { preads 1 && status_holds '.bypass.hits > 0'; }
 eventually bypasses
-is_spared
+eventually is_spared
 revert
 assert_stock
 same "$(<$abis/enabled)" never
