@@ -25,7 +25,8 @@ fn shell(sandbox: &Sandbox, script: &str) {
 
 fn attach_to(sandbox: &Sandbox, program: &Path) -> Profile {
     let _cpus = reserve_cpus();
-    attach(sandbox, Ready::start(sandbox.command(program).args(["wrapper", "6", "0.3"]))).0
+    // The finding rests on sampled holders, so the run must be long enough to outlast a stall.
+    attach(sandbox, Ready::start(sandbox.command(program).args(["wrapper", "6", "1"]))).0
 }
 
 fn has_frame(profile: &Profile, start: &str) -> bool {
