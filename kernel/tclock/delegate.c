@@ -30,7 +30,6 @@
 
 enum outcome {
 	STILL_TO_WAIT,	/* the task must still wait in the stock way */
-	IS_HEAD,
 	DELEGATED,	/* it holds the lock, on another thread */
 	FINISHED,	/* it holds the lock, or got a signal */
 };

@@ -43,7 +43,7 @@ impl<'a> Record<'a> {
     }
 
     /// Parses a field that has fields of its own, such as `key=a:1,b:2`.
-    pub fn nested(&self, key: &str) -> Result<Self> {
+    fn nested(&self, key: &str) -> Result<Self> {
         Ok(Self::new(self.text(key)?, ',', ':'))
     }
 

@@ -10,6 +10,9 @@ use crate::machine::Sysroot;
 use crate::modules::module::Module;
 use crate::modules::record::{self, Record};
 
+/// The causes of a fallback that every lock module reports. Any others that it has are taken too.
+const CAUSES: [&str; 6] = ["section", "context", "full", "timeout", "signal", "identity"];
+
 fn parse_cost(record: &Record) -> Result<Cost> {
     Ok(Cost { samples: record.get("samples")?, total_ns: record.get("total_ns")? })
 }
@@ -18,6 +21,9 @@ fn parse_cost(record: &Record) -> Result<Cost> {
 /// 0.
 fn parse_queue(record: &Record) -> Result<QueueCounters> {
     let mut fallbacks = record.causes("fallbacks")?;
+    for cause in CAUSES {
+        fallbacks.0.get(cause).with_context(|| format!("the module does not report {cause}"))?;
+    }
     fallbacks.0.insert("collision".into(), record.get("collisions")?);
     let batches = record.list("batches")?.try_into().ok();
     Ok(QueueCounters {
@@ -156,7 +162,7 @@ mod tests {
             lock.fallbacks.occurred(),
             [("section", 40), ("timeout", 9), ("aside", 8), ("collision", 3), ("signal", 1)]
         );
-        for missing in ["parks=7", "collisions=3", "100,"] {
+        for missing in ["parks=7", "collisions=3", "timeout:9,", "100,"] {
             assert!(Counters::parse(&LOCK_COUNTERS.replace(missing, "")).is_err(), "{missing}");
         }
         assert_eq!(Counters::parse("draining waiters=1\n").unwrap().draining, 1);
