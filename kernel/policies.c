@@ -10,6 +10,7 @@
 #include <linux/build_bug.h>
 #include <linux/err.h>
 
+#include "core/assumptions.h"
 #include "core/match.h"
 #include "core/policy.h"
 #include "cst/blocking.h"
@@ -36,6 +37,8 @@ const struct lt_policy_ops lt_policies[LT_POLICIES] = {
 		.check_waits = cst_check_waits,
 		.divert = cst_divert,
 	},
+#endif
+#ifdef HAVE_DELEGATION
 	[LT_TCLOCK] = {
 		.name = "tclock",
 		.hooks[LT_SPINLOCK] = BIT(LT_HOOK_SPIN_WAIT) | BIT(LT_HOOK_SPIN_UNLOCK),
@@ -57,10 +60,15 @@ const struct lt_policy_ops lt_policies[LT_POLICIES] = {
 static void spin_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			   struct ftrace_regs *fregs)
 {
+	void *lock = (void *)ftrace_regs_get_argument(fregs, 0);
 	struct lt_named_lock *named;
 	struct lt_config *config;
 	enum lt_policy policy;
 
+	if (unlikely(lock == &lt_specimen)) {
+		lt_observe_specimen(ip, parent_ip, fregs);
+		return;
+	}
 	/* In these states an RCU grace period would not wait for this CPU. */
 	if (preemptible() || !rcu_is_watching() || !cpu_online(smp_processor_id()))
 		return;
@@ -69,8 +77,8 @@ static void spin_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftr
 	if (!config)
 		return;
 
-	named = lt_match_lock(config, LT_SPINLOCK, (void *)ftrace_regs_get_argument(fregs, 0));
-	if (__is_defined(HAVE_QUEUES) && named && lt_policies[named->policy].divert) {
+	named = lt_match_lock(config, LT_SPINLOCK, lock);
+	if (__is_defined(HAVE_DELEGATION) && named && lt_policies[named->policy].divert) {
 		lt_divert_spinlock(named, parent_ip, fregs);
 		return;
 	}
@@ -87,6 +95,8 @@ const ftrace_func_t lt_hook_callbacks[LT_HOOKS] = {
 #ifdef HAVE_QUEUES
 	[LT_HOOK_MUTEX_WAIT] = lt_mutex_wait_hook,
 	[LT_HOOK_RWSEM_WAIT] = lt_rwsem_wait_hook,
+#endif
+#ifdef HAVE_DELEGATION
 	[LT_HOOK_SPIN_UNLOCK] = tclock_unlock_hook,
 	[LT_HOOK_MUTEX_UNLOCK] = tclock_unlock_hook,
 	[LT_HOOK_RWSEM_UNLOCK] = tclock_unlock_hook,
@@ -97,9 +107,9 @@ const ftrace_func_t lt_hook_callbacks[LT_HOOKS] = {
 
 static __always_inline bool is_complete(const struct lt_policy_ops *ops)
 {
-	/* Only a kernel without the queues leaves policies out. */
+	/* A kernel that can have delegation has every policy. */
 	if (!ops->name)
-		return !__is_defined(HAVE_QUEUES);
+		return !__is_defined(HAVE_DELEGATION);
 	return ops->alloc_queues && ops->free_queues && ops->check_waits &&
 	       !ops->intercept != !ops->divert;
 }

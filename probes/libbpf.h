@@ -22,10 +22,15 @@
 
 #define TRACEPOINT(name)	SEC("tp_btf/" #name) int name(__u64 *args)
 
+/* Before Linux 5.11, the verifier does not know the type of the running task. */
+#ifdef FOR_OLD_KERNELS
+#define running_task()		((struct task_struct *)bpf_get_current_task())
+#define task_field(task, field)	BPF_CORE_READ(task, field)
+#else
 #define running_task()		bpf_get_current_task_btf()
-#define user_registers(task)	((struct pt_regs *)bpf_task_pt_regs(task))
-/* The verifier knows a task's type, so this is a plain load. */
 #define task_field(task, field)	((task)->field)
+#endif
+#define user_registers(task)	((struct pt_regs *)bpf_task_pt_regs(task))
 #define field_address(owner, field) ((void *)(__u64)(owner) + bpf_core_field_offset((owner)->field))
 #define type_size(type)		bpf_core_type_size(type)
 

@@ -65,6 +65,20 @@ static __always_inline bool in_workload(struct task_struct *task)
 	return workload.whole_machine || is_marked(process_id(task));
 }
 
+static __always_inline void set_bit_to(__u64 *word, __u64 bit, bool value)
+{
+#ifdef FOR_OLD_KERNELS
+	/* Before Linux 5.12, a program can only add. No other program changes this bit meanwhile. */
+	if (value != !!(*word & bit))
+		__sync_fetch_and_add(word, value ? bit : -bit);
+#else
+	if (value)
+		__sync_fetch_and_or(word, bit);
+	else
+		__sync_fetch_and_and(word, ~bit);
+#endif
+}
+
 TRACEPOINT(sched_process_fork)
 {
 	struct task_struct *child = (void *)args[1];
@@ -81,10 +95,8 @@ TRACEPOINT(sched_process_fork)
 		return 0;
 
 	/* Clearing matters too: the id may have belonged to the workload before. */
-	if (is_marked(parent_id) || (workload.launcher && parent_id == workload.launcher))
-		__sync_fetch_and_or(word, 1ULL << (id % 64));
-	else
-		__sync_fetch_and_and(word, ~(1ULL << (id % 64)));
+	set_bit_to(word, 1ULL << (id % 64),
+		   is_marked(parent_id) || (workload.launcher && parent_id == workload.launcher));
 	return 0;
 }
 

@@ -16,6 +16,7 @@
 #include <linux/vmalloc.h>
 
 #include <asm/extable.h>
+#include <asm/msr.h>
 #include <asm/nospec-branch.h>
 #include <asm/text-patching.h>
 
@@ -105,7 +106,7 @@ static void fill_header(u8 *code, const u8 *start)
 
 static void flush_own_predictors(void *unused)
 {
-	entry_ibpb();
+	native_wrmsr(MSR_IA32_PRED_CMD, PRED_CMD_IBPB, 0);
 }
 
 /*

@@ -157,9 +157,8 @@ void ub_callers_start_recall(void);
 void ub_callers_stop_recall(void);
 
 /* chain.c */
-extern unsigned long ub_dispatch_body;
 const u8 *ub_entry(struct ub_process *process, struct ub_cache *cache, struct ub_site *site);
-long ub_chain(struct pt_regs *regs, unsigned int nr);
+long ub_chain(struct pt_regs *regs, unsigned int nr, unsigned long body);
 
 /* control.c */
 extern const struct proc_ops ub_control_ops;
@@ -177,6 +176,7 @@ int ub_file_watch(struct ub_file *watched, struct ub_process *process, struct fi
 bool ub_file_has_changed(const struct ub_file *watched);
 
 /* hook.c */
+unsigned long ub_dispatcher(unsigned int nr);
 bool ub_hook_is_installed(void);
 int ub_hook_install(void);
 void ub_hook_remove(void);
@@ -194,7 +194,7 @@ void ub_process_report(struct ub_process *process, struct ub_report *report);
 void ub_process_forget(struct ub_process *process);
 struct ub_site *ub_site_claim(struct ub_process *process, unsigned long address);
 
-/* resume.S, which is documented in queue/queue.h */
+/* resume.S, which is documented in core/hooks.h */
 long lt_resume(struct pt_regs *regs, unsigned long nr, long unused3, long unused4, long unused5,
 	       unsigned long body);
 

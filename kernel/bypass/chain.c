@@ -5,6 +5,7 @@
  * Between any two steps the task's pt_regs are what they could have been had
  * it run in user mode, so the chain may end anywhere.
  */
+#include <linux/entry-common.h>
 #include <linux/hash.h>
 #include <linux/nospec.h>
 #include <linux/uaccess.h>
@@ -20,9 +21,6 @@
 /* A site's heat stops rising here, so that a process's threads stop writing to its cache line. */
 #define MAX_HEAT		128
 #define SYSCALL_BYTES		2
-
-/* The address in x64_sys_call() just after its ftrace site. */
-unsigned long ub_dispatch_body __read_mostly;
 
 #define count(site, field) \
 	do { \
@@ -76,7 +74,7 @@ static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct
 	 * Do what a return to user mode does: load the program's vector registers, and
 	 * clear the divider, which on Zen 1 could reveal the kernel's last quotient.
 	 */
-	if (test_thread_flag(TIF_NEED_FPU_LOAD))
+	if (!__is_defined(HAVE_KVM_ONLY_EXPORTS) && test_thread_flag(TIF_NEED_FPU_LOAD))
 		switch_fpu_return();
 	amd_clear_divider();
 
@@ -90,6 +88,11 @@ static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct
 	regs->orig_ax = -1;
 
 	cause = (exit >> UB_EXIT_SHIFT) % UB_EXITS;
+#ifdef HAVE_RSEQ_ENTRY
+	/* The path may have stopped inside an rseq critical section, as an interrupt can stop one. */
+	if (cause != UB_EXIT_SYSCALL)
+		rseq_note_user_irq_entry();
+#endif
 	if (cause == UB_EXIT_UNTRANSLATED || cause == UB_EXIT_TARGET)
 		leave_lesson(process, exit, cause == UB_EXIT_TARGET ? target : 0);
 	return cause;
@@ -133,7 +136,7 @@ static bool reach_next_call(struct pt_regs *regs, unsigned int length)
 
 	if (cause == UB_EXIT_SYSCALL && ub_work_pending())
 		cause = UB_EXIT_PENDING;
-	if (cause != UB_EXIT_SYSCALL || !ub_is_chainable(regs->ax)) {
+	if (cause != UB_EXIT_SYSCALL || !ub_is_chainable(regs->ax) || !ub_dispatcher(regs->ax)) {
 		count(site, exits[cause]);
 		return false;
 	}
@@ -149,12 +152,13 @@ static bool reach_next_call(struct pt_regs *regs, unsigned int length)
  * ub_chain() - Make a system call, and then as many following paths and calls as possible.
  * @regs: The task's user registers.
  * @nr: The number of the first call.
+ * @body: The address in the hooked function just after its ftrace site.
  *
- * This runs in place of x64_sys_call(), whose caller stores the result in regs->ax.
+ * This runs in place of the hooked function, whose caller stores the result in regs->ax.
  *
  * Return: The value for the program's rax.
  */
-long ub_chain(struct pt_regs *regs, unsigned int nr)
+long ub_chain(struct pt_regs *regs, unsigned int nr, unsigned long body)
 {
 	struct ub_caller caller;
 	unsigned int length = 0;
@@ -162,7 +166,7 @@ long ub_chain(struct pt_regs *regs, unsigned int nr)
 
 	ub_caller_enter(&caller);
 	do {
-		regs->ax = lt_resume(regs, nr, 0, 0, 0, READ_ONCE(ub_dispatch_body));
+		regs->ax = lt_resume(regs, nr, 0, 0, 0, body);
 
 		/*
 		 * This keeps the vector registers the program's. It also keeps the
@@ -173,8 +177,10 @@ long ub_chain(struct pt_regs *regs, unsigned int nr)
 			more = reach_next_call(regs, length++);
 		fpregs_unlock();
 
-		if (more)
+		if (more) {
 			nr = array_index_nospec(regs->orig_ax, NR_syscalls);
+			body = ub_dispatcher(nr);
+		}
 	} while (more);
 	ub_caller_leave(&caller, regs);
 	return regs->ax;

@@ -30,6 +30,11 @@ static int check_machine(void)
 	 */
 	if (boot_cpu_has(X86_FEATURE_XENPV) || cc_platform_has(CC_ATTR_GUEST_MEM_ENCRYPT))
 		return -EOPNOTSUPP;
+#ifdef HAVE_KVM_ONLY_EXPORTS
+	/* See run.S. */
+	if (boot_cpu_has(X86_FEATURE_ENTRY_IBPB) || boot_cpu_has(X86_FEATURE_CLEAR_BHB_LOOP))
+		return -ENODEV;
+#endif
 	return 0;
 }
 

@@ -1,3 +1,3 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /* Kbuild links an object into one module only. */
-#include "queue/resume.S"
+#include "core/resume.S"

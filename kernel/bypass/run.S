@@ -10,6 +10,7 @@
 #include <asm/percpu.h>
 #include <asm/processor-flags.h>
 #include <asm/ptrace-abi.h>
+#include <asm/segment.h>
 #include <asm/smap.h>
 #include <asm/unwind_hints.h>
 
@@ -65,6 +66,36 @@
 	pushq	R10(%rdi)
 .endm
 
+#ifdef HAVE_KVM_ONLY_EXPORTS
+/*
+ * This kernel keeps to KVM the helpers that its own macros use. These do without them, and
+ * main.c refuses a CPU that needs what is left out.
+ */
+	.pushsection .rodata
+	.balign	2
+.Lverw_selector:
+	.word	__KERNEL_DS
+	.popsection
+
+.macro CLEAR_BUFFERS
+	ALTERNATIVE "", "verw .Lverw_selector(%rip)", X86_FEATURE_CLEAR_CPU_BUF
+.endm
+
+.macro CLEAR_PREDICTIONS
+	CALL_UNTRAIN_RET
+	ALTERNATIVE "", __stringify(RESET_CALL_DEPTH), X86_FEATURE_CALL_DEPTH
+.endm
+#else
+.macro CLEAR_BUFFERS
+	CLEAR_CPU_BUFFERS
+.endm
+
+.macro CLEAR_PREDICTIONS
+	UNTRAIN_RET
+	CLEAR_BRANCH_HISTORY
+.endm
+#endif
+
 /*
  * The program has filled the registers and trained the branch predictors, as
  * before an entry from user mode. This is what entry_SYSCALL_64 does about that,
@@ -83,8 +114,7 @@
 	shrq	$32, %rdx
 	wrmsr
 .Lno_ibrs_\@:
-	UNTRAIN_RET
-	CLEAR_BRANCH_HISTORY
+	CLEAR_PREDICTIONS
 
 	/*
 	 * IBHF. A CPU that guards its branch history in hardware does so only against user
@@ -105,10 +135,14 @@ SYM_START(ub_run, SYM_L_GLOBAL, SYM_F_ALIGN)
 	PUSH_FRAME
 
 	/* The program's loads come next, as after a return to user mode. */
-	CLEAR_CPU_BUFFERS
+	CLEAR_BUFFERS
 	/* objtool would take the return below for this function's own. */
+#ifdef HAVE_STAC_UNSAFE
+	ALTERNATIVE "", __stringify(ANNOTATE_IGNORE_ALTERNATIVE; stac), X86_FEATURE_SMAP
+#else
 	ANNOTATE_IGNORE_ALTERNATIVE
 	ASM_STAC
+#endif
 
 	/* No popf: only the arithmetic flags are the program's to choose. */
 	movq	%rsi, %r11

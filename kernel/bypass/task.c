@@ -91,6 +91,9 @@ bool ub_work_pending(void)
 	    this_cpu_read(x86_ibpb_exit_to_user))
 		return true;
 #endif
+	/* Without switch_fpu_return(), only the exit code can load the program's vector registers. */
+	if (__is_defined(HAVE_KVM_ONLY_EXPORTS) && test_thread_flag(TIF_NEED_FPU_LOAD))
+		return true;
 	return read_thread_flags() & (EXIT_TO_USER_MODE_WORK | _TIF_USER_RETURN_NOTIFY) ||
 	       READ_ONCE(current_thread_info()->syscall_work);
 }

@@ -14,6 +14,7 @@
 #include <linux/mutex.h>
 
 #include "hooks.h"
+#include "stock.h"
 #include "watchdog.h"
 
 /*
@@ -86,8 +87,10 @@ static int replace_active(struct lt_config *config)
 
 	mutex_lock(&config_mutex);
 	err = lt_hooks_install(config ? config->hooks : 0);
-	if (!err && config)
+	if (!err && config) {
+		config->in_guest |= lt_stock.spins_paravirtually;
 		lt_watchdog_start(config);
+	}
 	if (!err)
 		config = rcu_replace_pointer(lt_active, config, lockdep_is_held(&config_mutex));
 	if (config) {

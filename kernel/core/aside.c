@@ -57,7 +57,7 @@ static void judge_policy(struct lt_contest *contest, u64 mean_ns)
 
 static void close_window(const struct lt_named_lock *named, struct lt_contest *contest, u64 mean_ns)
 {
-	if (!READ_ONCE(step_aside)) {
+	if (!READ_ONCE(step_aside) || named->never_aside) {
 		contest->stock_wait_ns = 0;
 		contest->windows_left = 0;
 		WRITE_ONCE(contest->aside, false);

@@ -3,10 +3,14 @@
  * Builds a configuration from its text, one directive to a line:
  *
  *   order CPU...           the ring; possible CPUs that it omits follow at the end
+ *   host shared            this is a guest whose vCPUs the host may preempt
  *   lock NAME POLICY KIND  starts a lock, which the lines below it describe;
  *                          KIND is spinlock, mutex, rwsem, or sleeping for either
  *   task FIELD             that lock of the running task
  *   address START END      locks within these addresses (hex, END excluded)
+ *   address torture        the module's own lock of that kind; see torture.c
+ *   shape PATH PATH        locks from which both paths lead to the same address;
+ *                          a path is the offsets of struct lt_path, with commas
  *   caller START END       locks that this code contends for
  *   max_wait_ms N          a longer wait returns the lock to stock
  *   batch N, spin_ns N, prefetch_lines N   see locks/parameters.h
@@ -26,9 +30,10 @@
 #include <linux/string.h>
 
 #include "policy.h"
+#include "torture.h"
 #include "watchdog.h"
 
-static const char * const kind_names[LT_KINDS] = {
+const char * const lt_kind_names[LT_KINDS] = {
 	[LT_SPINLOCK] = "spinlock",
 	[LT_MUTEX] = "mutex",
 	[LT_RWSEM] = "rwsem",
@@ -81,13 +86,13 @@ static int parse_policy(struct lt_named_lock *named, const char *word)
 		}
 	}
 	/* The word may name a policy that could not be built for this kernel. */
-	return __is_defined(HAVE_QUEUES) ? -EINVAL : -EOPNOTSUPP;
+	return __is_defined(HAVE_DELEGATION) ? -EINVAL : -EOPNOTSUPP;
 }
 
 static int parse_kind(struct lt_named_lock *named, const char *word)
 {
 	const struct lt_policy_ops *ops = &lt_policies[named->policy];
-	int kind = match_string(kind_names, LT_KINDS, word);
+	int kind = match_string(lt_kind_names, LT_KINDS, word);
 
 	/* A delegated section is audited for one kind of lock. */
 	if (!strcmp(word, "sleeping") && !ops->delegates)
@@ -189,6 +194,51 @@ static int parse_range(struct lt_ranges *ranges, struct lt_named_lock *named, ch
 	return 0;
 }
 
+/* Only torture.c takes its locks, so any code that does may be delegated. */
+static int select_torture_lock(struct lt_named_lock *named)
+{
+	struct lt_config *config = named->config;
+	unsigned long lock = (unsigned long)lt_torture_lock(__ffs(named->kinds));
+
+	if (config->addresses.count == LT_MAX_RANGES || config->sections.count == LT_MAX_RANGES)
+		return -E2BIG;
+	named->never_aside = true;
+	insert_range(&config->addresses, &(struct lt_range){ .start = lock, .end = lock + 1, .named = named });
+	if (lt_policies[named->policy].delegates)
+		insert_range(&config->sections, &(struct lt_range){ .start = 1, .end = ULONG_MAX, .named = named });
+	return 0;
+}
+
+static int parse_path(struct lt_path *path, char *offsets)
+{
+	unsigned int count = 0;
+	char *offset;
+
+	while ((offset = strsep(&offsets, ","))) {
+		if (count == ARRAY_SIZE(path->offsets) || kstrtoint(offset, 10, &path->offsets[count++]))
+			return -EINVAL;
+	}
+	path->loads = count - 1;
+	return 0;
+}
+
+static int parse_shape(struct lt_named_lock *named, char *words)
+{
+	struct lt_config *config = named->config;
+	char *first = strsep(&words, " ");
+	struct lt_shape *shape;
+
+	/* A shape can be mistaken, and an audit holds for one lock. */
+	if (!words || lt_policies[named->policy].delegates)
+		return -EINVAL;
+	if (config->nr_shapes == LT_MAX_SHAPES)
+		return -E2BIG;
+	shape = &config->shapes[config->nr_shapes++];
+	shape->named = named;
+	config->shape_kinds |= named->kinds;
+	return parse_path(&shape->paths[0], first) ?: parse_path(&shape->paths[1], words);
+}
+
 static int parse_number(unsigned int *number, const char *word, unsigned int most)
 {
 	return kstrtouint(word, 10, number) || !*number || *number > most ? -EINVAL : 0;
@@ -203,6 +253,10 @@ static int parse_line(struct lt_config *config, char *line)
 		return *directive ? -EINVAL : 0;
 	if (!strcmp(directive, "order"))
 		return parse_order(config, line);
+	if (!strcmp(directive, "host")) {
+		config->in_guest = true;
+		return strcmp(line, "shared") ? -EINVAL : 0;
+	}
 	if (!strcmp(directive, "lock"))
 		return parse_lock(config, line);
 	if (!config->nr_locks)
@@ -211,6 +265,10 @@ static int parse_line(struct lt_config *config, char *line)
 	named = &config->locks[config->nr_locks - 1];
 	if (!strcmp(directive, "task"))
 		return parse_task(named, line);
+	if (!strcmp(directive, "shape"))
+		return parse_shape(named, line);
+	if (!strcmp(directive, "address") && !strcmp(line, "torture"))
+		return select_torture_lock(named);
 	if (!strcmp(directive, "address"))
 		return parse_range(&config->addresses, named, line);
 	/* A spinlock found by its caller may be inside an rwlock, whose unlock has no hook. */

@@ -102,4 +102,24 @@ static __always_inline void lt_leave_lock_function(struct lt_frame *frame)
 	lt_unwind_frame(frame, entry < lt_frame_sizes + ARRAY_SIZE(lt_frame_sizes) ? entry : NULL);
 }
 
+/**
+ * lt_spinlock_caller() - Find the code that asked for a spinlock, as the lock probes name it.
+ * @parent_ip: The return address of the slow path.
+ * @fregs: The registers of the hooked call.
+ *
+ * Return: The return address in that code, or 0.
+ */
+static __always_inline unsigned long lt_spinlock_caller(unsigned long parent_ip,
+							struct ftrace_regs *fregs)
+{
+	struct lt_frame frame = lt_calling_frame(parent_ip, fregs);
+
+	/* do_raw_spin_lock() is then a function, and not among the lock functions. */
+	if (IS_ENABLED(CONFIG_DEBUG_SPINLOCK))
+		lt_unwind_frame(&frame, NULL);
+	while (in_lock_functions(frame.ip))
+		lt_leave_lock_function(&frame);
+	return frame.ip;
+}
+
 #endif /* LOCKTUNE_FRAMES_H */

@@ -8,6 +8,7 @@
 #include <linux/rwsem.h>
 #include <linux/spinlock.h>
 
+#include "assumptions.h"
 #include "policy.h"
 
 static struct ftrace_ops hook_ops[LT_HOOKS];
@@ -18,12 +19,21 @@ static const struct hooked_function {
 	enum lt_hook hook;
 	const char *name;
 	void *address;	/* if NULL, the name is a pattern, since compilers add suffixes */
+	bool only_in_guests;
 } functions[] = {
-	EXPORTED(LT_HOOK_SPIN_WAIT, stock_spin_slowpath),
+#ifdef CONFIG_PARAVIRT_SPINLOCKS
+	EXPORTED(LT_HOOK_SPIN_WAIT, native_queued_spin_lock_slowpath),
+	/* A guest uses one of the two, and only calling it shows which. */
+	{ LT_HOOK_SPIN_WAIT, "__pv_queued_spin_lock_slowpath", __pv_queued_spin_lock_slowpath, true },
+#else
+	EXPORTED(LT_HOOK_SPIN_WAIT, queued_spin_lock_slowpath),
+#endif
 #ifdef HAVE_QUEUES
 	{ LT_HOOK_MUTEX_WAIT,
 	  IS_ENABLED(CONFIG_DEBUG_LOCK_ALLOC) ? "__mutex_lock*" : "__mutex_lock.*" },
 	{ LT_HOOK_RWSEM_WAIT, "rwsem_down_write_slowpath*" },
+#endif
+#ifdef HAVE_DELEGATION
 	EXPORTED(LT_HOOK_SPIN_UNLOCK, _raw_spin_unlock),
 	{ LT_HOOK_MUTEX_UNLOCK, "__mutex_unlock_slowpath*" },
 	EXPORTED(LT_HOOK_RWSEM_UNLOCK, up_write),
@@ -77,8 +87,14 @@ void __init lt_hooks_init(void)
 	for (hook = 0; hook < LT_HOOKS; hook++) {
 		hook_ops[hook].func = lt_hook_callbacks[hook];
 		/* Without PERMANENT, a sysctl could unhook a delegated section's unlock. */
-		hook_ops[hook].flags = FTRACE_OPS_FL_IPMODIFY | FTRACE_OPS_FL_PERMANENT;
+		hook_ops[hook].flags = FTRACE_OPS_FL_IPMODIFY | FTRACE_OPS_FL_PERMANENT | LT_FTRACE_FLAGS;
 	}
+}
+
+static bool belongs_to(const struct hooked_function *function, unsigned long hooks)
+{
+	return (hooks & BIT(function->hook)) &&
+	       (!function->only_in_guests || boot_cpu_has(X86_FEATURE_HYPERVISOR));
 }
 
 static int add_to_filter(const struct hooked_function *function)
@@ -102,7 +118,7 @@ static int set_filter(enum lt_hook hook)
 	if (test_bit(hook, &filtered))
 		return 0;
 	for (i = 0; !err && i < ARRAY_SIZE(functions); i++) {
-		if (functions[i].hook == hook)
+		if (belongs_to(&functions[i], BIT(hook)))
 			err = add_to_filter(&functions[i]);
 		if (err)
 			WRITE_ONCE(missing, functions[i].name);
@@ -112,37 +128,29 @@ static int set_filter(enum lt_hook hook)
 	return err == -EINVAL ? -ENOENT : err;
 }
 
-/* A paravirtual waiter halts its vCPU, and a queue of ours would make it spin instead. */
-static bool spinlocks_are_native(void)
-{
-#ifdef CONFIG_PARAVIRT_SPINLOCKS
-	return pv_ops.lock.queued_spin_lock_slowpath == stock_spin_slowpath;
-#else
-	return true;
-#endif
-}
-
 /**
  * lt_hooks_install() - Install those of some hooks that are not installed yet.
  * @hooks: Bits of enum lt_hook. On failure, some of them may have been installed.
  *
- * Return: 0, -EOPNOTSUPP if spinlocks are paravirtual, -ENOENT if ftrace cannot find a
- * function, or another error from ftrace.
+ * Return: 0, -ENOENT if ftrace cannot find a function, another error from ftrace, or -EPROTO if
+ * a stock lock does not behave as the module assumes.
  */
 int lt_hooks_install(unsigned long hooks)
 {
-	unsigned int hook;
+	unsigned long absent = hooks & ~installed;
+	unsigned int hook, kind;
 	int err;
 
-	hooks &= ~installed;
-	if (test_bit(LT_HOOK_SPIN_WAIT, &hooks) && !spinlocks_are_native())
-		return -EOPNOTSUPP;
-
-	for_each_set_bit(hook, &hooks, LT_HOOKS) {
+	for_each_set_bit(hook, &absent, LT_HOOKS) {
 		err = set_filter(hook) ?: register_ftrace_function(&hook_ops[hook]);
 		if (err)
 			return err;
 		__set_bit(hook, &installed);
+	}
+	for_each_set_bit(kind, &hooks, LT_KINDS) {
+		err = lt_check_assumptions(kind);
+		if (err)
+			return err;
 	}
 	return 0;
 }
@@ -176,7 +184,7 @@ void lt_hooks_free(void)
 }
 
 /**
- * lt_hooks_show() - Print the hooked functions, and the last that could not be hooked.
+ * lt_hooks_show() - Print the hooked functions, and why the last hook was refused.
  * @file: The stats file.
  */
 void lt_hooks_show(struct seq_file *file)
@@ -185,8 +193,9 @@ void lt_hooks_show(struct seq_file *file)
 
 	if (READ_ONCE(missing))
 		seq_printf(file, "missing name=%s\n", READ_ONCE(missing));
+	lt_show_failed_assumption(file);
 	for (i = 0; i < ARRAY_SIZE(functions); i++) {
-		if (test_bit(functions[i].hook, &installed))
+		if (belongs_to(&functions[i], installed))
 			seq_printf(file, "hook name=%s\n", functions[i].name);
 	}
 }

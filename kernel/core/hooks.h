@@ -8,16 +8,11 @@
 #include "compat.h"
 #include "module.h"
 
-#ifdef CONFIG_PARAVIRT_SPINLOCKS
-#define stock_spin_slowpath native_queued_spin_lock_slowpath
-#else
-#define stock_spin_slowpath queued_spin_lock_slowpath
-#endif
-
+/* The hook on a slow path has the number of its kind of lock. */
 enum lt_hook {
-	LT_HOOK_SPIN_WAIT,
-	LT_HOOK_MUTEX_WAIT,
-	LT_HOOK_RWSEM_WAIT,
+	LT_HOOK_SPIN_WAIT = LT_SPINLOCK,
+	LT_HOOK_MUTEX_WAIT = LT_MUTEX,
+	LT_HOOK_RWSEM_WAIT = LT_RWSEM,
 	LT_HOOK_SPIN_UNLOCK,
 	LT_HOOK_MUTEX_UNLOCK,
 	LT_HOOK_RWSEM_UNLOCK,
@@ -25,20 +20,6 @@ enum lt_hook {
 	LT_HOOK_OTHER_LOCKS,	/* the remaining lock and unlock functions */
 	LT_HOOKS
 };
-
-/**
- * lt_saved_regs() - Get the registers that ftrace saved.
- * @fregs: What ftrace passed to the callback.
- *
- * The registers are at the start of @fregs in every supported kernel, but the member's name
- * changed within the 6.12 series.
- *
- * Return: The saved registers.
- */
-static inline struct pt_regs *lt_saved_regs(struct ftrace_regs *fregs)
-{
-	return (struct pt_regs *)fregs;
-}
 
 /**
  * lt_redirect() - Make a hooked call go to another function, with the same first five
@@ -52,6 +33,20 @@ static inline void lt_redirect(struct ftrace_regs *fregs, void *function, const 
 	lt_saved_regs(fregs)->r9 = (unsigned long)sixth;
 	ftrace_regs_set_instruction_pointer(fregs, (unsigned long)function);
 }
+
+/**
+ * lt_resume() - Run a hooked function from just after its ftrace site, so past the hook.
+ * @lock: The function's first argument.
+ * @second: Its second argument.
+ * @third: Its third argument.
+ * @fourth: Its fourth argument.
+ * @fifth: Its fifth argument.
+ * @body: The address that follows the function's ftrace site.
+ *
+ * Return: What the function returns.
+ */
+long lt_resume(void *lock, unsigned long second, unsigned long third, unsigned long fourth,
+	       unsigned long fifth, unsigned long body);
 
 void lt_hooks_init(void);
 int lt_hooks_install(unsigned long hooks);

@@ -13,6 +13,7 @@
 #include <linux/string.h>
 
 #include "hooks.h"
+#include "torture.h"
 #include "watchdog.h"
 
 static struct proc_dir_entry *proc_dir;
@@ -120,6 +121,7 @@ static int __init locks_init(void)
 	lt_find_tracepoints();
 	proc_dir = proc_mkdir(KBUILD_MODNAME, NULL);
 	if (proc_dir && proc_create("config", 0600, proc_dir, &config_ops) &&
+	    proc_create("torture", 0600, proc_dir, &lt_torture_ops) &&
 	    proc_create_single("stats", 0444, proc_dir, stats_show) &&
 	    proc_create_single("pairs", 0444, proc_dir, pairs_show))
 		return 0;

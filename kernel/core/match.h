@@ -2,7 +2,7 @@
 /*
  * Decides whether the plan names a contended lock. This runs inside the hooks, for locks outside
  * the plan too, so its cost is bounded however large the plan is. It may not lock, allocate or
- * print. Addresses are compared, never followed.
+ * print. Addresses are compared, and only shapes.c follows any.
  */
 #ifndef LOCKTUNE_MATCH_H
 #define LOCKTUNE_MATCH_H
@@ -80,7 +80,7 @@ static __always_inline struct lt_named_lock *lt_match_range(const struct lt_rang
 }
 
 /**
- * lt_match_lock() - Find a lock in the plan by its address.
+ * lt_match_lock() - Find a lock in the plan by its address, or else by its shape.
  * @config: The active configuration.
  * @kind: The kind of the lock.
  * @lock: The contended lock.
@@ -96,7 +96,10 @@ static __always_inline struct lt_named_lock *lt_match_lock(const struct lt_confi
 
 	if (named && (named->kinds & BIT(kind)))
 		return named;
-	return lt_match_range(&config->addresses, kind, (unsigned long)lock);
+	named = lt_match_range(&config->addresses, kind, (unsigned long)lock);
+	if (named || !(config->shape_kinds & BIT(kind)))
+		return named;
+	return lt_match_shape(config, kind, lock);
 }
 
 #endif /* LOCKTUNE_MATCH_H */

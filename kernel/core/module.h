@@ -9,6 +9,7 @@
 #include <linux/seq_file.h>
 #include <linux/timer.h>
 
+#include "compat.h"
 #include "contest.h"
 #include "parameters.h"
 #include "tracing.h"
@@ -16,6 +17,8 @@
 /* The locktune command reads these limits, to refuse a plan before it loads the module. */
 #define LT_MAX_LOCKS		64
 #define LT_MAX_RANGES		256
+#define LT_MAX_SHAPES		32
+#define LT_MAX_SHAPE_LOADS	4
 #define LT_MAX_NAME		127
 #define LT_MAX_WAIT_MS		600000
 #define LT_MAX_CONFIG_BYTES	131072
@@ -23,9 +26,16 @@
 /* The default bound on a wait is half of what the kernel reports as a soft lockup. */
 #define LT_DEFAULT_WAIT_MS	10000
 
+/* In a guest, spinlocks return to stock once this share of a second is lost to the host. */
+#define LT_MAX_LOST_PERCENT	2
+/* In a guest, a spinlock's waiter leaves its RON queue after this long, as a stock one would halt. */
+#define LT_GUEST_SPIN_NS	1000000
+
 #define LT_NO_POSITION		UINT_MAX
 /* Each CPU keeps handover costs for this many predecessors. Larger rings get a sample. */
 #define LT_PAIR_SLOTS		128
+/* Each CPU remembers the shapes of 2^LT_KNOWN_LOCK_BITS locks. */
+#define LT_KNOWN_LOCK_BITS	4
 /* Batch sizes are counted in buckets of 1, 2, 3-4, and so on up to 33-64 sections. */
 #define LT_BATCH_BUCKETS	7
 
@@ -73,6 +83,7 @@ enum lt_fallback {
 	LT_FALLBACK_SIGNAL,
 	LT_FALLBACK_IDENTITY,
 	LT_FALLBACK_ASIDE,
+	LT_FALLBACK_PREEMPTED,
 	LT_FALLBACKS
 };
 
@@ -82,6 +93,7 @@ enum lt_stop {
 	LT_STOP_CONTEXT,	/* a delegated section broke the rules */
 	LT_STOP_OVERDUE,
 	LT_STOP_LEASE,
+	LT_STOP_HOST,		/* the guest lost too much time to its host */
 };
 
 /* A wait that the watchdog checks. The deadline is in jiffies, or 0 while there is no wait. */
@@ -115,12 +127,20 @@ struct lt_pair {
 	struct lt_cost cost;
 };
 
+/* A lock whose shape has been looked at. @named is NULL if the plan has no such shape. */
+struct lt_known_lock {
+	const void *lock;
+	struct lt_named_lock *named;
+	int uses_left;
+};
+
 struct lt_cpu_stats {
 	long inside;	/* references to the configuration taken here, less those dropped */
 	u64 nested;	/* spinlock waits left alone: this CPU was already queued, or in NMI */
 	struct lt_counters locks[LT_MAX_LOCKS];
 	int untimed_waits[LT_MAX_LOCKS];	/* before the next wait that is timed */
 	struct lt_pair pairs[LT_PAIR_SLOTS];
+	struct lt_known_lock known_locks[1 << LT_KNOWN_LOCK_BITS];
 };
 
 /* One lock of the plan. It may stand for many instances, such as every task's file_lock. */
@@ -137,6 +157,7 @@ struct lt_named_lock {
 	unsigned long max_wait_jiffies;
 	enum lt_stop stopped;
 	bool announced;		/* the log has said why it stopped */
+	bool never_aside;	/* its policy is used even where that loses */
 	bool gone;		/* the module that it lived in was unloaded */
 	char name[LT_MAX_NAME + 1];
 };
@@ -159,11 +180,31 @@ struct lt_ranges {
 	struct lt_range entries[LT_MAX_RANGES];
 };
 
+/* Leads from a lock to an address: @loads times add an offset and load, and then add one more. */
+struct lt_path {
+	unsigned int loads;
+	int offsets[LT_MAX_SHAPE_LOADS + 1];
+};
+
+/* A lock is a field of some type if two paths lead from it to the same address. */
+struct lt_shape {
+	struct lt_path paths[2];
+	struct lt_named_lock *named;
+};
+
+/* The time that a guest's CPUs had lost in all, and when that was. */
+struct lt_lost_time {
+	u64 ns;
+	unsigned long at_jiffies;
+};
+
 /* One applied plan. A new plan replaces the whole of it, under RCU. */
 struct lt_config {
 	struct lt_cpu_stats __percpu *stats;
 	void *queues[LT_POLICIES];	/* each policy's state, or NULL if no lock uses it */
 
+	bool in_guest;			/* the host may preempt a spinlock's waiter */
+	unsigned int shape_kinds;	/* those of all the locks that @shapes belong to */
 	unsigned int ring_size;
 	unsigned int *cpu_at;		/* by ring position */
 	unsigned int *position_of;	/* by CPU */
@@ -172,12 +213,15 @@ struct lt_config {
 	struct lt_ranges addresses;
 	struct lt_ranges callers;
 	struct lt_ranges sections;
+	unsigned int nr_shapes;
+	struct lt_shape shapes[LT_MAX_SHAPES];
 
 	unsigned int nr_locks;
 	struct lt_named_lock locks[LT_MAX_LOCKS];
 	unsigned long hooks;		/* bits of enum lt_hook */
 	char *text;			/* the configuration as it was written */
 	struct timer_list watchdog;
+	struct lt_lost_time lost;
 	struct list_head retired;
 
 	struct lt_contest contests[1 << LT_CONTEST_BITS];
@@ -228,9 +272,17 @@ void lt_show(struct seq_file *file, void (*show)(struct seq_file *, const struct
 void lt_show_hooks_and_draining(struct seq_file *file);
 
 /* config.c */
+extern const char * const lt_kind_names[LT_KINDS];
 struct lt_config *lt_config_parse(const char *text);
 void lt_config_free(struct lt_config *config);
 void lt_config_forget_module(struct lt_config *config, const struct module *mod);
+
+/* host.c */
+void lt_host_watch_begin(struct lt_config *config);
+void lt_host_watch_check(struct lt_config *config);
+
+/* shapes.c */
+struct lt_named_lock *lt_match_shape(const struct lt_config *config, enum lt_kind kind, const void *lock);
 
 /* stats.c */
 void lt_show_locks(struct seq_file *file, const struct lt_config *config);

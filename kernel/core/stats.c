@@ -18,6 +18,7 @@ static const char * const fallback_names[LT_FALLBACKS] = {
 	[LT_FALLBACK_SIGNAL] = "signal",
 	[LT_FALLBACK_IDENTITY] = "identity",
 	[LT_FALLBACK_ASIDE] = "aside",
+	[LT_FALLBACK_PREEMPTED] = "preempted",
 };
 
 DEFINE_PER_CPU(unsigned int, lt_handovers_begun);

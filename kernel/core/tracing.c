@@ -6,7 +6,7 @@
 
 #include "tracing.h"
 
-#if defined(CONFIG_TRACEPOINTS) && !defined(HAVE_CONTENTION_TRACEPOINTS)
+#if defined(CONFIG_TRACEPOINTS) && defined(HAVE_CONTENTION_EVENTS) && !defined(HAVE_CONTENTION_EXPORTS)
 
 static struct tracepoint *begin __ro_after_init, *end __ro_after_init;
 

@@ -3,9 +3,18 @@
 #ifndef LOCKTUNE_TRACING_H
 #define LOCKTUNE_TRACING_H
 
+#ifdef HAVE_CONTENTION_EVENTS
 #include <trace/events/lock.h>
+#endif
 
-#if defined(CONFIG_TRACEPOINTS) && !defined(HAVE_CONTENTION_TRACEPOINTS)
+#ifndef HAVE_CONTENTION_EVENTS
+
+/* Without them the lock probe watches the slow paths, and a wait in our queues is inside one. */
+static inline void lt_find_tracepoints(void) { }
+#define lt_trace_begin(lock, flags) do { } while (0)
+#define lt_trace_end(lock, err) do { } while (0)
+
+#elif defined(CONFIG_TRACEPOINTS) && !defined(HAVE_CONTENTION_EXPORTS)
 
 /* This kernel does not export them, so they are looked up by name. */
 void lt_find_tracepoints(void);

@@ -24,6 +24,7 @@ static const char * const stop_reasons[] = {
 	[LT_STOP_CONTEXT] = "a delegated section broke the rules",
 	[LT_STOP_OVERDUE] = "a waiter exceeded its bound",
 	[LT_STOP_LEASE] = "the plan's lease ran out",
+	[LT_STOP_HOST] = "the guest lost too much time to its host",
 };
 
 /**
@@ -74,6 +75,7 @@ static void watchdog_tick(struct timer_list *timer)
 	struct lt_named_lock *named;
 
 	lt_policies_check_waits(config);
+	lt_host_watch_check(config);
 	for (named = config->locks; named < config->locks + config->nr_locks; named++) {
 		if (lease_is_over())
 			lt_stop(named, LT_STOP_LEASE);
@@ -107,6 +109,7 @@ void lt_watchdog_start(struct lt_config *config)
 	/* A lease that has already run out belonged to an earlier plan. */
 	if (lease_is_over())
 		WRITE_ONCE(lease_end, 0);
+	lt_host_watch_begin(config);
 	mod_timer(&config->watchdog, jiffies + MIN_PERIOD);
 }
 
@@ -116,5 +119,5 @@ void lt_watchdog_start(struct lt_config *config)
  */
 void lt_watchdog_stop(struct lt_config *config)
 {
-	del_timer_sync(&config->watchdog);
+	timer_delete_sync(&config->watchdog);
 }

@@ -7,51 +7,36 @@
 #include <linux/spinlock.h>
 
 #include "core/aside.h"
+#include "core/assumptions.h"
 #include "core/frames.h"
 #include "core/match.h"
 #include "core/policy.h"
 #include "queue.h"
 
-/* For each kind of lock, the address in its slow path just after the ftrace site. */
-unsigned long lt_stock_bodies[LT_KINDS] __read_mostly;
-
 /*
- * Returns the address of the code that asked for the lock, or 0. A lock function that has
- * nothing to do after its slow path jumps to it, and the others leave one frame. If a build
- * leaves more frames, the result is inside a lock function. No plan names that, so the lock
- * stays stock.
+ * Returns the address of the code that asked for the lock, or 0. A lock function that the self-test
+ * did not try may leave more frames, and the result is then inside it. No plan names that, so the
+ * lock stays stock.
  */
 static __always_inline unsigned long lock_caller(enum lt_kind kind, unsigned long parent_ip,
 						 struct ftrace_regs *fregs)
 {
 	struct lt_frame frame = lt_calling_frame(parent_ip, fregs);
+	unsigned int frames;
 
-	if (kind == LT_MUTEX)
-		return parent_ip;
-	/* Such a down_write() jumps: it has no preemption to enable or result to convert. */
-	if (lt_waits_preemptibly(kind) &&
-	    (unsigned int)ftrace_regs_get_argument(fregs, 1) == TASK_UNINTERRUPTIBLE)
-		return parent_ip;
+	if (kind == LT_SPINLOCK)
+		return lt_spinlock_caller(parent_ip, fregs);
 
-	/* Any code can call the spinlock slow path, but only down_write() and its kin the rwsem's. */
-	if (kind == LT_RWSEM || in_lock_functions(parent_ip))
+	frames = lt_stock.frames[kind][lt_sleep_in(ftrace_regs_get_argument(fregs, 1))];
+	for (; frames && frame.ip; frames--)
 		lt_leave_lock_function(&frame);
-	else
-		lt_unwind_frame(&frame, NULL);
 	return frame.ip;
 }
 
-/*
- * Records where the hooked slow path resumes. If the compiler has cloned the slow path,
- * this is true only for the first clone to be seen, and the others stay stock.
- */
+/* If the compiler has cloned a slow path, only the clone that the self-test saw can be resumed. */
 static bool can_resume(enum lt_kind kind, struct ftrace_regs *fregs)
 {
-	unsigned long body = ftrace_regs_get_instruction_pointer(fregs);
-
-	if (!READ_ONCE(lt_stock_bodies[kind]))
-		cmpxchg(&lt_stock_bodies[kind], 0, body);
-	return READ_ONCE(lt_stock_bodies[kind]) == body;
+	return ftrace_regs_get_instruction_pointer(fregs) == lt_stock.bodies[kind];
 }
 
 /*
@@ -100,13 +85,18 @@ void lt_divert_spinlock(struct lt_named_lock *named, unsigned long parent_ip,
 }
 
 /* Every contended lock of a hooked kind comes here. */
-static __always_inline void divert_sleeper(enum lt_kind kind, unsigned long parent_ip,
+static __always_inline void divert_sleeper(enum lt_kind kind, unsigned long ip, unsigned long parent_ip,
 					   struct ftrace_regs *fregs)
 {
 	void *lock = (void *)ftrace_regs_get_argument(fregs, 0);
 	struct lt_named_lock *named = NULL;
 	struct lt_config *config;
 	unsigned long caller = 0;
+
+	if (unlikely(lock == &lt_specimen)) {
+		lt_observe_specimen(ip, parent_ip, fregs);
+		return;
+	}
 
 	rcu_read_lock_sched_notrace();
 	config = rcu_dereference_sched(lt_active);
@@ -135,7 +125,7 @@ void lt_mutex_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 	if (IS_ENABLED(CONFIG_DEBUG_LOCK_ALLOC) &&
 	    !mutex_is_locked((void *)ftrace_regs_get_argument(fregs, 0)))
 		return;
-	divert_sleeper(LT_MUTEX, parent_ip, fregs);
+	divert_sleeper(LT_MUTEX, ip, parent_ip, fregs);
 }
 
 /**
@@ -148,5 +138,5 @@ void lt_mutex_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs)
 {
-	divert_sleeper(LT_RWSEM, parent_ip, fregs);
+	divert_sleeper(LT_RWSEM, ip, parent_ip, fregs);
 }

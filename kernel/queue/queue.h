@@ -10,6 +10,8 @@
 #include <linux/ftrace.h>
 #include <linux/sched/task_stack.h>
 
+#include "core/hooks.h"
+#include "core/stock.h"
 #include "core/watchdog.h"
 #include "wait_set.h"
 
@@ -109,7 +111,7 @@ static inline void *lt_pool_entry(const struct lt_wait_pool *pool, unsigned int 
  */
 static inline bool lt_waits_preemptibly(enum lt_kind kind)
 {
-	return kind == LT_MUTEX || (kind == LT_RWSEM && __is_defined(RWSEM_WAITS_PREEMPTIBLY));
+	return kind == LT_MUTEX || (kind == LT_RWSEM && lt_stock.rwsem_waits_preemptibly);
 }
 
 /**
@@ -154,28 +156,11 @@ void lt_mutex_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace
 			struct ftrace_regs *fregs);
 void lt_rwsem_wait_hook(unsigned long ip, unsigned long parent_ip, struct ftrace_ops *ops,
 			struct ftrace_regs *fregs);
-extern unsigned long lt_stock_bodies[LT_KINDS];
 
 /* request.c */
 void lt_request_begin(struct lt_request *request);
 bool lt_may_queue(const struct lt_request *request);
 void lt_request_end(const struct lt_request *request, int err);
-
-/* resume.S */
-
-/**
- * lt_resume() - Run a hooked function from just after its ftrace site, so past the hook.
- * @lock: The function's first argument.
- * @second: Its second argument.
- * @third: Its third argument.
- * @fourth: Its fourth argument.
- * @fifth: Its fifth argument.
- * @body: The address that follows the function's ftrace site.
- *
- * Return: What the function returns.
- */
-long lt_resume(void *lock, unsigned long second, unsigned long third, unsigned long fourth,
-	       unsigned long fifth, unsigned long body);
 
 /* stock.c */
 int lt_stock_take(const struct lt_request *request);

@@ -40,8 +40,9 @@ noinline bool lt_may_queue(const struct lt_request *request)
 	    state != TASK_KILLABLE && state != TASK_INTERRUPTIBLE)
 		return false;
 
-	return preempt_count() == 1 && !rcu_preempt_depth() && task_is_running(current) &&
-	       current->prio >= MAX_RT_PRIO && !(current->flags & (PF_IDLE | PF_MEMALLOC));
+	return preempt_count() == PREEMPT_DISABLE_OFFSET && !rcu_preempt_depth() &&
+	       task_is_running(current) && current->prio >= MAX_RT_PRIO &&
+	       !(current->flags & (PF_IDLE | PF_MEMALLOC));
 }
 
 /**

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* All that CST and TCLocks know of the insides of the three stock locks. */
+/* All that CST and TCLocks do to the insides of the three stock locks. */
 #include <linux/err.h>
 #include <linux/mutex.h>
 #include <linux/rwsem.h>
@@ -8,20 +8,12 @@
 
 #include "queue.h"
 
-/* These are private to kernel/locking/mutex.c and rwsem.c. */
-#define MUTEX_FLAG_HANDOFF	0x02L
-#define MUTEX_FLAGS		0x07L
-#define RWSEM_FLAG_HANDOFF	0x04L
-#ifndef RWSEM_WRITER_LOCKED
-#define RWSEM_WRITER_LOCKED	0x01UL
-#endif
-
 static long call_slow_path(const struct lt_request *request, unsigned long second)
 {
 	const unsigned long *arguments = request->arguments;
 
 	return lt_resume(request->lock, second, arguments[1], arguments[2], arguments[3],
-			 lt_stock_bodies[request->kind]);
+			 lt_stock.bodies[request->kind]);
 }
 
 /**

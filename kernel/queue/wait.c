@@ -31,9 +31,9 @@
  */
 int lt_pool_init(struct lt_wait_pool *pool, size_t wait_size, unsigned int per_cpu)
 {
-	unsigned int count = per_cpu * max(num_present_cpus(), POOL_MIN_CPUS);
+	unsigned int count = per_cpu * max_t(unsigned int, num_present_cpus(), POOL_MIN_CPUS);
 
-	pool->waits = vcalloc(count, wait_size);
+	pool->waits = vzalloc(array_size(count, wait_size));
 	if (!pool->waits)
 		return -ENOMEM;
 	pool->wait_size = wait_size;

@@ -11,6 +11,10 @@
  * It takes the lock by the stock slow path, unless the turn came with the lock's pending
  * bit. See pending.h.
  *
+ * In a guest, a preempted vCPU must not hold up the others. So a wait for the turn is
+ * bounded, the turn skips a vCPU that is known not to run, and it never carries the
+ * pending bit, which the paravirtual slow path uses for another purpose. See ron_guest.h.
+ *
  * Two things follow. Waiters inside and outside the RON queue can mix freely, so
  * any doubtful case can safely be left to the stock queue. And a CPU that has
  * the turn never waits for a different lock, except from an interrupt, which is
@@ -21,6 +25,7 @@
  */
 #include <linux/err.h>
 #include <linux/hash.h>
+#include <linux/sched.h>
 #include <linux/spinlock.h>
 #include <linux/vmalloc.h>
 
@@ -33,6 +38,7 @@
 #include "pending.h"
 #include "queue.h"
 #include "ron.h"
+#include "ron_guest.h"
 
 /*
  * The pending bit is given up after this many turns. Under some hypervisors a stock waiter only
@@ -56,6 +62,7 @@ struct ron_queues {
 /* What a CPU's predecessor writes to give it the turn. It has a cache line to itself. */
 struct mailbox {
 	struct ron_waiter waiter;
+	struct lt_word guest_state;	/* in place of @waiter, in a guest */
 	unsigned int pending_turns;	/* the grants in a row that came with the pending bit */
 	unsigned int from_cpu;
 	u64 sent_ns;	/* zero unless this grant is timed */
@@ -96,6 +103,15 @@ static void record_cost(const struct cpu_wait *wait, const struct mailbox *mailb
 	}
 }
 
+static void accept_turn(const struct cpu_wait *wait, struct ron_queue *queue, struct qspinlock *lock)
+{
+	/* Both lines will be needed next, and their transfers can overlap. */
+	prefetchw(queue);
+	prefetch(lock);
+	record_cost(wait, this_cpu_ptr(&mailboxes));
+	this_cpu_inc(wait->named->counters->ordered);
+}
+
 /* Returns the grant's pending_turns, or 0 if the turn came without a grant. */
 static unsigned int wait_for_turn(const struct cpu_wait *wait, struct ron_queue *queue,
 				  struct qspinlock *lock, unsigned int position)
@@ -104,31 +120,73 @@ static unsigned int wait_for_turn(const struct cpu_wait *wait, struct ron_queue 
 
 	if (!ron_acquire(&queue->turn, position, &mailbox->waiter))
 		return 0;
-
-	/* Both lines will be needed next, and their transfers can overlap. */
-	prefetchw(queue);
-	prefetch(lock);
-	record_cost(wait, mailbox);
-	this_cpu_inc(wait->named->counters->ordered);
+	accept_turn(wait, queue, lock);
 	return mailbox->pending_turns;
+}
+
+/* Returns false if the turn has not come. This CPU then has nothing more to do with the queue. */
+static noinline bool wait_for_turn_in_guest(const struct cpu_wait *wait, struct ron_queue *queue,
+					    struct qspinlock *lock, unsigned int position)
+{
+	struct lt_word *state = &this_cpu_ptr(&mailboxes)->guest_state;
+	u64 started_ns = local_clock();
+	enum ron_guest_state outcome;
+
+	if (ron_guest_is_absent(state)) {
+		binding_leave(&queue->binding);
+		this_cpu_inc(wait->named->counters->fallbacks[LT_FALLBACK_FULL]);
+		return false;
+	}
+	if (!ron_guest_join(&queue->turn, position, state))
+		return true;
+
+	while (lt_read(state) == RON_WAITING && local_clock() - started_ns < LT_GUEST_SPIN_NS)
+		cpu_relax();
+	outcome = ron_guest_stop_waiting(state);
+	if (outcome == RON_GRANTED)
+		accept_turn(wait, queue, lock);
+	else if (outcome == RON_ABSENT)
+		this_cpu_inc(wait->named->counters->fallbacks[LT_FALLBACK_TIMEOUT]);
+	else
+		this_cpu_inc(wait->named->counters->fallbacks[LT_FALLBACK_PREEMPTED]);
+	return outcome == RON_GRANTED;
+}
+
+static struct mailbox *address_to(unsigned int cpu)
+{
+	struct mailbox *mailbox = per_cpu_ptr(&mailboxes, cpu);
+	u64 now = lt_sample_clock();
+
+	mailbox->from_cpu = smp_processor_id();
+	mailbox->sent_ns = now;
+	return mailbox;
 }
 
 static void grant(struct cpu_wait *wait, unsigned int position, unsigned int pending_turns)
 {
-	struct mailbox *mailbox = per_cpu_ptr(&mailboxes, wait->config->cpu_at[position]);
-	u64 now = lt_sample_clock();
+	struct mailbox *mailbox = address_to(wait->config->cpu_at[position]);
 
 	mailbox->pending_turns = pending_turns;
-	mailbox->from_cpu = smp_processor_id();
-	mailbox->sent_ns = now;
 	ron_grant(&mailbox->waiter);
+}
+
+static noinline void grant_in_guest(struct cpu_wait *wait, struct ron_queue *queue, unsigned int position)
+{
+	while (position != RON_NOBODY) {
+		unsigned int cpu = wait->config->cpu_at[position];
+
+		if (ron_guest_offer(&address_to(cpu)->guest_state, !vcpu_is_preempted(cpu)))
+			return;
+		position = ron_leave(&queue->turn, wait->config->ring_size, position);
+		binding_leave(&queue->binding);
+	}
 }
 
 /* The call is direct, as IBT requires. It reaches ron_intercept() again, which lets it through. */
 static void take_stock_lock(struct qspinlock *lock)
 {
 	if (!queued_spin_trylock(lock))
-		stock_spin_slowpath(lock, atomic_read(&lock->val));
+		queued_spin_lock_slowpath(lock, atomic_read(&lock->val));
 }
 
 static void take_through_queue(struct cpu_wait *wait, struct ron_queue *queue,
@@ -142,7 +200,13 @@ static void take_through_queue(struct cpu_wait *wait, struct ron_queue *queue,
 	if (queued) {
 		/* Like the stock path, report only those who wait behind a waiter. */
 		lt_trace_begin(lock, LCB_F_SPIN);
-		pending_turns = wait_for_turn(wait, queue, lock, position);
+		if (!config->in_guest) {
+			pending_turns = wait_for_turn(wait, queue, lock, position);
+		} else if (!wait_for_turn_in_guest(wait, queue, lock, position)) {
+			take_stock_lock(lock);
+			lt_trace_end(lock, 0);
+			return;
+		}
 	}
 
 	/*
@@ -165,7 +229,9 @@ static void take_through_queue(struct cpu_wait *wait, struct ron_queue *queue,
 		next = ron_leave(&queue->turn, config->ring_size, position);
 		binding_leave(&queue->binding);
 	}
-	if (next != RON_NOBODY) {
+	if (config->in_guest) {
+		grant_in_guest(wait, queue, next);
+	} else if (next != RON_NOBODY) {
 		if (!pending_turns && !passes_first)
 			has_pending = pending_claim(lock);
 		grant(wait, next, has_pending ? pending_turns + 1 : 0);
@@ -210,20 +276,6 @@ static void ron_slowpath(struct qspinlock *lock, u32 stale_val)
 	WRITE_ONCE(wait->context, 0);
 }
 
-/* Finds the entry for the function that asked for the lock, as probes/locks.bpf.c names it. */
-static struct lt_named_lock *match_caller(const struct lt_config *config, unsigned long parent_ip,
-					  struct ftrace_regs *fregs)
-{
-	struct lt_frame frame = lt_calling_frame(parent_ip, fregs);
-
-	/* do_raw_spin_lock() is then a function, and not among the lock functions. */
-	if (IS_ENABLED(CONFIG_DEBUG_SPINLOCK))
-		lt_unwind_frame(&frame, NULL);
-	while (in_lock_functions(frame.ip))
-		lt_leave_lock_function(&frame);
-	return lt_match_range(&config->callers, LT_SPINLOCK, frame.ip);
-}
-
 /**
  * ron_intercept() - Send a spinlock wait through a RON queue, if the plan gives its lock
  * RON.
@@ -244,7 +296,7 @@ void ron_intercept(struct lt_config *config, struct lt_named_lock *named, unsign
 	/* The first waiter is spared the look at its caller. The others must wait anyway. */
 	if (!named && (u32)ftrace_regs_get_argument(fregs, 1) != _Q_LOCKED_VAL &&
 	    (config->callers.kinds & BIT(LT_SPINLOCK)))
-		named = match_caller(config, parent_ip, fregs);
+		named = lt_match_range(&config->callers, LT_SPINLOCK, lt_spinlock_caller(parent_ip, fregs));
 	/*
 	 * While a queue is in use, every waiter for its lock joins it, even one whose
 	 * caller the plan does not name. Otherwise the whole RON queue would get one turn

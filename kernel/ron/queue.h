@@ -3,14 +3,8 @@
 #ifndef LOCKTUNE_RON_QUEUE_H
 #define LOCKTUNE_RON_QUEUE_H
 
-#include <linux/types.h>
-
-/* A lock's address is hashed to this many bits to choose its RON queue. */
-#define RON_QUEUE_BITS 10
-
-struct ftrace_regs;
-struct lt_config;
-struct lt_named_lock;
+#include "core/hooks.h"
+#include "table.h"
 
 void *ron_alloc_queues(void);
 void ron_free_queues(void *queues);

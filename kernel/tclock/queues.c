@@ -40,9 +40,10 @@ void *tclock_alloc_queues(void)
 		return ERR_PTR(-ENODEV);
 	/*
 	 * tclock_call_on_stack() makes an indirect call without the type hash
-	 * that kCFI checks and FineIBT demands. FineIBT implies this option.
+	 * that kCFI checks and FineIBT demands. FineIBT implies kCFI, whose
+	 * option has had two names.
 	 */
-	if (IS_ENABLED(CONFIG_CFI_CLANG))
+	if (IS_ENABLED(CONFIG_CFI) || IS_ENABLED(CONFIG_CFI_CLANG))
 		return ERR_PTR(-ENOEXEC);
 
 	queues = vzalloc(sizeof(*queues));

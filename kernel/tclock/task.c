@@ -75,6 +75,14 @@ static noinline void save_stack_state(struct stack_state *state)
 #endif
 }
 
+#ifdef HAVE_CANARY_VARIABLE
+/* Modules get the variable only under the name by which the compiler reads it. */
+DECLARE_PER_CPU(unsigned long, cpu_canary) asm("__ref_stack_chk_guard");
+#define write_cpu_canary(value) this_cpu_write(cpu_canary, value)
+#else
+#define write_cpu_canary(value) this_cpu_write(fixed_percpu_data.stack_canary, value)
+#endif
+
 static noinline __no_stack_protector void restore_stack_state(const struct stack_state *state,
 							      struct lt_context *context)
 {
@@ -82,7 +90,7 @@ static noinline __no_stack_protector void restore_stack_state(const struct stack
 
 #ifdef CONFIG_STACKPROTECTOR
 	/* Functions check the per-CPU canary, which each context switch loads from the thread. */
-	this_cpu_write(fixed_percpu_data.stack_canary, state->canary);
+	write_cpu_canary(state->canary);
 	current->stack_canary = state->canary;
 #endif
 #ifdef CONFIG_RETHOOK

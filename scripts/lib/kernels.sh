@@ -43,18 +43,28 @@ unpack_packages() {
 	extract_packages "$dir"
 }
 
-# unpack_from_suite SUITE DIR PACKAGE...: the lists are private, so the host's own apt never sees the suite.
-unpack_from_suite() {
-	local suite=$1 apt=$2/apt packages=("${@:3}") mirror
+# private_apt DIR SUITE...: writes DIR/conf, with which apt sees only those suites and takes nothing
+# to be installed. The host's own apt never sees them.
+private_apt() {
+	local apt=$1 mirror suite
 	apt_update_once
 	# shellcheck disable=SC2016 # apt expands it.
 	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sed -n 1p)
-	[[ $mirror ]] || die "apt has no Debian 12 mirror to fetch $suite from"
-	mkdir -p "$apt/lists/partial"
-	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$apt/sources.list"
+	[[ $mirror ]] || die "apt has no Debian 12 mirror to fetch $2 from"
+	mkdir -p "$apt"/{lists,archives}/partial
+	for suite in "${@:2}"; do
+		echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main"
+	done >"$apt/sources.list"
 	printf '%s "%s";\n' Dir::Etc::SourceList "$apt/sources.list" Dir::Etc::SourceParts - \
-		Dir::State::Lists "$apt/lists" Dir::Cache "$apt" APT::Sandbox::User "$(id -un)" >"$apt/conf"
+		Dir::State::Lists "$apt/lists" Dir::State::status /dev/null Dir::Cache "$apt" \
+		Debug::NoLocking true APT::Sandbox::User "$(id -un)" >"$apt/conf"
 	APT_CONFIG=$apt/conf apt-get update -qq
+}
+
+# unpack_from_suite SUITE DIR PACKAGE...
+unpack_from_suite() {
+	local suite=$1 apt=$2/apt packages=("${@:3}")
+	private_apt "$apt" "$suite"
 	APT_CONFIG=$apt/conf unpack_packages "$2" "${packages[@]/%//$suite}"
 	rm -r "$apt"
 }
@@ -63,7 +73,9 @@ unpack_from_suite() {
 link_kernel() {
 	local dir=$1 release=$2
 	[[ -d $dir/lib ]] || ln -s usr/lib "$dir/lib"
-	ln -s "boot/vmlinuz-$release" "$dir/vmlinuz"
+	local image=boot/vmlinuz-$release
+	[[ -e $dir/$image ]] || image=lib/modules/$release/vmlinuz
+	ln -s "$image" "$dir/vmlinuz"
 	ln -sfn "$dir/usr/src/linux-headers-$release" "$dir/lib/modules/$release/build"
 	[[ ! -L $dir/lib/modules/$release/source ]] ||
 		ln -sfn "$dir/usr/src/linux-headers-${release%-*}-common" "$dir/lib/modules/$release/source"
@@ -83,6 +95,39 @@ unpack_debian_kernel() {
 		"$(dependency "linux-headers-$release" '-common$')" \
 		"$(dependency "linux-headers-$release" ^linux-kbuild-)"
 	link_kernel "$dir" "$release"
+}
+
+# adopt_kernel DIR: makes the programs that build a module run with DIR's own libraries, and has the
+# headers call them there.
+adopt_kernel() {
+	local dir=$1 release program libraries=$1/usr/lib/x86_64-linux-gnu:$1/lib/x86_64-linux-gnu
+	need_packages patchelf
+	release=$(basename "$dir"/usr/src/linux-headers-*-amd64)
+	release=${release#linux-headers-}
+	link_kernel "$dir" "$release"
+	find "$dir"/usr/{bin,lib*/gcc,lib/linux-kbuild-*} -type f -executable \
+		\( -not -path "$dir/usr/bin/*" -o -name 'x86_64-linux-gnu-*' -o -name pahole \) |
+		while read -r program; do
+			patchelf --print-interpreter "$program" &>/dev/null || continue
+			patchelf --force-rpath --set-rpath "$libraries" "$program"
+			patchelf --set-interpreter "$(realpath "$dir"/lib/x86_64-linux-gnu/ld-*.so.2)" "$program"
+		done
+	printf 'override %s\n' "CROSS_COMPILE = $dir/usr/bin/x86_64-linux-gnu-" "PAHOLE = $dir/usr/bin/pahole" \
+		>>"$dir/usr/src/linux-headers-$release/.kernelvariables"
+}
+
+# unpack_kernel_from_suite SUITE DIR: the headers bring their own compiler and C library along.
+unpack_kernel_from_suite() {
+	local suite=$1 dir=$2 suites
+	mapfile -t suites < <(printf '%s\n' "${suite%-backports}" "$suite" | uniq)
+	say "fetching the kernel of Debian's $suite, and its compiler"
+	private_apt "$dir/apt" "${suites[@]}"
+	APT_CONFIG=$dir/apt/conf apt-get install -qq -y --download-only --no-install-recommends \
+		--target-release "$suite" linux-{image,headers}-amd64
+	mv "$dir"/apt/archives/*.deb "$dir"
+	rm -r "$dir/apt"
+	extract_packages "$dir"
+	adopt_kernel "$dir"
 }
 
 unpack_source() {
@@ -148,6 +193,23 @@ build_slice_kernel() {
 	rm -r "$dir/source"
 }
 
+emulated_host=$checkout/tests/guest/paravirt/host.c
+
+# build_frame_pointer_kernel DIR
+build_frame_pointer_kernel() {
+	local dir=$1 build=$1/build spinlocks=arch/x86/kernel/paravirt-spinlocks.c
+	need_packages dwarves
+	cached "$linux_source" unpack_source
+	configure_kernel frame-pointer "$linux_source" "$build"
+	# Kbuild prefers a file in the build folder, so the source that others share stays as it is.
+	cat "$linux_source/$spinlocks" "$emulated_host" | install -D -m644 /dev/stdin "$build/$spinlocks"
+	make -s -C "$build" -j"$(nproc)" bzImage modules
+	make -s -C "$build" INSTALL_MOD_PATH="$dir" modules_install
+	cp "$build/arch/x86/boot/bzImage" "$dir/vmlinuz"
+	# The rest of the build stays, as the kernel's headers.
+	find "$build" \( -name '*.o' -o -name '*.a' -o -name '.tmp_*' \) -not -path "$build/scripts/*" -delete
+}
+
 # kernel_folder NAME [FILE...]: prints a cache folder whose name changes with NAME's options and the files.
 kernel_folder() {
 	local key
@@ -167,15 +229,24 @@ need_kernel() {
 		kernel_root=$dev_cache/kernel-6.1
 		cached "$kernel_root" unpack_debian_kernel linux-image-amd64
 		;;
+	newest | debian-13 | 5.10)
+		local -A suites=([newest]=trixie-backports [debian-13]=trixie [5.10]=bullseye)
+		kernel_root=$dev_cache/kernel-$1
+		cached "$kernel_root" unpack_kernel_from_suite "${suites[$1]}"
+		;;
 	debug | abis | abis-faulty)
 		kernel_root=$(kernel_folder debug "$checkout"/{kernel,tests/guest}/abis/*.patch)
 		cached "$kernel_root" build_debug_kernel
+		;;
+	frame-pointer)
+		kernel_root=$(kernel_folder frame-pointer "$emulated_host")
+		cached "$kernel_root" build_frame_pointer_kernel
 		;;
 	slice)
 		kernel_root=$(kernel_folder slice)
 		cached "$kernel_root" build_slice_kernel
 		;;
-	*) die "no guest kernel is called '$1': choose stock, 6.1, debug, abis, abis-faulty or slice" ;;
+	*) die "no guest kernel is called '$1': see scripts/vm --help" ;;
 	esac
 	kernel_image=$kernel_root/vmlinuz
 	[[ $1 != abis-faulty ]] || kernel_image+=-faulty

@@ -7,10 +7,11 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::{env, fs};
 
-const HEADERS: [&str; 9] = [
+const HEADERS: [&str; 10] = [
     "kernel/bypass/abi.h",
     "kernel/core/aside.h",
     "kernel/core/module.h",
+    "kernel/core/torture.h",
     "kernel/locks/parameters.h",
     "kernel/locks/tclock.h",
     "preload/adaptation.h",

@@ -19,13 +19,15 @@ fn main() {
 }
 
 fn build_probes(out: &Path) {
-    for probe in ["locks", "syscalls", "tlb", "waits"] {
+    // Version 3 of the eBPF instruction set has the atomics that the probes use instead of locks.
+    // The probe for older kernels must do without them.
+    for (probe, version) in
+        [("locks", 3), ("slow_paths", 2), ("syscalls", 3), ("tlb", 3), ("waits", 3)]
+    {
         libbpf_cargo::SkeletonBuilder::new()
             .source(format!("probes/{probe}.bpf.c"))
             .obj(out.join(format!("{probe}.bpf.o")))
-            // Version 3 of the eBPF instruction set has the atomics that the probes use instead of
-            // locks.
-            .clang_args(["-mcpu=v3", "-Wall", "-Werror"])
+            .clang_args([&format!("-mcpu=v{version}"), "-Wall", "-Werror"])
             .build_and_generate(out.join(format!("{probe}.skel.rs")))
             .unwrap_or_else(|error| panic!("the {probe} probe needs clang to build: {error:?}"));
     }

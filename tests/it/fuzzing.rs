@@ -134,7 +134,7 @@ fn plans() {
     let plan = planner::plan(&Profile::parse(&profile()).unwrap()).unwrap().to_toml().unwrap();
     survives(&plan.replace("\"stock\"", "\"cst\""), 500, |text| {
         let plan = Plan::parse(text)?;
-        let _ = request::of_plan(&plan, "6.12");
+        let _ = request::of_plan(&plan);
         let _ = Rules::of_plan(&plan);
         report_on(text)
     });

@@ -5,8 +5,8 @@ OUT ?= ../../target/simulator
 KERNEL ?= ../../kernel
 PRELOAD ?= ../../preload
 
-# These load the module, register its hooks and find tracepoints. kernel/module.c stands in for them.
-unsimulated := core/main.c core/active.c core/hooks.c core/tracing.c bypass/%
+# These need a real kernel, and are on no path of a simulated lock. kernel/module.c stands in for them.
+unsimulated := $(patsubst %,core/%.c,main active assumptions hooks host shapes torture tracing) bypass/%
 module := $(filter-out $(unsimulated),$(patsubst $(KERNEL)/%,%,$(wildcard $(KERNEL)/*.c $(KERNEL)/*/*.c)))
 module := $(filter-out %.mod.c,$(module))
 headers := $(wildcard *.h */*.h $(KERNEL)/*.h $(KERNEL)/*/*.h) Makefile
@@ -28,7 +28,7 @@ FLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter -Wno-miss
 	-D_GNU_SOURCE -I. -fno-pie -fno-omit-frame-pointer -fno-stack-protector -fcf-protection=none \
 	-fno-strict-aliasing -mno-red-zone
 $(platform) $(baselines) $(policies): FLAGS += -include kernel/kernel.h -I$(OUT)/include -I$(KERNEL) \
-	-I$(KERNEL)/locks -DHAVE_QUEUES -Wno-sign-compare -Wno-type-limits
+	-I$(KERNEL)/locks -DHAVE_QUEUES -DHAVE_DELEGATION -Wno-sign-compare -Wno-type-limits
 $(process) $(library): FLAGS += -include pthread/platform.h -I$(PRELOAD) -I$(KERNEL)/locks
 $(process) $(library): $(wildcard $(PRELOAD)/*.h)
 $(baselines) $(policies) $(library): FLAGS += -fsanitize=thread -fsanitize-coverage=trace-pc -fno-tree-vectorize

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! What a kernel's release and build options say about the components that it can have.
 
-/// The kernel series for which `kernel/Kbuild` builds CST, TCLocks and Userspace Bypass.
-pub const SERIES: [&str; 2] = ["6.1", "6.12"];
+use crate::format::alternatives;
+
+/// The kernel series for which `kernel/Kbuild` builds Userspace Bypass.
+const BYPASS_SERIES: [&str; 3] = ["6.1", "6.12", "7.3"];
 
 /// Returns the series of a kernel release: `6.12` for `6.12.48+deb13-amd64`.
 pub fn series(release: &str) -> &str {
@@ -22,30 +24,39 @@ pub fn is_set(options: &str, option: &str) -> bool {
     options.lines().any(|found| found == line)
 }
 
-/// Returns why `kernel/Kbuild` leaves CST and TCLocks out for this kernel, if it does. `options` is
-/// the text of the kernel's config. Without it, only the release is checked.
-pub fn only_ron(release: &str, options: Option<&str>) -> Option<String> {
-    let needs = ["UNWINDER_ORC", "PREEMPT_COUNT", "UNINLINE_SPIN_UNLOCK"];
-    Some(format!("CST and TCLocks need {}", lack(release, options, &needs)?))
+/// Returns why `kernel/Kbuild` leaves CST and TCLocks out of a kernel with these build options, if
+/// it does.
+pub fn only_ron(options: &str) -> Option<String> {
+    Some(format!("CST and TCLocks need {}", lack(options, &[], &[])?))
 }
 
-/// Returns why `kernel/Kbuild` leaves the bypass module out for this kernel, if it does. The
-/// arguments are those of [`only_ron`].
-pub fn no_bypass(release: &str, options: Option<&str>) -> Option<String> {
-    let needs = ["UNWINDER_ORC", "MMU_NOTIFIER"];
-    Some(format!("Userspace Bypass needs {}", lack(release, options, &needs)?))
-}
-
-/// Describes the first requirement that a kernel fails. It must be of a known series, must not be
-/// real-time, and must have every option in `needs`.
-fn lack(release: &str, options: Option<&str>, needs: &[&str]) -> Option<String> {
-    let series = series(release);
-    if !SERIES.contains(&series) {
-        return Some(format!("Linux {}, and this is {series}", SERIES.join(" or ")));
+/// Returns why a kernel with these build options cannot have TCLocks, if it cannot.
+pub fn no_tclocks(options: &str) -> Option<String> {
+    // FineIBT implies kCFI, whose option has had two names.
+    if is_set(options, "CFI") || is_set(options, "CFI_CLANG") {
+        return Some("TCLocks cannot switch stacks under kCFI or FineIBT".into());
     }
-    let options = options?;
-    if is_set(options, "PREEMPT_RT") {
-        return Some("a kernel built without CONFIG_PREEMPT_RT".into());
+    let mut needs = vec!["UNWINDER_ORC", "PREEMPT_COUNT", "UNINLINE_SPIN_UNLOCK"];
+    needs.extend(is_set(options, "KRETPROBES").then_some("RETHOOK"));
+    Some(format!("TCLocks need {}", lack(options, &needs, &["SCHED_PROXY_EXEC"])?))
+}
+
+/// Returns why `kernel/Kbuild` leaves the bypass module out for this kernel, if it does. Without
+/// its build `options`, only the release is checked.
+pub fn no_bypass(release: &str, options: Option<&str>) -> Option<String> {
+    let series = series(release);
+    let lack = match BYPASS_SERIES.contains(&series) {
+        true => lack(options?, &["UNWINDER_ORC", "MMU_NOTIFIER"], &[])?,
+        false => format!("Linux {}, and this is {series}", alternatives(BYPASS_SERIES)),
+    };
+    Some(format!("Userspace Bypass needs {lack}"))
+}
+
+/// Describes the first requirement that a kernel fails. It must not be real-time, and must have
+/// every option in `needs` and none in `forbids`.
+fn lack(options: &str, needs: &[&str], forbids: &[&str]) -> Option<String> {
+    if let Some(option) = ["PREEMPT_RT"].iter().chain(forbids).find(|it| is_set(options, it)) {
+        return Some(format!("a kernel built without CONFIG_{option}"));
     }
     let missing = needs.iter().find(|option| !is_set(options, option))?;
     Some(format!("a kernel built with CONFIG_{missing}"))
@@ -55,21 +66,30 @@ fn lack(release: &str, options: Option<&str>, needs: &[&str]) -> Option<String> 
 mod tests {
     use super::*;
 
+    const FIT: &str =
+        "CONFIG_UNWINDER_ORC=y\nCONFIG_PREEMPT_COUNT=y\nCONFIG_UNINLINE_SPIN_UNLOCK=y\n";
+
     #[test]
-    fn cst_tclocks_and_bypass_need_the_series_and_its_options() {
-        let fit = "CONFIG_UNWINDER_ORC=y\nCONFIG_PREEMPT_COUNT=y\nCONFIG_UNINLINE_SPIN_UNLOCK=y\n";
-        assert_eq!([Some(fit), None].map(|known| only_ron("6.12.48+deb13", known)), [None, None]);
-        assert_eq!(only_ron("6.1.0-37-amd64", Some(fit)), None);
-        let kbuild = include_str!("../../../kernel/Kbuild");
-        assert!(kbuild.contains(&format!("$(filter {},", SERIES.join(" "))));
-        for (release, options, cause) in [
-            ("6.8.0-60-generic", fit.to_owned(), "Linux 6.1 or 6.12, and this is 6.8"),
-            ("6.12.1", fit.replace("ORC", "GUESS"), "with CONFIG_UNWINDER_ORC"),
-            ("6.12-rc1", format!("{fit}CONFIG_PREEMPT_RT=y"), "without CONFIG_PREEMPT_RT"),
+    fn the_lock_policies_go_by_build_options_alone() {
+        assert_eq!((only_ron(""), no_tclocks(FIT)), (None, None));
+        assert!(only_ron("CONFIG_PREEMPT_RT=y").unwrap().ends_with("without CONFIG_PREEMPT_RT"));
+        for (options, cause) in [
+            (FIT.replace("ORC", "FRAME_POINTER"), "with CONFIG_UNWINDER_ORC"),
+            (format!("{FIT}CONFIG_KRETPROBES=y"), "with CONFIG_RETHOOK"),
+            (format!("{FIT}CONFIG_SCHED_PROXY_EXEC=y"), "without CONFIG_SCHED_PROXY_EXEC"),
+            (format!("{FIT}CONFIG_CFI=y"), "kCFI or FineIBT"),
+            (format!("{FIT}CONFIG_CFI_CLANG=y"), "kCFI or FineIBT"),
         ] {
-            assert!(only_ron(release, Some(&options)).unwrap().ends_with(cause), "{cause}");
+            assert!(no_tclocks(&options).unwrap().ends_with(cause), "{cause}");
         }
-        assert!(no_bypass("6.12.1", Some(fit)).unwrap().ends_with("with CONFIG_MMU_NOTIFIER"));
-        assert_eq!(no_bypass("6.12.1", Some(&format!("{fit}CONFIG_MMU_NOTIFIER=y"))), None);
+    }
+
+    #[test]
+    fn bypass_needs_a_series_that_was_read() {
+        let kbuild = include_str!("../../../kernel/Kbuild");
+        assert!(kbuild.contains(&format!("$(filter {},", BYPASS_SERIES.join(" "))));
+        assert!(no_bypass("6.8.0-60-generic", None).unwrap().ends_with("7.3, and this is 6.8"));
+        assert!(no_bypass("6.12.1", Some(FIT)).unwrap().ends_with("with CONFIG_MMU_NOTIFIER"));
+        assert_eq!(no_bypass("7.3.8+deb13", Some(&format!("{FIT}CONFIG_MMU_NOTIFIER=y"))), None);
     }
 }

@@ -69,7 +69,7 @@ vocabulary! {
     /// How a lock's waits were observed. This is separate from its scope, which says where it
     /// lives.
     Observer {
-        /// The kernel's lock contention tracepoints.
+        /// The kernel's lock contention tracepoints, or kprobes on its slow paths in their place.
         #[default]
         Tracepoints = "tracepoints",
         /// locktune's pthread library, preloaded into the program.

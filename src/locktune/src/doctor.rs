@@ -12,6 +12,7 @@ use locktune_system::modules::module::Module;
 use locktune_system::modules::requirements::{loading, module_file};
 use locktune_system::ortools;
 use locktune_system::probe::syscall;
+use locktune_system::trace::kernel_map::KernelMap;
 use locktune_system::trace::locks::LockTracer;
 use locktune_system::trace::requirements::tracing;
 use locktune_system::trace::{Filter, Route};
@@ -57,11 +58,12 @@ pub fn examine(machine: &Machine) -> Result<Vec<Check>> {
     ];
     checks.extend(tracing(kernel, Route::Auto));
     if let Ok(route) = Route::Auto.check(kernel) {
-        let tracer = LockTracer::start(root, route, &Filter::OwnChildren, &Default::default());
+        let tracer =
+            LockTracer::start(machine, route, &Filter::OwnChildren, &KernelMap::read(root));
         checks.push(
             Check::new("lock tracepoints", "lock tracing").tries(
                 tracer,
-                "boot Linux 5.19 or later; LOCKTUNE_DEBUG=1 shows the verifier's log",
+                "boot Linux 5.19, or 5.10 with kprobes and BTF; LOCKTUNE_DEBUG=1 shows the verifier's log",
             ),
         );
         let watcher = Watcher::start(machine, route, &Filter::OwnChildren, Default::default());
@@ -76,7 +78,7 @@ pub fn examine(machine: &Machine) -> Result<Vec<Check>> {
     checks.extend([
         locks::requirements::queued_spinlocks(kernel),
         locks::requirements::cst_and_tclocks(machine),
-        locks::requirements::kernel_delegation(machine),
+        locks::Resolver::new(machine).check_delegation(),
         bypass::requirements::bypass(machine),
         abis::requirement(root),
     ]);

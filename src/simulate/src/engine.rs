@@ -75,6 +75,7 @@ fn input(options: &Options, machine: &Machine, cpus: usize, parameters: &[String
         format!("{cpus} {lines} {overlap} {work_ns} {think_ns} {identities} {sections} {seed}"),
         format!("{lock} {}", options.kind()),
         parameters.join("\n"),
+        if options.guest && !options.is_pthread() { "host shared" } else { "" }.into(),
     ]
     .join("\n")
 }

@@ -55,7 +55,9 @@ fn forecast(options: &Options, machine: &Machine, cpus: usize) -> Result<Option<
             ..Demand::in_kernel(sleeps, cpus, fetches, work_ns, think_ns)
         },
     };
-    Ok(Some(Model([demand; 3]).forecast(policy, &machine.fabric(cpus)?)))
+    let mut fabric = machine.fabric(cpus)?;
+    fabric.in_guest = options.guest;
+    Ok(Some(Model([demand; 3]).forecast(policy, &fabric)))
 }
 
 fn simulate(options: &Options) -> Result<Report> {

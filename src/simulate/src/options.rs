@@ -33,6 +33,9 @@ pub struct Options {
     /// Set one of a policy's parameters, such as batch=8
     #[arg(long, value_name = "KEY=N", conflicts_with = "planned")]
     pub parameter: Vec<String>,
+    /// Run a kernel policy as in a guest with paravirtual spinlocks
+    #[arg(long)]
+    pub guest: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -12,13 +12,14 @@
 #include <linux/delay.h>
 #include <linux/hash.h>
 #include <linux/module.h>
+#include <linux/slab.h>
 #include <linux/string.h>
 #include <linux/workqueue.h>
 
 #include <asm/apic.h>
 #include <asm/nmi.h>
 
-#include "queue.h"
+#include "ron/table.h"
 
 #define MAX_STAGED	16
 /* The time that an emulated CPU gets to go from setting its flag to being in the queue. */

@@ -13,6 +13,11 @@
 #include "tasks.h"
 
 #define CONFIG_UNWINDER_ORC 1
+#define CONFIG_HAVE_DYNAMIC_FTRACE_WITH_ARGS 1
+#define HAVE_CONTENTION_EVENTS 1
+#define HAVE_CONTEXT_LEVEL 1
+#define HAVE_FREE_FILTER 1
+#define HAVE_TIMER_DELETE 1
 
 /* The stock locks. baselines/ has their code. */
 typedef struct qspinlock {
@@ -108,7 +113,7 @@ struct timer_list {};
 struct list_head {};
 #define timer_setup(timer, function, flags) ((void)(function))
 #define mod_timer(timer, expires) ((void)(expires))
-#define del_timer_sync(timer) ((void)0)
+#define timer_delete_sync(timer) ((void)0)
 #define cc_platform_has(attribute) false
 
 #endif

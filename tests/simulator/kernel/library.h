@@ -84,8 +84,8 @@ static inline u32 jhash2(const u32 *words, u32 count, u32 hash)
 
 /* The report names memory after the function that allocated it. Nothing is ever freed. */
 #define vzalloc(bytes) arena_alloc(__func__, bytes)
-#define vcalloc(count, bytes) vzalloc((count) * (bytes))
-#define kcalloc(count, bytes, flags) vcalloc(count, bytes)
+#define array_size(count, bytes) ((count) * (bytes))
+#define kcalloc(count, bytes, flags) vzalloc(array_size(count, bytes))
 #define kvzalloc(bytes, flags) vzalloc(bytes)
 #define kzalloc_node(bytes, flags, node) vzalloc(bytes)
 #define vmalloc_node(bytes, node) ((void)(node), vzalloc(bytes))
@@ -104,6 +104,7 @@ void __tsan_write_range(void *address, long bytes);
 
 int kstrtoul(const char *text, unsigned int base, unsigned long *number);
 int kstrtouint(const char *text, unsigned int base, unsigned int *number);
+#define kstrtoint(text, base, number) ((void)(number), -EINVAL)
 int match_string(const char *const *names, size_t count, const char *name);
 #define strscpy(to, from, size) snprintf(to, size, "%s", from)
 

@@ -6,12 +6,41 @@
 #include <err.h>
 #include <stdlib.h>
 
+#include "core/assumptions.h"
+#include "core/torture.h"
 #include "hooked.h"
 #include "simulator.h"
 #include "tclock/internal.h"
 
 struct lt_config *lt_active __read_mostly;
 unsigned long installed_hooks __read_mostly;
+
+/* What the module's self-test finds on Debian's kernel. mutex_lock() jumps to its slow path. */
+struct lt_stock lt_stock __read_mostly = { .frames[LT_RWSEM] = { 1, 1 } };
+union lt_specimen lt_specimen;
+
+void lt_observe_specimen(unsigned long ip, unsigned long parent_ip, struct ftrace_regs *fregs)
+{
+	errx(1, "no self-test runs here");
+}
+
+struct lt_named_lock *lt_match_shape(const struct lt_config *config, enum lt_kind kind, const void *lock)
+{
+	errx(1, "no lock here has a shape");
+}
+
+const void *lt_torture_lock(enum lt_kind kind)
+{
+	errx(1, "no lock here is tortured");
+}
+
+void lt_host_watch_begin(struct lt_config *config)
+{
+}
+
+void lt_host_watch_check(struct lt_config *config)
+{
+}
 
 void module_load(const char *policy, const char *kind, const char *parameters)
 {
@@ -58,6 +87,8 @@ struct redirection run_hook(enum lt_hook hook, void *body, void *lock, unsigned 
 		.sp = (unsigned long)returns,
 	} };
 
+	if (hook < (int)LT_KINDS)
+		lt_stock.bodies[hook] = (unsigned long)body;
 	spend_ns(TRAMPOLINE_INSTRUCTIONS * costs.instruction_ns);
 	lt_hook_callbacks[hook](fregs.regs.ip, returns[0], NULL, &fregs);
 	return (struct redirection){ (hooked_function *)fregs.regs.ip, fregs.regs.r9 };

@@ -92,6 +92,7 @@ long schedule_timeout(long ticks);
 void wake_up_process(struct task_struct *task);
 
 #define PREEMPT_MASK 0xff
+#define PREEMPT_DISABLE_OFFSET 1
 #define preempt_count() (get_current()->preempt_count)
 #define preemptible() (!preempt_count())
 #define __preempt_count_add(n) (preempt_count() += (n))
@@ -115,6 +116,7 @@ void wake_up_process(struct task_struct *task);
 #define __rcu_read_unlock() ((void)0)
 #define lockdep_depth(task) 0
 #define need_resched() false
+#define vcpu_is_preempted(cpu) false
 #define signal_pending(task) false
 #define signal_pending_state(state, task) false
 

@@ -1,26 +1,31 @@
 // SPDX-License-Identifier: MIT
-//! Decides whether a kernel may have its critical sections delegated at all. The catalogue's audits
-//! hold only for the source that was read, and a release such as `6.12.48` does not identify that
-//! source.
+//! Decides which audited functions may be delegated on a kernel. An audit holds for the source that
+//! was read, and a release such as `6.12.48` does not identify that source. So a function is cleared
+//! by a check of its machine code, or else by the version of Debian's source package.
 
-use super::audited_kernels;
+use super::{Entry, audited_kernels};
 use crate::kernel;
 use crate::profile::Machine;
 
-/// Returns why nothing may be delegated on the kernel that a profile was taken on, or `None` if
-/// delegation is allowed there. It goes by this version's catalogue.
-pub fn refusal_in_profile(machine: &Machine) -> Option<String> {
+/// Returns the functions of a lock that are cleared on the kernel that a profile was taken on, or
+/// why none is. `None` stands for all that the audit lists. It goes by this version's catalogue.
+pub fn in_profile<'a>(machine: &'a Machine, entry: &Entry) -> Result<Option<&'a [String]>, String> {
     let Some(version) = &machine.kernel_version else {
-        return Some(format!(
+        return Err(format!(
             "the profile does not say which build of Linux {} this is, so probe again",
             machine.kernel
         ));
     };
-    machine.no_delegation.clone().or_else(|| refusal_of_source(&machine.kernel, version))
+    machine.no_delegation.clone().map_or(Ok(()), Err)?;
+    let Some(unread) = refusal_of_source(&machine.kernel, version) else { return Ok(None) };
+    match machine.cleared_functions.get(entry.name()) {
+        Some(functions) => Ok(Some(functions)),
+        None => Err(format!("the probe did not clear its machine code, and {unread}")),
+    }
 }
 
-/// Returns why nothing may be delegated on a kernel with this `uname -r` and `uname -v`, or `None`
-/// if the audit has read that kernel's source.
+/// Says that the audit has not read the source of the kernel with this `uname -r` and `uname -v`,
+/// or returns `None` if it has.
 pub fn refusal_of_source(release: &str, version: &str) -> Option<String> {
     let (source, audited) = (kernel::debian_source(version), audited_kernels());
     let is_audited = source.is_some_and(|source| {
@@ -29,8 +34,7 @@ pub fn refusal_of_source(release: &str, version: &str) -> Option<String> {
     });
     (!is_audited).then(|| {
         format!(
-            "the audit read Debian's kernels {}, and this is {release} ({})",
-            audited.join(" and "),
+            "the audit did not read the source of {release} ({})",
             source.map_or("not built by Debian".into(), |source| format!("Debian {source}"))
         )
     })
@@ -76,10 +80,16 @@ mod tests {
             "virtual_machine": false, "spinlock": "native"
         });
         let mut machine: Machine = serde_json::from_value(old).unwrap();
-        assert!(refusal_in_profile(&machine).unwrap().ends_with("probe again"));
+        let entry = crate::catalogue::find("uts_sem").unwrap();
+        assert!(in_profile(&machine, entry).unwrap_err().ends_with("probe again"));
         machine.kernel_version = Some(AUDITED.into());
-        assert_eq!(refusal_in_profile(&machine), None);
+        assert_eq!(in_profile(&machine, entry), Ok(None));
+
+        machine.kernel_version = Some("#1 SMP".into());
+        assert!(in_profile(&machine, entry).unwrap_err().contains("did not clear"));
+        machine.cleared_functions.insert("uts_sem".into(), vec!["f".into()]);
+        assert_eq!(in_profile(&machine, entry).unwrap().unwrap(), ["f"]);
         machine.no_delegation = Some("kCFI".into());
-        assert_eq!(refusal_in_profile(&machine).unwrap(), "kCFI");
+        assert_eq!(in_profile(&machine, entry).unwrap_err(), "kCFI");
     }
 }

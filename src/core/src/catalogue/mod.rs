@@ -10,8 +10,8 @@ use std::sync::{LazyLock, OnceLock};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use crate::kernel;
 use crate::lock::{Kind, TASK_LOCKS};
+use crate::pattern::Patterns;
 
 /// The catalogue's description of one kernel lock.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -34,9 +34,9 @@ pub struct Entry {
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Delegation {
-    /// The kernel series for which the audit holds, within the kernels that [`audited_kernels`]
-    /// lists.
-    series: Vec<String>,
+    /// The reason why the machine code of these sections cannot be checked. Only the reading then
+    /// clears them.
+    pub unchecked: Option<String>,
     /// What two tasks must have in common, besides their user, to run each other's sections.
     #[serde(default)]
     pub shares: Vec<Identity>,
@@ -93,7 +93,7 @@ impl Entry {
         &self.names[0]
     }
 
-    /// Returns the lock's audit, without checking which kernel series it holds for.
+    /// Returns the lock's audit, if it has one.
     pub fn audit(&self) -> Option<&Delegation> {
         self.delegation.as_ref()
     }
@@ -124,8 +124,21 @@ fn split_module(name: &str) -> (Option<&str>, &str) {
     name.split_once(':').map_or((None, name), |(module, name)| (Some(module), name))
 }
 
+/// The kernel functions that the check of a section's machine code does not look into.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Callees {
+    /// Those that do the same on any thread, whatever they read of it.
+    pub harmless: Patterns,
+    pub never_return: Patterns,
+    /// Those that reach into the running task's address space.
+    pub user_memory: Patterns,
+}
+
 #[derive(Deserialize)]
 struct Catalogue {
+    #[serde(default)]
+    callees: Callees,
     #[serde(default)]
     debian_kernels: Vec<String>,
     lock: Vec<Entry>,
@@ -164,6 +177,10 @@ pub fn audited_kernels() -> &'static [String] {
     &BUILT_IN.debian_kernels
 }
 
+pub fn callees() -> &'static Callees {
+    &BUILT_IN.callees
+}
+
 /// Looks a lock up by any of its names. An anonymous lock is also found by an audited caller.
 pub fn find(name: &str) -> Option<&'static Entry> {
     entries().find(|entry| entry.is_called(name))
@@ -179,20 +196,19 @@ pub fn selects(planned: &str, traced: &str) -> bool {
     canonical(planned) == canonical(traced) || Some(planned) == traced.split(':').nth(1)
 }
 
-/// Returns the audit that allows delegation for a lock on the kernel `release`, or else the reason
-/// why delegation is refused.
-pub fn delegation<'a>(entry: Option<&'a Entry>, release: &str) -> Result<&'a Delegation, String> {
+/// Returns the audit that allows delegation for a lock, or else the reason why it is refused. The
+/// kernel must still be cleared.
+pub fn delegation(entry: Option<&Entry>) -> Result<&Delegation, String> {
     if let Some(reason) = entry.and_then(|entry| entry.no_delegation.as_ref()) {
         let words: Vec<_> = reason.split_whitespace().collect();
         return Err(words.join(" ").trim_end_matches('.').to_owned());
     }
-    let audit = entry.and_then(Entry::audit).ok_or("its sections have not been audited")?;
-    let running = kernel::series(release);
-    if !audit.series.iter().any(|series| series == running) {
-        let audited = audit.series.join(" and ");
-        return Err(format!("its sections were audited for Linux {audited}, not {running}"));
-    }
-    Ok(audit)
+    entry.and_then(Entry::audit).ok_or("its sections have not been audited".into())
+}
+
+/// Returns the entries that allow delegation in the kernel proper.
+pub fn delegated() -> impl Iterator<Item = (&'static Entry, &'static Delegation)> {
+    BUILT_IN.lock.iter().filter_map(|entry| Some((entry, entry.audit()?)))
 }
 
 #[cfg(test)]
@@ -218,7 +234,7 @@ mod tests {
         assert!(BUILT_IN.lock.iter().filter_map(Entry::audit).all(|audit| audit.module.is_none()));
 
         let in_kernel = audit("['f']").replace("[del", "[lock.del");
-        let in_module = in_kernel.replace("series", "module = 'm'\nseries");
+        let in_module = in_kernel.replace("shares", "module = 'm'\nshares");
         for (names, audit) in [("['new_lock']", in_kernel), ("['mm_struct.mmap_lock']", in_module)]
         {
             let text = format!("[[lock]]\n{}", locktune_fixtures::catalogue_entry(names, &audit));
@@ -243,16 +259,14 @@ mod tests {
     }
 
     #[test]
-    fn every_delegation_has_a_series_functions_and_a_reading() {
+    fn every_delegation_has_functions_and_a_reading() {
         for entry in entries() {
             let (Some(audit), name) = (entry.audit(), entry.name()) else { continue };
             assert!(entry.no_delegation.is_none(), "{name} is both allowed and refused");
             assert!(matches!(entry.kind, Kind::Spinlock | Kind::Mutex | Kind::Rwsem), "{name}");
             // The module does not delegate a spinlock that it knows only by its callers.
             assert!(entry.kind != Kind::Spinlock || !entry.is_anonymous(), "{name}");
-            assert!(!audit.series.is_empty() && !audit.sections.is_empty(), "{name}");
-            let is_series = |text: &String| text.contains('.') && kernel::series(text) == text;
-            assert!(audit.series.iter().all(is_series), "{name}");
+            assert!(!audit.sections.is_empty(), "{name}");
             for section in &audit.sections {
                 assert!(!section.functions.is_empty(), "{name}");
                 assert!(!section.reading.trim().is_empty(), "{name}");
@@ -268,7 +282,7 @@ mod tests {
     #[test]
     fn each_kind_of_kernel_lock_has_a_real_candidate() {
         for name in ["files_struct.file_lock", "rename_lock", "pcpu_alloc_mutex", "uts_sem"] {
-            assert_eq!(delegation(find(name), "6.12.48+deb13-amd64").unwrap().module, None);
+            assert_eq!(delegation(find(name)).unwrap().module, None);
         }
     }
 
@@ -280,18 +294,30 @@ mod tests {
 
     #[test]
     fn a_refusal_says_why() {
-        let audited = entry("['a']", &audit("['f']"));
         let refused = entry("['a']", "no_delegation = '''it reads\ncurrent.\n'''");
-        let why = |entry, release| delegation(entry, release).unwrap_err();
-        assert!(why(None, "6.12.1").contains("not been audited"));
-        assert!(why(Some(&audited), "6.1.0-37-amd64").ends_with("Linux 6.12, not 6.1"));
-        assert!(why(Some(&audited), "6.120").ends_with("not 6.120"));
-        assert_eq!(why(Some(&refused), "6.12.1"), "it reads current");
+        assert!(delegation(None).unwrap_err().contains("not been audited"));
+        assert_eq!(delegation(Some(&refused)).unwrap_err(), "it reads current");
+    }
+
+    #[test]
+    fn the_locks_that_hurt_have_been_audited() {
+        for name in [
+            "lruvec.lru_lock",
+            "zone.lock",
+            "dentry.d_lock",
+            "address_space.i_pages",
+            "futex_hash_bucket.lock",
+            "inode.i_lock",
+            "inode.i_rwsem",
+            "pipe_inode_info.mutex",
+        ] {
+            assert!(find(name).unwrap().no_delegation.is_some() && types::guards(name).is_some());
+        }
     }
 
     #[test]
     fn a_module_may_be_left_out_but_not_changed() {
-        let in_module = audit("['f']").replace("series", "module = 'm'\nseries");
+        let in_module = audit("['f']").replace("shares", "module = 'm'\nshares");
         for names in ["['a']", "['m:a']"] {
             let entry = entry(names, &in_module);
             let found = ["a", "m:a", "n:a", "m:f"].map(|name| entry.is_called(name));

@@ -85,7 +85,13 @@ pub fn guards(name: &str) -> Option<&'static str> {
     fields.chain(others).find(|(known, _)| *known == name).map(|(_, guards)| &**guards)
 }
 
-/// Whether the lock module can select locks of this name only by the functions that take them.
-pub fn needs_callers(name: &str) -> bool {
+/// Returns the functions that take no other lock of its kind than the one of this name.
+pub fn takers(name: &str) -> impl Iterator<Item = &'static str> {
+    let known = TYPES.taken_in.iter().filter(move |lock| lock.name == name);
+    known.flat_map(|lock| &lock.functions).map(String::as_str)
+}
+
+/// Whether a lock of this name stands for instances that a plan can also select by their callers.
+pub fn has_callers(name: &str) -> bool {
     guards(name).is_some() && super::find(name).is_none_or(super::Entry::is_anonymous)
 }

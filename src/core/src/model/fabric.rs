@@ -15,10 +15,8 @@ pub struct Fabric {
     pub nodes: usize,
     /// The mean latency to any other CPU.
     pub any_ns: f64,
-    /// The mean latency to another CPU of the same NUMA node.
-    pub local_ns: f64,
-    /// The mean latency to a CPU of another NUMA node.
-    pub remote_ns: f64,
+    /// Whether the CPUs are vCPUs with paravirtual spinlocks.
+    pub in_guest: bool,
     /// The mean latency to the next waiter round the ring, when there are 1, 2, ... waiters.
     ring_ns: Vec<f64>,
 }
@@ -26,35 +24,18 @@ pub struct Fabric {
 impl Fabric {
     /// Returns the fabric of a machine on which every pair of CPUs has the latency `ns`.
     pub fn flat(cpus: usize, ns: f64) -> Self {
-        Self { cpus, nodes: 1, any_ns: ns, local_ns: ns, remote_ns: ns, ring_ns: vec![ns] }
+        Self { cpus, nodes: 1, any_ns: ns, in_guest: false, ring_ns: vec![ns] }
     }
 
-    /// Summarises a latency matrix for the ring `tour`. A matrix does not say which CPUs share a
-    /// node, so each CPU is taken to share one with its nearest CPUs.
+    /// Summarises a latency matrix for the ring `tour`.
     pub fn new(matrix: &Matrix, tour: &[usize], nodes: usize) -> Self {
         let cpus = matrix.size();
         let Some(model) = HandoverModel::new(matrix, tour) else {
             return Self::flat(cpus, ASSUMED_NS);
         };
         let ring_ns = (1..cpus).map(|waiters| model.with_waiters(waiters).ring_ns).collect();
-        let one_node = Self { ring_ns, ..Self::flat(cpus, model.all_waiting().arrival_ns) };
-        let neighbours = (cpus / nodes.max(1)).saturating_sub(1);
-        if nodes <= 1 || neighbours == 0 {
-            return one_node;
-        }
-        let nearest = |from| {
-            let mut row: Vec<_> = (0..cpus).map(|to| matrix.ns(from, to)).collect();
-            // One extra cell is taken, because the diagonal's zero is among the smallest.
-            row.select_nth_unstable_by(neighbours + 1, f64::total_cmp).0.iter().sum::<f64>()
-        };
-        let local = (0..cpus).map(nearest).sum::<f64>() / cpus as f64;
-        let remote = one_node.any_ns * (cpus - 1) as f64 - local;
-        Self {
-            nodes,
-            local_ns: local / neighbours as f64,
-            remote_ns: remote / (cpus - 1 - neighbours) as f64,
-            ..one_node
-        }
+        let nodes = if cpus / nodes.max(1) > 1 { nodes.max(1) } else { 1 };
+        Self { nodes, ring_ns, ..Self::flat(cpus, model.all_waiting().arrival_ns) }
     }
 
     /// Returns the mean latency to the next waiter round the ring, given the number of waiters.
@@ -69,14 +50,14 @@ mod tests {
     use crate::order::matrix::synthetic;
 
     #[test]
-    fn nodes_are_found_whatever_the_numbering() {
+    fn the_ring_is_cheaper_than_arrival_order_once_several_wait() {
         let matrix = synthetic(8, |i, j| if i % 2 == j % 2 { 20.0 } else { 90.0 });
         let tour = [0, 2, 4, 6, 1, 3, 5, 7];
         let two = Fabric::new(&matrix, &tour, 2);
-        assert_eq!([two.local_ns, two.any_ns, two.remote_ns].map(f64::round), [20.0, 60.0, 90.0]);
+        assert_eq!((two.any_ns.round(), two.nodes), (60.0, 2));
         assert_eq!([1, 7, 99].map(|waiters| two.ring_ns(waiters).round()), [60.0, 38.0, 38.0]);
         for nodes in [0, 1, 8, 1024] {
-            assert_eq!(Fabric::new(&matrix, &tour, nodes).local_ns.round(), 60.0);
+            assert_eq!(Fabric::new(&matrix, &tour, nodes).nodes, 1);
         }
     }
 }

@@ -31,7 +31,8 @@ impl<'a> Lock<'a> {
         let as_if_waiting = others * (1.0 - (1.0 - waiters as f64 / others).powi(2));
         let near_ns = fabric.ring_ns(as_if_waiting.round() as usize);
         let lines = (demand.transfers - costs.stock).max(0.0);
-        demand.work_ns + (lines + costs.near) * near_ns + costs.far * fabric.any_ns
+        let far = costs.far + if fabric.in_guest { costs.far_in_guest } else { 0.0 };
+        demand.work_ns + (lines + costs.near) * near_ns + far * fabric.any_ns
     }
 
     fn delegated_ns(&self) -> f64 {

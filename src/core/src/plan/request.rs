@@ -27,9 +27,8 @@ pub struct Request<'a> {
 }
 
 /// Returns a request for each kernel lock that a plan tunes. Fails if the plan asks for anything
-/// that is unavailable in the series of the kernel `release`. The checks that need the running
-/// kernel come later.
-pub fn of_plan<'a>(plan: &'a Plan, release: &str) -> Result<Vec<Request<'a>>> {
+/// that no kernel can have. The checks that need the running kernel come later.
+pub fn of_plan(plan: &Plan) -> Result<Vec<Request<'_>>> {
     let tuned = |lock: &&LockPlan| lock.scope == Scope::Kernel && lock.policy != Policy::Stock;
     let count = plan.locks.iter().filter(tuned).count();
     ensure!(
@@ -40,7 +39,7 @@ pub fn of_plan<'a>(plan: &'a Plan, release: &str) -> Result<Vec<Request<'a>>> {
     let mut requests: Vec<Request> = Vec::new();
     for lock in plan.locks.iter().filter(tuned) {
         check_kernel_name(&lock.name)?;
-        let request = Request::new(lock, release).with_context(|| lock.name.clone())?;
+        let request = Request::new(lock).with_context(|| lock.name.clone())?;
         let duplicate = requests.iter().find(|other| other.entry == request.entry);
         if let Some(duplicate) = duplicate.filter(|_| request.entry.is_some()) {
             bail!("{} and {} are the same lock", lock.name, duplicate.name);
@@ -51,7 +50,7 @@ pub fn of_plan<'a>(plan: &'a Plan, release: &str) -> Result<Vec<Request<'a>>> {
 }
 
 impl<'a> Request<'a> {
-    fn new(lock: &'a LockPlan, release: &str) -> Result<Self> {
+    fn new(lock: &'a LockPlan) -> Result<Self> {
         let entry = catalogue::find(&lock.name);
         let measured = lock.evidence.as_ref().and_then(|evidence| evidence.kind);
         let kind = entry.map(|entry| entry.kind).or(measured).unwrap_or_default();
@@ -62,7 +61,7 @@ impl<'a> Request<'a> {
             bail!("a kernel lock can have the policy {offered}, not {policy}");
         };
         if policy.delegates() {
-            return match catalogue::delegation(entry, release) {
+            return match catalogue::delegation(entry) {
                 Ok(delegation) => Ok(Self { delegation: Some(delegation), ..request }),
                 Err(reason) => Err(request.refuse_delegation(&reason)),
             };
@@ -71,8 +70,14 @@ impl<'a> Request<'a> {
             (Kind::Unknown, &[kind]) => Ok(Self { kind, ..request }),
             (Kind::Unknown, _) => Ok(request),
             (_, kinds) if kinds.contains(&kind) => Ok(request),
-            _ => bail!("{}, and this lock's kind is {kind}; {}", in_kernel.purpose, offer(kind)),
+            _ => Err(request.refuse_kind(kind)),
         }
+    }
+
+    /// Returns the error for a lock of a kind that the policy does not fit.
+    pub fn refuse_kind(&self, kind: Kind) -> Error {
+        let purpose = self.policy.descriptor().kernel.map(|in_kernel| in_kernel.purpose);
+        anyhow!("{}, and this lock's kind is {kind}; {}", purpose.unwrap_or_default(), offer(kind))
     }
 
     /// Returns the error for a refused delegation, which also suggests a policy that the lock can

@@ -3,12 +3,11 @@
 //! Otherwise its reason lists all the objections. `docs/plan.md` explains the thresholds.
 
 use super::ranking::{Entry, Ranking};
-use super::ring::{PARAVIRTUAL, UNMEASURED, UNSTABLE};
+use super::ring::{STOLEN, UNMEASURED, UNSTABLE, UNWATCHED};
 use super::target::Target;
 use crate::c_constants::{LT_MAX_LOCKS, LT_MAX_WAIT_MS};
 use crate::catalogue::{self, Delegation, clearance};
 use crate::format::percent;
-use crate::kernel;
 use crate::lock::{Kind, UNNAMED, check_kernel_name};
 use crate::model::Model;
 use crate::plan::{Evidence, LockPlan};
@@ -148,7 +147,9 @@ impl Case<'_> {
         let waiters = self.waiters.filter(|_| self.target.ring.order.is_some());
         Evidence {
             guards: entry.map(|entry| entry.guards.clone()),
-            audited_share: entry.and_then(|entry| self.audited_share(entry.audit()?)).map(rounded),
+            audited_share: entry
+                .and_then(|entry| self.audited_share(entry.audit()?, None))
+                .map(rounded),
             modelled_arrival_ns: waiters.map(|_| rounded(fabric.any_ns)),
             modelled_ring_ns: waiters.map(|waiters| rounded(fabric.ring_ns(waiters as usize))),
             ..self.target.evidence(self.lock, wait_share, self.model.as_ref())
@@ -165,10 +166,13 @@ impl Case<'_> {
     }
 
     /// Returns the share of the wait that was in audited functions, or `None` if the profile has no
-    /// callers.
-    fn audited_share(&self, delegation: &Delegation) -> Option<f64> {
+    /// callers. If only some functions are `cleared`, only those count.
+    fn audited_share(&self, delegation: &Delegation, cleared: Option<&[String]>) -> Option<f64> {
         let sites = Some(&self.lock.call_sites).filter(|sites| !sites.is_empty())?;
-        let listed = sites.iter().filter(|site| delegation.lists(&site.function));
+        let is_cleared = |function| cleared.is_none_or(|cleared| cleared.contains(function));
+        let listed = sites
+            .iter()
+            .filter(|site| delegation.lists(&site.function) && is_cleared(&site.function));
         mean(listed.fold(0, |sum, site| site.wait_ns.saturating_add(sum)), self.lock.wait_ns)
     }
 
@@ -177,7 +181,7 @@ impl Case<'_> {
         let Some(machine) = self.target.machine else {
             return Some("the kernel's version was not recorded".into());
         };
-        machine.only_ron.clone().or_else(|| kernel::only_ron(&machine.kernel, None))
+        machine.only_ron.clone()
     }
 
     fn against_ron(&self) -> Vec<String> {
@@ -204,7 +208,8 @@ impl Case<'_> {
         }
         objections.extend(self.target.ring.objection(UNSTABLE));
         if self.lock.kind == Kind::Spinlock {
-            objections.extend(self.target.ring.objection(PARAVIRTUAL));
+            objections
+                .extend([STOLEN, UNWATCHED].iter().filter_map(|it| self.target.ring.objection(it)));
         }
         objections
     }
@@ -212,16 +217,13 @@ impl Case<'_> {
     /// Returns the grounds for delegation if the catalogue allows it in the functions that wait for
     /// this lock, or else the reason against it.
     fn audit(&self) -> Result<String, String> {
-        let release = self.target.machine.map(|machine| &machine.kernel);
         let entry = catalogue::find(&self.lock.name);
-        let delegation =
-            release.map(|release| catalogue::delegation(entry, release)).transpose()?;
-        let refusal = || self.target.machine.and_then(clearance::refusal_in_profile);
-        if let Some(obstacle) = self.only_ron().or_else(refusal) {
-            return Err(obstacle);
-        }
+        let delegation = catalogue::delegation(entry)?;
+        self.only_ron().map_or(Ok(()), Err)?;
+        let known = self.target.machine.zip(entry);
+        let cleared = known.map_or(Ok(None), |(machine, it)| clearance::in_profile(machine, it))?;
         let case = format!("{} can have their sections run in batches on one core", self.queue());
-        match delegation.and_then(|delegation| self.audited_share(delegation)) {
+        match self.audited_share(delegation, cleared) {
             None => Ok(format!("{case}; its callers were not recorded")),
             Some(share) if share > MIN_AUDITED_SHARE => {
                 Ok(format!("{case}; {} of the wait is in audited functions", percent(share)))

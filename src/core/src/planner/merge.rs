@@ -4,38 +4,22 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::catalogue::{self, types};
+use crate::catalogue;
 use crate::counters::merge::Merge;
 use crate::lock::Scope;
 use crate::profile::{CallSite, Lock, QueueDepth};
 use crate::statistics::rounded;
 
-/// Returns the parts of a lock that a rule can select. The lock module cannot tell most locks by
-/// their type, so those are split by the functions that take them.
-fn selectable(lock: &Lock) -> Vec<Lock> {
-    // The model is fitted to the waits that were counted.
+/// Returns the lock with only the waits that were counted, to which the model is fitted.
+fn counted(lock: &Lock) -> Lock {
     let wait_ns = if lock.contended > 0 { lock.counted_ns() } else { lock.wait_ns };
-    let lock = Lock { wait_ns, spin_ns: 0, ..lock.clone() };
-    let is_avoided = catalogue::find(&lock.name).is_some_and(|entry| entry.avoid.is_some());
-    let is_split = lock.scope == Scope::Kernel && types::needs_callers(&lock.name) && !is_avoided;
-    if !is_split || lock.call_sites.is_empty() {
-        return vec![lock];
-    }
-    let part = |site: &CallSite| Lock {
-        name: site.function.clone(),
-        contended: site.contended,
-        wait_ns: site.wait_ns,
-        write_wait_ns: lock.write_share().map(|share| (share * site.wait_ns as f64) as u64),
-        call_sites: vec![site.clone()],
-        ..lock.clone()
-    };
-    lock.call_sites.iter().map(part).collect()
+    Lock { wait_ns, spin_ns: 0, ..lock.clone() }
 }
 
 /// Returns one lock for each name and for each entry of the catalogue, longest total wait first.
 pub fn distinct(measured: &[Lock]) -> Vec<Lock> {
     let mut locks = Vec::<Lock>::new();
-    for mut lock in measured.iter().filter(|lock| !lock.name.is_empty()).flat_map(selectable) {
+    for mut lock in measured.iter().filter(|lock| !lock.name.is_empty()).map(counted) {
         let entry = catalogue::find(&lock.name)
             .filter(|entry| lock.scope == Scope::Kernel && entry.kind == lock.kind);
         let Some(entry) = entry else {
@@ -105,7 +89,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lock_that_has_its_types_name_is_planned_by_its_callers() {
+    fn a_lock_that_has_its_types_name_is_planned_whole_whoever_takes_it() {
         let site =
             |function: &str, wait_ns| CallSite { function: function.into(), contended: 1, wait_ns };
         let lock = |name: &str, kind, callers: [&str; 2]| Lock {
@@ -119,19 +103,10 @@ mod tests {
         let locks = distinct(&[
             lock("inode.i_rwsem", Kind::Rwsem, ["path_openat", "do_unlinkat"]),
             lock("address_space.i_mmap_rwsem", Kind::Rwsem, ["vma_link_file", "dup_mmap"]),
-            lock("mm_struct.mmap_lock", Kind::Rwsem, ["vm_mmap_pgoff", "__vm_munmap"]),
-            lock("rq.lock", Kind::Spinlock, ["raw_spin_rq_lock_nested", "task_rq_lock"]),
         ]);
         assert_eq!(
             Vec::from_iter(locks.iter().map(|lock| (&*lock.name, lock.wait_ns))),
-            [
-                ("mm_struct.mmap_lock", 30),
-                ("rq.lock", 30),
-                ("path_openat", 20),
-                ("address_space.i_mmap_rwsem", 20),
-                ("do_unlinkat", 10),
-                ("dup_mmap", 10)
-            ]
+            [("inode.i_rwsem", 30), ("address_space.i_mmap_rwsem", 30)]
         );
     }
 }

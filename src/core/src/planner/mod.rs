@@ -22,7 +22,7 @@ use crate::lock::Scope;
 use crate::plan::{LockPlan, Plan, SCHEMA_VERSION};
 use crate::policy::Policy;
 use crate::primitives;
-use crate::profile::{EARLIER_WAITS, Lock, Profile, USER_LOCKS};
+use crate::profile::{EARLIER_WAITS, Lock, OTHER_KERNEL_LOCKS, Profile, USER_LOCKS};
 
 /// Makes a plan for the machine that the profile was taken on.
 pub fn plan(profile: &Profile) -> Result<Plan> {
@@ -89,8 +89,8 @@ fn blind_spots(profile: &Profile) -> Vec<String> {
     if profile.locks.is_some() && profile.locks_of(Scope::Kernel).is_none() {
         sentences.push("The kernel's locks were not traced.".into());
     }
-    sentences
-        .extend(profile.gap(EARLIER_WAITS).map(|why| format!("Some waiting was not seen: {why}.")));
+    let unseen = [OTHER_KERNEL_LOCKS, EARLIER_WAITS].into_iter().filter_map(|it| profile.gap(it));
+    sentences.extend(unseen.map(|why| format!("Some waiting was not seen: {why}.")));
     let is_measured = profile.locks_of(Scope::User).is_some();
     if let Some(why) = profile.gap(USER_LOCKS) {
         let which = if is_measured { "Some of the program's" } else { "The program's" };
@@ -195,6 +195,17 @@ mod tests {
         lock.call_sites.clear();
     }
 
+    fn cleared_on_a_vendors_kernel(profile: &mut Profile, function: &str) {
+        machine(profile).kernel_version = Some("#1 SMP".into());
+        let cleared = &mut machine(profile).cleared_functions;
+        cleared.insert("files_struct.file_lock".into(), vec![function.into()]);
+    }
+
+    fn in_guest(profile: &mut Profile, stolen_share: f64) {
+        machine(profile).spinlock = SpinlockMode::Paravirtual;
+        machine(profile).stolen_share = Some(stolen_share);
+    }
+
     /// Checks that each change, made after `base`, gives the expected policy and reason, in a plan
     /// that `apply` accepts.
     fn check(base: Change, cases: &[(Change, Policy, &str)]) {
@@ -206,8 +217,7 @@ mod tests {
             let choice = &plan.locks[0];
             assert_eq!(choice.policy, *policy, "{reason}: {choice:?}");
             assert!(choice.reason.as_ref().unwrap().contains(reason), "{reason}: {choice:?}");
-            let release = profile.machine.map(|machine| machine.kernel).unwrap_or_default();
-            request::of_plan(&plan, &release).unwrap();
+            request::of_plan(&plan).unwrap();
         }
     }
 
@@ -236,6 +246,8 @@ mod tests {
                 virtual_machine: false,
                 spinlock: SpinlockMode::Native,
                 architecture: None,
+                stolen_share: None,
+                cleared_functions: Default::default(),
                 only_ron: None,
                 no_delegation: None,
                 no_bypass: None,
@@ -266,6 +278,25 @@ mod tests {
     #[test]
     fn a_futex_bucket_can_be_ordered() {
         check(|_| {}, &[(|p| lock(p).name = "futex_wake".into(), Policy::Ron, "ring order")]);
+    }
+
+    #[test]
+    fn a_guest_that_keeps_its_cpus_gets_ron_with_a_lower_forecast() {
+        let gain = |change: Change| {
+            let mut profile = favourable();
+            change(&mut profile);
+            let choice = plan(&profile).unwrap().locks.remove(0);
+            assert_eq!(choice.policy, Policy::Ron, "{choice:?}");
+            choice.candidates[1].gain
+        };
+        assert!(gain(|p| in_guest(p, 0.0)) < gain(|_| {}));
+        check(
+            |p| in_guest(p, 0.0),
+            &[
+                (|p| p.latency.as_mut().unwrap().stable = false, Policy::Stock, "unstable"),
+                (|p| machine(p).stolen_share = Some(0.02), Policy::Stock, "takes time"),
+            ],
+        );
     }
 
     #[test]
@@ -309,7 +340,11 @@ mod tests {
             (|p| lock(p).call_sites[0].wait_ns /= 2, Ron, "not delegated: only 45% of the wait"),
             (|p| lock(p).call_sites[0].function = "m:alloc_fd".into(), Ron, "only 0.0%"),
             (|p| lock(p).name = "unlisted".into(), Ron, "not delegated: its sections have not"),
-            (|p| machine(p).kernel = "6.8.0-60".into(), Ron, "Linux 6.1 and 6.12, not 6.8"),
+            (|p| machine(p).kernel = "6.8.0-60".into(), Ron, "did not read the source of 6.8"),
+            (|p| cleared_on_a_vendors_kernel(p, "alloc_fd"), Tclock, "90% of the wait"),
+            (|p| cleared_on_a_vendors_kernel(p, "close_fd"), Ron, "only 0.0% of the wait"),
+            (|p| in_guest(p, 0.001), Tclock, "batches"),
+            (|p| in_guest(p, 0.05), Stock, "the host takes time"),
             (|p| machine(p).kernel_version = Some("#1 SMP".into()), Ron, "not built by Debian"),
             (|p| machine(p).kernel_version = None, Ron, "so probe again"),
             (|p| machine(p).no_delegation = Some("kCFI".into()), Ron, "not delegated: kCFI"),

@@ -3,6 +3,7 @@
 
 use anyhow::Result;
 
+use crate::c_constants::LT_MAX_LOST_PERCENT;
 use crate::cpu::CpuId;
 use crate::model::fabric::{ASSUMED_NS, Fabric};
 use crate::order::{Matrix, Search};
@@ -13,9 +14,13 @@ const MAX_FAILED_SHARE: f64 = 0.05;
 /// The factor by which ring order must make a handover cheaper, with every CPU waiting, for RON to
 /// be considered.
 const MIN_GAIN: f64 = 1.25;
+/// The share of a guest's time that the host may take. It is well below that at which the module
+/// gives up.
+const MAX_STOLEN_SHARE: f64 = LT_MAX_LOST_PERCENT as f64 / 100.0 / 2.0;
 
 // These objections apply to other policies as well as to RON.
-pub const PARAVIRTUAL: &str = "the spinlocks are paravirtual";
+pub const STOLEN: &str = "the spinlocks are paravirtual, and the host takes time from this guest";
+pub const UNWATCHED: &str = "the spinlocks are paravirtual, and the profile does not show that the host leaves them their CPUs";
 pub const UNMEASURED: &str = "core latency was not measured";
 pub const UNSTABLE: &str = "the latency matrix is unstable";
 
@@ -59,9 +64,13 @@ impl Ring {
                 Self::of(&latency.matrix()?, order, nodes, doubts(latency))?
             }
         };
-        if profile.machine.as_ref().is_some_and(|found| found.spinlock == SpinlockMode::Paravirtual)
-        {
-            ring.objections.insert(0, PARAVIRTUAL.into());
+        let guest = profile.machine.as_ref().filter(|it| it.spinlock == SpinlockMode::Paravirtual);
+        if let Some(guest) = guest {
+            match guest.stolen_share.filter(|_| profile.latency.is_some()) {
+                None => ring.objections.insert(0, UNWATCHED.into()),
+                Some(share) if share > MAX_STOLEN_SHARE => ring.objections.insert(0, STOLEN.into()),
+                Some(_) => ring.fabric.in_guest = true,
+            }
         }
         Ok(ring)
     }

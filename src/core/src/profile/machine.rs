@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! What a profile says of the machine that was probed.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,10 +28,18 @@ pub struct Machine {
     pub nodes: Option<u32>,
     pub virtual_machine: bool,
     pub spinlock: SpinlockMode,
+    /// In a guest, the share of the CPU time that it asked for during the probe and that the host
+    /// kept. A host that does not report this shows as 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stolen_share: Option<f64>,
+    /// For each lock, the audited functions whose machine code was cleared for delegation. They are
+    /// checked only on a kernel whose source the audit did not read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cleared_functions: BTreeMap<String, Vec<String>>,
     /// Why this kernel can have neither CST nor TCLocks, if a reason was found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_ron: Option<String>,
-    /// Why this kernel cannot have TCLocks even if its source was audited, if a reason was found.
+    /// Why this kernel cannot have TCLocks even where its code is cleared, if a reason was found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub no_delegation: Option<String>,
     /// Why this kernel cannot have Userspace Bypass, if a reason was found.

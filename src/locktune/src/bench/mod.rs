@@ -11,7 +11,7 @@ mod pthread;
 mod report;
 mod rounds;
 pub mod text;
-mod threads;
+pub(crate) mod threads;
 #[cfg(target_arch = "x86_64")]
 pub mod translation;
 mod trial;
@@ -26,7 +26,7 @@ use serde::Serialize;
 pub use self::process::WORKER_COMMAND;
 pub use self::pthread::Primitive;
 pub use self::report::{Report, Row};
-pub use self::rounds::{Comparison, Conditions, Schedule};
+pub use self::rounds::{Comparison, Conditions, Schedule, Speeds};
 pub use self::trial::{BASELINE, Contender};
 use self::worker::Job;
 

@@ -49,6 +49,10 @@ pub enum Command {
     Tune(Box<super::tune::Tune>),
     /// Compile and cache the kernel modules, and print their folder; or package a kernel with ABIS
     Build(super::build::Build),
+    /// Torture each kernel component on this machine, undo that, and write a report to share
+    ///
+    /// It keeps every CPU busy for some minutes, and tunes only locks and processes of its own.
+    Selftest(super::selftest::Selftest),
     /// Make the running kernel match a plan
     Apply(super::kernel::Apply),
     /// Keep what apply --confirm-within changed

@@ -12,10 +12,10 @@ use locktune_system::files;
 use locktune_system::machine::Machine;
 use locktune_system::persist::unit::Unit;
 use locktune_system::persist::{self, Start};
-use locktune_system::transaction::{self, Outcome, Reverted, journal};
+use locktune_system::transaction::{self, Outcome, Reverted, journal, selftest_record};
 
 use super::args::seconds;
-use super::output::{print, warn};
+use super::output::{note, print, warn};
 use crate::text;
 
 const FORGOTTEN: &str = "No plan will be applied at boot any more.\n";
@@ -47,6 +47,13 @@ pub enum Moment {
 fn show_outcome(machine: &Machine, outcome: &Outcome, dry_run: bool) -> Result<()> {
     outcome.lingering.iter().for_each(|why| warn(&format!("{why:#}")));
     outcome.wanted.warnings(&machine.root).iter().for_each(|warning| warn(warning));
+    let untested = Vec::from_iter(selftest_record::untested(machine, &outcome.wanted));
+    if !untested.is_empty() {
+        note(&format!(
+            "note: this kernel and CPU have not passed locktune selftest for {}",
+            untested.join(", ")
+        ));
+    }
     print(&text::applied(outcome, dry_run))
 }
 

@@ -13,6 +13,7 @@ mod probe;
 mod programs;
 mod progress;
 mod report;
+mod selftest;
 mod tune;
 mod values;
 mod watch;
@@ -69,6 +70,7 @@ fn run(machine: &Machine, command: Command) -> Result<()> {
         Command::Tune(args) => tune::tune(machine, *args),
         Command::TuneCleanup => crate::tune::cleanup::run(),
         Command::Build(args) => build::build(machine, args),
+        Command::Selftest(args) => selftest::selftest(machine, &args),
         Command::Apply(args) => kernel::apply(machine, &args),
         Command::Confirm => transaction::guard::confirm(machine)
             .and_then(|()| print("Confirmed: the plan stays.\n")),

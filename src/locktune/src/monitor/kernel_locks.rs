@@ -94,11 +94,11 @@ pub fn between(traced: Option<[&Contention; 2]>, tuned: &[LockCounters]) -> Vec<
     for planned in tuned {
         let kinds = kinds(planned);
         let is_meant = |lock: &Lock| {
-            // A plan selects most locks that have a type's name by a function that takes them.
+            // A plan can select a lock that has a type's name by a function that takes them.
             let traced =
                 traced.and_then(|[_, now]| now.locks.get(&(lock.id.name.clone(), lock.id.kind)));
             let callers =
-                traced.filter(|_| types::needs_callers(&lock.id.name)).map(|it| it.callers.keys());
+                traced.filter(|_| types::has_callers(&lock.id.name)).map(|it| it.callers.keys());
             let mut names = callers.into_iter().flatten().chain([&lock.id.name]);
             kinds.contains(&lock.id.kind)
                 && names.any(|name| catalogue::selects(&planned.name, name))

@@ -98,7 +98,7 @@ impl Sampler {
             .and_then(|(route, _)| TlbTracer::start(root, route, &filter).map_err(reason));
         let locks = permitted.and_then(|(route, kernel)| {
             Ok((
-                LockTracer::start(root, route, &filter, &kernel).map_err(reason)?,
+                LockTracer::start(machine, route, &filter, &kernel).map_err(reason)?,
                 Namer::new(kernel),
             ))
         });

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use locktune_core::catalogue::{self, types};
 use locktune_core::lock::{Observer, Scope, check_user_name};
 use locktune_core::policy::Policy;
 use locktune_core::sample::{Lock, LockId, Metadata, Period};
@@ -298,29 +297,12 @@ impl Screen {
         }
         let lock @ Lock { id, policy, .. } =
             self.current_lock().ok_or("Select a lock in view 1, 2 or 3.")?;
-        // The lock module selects most locks that have a type's name by a function that takes them.
-        let needs_caller = id.scope == Scope::Kernel
-            && types::needs_callers(&id.name)
-            && catalogue::find(&id.name).is_none();
-        let id = &match needs_caller {
-            true => {
-                let busiest =
-                    lock.waits.as_ref().and_then(|waits| Some(waits.ranked_sites().first()?.0));
-                LockId {
-                    name: busiest.ok_or("No caller of this lock is in this sample.")?.into(),
-                    ..id.clone()
-                }
-            }
-            false => id.clone(),
-        };
         let fits = |&policy: &Policy| match id.scope {
             // Only the preload library can give a user lock a policy.
             Scope::User => {
                 lock.observer() == Observer::Preload && check_user_name(&id.name).is_ok()
             }
-            Scope::Kernel => {
-                Amendment { name: &id.name, kind: id.kind, policy }.fits(&self.metadata.kernel)
-            }
+            Scope::Kernel => Amendment { name: &id.name, kind: id.kind, policy }.fits(),
         };
         let policies: Vec<_> = Policy::ALL.into_iter().filter(fits).collect();
         if policies.len() < 2 {

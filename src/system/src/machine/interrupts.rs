@@ -49,11 +49,13 @@ pub fn page_faults(root: &Sysroot) -> Result<u64> {
         .context("/proc/vmstat does not count page faults")
 }
 
-/// The CPU time that all CPUs have used since boot, in seconds. Idle and stolen time do not count.
+/// The CPU time that all CPUs have used since boot, in seconds. Idle and stolen time are not part of `all`.
 #[derive(Clone, Copy)]
 pub struct BusySeconds {
     pub all: f64,
     pub in_kernel: f64,
+    /// The time for which a host kept this guest's CPUs waiting.
+    pub stolen: f64,
 }
 
 pub fn busy_seconds(root: &Sysroot) -> Option<BusySeconds> {
@@ -69,7 +71,19 @@ pub fn busy_seconds(root: &Sysroot) -> Option<BusySeconds> {
         KernelStats::from_buf_read(root.read("proc/stat").ok()?.as_bytes(), &system).ok()?.total;
     let seconds = |ticks: u64| ticks as f64 / ticks_per_second as f64;
     let in_kernel = seconds(time.system + time.irq? + time.softirq?);
-    Some(BusySeconds { all: in_kernel + seconds(time.user + time.nice), in_kernel })
+    let (all, stolen) = (in_kernel + seconds(time.user + time.nice), seconds(time.steal?));
+    Some(BusySeconds { all, in_kernel, stolen })
+}
+
+impl BusySeconds {
+    /// Returns the share of the CPU time that was wanted since `earlier` and that the host kept, or
+    /// `None` if too little was wanted to tell.
+    pub fn stolen_share_since(self, earlier: Self) -> Option<f64> {
+        const MIN_WANTED_S: f64 = 0.5;
+        let stolen = self.stolen - earlier.stolen;
+        let wanted = self.all - earlier.all + stolen;
+        (wanted >= MIN_WANTED_S).then(|| stolen / wanted)
+    }
 }
 
 #[cfg(test)]

@@ -21,6 +21,24 @@ pub struct Symbol {
     module: Option<Box<str>>,
 }
 
+impl Symbol {
+    /// Returns the name without its module and its suffix.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Returns the name as the kernel spells it, with its suffix.
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.name, self.suffix).trim_end_matches('.').into()
+    }
+
+    /// Whether this is code that the compiler has moved out of a function, and that only a jump
+    /// leads to.
+    pub fn is_fragment(&self) -> bool {
+        self.suffix.split('.').any(|word| word == "cold")
+    }
+}
+
 impl fmt::Display for Symbol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.module {
@@ -56,12 +74,21 @@ impl Symbols {
         Ok(Self(symbols))
     }
 
-    pub fn containing(&self, address: u64) -> Option<&Symbol> {
+    /// Returns the symbols that an address lies in. There are several if they are aliases.
+    pub fn all_containing(&self, address: u64) -> impl Iterator<Item = &Symbol> {
         let up_to = &self.0[..self.0.partition_point(|symbol| symbol.addresses.start <= address)];
+        up_to.iter().rev().take_while(move |symbol| symbol.addresses.contains(&address))
+    }
+
+    pub fn containing(&self, address: u64) -> Option<&Symbol> {
         // Section markers such as `__start_x` share an address with a real symbol, which is
         // preferred.
-        let aliases = up_to.iter().rev().take_while(|symbol| symbol.addresses.contains(&address));
-        aliases.min_by_key(|symbol| symbol.name.starts_with('_'))
+        self.all_containing(address).min_by_key(|symbol| symbol.name.starts_with('_'))
+    }
+
+    /// Returns the address of the first symbol with this name.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        Some(self.named(name).first()?.addresses.start)
     }
 
     /// Returns every symbol with this name. `module:name` is looked up in that module. A bare name
@@ -90,7 +117,7 @@ impl Symbols {
 
     /// Returns the addresses from the marker `{section}_start` to `{section}_end`.
     pub fn section(&self, section: &str) -> Option<Range<u64>> {
-        let marker = |end| Some(self.named(&format!("{section}_{end}")).first()?.addresses.start);
+        let marker = |end| self.address_of(&format!("{section}_{end}"));
         Some(marker("start")?..marker("end")?)
     }
 

@@ -61,6 +61,11 @@ impl Hypervisor {
         Self::None
     }
 
+    /// Whether a contended spinlock may be a bare test-and-set loop, which has no tracepoint.
+    pub fn may_test_and_set(self) -> bool {
+        matches!(self, Self::Other | Self::Kvm { can_wake_vcpus: false, .. })
+    }
+
     /// Infers which kind of spinlock the kernel uses. This mirrors the kernel's
     /// `kvm_spinlock_init()`, whose result is not shown anywhere.
     fn spinlock_mode(self, command_line: &str) -> SpinlockMode {

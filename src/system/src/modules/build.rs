@@ -66,7 +66,7 @@ pub fn build(machine: &Machine, kernel_dir: &Path) -> Result<PathBuf> {
     let folder = cache_folder(machine, release.context("utsrelease.h names no release")?);
     let config = read(OPTIONS)?;
     for option in
-        ["X86_64", "MODULE_UNLOAD", "QUEUED_SPINLOCKS", "DYNAMIC_FTRACE_WITH_ARGS", "STACKTRACE"]
+        ["X86_64", "MODULE_UNLOAD", "QUEUED_SPINLOCKS", "DYNAMIC_FTRACE_WITH_REGS", "STACKTRACE"]
     {
         ensure!(is_set(&config, option), "the module needs a kernel built with CONFIG_{option}=y");
     }
@@ -80,7 +80,9 @@ pub fn build(machine: &Machine, kernel_dir: &Path) -> Result<PathBuf> {
         format!("{kernel} {present:?}")
     };
     if fs::read_to_string(&stamp_file).ok() != Some(stamp()) {
-        let work = compile(kernel_dir)?;
+        // RON and CST may still build for a kernel that has changed something that the rest uses.
+        let work = compile(kernel_dir, &[])
+            .or_else(|error| compile(kernel_dir, &["ONLY_REORDERING=y"]).map_err(|_| error))?;
         for name in Module::ALL.map(Module::file_name) {
             let (built, cached) = (work.path().join(&name), folder.join(&name));
             // Kbuild leaves out a module that this kernel cannot have.
@@ -97,7 +99,7 @@ pub fn build(machine: &Machine, kernel_dir: &Path) -> Result<PathBuf> {
 }
 
 /// Compiles the modules in a new temporary folder, and returns that folder.
-fn compile(kernel_dir: &Path) -> Result<TempDir> {
+fn compile(kernel_dir: &Path, settings: &[&str]) -> Result<TempDir> {
     let work = trust::scratch_in(&env::temp_dir())?;
     sources::write(work.path())?;
     let output = Command::new("make")
@@ -106,6 +108,7 @@ fn compile(kernel_dir: &Path) -> Result<TempDir> {
         .arg(format!("M={}", work.path().display()))
         // BTF would need pahole, and nothing reads the module's BTF.
         .args(["-j4", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
+        .args(settings)
         .output()
         .context("cannot run make (fix: apt install build-essential)")?;
     ensure!(

@@ -79,6 +79,7 @@ impl Module {
             (Self::Bypass, Errno::OPNOTSUPP) => {
                 "it needs FSGSBASE and LAHF, and cannot run in a Xen PV or confidential guest"
             }
+            (Self::Bypass, Errno::NODEV) => "this CPU needs a barrier that only KVM may call",
             (Self::Bypass, Errno::PERM) => "it cannot run where kernel code must be signed",
             _ => "see dmesg",
         }

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 //! Describes the machine, and what its kernel allows, for the profile.
 
-use locktune_core::kernel::{no_bypass, only_ron};
+use locktune_core::kernel::only_ron;
 use locktune_core::topology::Topology;
 use locktune_core::{cpu, profile};
 
 use crate::components::abis;
+use crate::components::bypass::requirements::kernel_obstacle;
+use crate::components::locks::Resolver;
 use crate::components::locks::requirements::delegation_obstacle;
 use crate::machine::Machine;
 use crate::machine::kernel::{self, Kernel};
@@ -13,6 +15,9 @@ use crate::modules::build;
 
 pub fn describe(machine: &Machine, kernel: &Kernel, topology: &Topology) -> profile::Machine {
     let (root, options) = (&machine.root, build::options(machine));
+    let (resolver, no_delegation) = (Resolver::new(machine), delegation_obstacle(machine));
+    let needs_check =
+        no_delegation.is_none() && resolver.unread_source().is_some() && root.exists("proc/kcore");
     profile::Machine {
         kernel: kernel.release.clone(),
         kernel_version: Some(kernel.version.clone()).filter(|version| !version.is_empty()),
@@ -24,9 +29,15 @@ pub fn describe(machine: &Machine, kernel: &Kernel, topology: &Topology) -> prof
         nodes: Some(topology.nodes().len() as u32).filter(|&count| count > 0),
         virtual_machine: kernel.virtual_machine,
         spinlock: kernel.spinlock,
-        only_ron: only_ron(&kernel.release, options.as_deref()),
-        no_delegation: delegation_obstacle(kernel, options.as_deref()),
-        no_bypass: no_bypass(&kernel.release, options.as_deref()),
+        stolen_share: None,
+        cleared_functions: if needs_check {
+            resolver.cleared_functions()
+        } else {
+            Default::default()
+        },
+        only_ron: options.as_deref().and_then(only_ron),
+        no_delegation,
+        no_bypass: kernel_obstacle(machine),
         abis: Some(abis::is_in_kernel(root) && !abis::is_outdated(root)),
     }
 }

@@ -10,7 +10,8 @@ use locktune_core::findings;
 use locktune_core::format::duration;
 use locktune_core::lock::{Kind, Observer, Scope};
 use locktune_core::profile::{
-    EARLIER_WAITS, HOLD_TIMES, Lock, OTHER_USER_LOCKS, Profile, STACKS, USER_LOCKS,
+    EARLIER_WAITS, HOLD_TIMES, Lock, OTHER_KERNEL_LOCKS, OTHER_USER_LOCKS, Profile, STACKS,
+    USER_LOCKS,
 };
 
 use super::sleepers::Sleepers;
@@ -36,6 +37,7 @@ pub struct Readings {
     totals: Result<Totals>,
     tally: Result<Tally>,
     still_blocked: Option<String>,
+    blind_spot: Option<String>,
     /// Detaching takes a while, so it waits until the other tracers have stopped counting.
     watcher: Option<Watcher>,
 }
@@ -52,7 +54,7 @@ impl Observers {
         };
         let kernel = Arc::new(KernelMap::read(root));
         let watcher = Watcher::start(machine, route, &filter, kernel.clone());
-        let tracer = LockTracer::start(root, route, &filter, &kernel);
+        let tracer = LockTracer::start(machine, route, &filter, &kernel);
         Self {
             sleepers: tracer.is_ok().then(|| Sleepers::find(root, &workload.target)),
             tracer,
@@ -71,10 +73,11 @@ impl Observers {
             Ok(watcher) => (watcher.take_last(), Some(watcher)),
             Err(why) => (Err(why), None),
         };
+        let blind_spot = self.tracer.as_ref().ok().and_then(|tracer| tracer.blind_spot.clone());
         let totals = self.tracer.and_then(|tracer| tracer.finish(clock::monotonic()));
         let still_blocked =
             self.sleepers.and_then(|sleepers| sleepers.still_blocked(&machine.root));
-        Readings { totals, tally, still_blocked, watcher }
+        Readings { totals, tally, still_blocked, blind_spot, watcher }
     }
 }
 
@@ -207,6 +210,7 @@ impl Readings {
             kernel_locks(profile, kernel, &totals, &mut seen);
         }
         self.still_blocked.into_iter().for_each(|why| profile.add_gap(EARLIER_WAITS, why));
+        self.blind_spot.into_iter().for_each(|why| profile.add_gap(OTHER_KERNEL_LOCKS, why));
         if traced.is_ok() {
             profile.lost_wait_events = Some(seen.lost);
             profile.unavailable.extend(seen.blind_spots);

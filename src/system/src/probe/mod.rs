@@ -19,14 +19,14 @@ use locktune_core::cpu::CpuSet;
 use locktune_core::findings;
 use locktune_core::profile::{self, HOT_SYSCALLS, Profile};
 use locktune_core::sample::Period;
-use locktune_core::statistics::rounded;
+use locktune_core::statistics::{precise, rounded};
 use locktune_core::topology::Topology;
 
 use self::locks::Observers;
 use self::syscall::bursts::Bursts;
 use self::user_locks::{Follower, Meter};
 use self::workload::{Target, Workload};
-use crate::machine::interrupts::{Shootdowns, page_faults};
+use crate::machine::interrupts::{Shootdowns, busy_seconds, page_faults};
 use crate::machine::kernel::Kernel;
 use crate::machine::{Machine, affinity};
 use crate::progress::Progress;
@@ -81,6 +81,7 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     let allowed = &affinity::allowed()? & &topology.online();
     let mut probe = Probe { request, progress, machine, kernel, topology, allowed, profile };
 
+    let busy_before = busy_seconds(&machine.root).filter(|_| probe.kernel.virtual_machine);
     // The workload goes first: it may be about to end, or turn out to be misspelt. The tracers are
     // gone again before anything is timed.
     probe.watch_workload()?;
@@ -92,6 +93,10 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     }
     if probe.wants(Part::Tlb, "tlb") {
         probe.measure_shootdown_cost();
+    }
+    if let Some((description, before)) = probe.profile.machine.as_mut().zip(busy_before) {
+        let stolen = busy_seconds(&machine.root).and_then(|after| after.stolen_share_since(before));
+        description.stolen_share = stolen.map(precise);
     }
     Ok(probe.profile)
 }

@@ -22,12 +22,20 @@ pub(super) struct Probe {
     pub tracepoints: &'static [&'static str],
 }
 
+/// A program of a probe, and a kernel function to attach it to.
+pub(super) struct Kprobe {
+    pub program: &'static str,
+    pub function: String,
+    pub at_return: bool,
+}
+
 /// The maps, programs and links of an attached probe.
 #[derive(Default)]
 pub(super) struct Attached {
     pub maps: HashMap<String, MapHandle>,
     pub programs: HashMap<String, OwnedFd>,
-    pub links: Vec<OwnedFd>,
+    /// Dropping a link detaches its program.
+    pub links: Vec<Box<dyn Send + Sync>>,
     pub marking: Marking,
 }
 

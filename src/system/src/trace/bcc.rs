@@ -22,10 +22,11 @@ use crate::trust;
 /// The distribution's Python interpreter, for which the distribution installs BCC's bindings.
 const PYTHON: &str = "/usr/bin/python3";
 const SCRIPT: &str = checkout_file!("scripts/load_with_bcc.py");
-const HEADERS: [(&str, &str); 5] = [
+const HEADERS: [(&str, &str); 6] = [
     ("bcc.h", checkout_file!("probes/bcc.h")),
     ("hashing.h", checkout_file!("probes/hashing.h")),
     ("lock_identity.h", checkout_file!("probes/lock_identity.h")),
+    ("lock_waits.h", checkout_file!("probes/lock_waits.h")),
     ("libbpf.h", checkout_file!("probes/libbpf.h")),
     ("workload.h", checkout_file!("probes/workload.h")),
 ];
@@ -75,7 +76,7 @@ pub(super) fn attach(probe: &Probe, open: &OpenObject) -> Result<Attached> {
     }
     for (name, [program, link]) in compile_and_attach(folder.path(), probe.tracepoints)? {
         attached.programs.insert(name, program);
-        attached.links.push(link);
+        attached.links.push(Box::new(link));
     }
     Ok(attached)
 }

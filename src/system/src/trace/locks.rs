@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
-//! Kernel lock contention, from `probes/locks.bpf.c`.
+//! Kernel lock contention, from `probes/locks.bpf.c` and `probes/slow_paths.bpf.c`.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytemuck::bytes_of;
 use libbpf_rs::{MapCore, MapFlags};
 use locktune_core::cpu::{self, CpuId, CpuSet};
@@ -13,9 +13,9 @@ use locktune_core::lock::Kind;
 use self::skeleton::types;
 use super::attached::{Attached, FIRST, Probe};
 use super::kernel_map::{KernelMap, extent};
-use super::{Filter, Route, decode};
-use crate::machine::Sysroot;
+use super::{Filter, Route, decode, slow_paths};
 use crate::machine::kallsyms::Symbols;
+use crate::machine::{Machine, Sysroot};
 use crate::modules::module::Module;
 
 #[allow(unsafe_code, clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -84,10 +84,15 @@ pub struct Totals {
     pub lost: u64,
 }
 
-/// The attached probe of kernel lock contention.
+/// The attached probes of kernel lock contention.
 pub struct LockTracer {
     root: Sysroot,
-    probe: Attached,
+    tracepoints: Option<Attached>,
+    kprobes: Option<Attached>,
+    /// The kinds of lock that are left to the kprobes.
+    kprobed: &'static [Kind],
+    /// Which waits cannot be seen, and why, if there are any.
+    pub blind_spot: Option<String>,
     /// The possible CPUs. Per-CPU maps hold one value for each of these, in order.
     possible: Vec<CpuId>,
     module_address: Option<String>,
@@ -105,20 +110,58 @@ fn module_address(root: &Sysroot) -> Option<String> {
 
 impl LockTracer {
     pub fn start(
-        root: &Sysroot,
+        machine: &Machine,
         route: Route,
         filter: &Filter,
         kernel: &KernelMap,
     ) -> Result<Self> {
+        let root = &machine.root;
         let (settings, module_text) = (kernel.settings(), module_text(&kernel.symbols));
         let settings = settings.iter().map(|(name, value)| (*name, &value[..]));
         let presets = Vec::from_iter(settings.chain([("module_text", bytes_of(&module_text))]));
-        let probe = (PROBE.attach(root, route, filter, &presets))
-            .context("the lock probe, which needs Linux 5.19 or later, was not loaded")?;
+        let attach_kprobes = |kinds| {
+            ensure!(route != Route::Bcc, "kprobes are attached only by libbpf, which needs BTF");
+            let kprobes = slow_paths::kprobes(&kernel.symbols, kinds)?;
+            slow_paths::PROBE.attach(root, route, filter, &presets, &kprobes)
+        };
+
+        let (mut tracepoints, mut kprobes, mut kprobed, mut blind_spot) =
+            (None, None, &[][..], None);
+        if slow_paths::has_tracepoints(&kernel.symbols) {
+            let attached = PROBE.attach(root, route, filter, &presets, &[]);
+            tracepoints = Some(attached.context("the lock probe was not loaded")?);
+        } else {
+            kprobed = slow_paths::KINDS;
+            let attached = attach_kprobes(kprobed);
+            kprobes = Some(attached.context("this kernel has no contention tracepoints")?);
+            blind_spot = Some(
+                "this kernel has no contention tracepoints, and kprobes in their place do not \
+                 see semaphores, real-time mutexes or per-CPU rwsems"
+                    .into(),
+            );
+        }
+        if kprobes.is_none() && machine.hypervisor.may_test_and_set() {
+            match attach_kprobes(slow_paths::SPINNING_KINDS) {
+                Ok(attached) => (kprobes, kprobed) = (Some(attached), slow_paths::SPINNING_KINDS),
+                Err(why) => {
+                    blind_spot = Some(format!(
+                        "under this hypervisor, spinlocks may wait where no tracepoint sees them, \
+                         and kprobes failed: {why:#}"
+                    ));
+                }
+            }
+        }
 
         let possible = cpu::parse_list(&root.read("sys/devices/system/cpu/possible")?)?;
         let possible = possible.into_iter().collect();
-        Ok(Self { root: root.clone(), probe, possible, module_address: module_address(root) })
+        let (module_address, root) = (module_address(root), root.clone());
+        Ok(Self { root, tracepoints, kprobes, kprobed, blind_spot, possible, module_address })
+    }
+
+    /// Returns each probe, and whether it is the one with the kprobes.
+    fn probes(&self) -> impl Iterator<Item = (&Attached, bool)> {
+        let tracepoints = self.tracepoints.iter().map(|probe| (probe, false));
+        tracepoints.chain(self.kprobes.iter().map(|probe| (probe, true)))
     }
 
     /// Tells the probe where the lock module's code is, if that has changed. This keeps the
@@ -132,16 +175,35 @@ impl LockTracer {
         let symbols = Symbols::read(&self.root).unwrap_or_default();
         // If this fails, only the names of some callers suffer.
         let text = module_text(&symbols);
-        let _ = self.probe.map("module_text").update(FIRST, bytes_of(&text), MapFlags::ANY);
+        for (probe, _) in self.probes() {
+            let _ = probe.map("module_text").update(FIRST, bytes_of(&text), MapFlags::ANY);
+        }
     }
 
     /// Reads the totals of the waits that have ended so far.
     pub fn read(&self) -> Result<Totals> {
+        let mut totals = Totals { sites: HashMap::new(), lost: 0 };
+        for (probe, has_kprobes) in self.probes() {
+            let sites = self.sites(probe)?.into_iter();
+            let is_its = |flags| self.kprobed.contains(&kind_of(flags)) == has_kprobes;
+            totals.sites.extend(sites.filter(|(site, _)| is_its(site.flags)));
+
+            let states = probe.map("cpu_states").lookup_percpu(FIRST, MapFlags::ANY)?;
+            for bytes in states.iter().flatten() {
+                totals.lost += decode::<types::cpu_state>(bytes)?.lost;
+            }
+            if !has_kprobes {
+                totals.lost += probe.recursion_misses(&self.root, "contention_begin")?;
+            }
+        }
+        Ok(totals)
+    }
+
+    fn sites(&self, probe: &Attached) -> Result<HashMap<Site, Waits>> {
         let mut sites = HashMap::<Site, Waits>::new();
-        let used = self.probe.variable("used_sites")?;
+        let used = probe.variable("used_sites")?;
         for (slot, _) in (0u32..).zip(used).filter(|&(_, used)| used != 0) {
-            let values =
-                self.probe.map("sites").lookup_percpu(&slot.to_ne_bytes(), MapFlags::ANY)?;
+            let values = probe.map("sites").lookup_percpu(&slot.to_ne_bytes(), MapFlags::ANY)?;
             for (bytes, &cpu) in values.iter().flatten().zip(&self.possible) {
                 let raw: types::site = decode(bytes)?;
                 if raw.count > 0 {
@@ -159,19 +221,13 @@ impl LockTracer {
                 }
             }
         }
-
-        let mut lost = self.probe.recursion_misses(&self.root, "contention_begin")?;
-        let states = self.probe.map("cpu_states").lookup_percpu(FIRST, MapFlags::ANY)?;
-        for bytes in states.iter().flatten() {
-            lost += decode::<types::cpu_state>(bytes)?.lost;
-        }
-        Ok(Totals { sites, lost })
+        Ok(sites)
     }
 
     /// Returns the long waits for sleeping locks that are still under way, each as if it ended at
     /// `now`.
-    fn unfinished(&self, now: Duration) -> Result<Vec<(Site, Waits)>> {
-        let (map, mut found) = (self.probe.map("waits"), Vec::new());
+    fn unfinished(probe: &Attached, now: Duration) -> Result<Vec<(Site, Waits)>> {
+        let (map, mut found) = (probe.map("waits"), Vec::new());
         for slot in 0..map.max_entries() {
             let bytes = map.lookup(&slot.to_ne_bytes(), MapFlags::ANY)?.unwrap_or_default();
             let types::wait { owner, since_ns, depth, key, .. } = decode(&bytes)?;
@@ -192,10 +248,13 @@ impl LockTracer {
     /// Detaches the probe and returns the totals, including long waits that are still under way.
     /// `now` is the time on `CLOCK_MONOTONIC`.
     pub fn finish(mut self, now: Duration) -> Result<Totals> {
-        self.probe.detach();
+        // Detaching kprobes takes long, so they are read while they are attached.
+        self.tracepoints.iter_mut().for_each(Attached::detach);
         let mut totals = self.read()?;
-        for (site, waits) in self.unfinished(now)? {
-            totals.sites.entry(site).or_default().add(&waits);
+        for (probe, _) in self.probes() {
+            for (site, waits) in Self::unfinished(probe, now)? {
+                totals.sites.entry(site).or_default().add(&waits);
+            }
         }
         Ok(totals)
     }
@@ -227,19 +286,14 @@ mod tests {
 
     use super::*;
 
-    /// A hash map or a kprobe would take a spinlock from inside the spinlock slow path.
+    /// A hash map would take a spinlock from inside the spinlock slow path.
     #[test]
-    fn the_probe_has_no_hash_map_and_no_kprobe() {
-        let open = ObjectBuilder::default().open_memory(PROBE.object).unwrap();
-        for map in open.maps() {
-            let kind = map.map_type();
-            assert!(matches!(kind, MapType::Array | MapType::PercpuArray), "{:?}", map.name());
+    fn the_probes_have_no_hash_map() {
+        for probe in [PROBE, slow_paths::PROBE] {
+            for map in ObjectBuilder::default().open_memory(probe.object).unwrap().maps() {
+                let kind = map.map_type();
+                assert!(matches!(kind, MapType::Array | MapType::PercpuArray), "{:?}", map.name());
+            }
         }
-        let sections = open.progs().map(|it| it.section().to_string_lossy().into_owned());
-        assert_eq!(
-            sections.filter(|name| name.starts_with("tp_btf/")).count(),
-            open.progs().count()
-        );
-        assert_eq!(open.progs().count(), PROBE.tracepoints.len());
     }
 }

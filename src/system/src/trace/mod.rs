@@ -3,6 +3,7 @@
 
 mod attached;
 pub mod bcc;
+pub mod btf;
 mod filter;
 pub mod kernel_map;
 mod loader;
@@ -10,6 +11,7 @@ pub mod locks;
 pub mod naming;
 pub mod requirements;
 pub mod shapes;
+mod slow_paths;
 pub mod syscalls;
 pub mod tlb;
 pub mod waits;

@@ -1,16 +1,20 @@
 // SPDX-License-Identifier: MIT
 //! Turns the objects of `profiles/lock-types.toml` into the offsets by which
-//! `probes/lock_identity.h` recognises them in the running kernel.
+//! `probes/lock_identity.h` and the lock module recognise them in the running kernel.
 
 use bytemuck::{Pod, Zeroable};
-use libbpf_rs::btf::types::{Array, Composite, MemberAttr, Struct};
+use libbpf_rs::btf::types::Array;
 use libbpf_rs::btf::{Btf, BtfKind, BtfType};
+use locktune_core::c_constants::LT_MAX_SHAPE_LOADS;
 use locktune_core::catalogue::types::{self, Field, Instance, Object};
+use locktune_core::lock::Kind;
 
+use super::btf::{self, member, structure};
 use crate::machine::Sysroot;
 
 const MAX_SHAPES: usize = 32;
 const PATH_STEPS: usize = 4;
+const _: () = assert!(PATH_STEPS <= LT_MAX_SHAPE_LOADS as usize);
 
 /// The probe's `struct field_path`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -35,22 +39,19 @@ pub(super) struct RawShape {
 /// One lock of one type, as this kernel lays it out.
 pub struct Shape {
     pub name: &'static str,
+    pub kind: Kind,
     pub instance: Option<&'static Instance>,
     raw: RawShape,
 }
 
-/// Returns the offset and the type of a member, which may be inside unnamed unions and structs.
-fn member<'a>(btf: &'a Btf, owner: BtfType<'a>, name: &str) -> Option<(i32, BtfType<'a>)> {
-    let owner = Composite::try_from(owner).ok()?;
-    (0..owner.len()).filter_map(|index| owner.get(index)).find_map(|found| {
-        let MemberAttr::Normal { offset } = found.attr else { return None };
-        let inner = btf.type_by_id::<BtfType>(found.ty)?.skip_mods_and_typedefs();
-        let (more, found) = match found.name.filter(|it| !it.is_empty()) {
-            Some(own) => (own == name).then_some((0, inner))?,
-            None => member(btf, inner, name)?,
-        };
-        Some((offset as i32 / 8 + more, found))
-    })
+/// Two paths that lead from a lock to the same address only inside an object of its type. Each is
+/// the offsets to load from, and then one more to add.
+pub type Proof = [Vec<i32>; 2];
+
+impl Shape {
+    pub fn proof(&self) -> Proof {
+        self.raw.proof.map(|path| [&path.offsets[..path.steps as usize], &[path.last]].concat())
+    }
 }
 
 /// Follows `fields` from an object of the type `owner` that lies at `start` from the lock. Returns
@@ -61,8 +62,7 @@ fn walk<'a>(
     start: i32,
     fields: &str,
 ) -> Option<(FieldPath, BtfType<'a>)> {
-    let is_owner = |found: &Struct| found.name().is_some_and(|name| name == owner);
-    let mut at = *btf.type_by_kind::<Struct>().find(is_owner)?;
+    let mut at = *structure(btf, owner)?;
     let mut path = FieldPath { last: start, ..FieldPath::default() };
     for field in fields.split_terminator('.') {
         let (offset, found) = member(btf, at, field)?;
@@ -102,13 +102,19 @@ fn shape(btf: &Btf, object: &'static Object, lock: &'static Field) -> Option<Sha
     let [left, right] =
         object.proof.each_ref().map(|it| walk(btf, &object.type_name, -place.last, it));
     let (label, label_form) = label(btf, object, -place.last).unwrap_or_default();
-    let sleeps = lock_type.name().is_some_and(|name| name == "mutex" || name == "rw_semaphore");
+    let kind = match lock_type.name().and_then(|name| name.to_str()) {
+        Some("mutex") => Kind::Mutex,
+        Some("rw_semaphore") => Kind::Rwsem,
+        Some("spinlock" | "raw_spinlock") => Kind::Spinlock,
+        _ => Kind::Rwlock,
+    };
     Some(Shape {
         name: &lock.name,
+        kind,
         instance: object.instance.as_ref().filter(|_| label_form != 0),
         raw: RawShape {
             is_used: 1,
-            sleeps: sleeps.into(),
+            sleeps: matches!(kind, Kind::Mutex | Kind::Rwsem).into(),
             proof: [left?.0, right?.0],
             label,
             label_form,
@@ -118,8 +124,7 @@ fn shape(btf: &Btf, object: &'static Object, lock: &'static Field) -> Option<Sha
 
 /// Returns the shapes that this kernel has. Without BTF there are none.
 pub fn read(root: &Sysroot) -> Vec<Shape> {
-    super::silence_libbpf();
-    let Ok(btf) = Btf::from_path(root.path("sys/kernel/btf/vmlinux")) else { return Vec::new() };
+    let Some(btf) = btf::read(root) else { return Vec::new() };
     let locks = types::objects().iter().flat_map(|it| it.locks.iter().map(move |lock| (it, lock)));
     locks.filter_map(|(object, lock)| shape(&btf, object, lock)).take(MAX_SHAPES).collect()
 }

@@ -40,7 +40,7 @@ impl TlbTracer {
     pub fn start(root: &Sysroot, route: Route, filter: &Filter) -> Result<Self> {
         ensure!(cfg!(target_arch = "x86_64"), "only x86-64 flushes other TLBs by interrupts");
         let probe =
-            PROBE.attach(root, route, filter, &[]).context("the TLB probe was not loaded")?;
+            PROBE.attach(root, route, filter, &[], &[]).context("the TLB probe was not loaded")?;
         Ok(Self { root: root.clone(), probe, reported: HashMap::new() })
     }
 

@@ -42,9 +42,9 @@ impl Amendment<'_> {
         })
     }
 
-    /// Whether the lock's kind and audit allow the policy on the kernel `release`.
-    pub fn fits(&self, release: &str) -> bool {
-        self.plan(&Plan::default()).is_ok_and(|plan| request::of_plan(&plan, release).is_ok())
+    /// Whether the lock's kind and audit allow the policy.
+    pub fn fits(&self) -> bool {
+        self.plan(&Plan::default()).is_ok_and(|plan| request::of_plan(&plan).is_ok())
     }
 
     /// Applies the change. The ring order of `base` is used only if no other lock is tuned. If the

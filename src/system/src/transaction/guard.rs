@@ -36,7 +36,7 @@ pub struct Record {
     schema_version: u32,
     boot_id: String,
     guard: Process,
-    /// The `locktune tune` process that started the guard, if one did. Its exit counts as the
+    /// The `tune` or `selftest` process that started the guard, if one did. Its exit counts as the
     /// deadline.
     owner: Option<Process>,
     /// The uptime at which the guard undoes the change.

@@ -12,6 +12,7 @@ pub mod experiment;
 pub mod guard;
 pub mod journal;
 mod revert;
+pub mod selftest_record;
 mod steps;
 pub(crate) mod store;
 pub mod temporary;

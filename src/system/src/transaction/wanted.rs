@@ -26,7 +26,7 @@ pub struct Wanted {
 impl Wanted {
     /// Checks that the machine supports `plan`, and resolves the plan against the running kernel.
     pub fn of_plan(machine: &Machine, plan: &Plan) -> Result<Self> {
-        let requests = request::of_plan(plan, &machine.kernel().release)?;
+        let requests = request::of_plan(plan)?;
         let executables = executables::of_plan(&machine.root, plan)?;
         let abis = plan.abis.as_ref().and_then(Abis::config);
         if abis.is_some() {

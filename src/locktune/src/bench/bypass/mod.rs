@@ -9,7 +9,7 @@ pub mod text;
 pub mod worker;
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fmt, fs};
@@ -30,7 +30,7 @@ use super::rounds::{Schedule, Trials};
 
 /// The default folder for the file. It is not /tmp, because that is often a tmpfs, and io_uring
 /// hands every read from a tmpfs to another thread.
-const SCRATCH: &str = "/var/tmp";
+pub const SCRATCH: &str = "/var/tmp";
 
 /// A way to read the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,19 +118,13 @@ impl Fixture<'_> {
         module: Option<&Bypass>,
         progress: &mut dyn Progress,
     ) -> Result<Vec<Vec<Trials<Trial>>>> {
-        // The module selects programs by inode. Bypassing a copy of the binary therefore leaves the
-        // other trials and the translator service native.
-        let planned = self.folder.join("locktune");
-        if module.is_some() {
-            fs::copy(daemon::OWN_PROGRAM, &planned).context("cannot copy locktune")?;
-            // The copy has the mode of the original, which its group may be able to write.
-            fs::set_permissions(&planned, fs::Permissions::from_mode(0o700))?;
-        }
+        let planned = module.map(|_| copy_of_locktune(self.folder)).transpose()?;
         let &Request { ref sizes, queue_depth, schedule } = self.request;
         schedule.run(&vec![methods.len(); sizes.len()], progress, |case, who| {
             let (method, size, duration) = (methods[who], sizes[case], schedule.duration);
             let job = Job { method, folder: self.folder.into(), size, queue_depth, duration };
-            let trial = self.trial(&job, module, (method == Method::Bypassed).then_some(&planned));
+            let trial =
+                self.trial(&job, module, planned.as_deref().filter(|_| method == Method::Bypassed));
             ensure!(!self.stop.load(Relaxed), "interrupted; nothing is left loaded");
             Ok(trial)
         })
@@ -140,9 +134,23 @@ impl Fixture<'_> {
         // With no program to bypass, the module removes its hook, which would otherwise slow the
         // other methods.
         module.map(|module| module.set(planned)).transpose()?;
-        let program = planned.unwrap_or(daemon::OWN_PROGRAM.as_ref());
-        let worker = Worker::start(process::command_of(program, job)?.arg("--bypass"))?;
-        let grace = process::GRACE + MAX_LEARNING;
-        Ok(process::collect(vec![worker], job.duration, grace, self.stop)?.remove(0))
+        run_worker(job, planned, self.stop)
     }
+}
+
+/// Copies this program into `folder`. The module selects programs by inode, so bypassing the copy
+/// leaves the other trials and the translator service native.
+pub fn copy_of_locktune(folder: &Path) -> Result<PathBuf> {
+    let copy = folder.join("locktune");
+    fs::copy(daemon::OWN_PROGRAM, &copy).context("cannot copy locktune")?;
+    // The copy has the mode of the original, which its group may be able to write.
+    fs::set_permissions(&copy, fs::Permissions::from_mode(0o700))?;
+    Ok(copy)
+}
+
+/// Runs one trial in a process of this program, or of its `copy`.
+pub fn run_worker(job: &Job, copy: Option<&Path>, stop: &AtomicBool) -> Result<Trial> {
+    let program = copy.unwrap_or(daemon::OWN_PROGRAM.as_ref());
+    let worker = Worker::start(process::command_of(program, job)?.arg("--bypass"))?;
+    Ok(process::collect(vec![worker], job.duration, process::GRACE + MAX_LEARNING, stop)?.remove(0))
 }

@@ -24,6 +24,9 @@ const LEARNING_INTERVAL: Duration = Duration::from_millis(50);
 /// rate shows how far learning got.
 pub const MAX_LEARNING: Duration = Duration::from_secs(20);
 
+/// The start of the error for a worker that nothing could bypass, such as one under seccomp.
+pub const STAYS_NATIVE: &str = "the trial stays native";
+
 /// The parameters of one trial, which the worker receives as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
@@ -110,7 +113,7 @@ impl Reader {
             // Waiting longer would not help a task that can never be bypassed, such as one under
             // seccomp or audit.
             if let Some(&(reason, calls)) = counted.native.occurred().first() {
-                ensure!(calls < reads, "the trial stays native: {}", counters::explain(reason));
+                ensure!(calls < reads, "{STAYS_NATIVE}: {}", counters::explain(reason));
             }
         }
         Ok(())

@@ -19,7 +19,6 @@ use locktune_core::policy::Policy;
 use locktune_system::components::locks::Resolver;
 use locktune_system::components::locks::resolve::Target;
 use locktune_system::machine::Machine;
-use locktune_system::machine::kernel::Kernel;
 use locktune_system::progress::Progress;
 use locktune_system::transaction::temporary::{Locks, Reservation};
 use locktune_system::{daemon, trust};
@@ -76,11 +75,11 @@ fn plan_for(lock: &str, policy: Policy) -> Plan {
 }
 
 impl PreparedCase {
-    fn new(case: Case, wanted: &[Policy], kernel: &Kernel, resolver: &Resolver) -> Self {
+    fn new(case: Case, wanted: &[Policy], resolver: &Resolver) -> Self {
         let (mut contenders, mut unavailable) = (Vec::new(), Vec::new());
         for policy in case.workload.policies().filter(|policy| wanted.contains(policy)) {
             let plan = plan_for(case.workload.lock(), policy);
-            let requests = request::of_plan(&plan, &kernel.release);
+            let requests = request::of_plan(&plan);
             match requests.and_then(|requests| resolver.target(&plan, &requests)) {
                 Ok(target) => contenders.push((policy, Some(target))),
                 Err(error) => unavailable.push((policy, format!("{error:#}"))),
@@ -111,7 +110,7 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     let (kernel, schedule) = (machine.kernel(), request.schedule);
     let reservation = Reservation::<Locks>::new(machine)?;
     let resolver = Resolver::new(machine);
-    let prepare = |&case| PreparedCase::new(case, &request.policies, &kernel, &resolver);
+    let prepare = |&case| PreparedCase::new(case, &request.policies, &resolver);
     let cases: Vec<_> = request.cases.iter().map(prepare).collect();
     let sizes: Vec<_> = cases.iter().map(|prepared| prepared.contenders.len()).collect();
     if sizes.iter().all(|&size| size == 0) {

@@ -82,7 +82,7 @@ mod tests {
         for workload in Workload::value_variants() {
             let lock = workload.lock();
             for policy in workload.policies() {
-                assert_eq!(request::of_plan(&plan_for(lock, policy), "6.12").unwrap().len(), 1);
+                assert_eq!(request::of_plan(&plan_for(lock, policy)).unwrap().len(), 1);
             }
         }
     }

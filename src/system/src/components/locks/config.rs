@@ -19,6 +19,7 @@ pub const OFF: &str = "off";
 pub fn text(target: &Target) -> String {
     let range = |word, at: &Range<u64>| format!("{word} {:x} {:x}", at.start, at.end);
     let mut lines = vec![format!("order {}", cpu::format_ring(&target.order))];
+    lines.extend(target.in_guest.then(|| "host shared".into()));
     for lock in &target.locks {
         let kind =
             if lock.kind == Kind::Unknown { "sleeping".into() } else { lock.kind.to_string() };
@@ -26,8 +27,17 @@ pub fn text(target: &Target) -> String {
         match &lock.selector {
             Selector::Task(field) => lines.push(format!("task {field}")),
             Selector::Address(at) => lines.push(range("address", at)),
-            Selector::Callers(all) => lines.extend(all.iter().map(|at| range("caller", at))),
+            Selector::Torture => lines.push("address torture".into()),
+            Selector::Shape(proof, _) => {
+                let path = |offsets: &Vec<i32>| Vec::from_iter(offsets.iter().map(i32::to_string));
+                lines.push(format!(
+                    "shape {}",
+                    proof.each_ref().map(|it| path(it).join(",")).join(" ")
+                ));
+            }
+            Selector::Callers(_) => {}
         }
+        lines.extend(lock.callers().iter().map(|at| range("caller", at)));
         lines.extend(lock.parameters.given().map(|(key, value, _)| format!("{key} {value}")));
         let Some(sections) = &lock.sections else { continue };
         if !sections.shares.is_empty() {
@@ -70,6 +80,14 @@ fn missing_function(root: &Sysroot) -> String {
     name.map_or("a function that it must hook", |name| name.trim_end_matches(['.', '*'])).into()
 }
 
+/// Describes the assumption about the kernel's locks that failed in the module's self-test.
+fn failed_assumption(root: &Sysroot) -> Option<String> {
+    let stats = root.read(Module::Locks.proc_file("stats")).ok()?;
+    let (_, fields) = record::lines(&stats).find(|(kind, _)| *kind == "assumption")?;
+    let (kind, name) = (fields.text("kind").ok()?, fields.text("name").ok()?.replace('_', " "));
+    Some(format!(": this kernel's {kind} fails the self-test, which assumes that {name}"))
+}
+
 /// Writes a configuration to the module. If the module refuses it, the error explains why.
 pub fn write(machine: &Machine, text: &str) -> Result<()> {
     let root = &machine.root;
@@ -79,9 +97,8 @@ pub fn write(machine: &Machine, text: &str) -> Result<()> {
         let cause = match error.raw_os_error() {
             Some(libc::EBUSY) => ": a live patch or kprobe owns a function that it must hook",
             Some(libc::ENOENT) => &format!(": this kernel cannot trace {}", missing_function(root)),
-            Some(libc::EOPNOTSUPP) => {
-                ": the kernel uses paravirtual spinlocks, or supports neither CST nor TCLocks"
-            }
+            Some(libc::EPROTO) => &failed_assumption(root).unwrap_or_default(),
+            Some(libc::EOPNOTSUPP) => ": one of its policies could not be built for this kernel",
             Some(libc::ENODEV) => ": TCLocks cannot switch stacks in an SEV-ES or SEV-SNP guest",
             Some(libc::ENOEXEC) => ": TCLocks cannot switch stacks under kCFI or FineIBT",
             Some(libc::E2BIG) => ": it names too many locks or functions",
@@ -102,6 +119,16 @@ mod tests {
         let stats = "missing name=__mutex_lock.*\nhook name=up_write\n";
         let (_dir, root) = crate::testing::fake(&[("proc/locktune_locks/stats", stats)]);
         assert_eq!(missing_function(&root), "__mutex_lock");
+    }
+
+    #[test]
+    fn the_assumption_that_fails_is_named() {
+        let stats = "assumption name=a_free_sleeping_lock_is_zero kind=rwsem\n";
+        let (_dir, root) = crate::testing::fake(&[("proc/locktune_locks/stats", stats)]);
+        let said = failed_assumption(&root).unwrap();
+        assert!(said.ends_with(
+            "rwsem fails the self-test, which assumes that a free sleeping lock is zero"
+        ));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //! The lock module's counters, from its `stats` and `pairs` files.
 
 use anyhow::{Context, Result};
+use locktune_core::c_constants::LT_MAX_LOST_PERCENT;
 use locktune_core::counters::queue::{Cost, QueueCounters};
 use locktune_core::cpu::CpuId;
 use locktune_core::policy::Policy;
@@ -12,6 +13,9 @@ use crate::modules::record::{self, Record};
 
 /// The causes of a fallback that every lock module reports. Any others that it has are taken too.
 const CAUSES: [&str; 6] = ["section", "context", "full", "timeout", "signal", "identity"];
+
+/// The value of [`LockCounters::stopped`] for a spinlock whose guest lost too much time.
+pub const HOST_TOOK_TIME: u32 = 4;
 
 fn parse_cost(record: &Record) -> Result<Cost> {
     Ok(Cost { samples: record.get("samples")?, total_ns: record.get("total_ns")? })
@@ -65,6 +69,10 @@ impl LockCounters {
                 "a delegated section ended in a context that its own thread cannot take over".into()
             }
             2 => format!("the watchdog saw a waiter exceed its bound of {} ms", self.max_wait_ms),
+            HOST_TOOK_TIME => format!(
+                "this guest lost over {LT_MAX_LOST_PERCENT}% of a second to its host, or to waits \
+                 that ran out"
+            ),
             _ => "its plan was not confirmed in time".into(),
         })
     }

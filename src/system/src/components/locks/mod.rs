@@ -2,12 +2,14 @@
 //! The client of the lock module, which is controlled by writing a configuration to a file in
 //! `/proc`.
 
+mod code_check;
 pub mod config;
 pub mod counters;
 pub mod requirements;
 pub mod resolve;
 mod resolver;
 pub mod sections;
+pub mod torture;
 
 use std::time::Duration;
 

@@ -1,22 +1,32 @@
 // SPDX-License-Identifier: MIT
-//! Turns a plan's names and order into this boot's addresses and CPUs, or says why it cannot.
+//! Turns a plan's names into this boot's addresses, or says why it cannot.
 
+use std::iter;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use locktune_core::c_constants::LT_MAX_RANGES;
-use locktune_core::catalogue::{Entry, types};
+use locktune_core::catalogue::{Delegation, Entry, types};
 use locktune_core::cpu::CpuId;
 use locktune_core::format;
 use locktune_core::lock::{Kind, TASK_LOCKS};
-use locktune_core::plan::Plan;
 use locktune_core::plan::request::Request;
 use locktune_core::policy::Policy;
 use locktune_core::policy::parameters::Parameters;
-use locktune_core::topology::Topology;
 
-use super::sections::Sections;
+use super::sections::{Function, Sections};
+use super::torture;
 use crate::machine::kallsyms::Symbols;
+use crate::trace::shapes::Proof;
+
+/// What has to be known of the running kernel to resolve a name.
+pub trait RunningKernel {
+    fn symbols(&self) -> Result<&Symbols>;
+    /// Returns the kind of the lock with this `type.field` name, and how to recognise it.
+    fn shape(&self, name: &str) -> Option<(Kind, Proof)>;
+    /// Returns why an audited function may not be delegated on this kernel, if it may not.
+    fn refusal(&self, kind: Kind, audit: &Delegation, function: &Function) -> Option<String>;
+}
 
 /// How the module recognises a lock.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +38,10 @@ pub enum Selector {
     /// The lock is taken from one of these ranges of code: functions, and the compiler's clones of
     /// them.
     Callers(Vec<Range<u64>>),
+    /// The lock lies in an object that passes this proof, or is taken from one of these ranges.
+    Shape(Proof, Vec<Range<u64>>),
+    /// The lock is the module's own, which is there to be tortured.
+    Torture,
 }
 
 /// One lock of a plan, resolved against the running kernel.
@@ -47,31 +61,52 @@ pub struct TargetLock {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub order: Vec<CpuId>,
+    /// Whether a host may preempt the waiters for a spinlock.
+    pub in_guest: bool,
     pub locks: Vec<TargetLock>,
 }
 
+/// Finds those of a lock's audited functions that may be delegated on the running kernel.
+pub fn sections(kind: Kind, audit: &Delegation, kernel: &impl RunningKernel) -> Result<Sections> {
+    Ok(Sections::find(audit, kernel.symbols()?, |function| kernel.refusal(kind, audit, function)))
+}
+
 impl TargetLock {
-    fn new(request: &Request, symbols: &Symbols) -> Result<Self> {
-        let sections = request.delegation.map(|delegation| Sections::find(delegation, symbols));
+    fn new(request: &Request, kernel: &impl RunningKernel) -> Result<Self> {
+        let Request { name, policy, parameters, mut kind, delegation, .. } = *request;
+        let sections = delegation.map(|audit| sections(kind, audit, kernel)).transpose()?;
         if let Some(sections) = sections.as_ref().filter(|sections| sections.found.is_empty()) {
-            let module = request.delegation.and_then(|delegation| delegation.module.as_ref());
-            let hint = module.map(|name| format!(", so {name} may not be loaded"));
+            let module = delegation.and_then(|delegation| delegation.module.as_ref());
+            let hint = module.map(|name| format!(", if {name} is loaded"));
             return Err(request.refuse_delegation(&format!(
-                "this kernel has none of its listed functions{}: {}",
+                "none of its listed functions is cleared on this kernel{}: {}",
                 hint.unwrap_or_default(),
                 sections.skipped.join(", ")
             )));
         }
-        let selector = match request.entry {
-            Some(entry) => select_entry(entry, sections.as_ref(), symbols)?,
-            None => select(request.name, symbols)?,
+
+        let own_name = request.entry.map_or(name, Entry::name);
+        let selector = if torture::is_its_lock(request) {
+            Selector::Torture
+        } else if TASK_LOCKS.contains(&own_name) {
+            Selector::Task(own_name.into())
+        } else if types::guards(own_name).is_some() && sections.is_none() {
+            let (found, selector) = select_type(request, own_name, kernel)?;
+            kind = found;
+            selector
+        } else if let Some(entry) = request.entry {
+            select_entry(entry, sections.as_ref(), kernel.symbols()?)?
+        } else {
+            select(name, kernel.symbols()?)?
         };
-        let Request { name, policy, parameters, kind, .. } = *request;
         Ok(Self { name: name.into(), policy, parameters, kind, selector, sections })
     }
 
-    fn callers(&self) -> &[Range<u64>] {
-        if let Selector::Callers(all) = &self.selector { all } else { &[] }
+    pub(super) fn callers(&self) -> &[Range<u64>] {
+        match &self.selector {
+            Selector::Callers(all) | Selector::Shape(_, all) => all,
+            _ => &[],
+        }
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -85,24 +120,11 @@ impl TargetLock {
     }
 }
 
-/// Resolves the ring order of `plan` and its lock `requests`. `symbols` is called only if a request
-/// needs the kernel's symbols.
-pub fn target<'a>(
-    plan: &Plan,
-    requests: &[Request],
-    topology: &Topology,
-    symbols: impl FnOnce() -> Result<&'a Symbols>,
-) -> Result<Target> {
-    let order = plan.ring(topology)?;
-    let needs_symbols = |request: &Request| {
-        request.delegation.is_some()
-            || !TASK_LOCKS.contains(&request.entry.map_or(request.name, Entry::name))
-    };
-    let none = Symbols::default();
-    let symbols = if requests.iter().any(needs_symbols) { symbols()? } else { &none };
+/// Resolves a plan's lock `requests`.
+pub fn locks(requests: &[Request], kernel: &impl RunningKernel) -> Result<Vec<TargetLock>> {
     let mut locks: Vec<TargetLock> = Vec::new();
     for request in requests {
-        let lock = TargetLock::new(request, symbols).with_context(|| request.name.to_owned())?;
+        let lock = TargetLock::new(request, kernel).with_context(|| request.name.to_owned())?;
         if let Some(twin) = locks.iter().find(|known| known.overlaps(&lock)) {
             bail!("{} and {} are the same lock", lock.name, twin.name);
         }
@@ -115,19 +137,55 @@ pub fn target<'a>(
         functions <= LT_MAX_RANGES as usize,
         "the plan's names match {functions} functions, and the limit is {LT_MAX_RANGES}"
     );
-    Ok(Target { order, locks })
+    Ok(locks)
 }
 
-/// Chooses the selector for a catalogue entry. It uses the entry's own name if that is a task field
-/// or a variable, and otherwise the entry's functions.
+/// Returns the code of a lock's entry's functions, and of these `others`. Reordering needs no audit,
+/// so every function that is known to take the lock will do.
+fn known_callers<'a>(
+    entry: Option<&Entry>,
+    others: impl Iterator<Item = &'a str>,
+    symbols: &Symbols,
+) -> Vec<Range<u64>> {
+    let listed = entry.into_iter().flat_map(|entry| {
+        let audited = entry.audit().into_iter().flat_map(|audit| audit.functions());
+        let names = entry.names.iter().map(String::as_str).chain(audited.map(|(name, _)| name));
+        names.map(|name| entry.qualified(name))
+    });
+    let found = listed.chain(others.map(String::from)).flat_map(|name| symbols.named(&name));
+    let mut code: Vec<_> =
+        found.filter(|symbol| symbol.is_code).map(|symbol| symbol.addresses.clone()).collect();
+    code.sort_by_key(|at| at.start);
+    code.dedup();
+    code
+}
+
+/// Chooses the selector for the lock with the `type.field` name `name`, and returns its kind too.
+fn select_type(
+    request: &Request,
+    name: &str,
+    kernel: &impl RunningKernel,
+) -> Result<(Kind, Selector)> {
+    let callers = known_callers(request.entry, types::takers(name), kernel.symbols()?);
+    match kernel.shape(name) {
+        Some((kind, proof)) if request.policy.kernel_kinds().contains(&kind) => {
+            Ok((kind, Selector::Shape(proof, callers)))
+        }
+        Some((kind, _)) => Err(request.refuse_kind(kind)),
+        None if callers.is_empty() => bail!(
+            "this kernel has no such lock, or no BTF to describe it; name a function that takes it"
+        ),
+        None => Ok((request.kind, Selector::Callers(callers))),
+    }
+}
+
+/// Chooses the selector for a catalogue entry. It uses the entry's own name if that is a variable,
+/// and otherwise the entry's functions.
 fn select_entry(
     entry: &Entry,
     delegated: Option<&Sections>,
     symbols: &Symbols,
 ) -> Result<Selector> {
-    if TASK_LOCKS.contains(&entry.name()) {
-        return select(entry.name(), symbols);
-    }
     let own = select(&entry.qualified(entry.name()), symbols);
     if let Ok(variable @ Selector::Address(_)) = own {
         return Ok(variable);
@@ -139,25 +197,12 @@ fn select_entry(
         }
         return Ok(Selector::Callers(sections.code().collect()));
     }
-    // Reordering needs no audit, so every function that is known to take the lock will do.
-    let audited = entry.audit().into_iter().flat_map(|audit| audit.functions());
-    let names = entry.names.iter().map(String::as_str).chain(audited.map(|(name, _)| name));
-    let found = names.flat_map(|name| symbols.named(&entry.qualified(name)));
-    let mut code: Vec<_> =
-        found.filter(|symbol| symbol.is_code).map(|symbol| symbol.addresses.clone()).collect();
-    code.sort_by_key(|at| at.start);
-    code.dedup();
+    let code = known_callers(Some(entry), iter::empty(), symbols);
     if code.is_empty() { own } else { Ok(Selector::Callers(code)) }
 }
 
 fn select(name: &str, symbols: &Symbols) -> Result<Selector> {
-    if TASK_LOCKS.contains(&name) {
-        return Ok(Selector::Task(name.into()));
-    }
     match &symbols.named(name)[..] {
-        [] if types::needs_callers(name) => bail!(
-            "the module cannot tell this lock by its type; name a function that takes it, as plan does"
-        ),
         [] => match format::closest(name, TASK_LOCKS) {
             Some(meant) => bail!("there is no such lock; did you mean {meant}?"),
             None => bail!("the kernel has no such symbol; if it is in a module, load that first"),
@@ -175,7 +220,8 @@ fn select(name: &str, symbols: &Symbols) -> Result<Selector> {
 
 #[cfg(test)]
 mod tests {
-    use locktune_core::plan::request;
+    use locktune_core::plan::{Plan, request};
+    use locktune_core::topology::Topology;
     use locktune_fixtures::audit;
 
     use super::*;
@@ -201,16 +247,37 @@ mod tests {
         Plan::parse(&text)
     }
 
+    /// A kernel with two shapes, on which `futex_wake` may not be delegated.
+    impl RunningKernel for Symbols {
+        fn symbols(&self) -> Result<&Symbols> {
+            Ok(self)
+        }
+
+        fn shape(&self, name: &str) -> Option<(Kind, Proof)> {
+            match name {
+                "inode.i_rwsem" => Some((Kind::Rwsem, [vec![216, 0], vec![-160]])),
+                "eventpoll.lock" => Some((Kind::Rwlock, [vec![8, 0], vec![-8]])),
+                _ => None,
+            }
+        }
+
+        fn refusal(&self, _: Kind, _: &Delegation, function: &Function) -> Option<String> {
+            (function.name == "futex_wake").then(|| "it reads current->pid".into())
+        }
+    }
+
+    fn target(plan: &Plan, requests: &[Request]) -> Result<Target> {
+        let order = plan.ring(&topology())?;
+        Ok(Target { order, in_guest: false, locks: locks(requests, &symbols())? })
+    }
+
     fn configure(requests: &[Request]) -> Result<Target> {
-        let symbols = symbols();
-        target(&Plan::default(), requests, &topology(), || Ok(&symbols))
+        target(&Plan::default(), requests)
     }
 
     fn resolve(head: &str, locks: &[(&str, &str)]) -> Result<String> {
         let plan = plan(head, locks)?;
-        let requests = request::of_plan(&plan, "6.12.1")?;
-        let symbols = symbols();
-        Ok(config::text(&target(&plan, &requests, &topology(), || Ok(&symbols))?))
+        Ok(config::text(&target(&plan, &request::of_plan(&plan)?)?))
     }
 
     fn request(entry: &Entry, policy: Policy) -> Request<'_> {
@@ -227,7 +294,7 @@ mod tests {
 
     fn mixed_target() -> Target {
         let listed = audit("['get_partial', 'inlined']\nout_of_order = true");
-        let listed = listed.replace("series", "shares = ['files', 'mm']\nseries");
+        let listed = listed.replace("[]", "['files', 'mm']");
         let anonymous = entry("['t.field']", &listed);
         let unlisted = |name, policy, kind| Request {
             name,
@@ -252,6 +319,8 @@ mod tests {
             ("files_struct.file_lock", "ron"),
             ("rename_lock", "ron"),
             ("get_partial", "ron"),
+            ("inode.i_rwsem", "cst"),
+            ("futex_hash_bucket.lock", "ron"),
             ("anything", "stock"),
         ];
         insta::assert_snapshot!(resolve("order = [0, 2, 3, 1]", &locks).unwrap(), @r"
@@ -263,6 +332,10 @@ mod tests {
         lock get_partial ron spinlock
         caller ffffffff81000100 ffffffff81000200
         caller ffffffff81000200 ffffffff81000300
+        lock inode.i_rwsem cst rwsem
+        shape 216,0 -160
+        lock futex_hash_bucket.lock ron spinlock
+        caller ffffffff81000000 ffffffff81000100
         ");
     }
 
@@ -300,8 +373,9 @@ mod tests {
 
     #[test]
     fn delegation_needs_a_listed_function() {
-        let inlined = entry("['rename_lock']", &audit("['inlined']"));
+        let inlined = entry("['rename_lock']", &audit("['inlined', 'futex_wake']"));
         let error = format!("{:#}", configure(&[request(&inlined, Policy::Tclock)]).unwrap_err());
+        assert!(error.contains("inlined (not in this build), futex_wake (it reads current->pid)"));
         assert!(error.contains("none of its listed functions") && error.contains("CST"), "{error}");
     }
 
@@ -345,6 +419,9 @@ mod tests {
             ("", ("mm_struct.mmap_lock", "tclock"), "it can have CST"),
             ("", ("get_partial", "tclock"), "not been audited; a spinlock can have RON"),
             ("", ("file_struct.file_lock", "ron"), "did you mean files_struct.file_lock?"),
+            ("", ("zone.lock", "ron"), "no BTF to describe it"),
+            ("", ("eventpoll.lock", "ron"), "kind is rwlock; no policy fits"),
+            ("", ("zone.lock", "tclock"), "interrupts off; it can have RON"),
             ("", ("no_such_lock", "ron"), "no such symbol"),
             ("", ("lock", "ron"), "2 symbols"),
             ("", ("a\\naddress 1 2", "ron"), "not a kernel name"),

@@ -28,7 +28,13 @@ pub struct Sections {
 }
 
 impl Sections {
-    pub fn find(delegation: &Delegation, symbols: &Symbols) -> Self {
+    /// Finds the functions that `delegation` lists. `refusal` says why one may not be delegated on
+    /// this kernel, if it may not.
+    pub fn find(
+        delegation: &Delegation,
+        symbols: &Symbols,
+        refusal: impl Fn(&Function) -> Option<String>,
+    ) -> Self {
         let (mut found, mut skipped) = (Vec::new(), Vec::new());
         for (name, section) in delegation.functions() {
             let parts = symbols.function(delegation.module.as_deref(), name);
@@ -40,11 +46,12 @@ impl Sections {
                 skipped.push(format!("{name} (several functions have this name)"));
             } else {
                 let code = parts.iter().map(|part| part.addresses.clone()).collect();
-                found.push(Function {
-                    name: name.into(),
-                    code,
-                    out_of_order: section.out_of_order,
-                });
+                let function =
+                    Function { name: name.into(), code, out_of_order: section.out_of_order };
+                match refusal(&function) {
+                    Some(why) => skipped.push(format!("{name} ({why})")),
+                    None => found.push(function),
+                }
             }
         }
         Self { shares: delegation.shares.clone(), found, skipped }
@@ -76,7 +83,8 @@ mod tests {
              ffffffffc0000100 t elsewhere\t[ext4]",
         );
         let listed = audit("['cloned', 'twice', 'renamed', 'variable', 'elsewhere']");
-        let sections = Sections::find(entry("['a']", &listed).audit().unwrap(), &symbols.unwrap());
+        let sections =
+            Sections::find(entry("['a']", &listed).audit().unwrap(), &symbols.unwrap(), |_| None);
         assert_eq!(sections.code().map(|at| at.end & 0xfff).collect::<Vec<_>>(), [0x100, 0x200]);
         assert_eq!(
             sections.skipped,

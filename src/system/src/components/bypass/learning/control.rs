@@ -72,8 +72,10 @@ impl Control {
         // SAFETY: this request has no argument.
         unsafe { ioctl(&self.0, NoArg::<ENABLE>::new()) }.map_err(|errno| {
             let cause = match errno {
-                Errno::BUSY => "a live patch or a kprobe has x64_sys_call",
-                Errno::NOENT => "this kernel cannot trace x64_sys_call",
+                Errno::BUSY => {
+                    "a live patch or a kprobe has x64_sys_call, or a system call's handler"
+                }
+                Errno::NOENT => "this kernel can trace neither x64_sys_call nor the handlers",
                 _ => "see dmesg",
             };
             anyhow::Error::new(errno).context(format!("cannot hook system calls: {cause}"))
