@@ -61,7 +61,10 @@ write_plan() {
 
 # An emulator's timings would keep the policies out of most tests, so they are told not to step aside.
 apply() {
-	locktune apply "$@" >/dev/null || return
+	local said status=0
+	said=$(locktune apply "$@" 2>&1 >/dev/null) || status=$?
+	[[ -z $said || $said == 'note: '*selftest* && $said != *$'\n'* ]] || echo "$said" >&2
+	((status == 0)) || return "$status"
 	[[ ! -e $step_aside ]] || echo N >$step_aside
 }
 revert() { locktune revert >/dev/null; }
@@ -123,7 +126,7 @@ assert_stock() {
 		fail "something was left behind"
 }
 
-# load_module locktune_test|locktune_table
+# load_module locktune_test|locktune_objects|locktune_table
 load_module() {
 	local folder
 	folder=$fixtures/$(</proc/sys/kernel/osrelease)

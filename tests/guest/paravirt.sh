@@ -1,21 +1,52 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: MIT
-# A guest that knows it is one has no spinlock queue, but its sleeping locks can be tuned.
+# Spinlock policies in a guest that knows it is one, and whose host leaves it its CPUs.
 set -euo pipefail
 # shellcheck source=tests/guest/lib.sh
 . tests/guest/lib.sh
 
-for policy in ron tclock; do
-	write_plan plan.toml '' files_struct.file_lock=$policy mm_struct.mmap_lock=cst
-	refused paravirtual apply plan.toml
-done
-assert_stock
-ok "apply refuses paravirtual spinlocks"
-
+host=/sys/module/host/parameters
 load_module locktune_table
-write_plan plan.toml '' table_mutex=tclock table_rwsem=cst
-apply plan.toml
-table race --until delegation 4*sleeping:mutex 4*sleeping:rwsem
-counts table_rwsem handovers -gt 0
+write_plan ron.toml '' table_spinlock
+
+# The emulator's host is no quiet one, so a plan may have to be applied again before it gets that far.
+# reaches PLAN LOCK COUNTER
+reaches() {
+	counts "$2" "$3" -gt 0 && return
+	counts "$2" stopped -eq 0 || apply "$1"
+	return 1
+}
+
+apply ron.toml
+grep -qx 'host shared' $config
+start table race --endless 3*plain:spinlock
+eventually reaches ron.toml table_spinlock ordered
+ok "RON serves a spinlock in front of the guest's slow path"
+
+if [[ $(</proc/cmdline) != *emulated_host* ]]; then
+	write_plan tclock.toml '' table_{spinlock,mutex}=tclock table_rwsem=cst
+	apply tclock.toml
+	eventually reaches tclock.toml table_spinlock combined
+	finish
+	table race --until delegation 4*sleeping:mutex 4*sleeping:rwsem
+	counts table_rwsem handovers -gt 0
+	revert
+	ok "so do TCLocks, and mutexes and rwsems have CST and TCLocks there"
+	exit
+fi
+
+echo 6 >$host/preempted
+eventually reaches ron.toml table_spinlock preempted
+echo 0 >$host/preempted
+finish
+ok "the turn passes over a vCPU that the host has preempted"
+
+write_plan both.toml '' table_spinlock table_mutex=cst
+apply both.toml
+pause 2.5
+counts table_spinlock stopped -eq 0
+echo 300000000 >$host/stolen_ns
+eventually counts table_spinlock stopped -eq 4
+same "$(status '[.locks[] | [.policy, (.fallback_reason // "" | contains("to its host"))]]')" '[["stock",true],["cst",false]]'
 revert
-ok "mutexes and rwsems have CST and TCLocks there"
+ok "stolen time returns the spinlocks to stock, and status says so"

@@ -10,6 +10,8 @@
  *   filemap   address_space.i_mmap_rwsem, from separate processes
  *   hostname  uts_sem, from two new UTS namespaces; needs root
  *   percpu    pcpu_alloc_mutex, through BPF maps; needs root
+ *   futex     futex_hash_bucket.lock
+ *   pipe      pipe_inode_info.mutex
  *   fork      a little of pcpu_alloc_mutex, mmap_lock and i_mmap_rwsem
  *
  * SIGTERM ends it early. Prints the number of operations.
@@ -19,6 +21,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/bpf.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -223,6 +226,33 @@ static void fork_and_wait(struct task *task)
 		errx(1, "a child ended with status %#x", status);
 }
 
+static void wait_for_another_value(struct task *task)
+{
+	static int word;
+
+	(void)task;
+	if (syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 1, NULL) != -1 || errno != EAGAIN)
+		errx(1, "a futex did not have its value");
+}
+
+static int shared_pipe[2];
+
+static void make_pipe(struct task *task)
+{
+	if (!task->index)
+		must(pipe(shared_pipe), "pipe");
+}
+
+/* Each task writes before it reads, so the pipe always has a word for it. */
+static void pass_through_pipe(struct task *task)
+{
+	long word = -task->index - 1;
+
+	must(write(shared_pipe[1], &word, sizeof(word)), "write");
+	if (read(shared_pipe[0], &word, sizeof(word)) != sizeof(word) || word >= 0 || word < -count)
+		errx(1, "a pipe gave what nobody wrote");
+}
+
 static const struct workload {
 	const char *name;
 	void (*operation)(struct task *);
@@ -236,6 +266,8 @@ static const struct workload {
 	{ "filemap", map_file, make_file, .processes = true },
 	{ "hostname", set_hostname, .prepare = enter_namespace },
 	{ "percpu", .operation = allocate_per_cpu },
+	{ "futex", .operation = wait_for_another_value },
+	{ "pipe", pass_through_pipe, .prepare = make_pipe },
 	{ "fork", .operation = fork_and_wait },
 	{},
 }, *workload = workloads;

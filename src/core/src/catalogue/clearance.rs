@@ -3,7 +3,7 @@
 //! was read, and a release such as `6.12.48` does not identify that source. So a function is cleared
 //! by a check of its machine code, or else by the version of Debian's source package.
 
-use super::{Entry, audited_kernels};
+use super::{Delegation, Entry};
 use crate::kernel;
 use crate::profile::Machine;
 
@@ -17,7 +17,11 @@ pub fn in_profile<'a>(machine: &'a Machine, entry: &Entry) -> Result<Option<&'a 
         ));
     };
     machine.no_delegation.clone().map_or(Ok(()), Err)?;
-    let Some(unread) = refusal_of_source(&machine.kernel, version) else { return Ok(None) };
+    let Some(unread) =
+        entry.audit().and_then(|audit| refusal_of_source(audit, &machine.kernel, version))
+    else {
+        return Ok(None);
+    };
     match machine.cleared_functions.get(entry.name()) {
         Some(functions) => Ok(Some(functions)),
         None => Err(format!("the probe did not clear its machine code, and {unread}")),
@@ -26,10 +30,10 @@ pub fn in_profile<'a>(machine: &'a Machine, entry: &Entry) -> Result<Option<&'a 
 
 /// Says that the audit has not read the source of the kernel with this `uname -r` and `uname -v`,
 /// or returns `None` if it has.
-pub fn refusal_of_source(release: &str, version: &str) -> Option<String> {
-    let (source, audited) = (kernel::debian_source(version), audited_kernels());
+pub fn refusal_of_source(audit: &Delegation, release: &str, version: &str) -> Option<String> {
+    let source = kernel::debian_source(version);
     let is_audited = source.is_some_and(|source| {
-        audited.iter().any(|known| known == source)
+        audit.read_in().any(|known| known == source)
             && kernel::series(source) == kernel::series(release)
     });
     (!is_audited).then(|| {
@@ -49,6 +53,17 @@ mod tests {
 
     const RELEASE: &str = "6.12.122+deb12-amd64";
 
+    fn refusal_for(lock: &str, release: &str, version: &str) -> Option<String> {
+        refusal_of_source(crate::catalogue::find(lock).unwrap().audit().unwrap(), release, version)
+    }
+
+    #[test]
+    fn an_entry_can_have_been_read_in_more_kernels_than_the_others() {
+        let is_read =
+            |lock| refusal_for(lock, "7.3.8+deb13", "#1 Debian 7.3.8-1~bpo13+1").is_none();
+        assert_eq!(["pcpu_alloc_mutex", "address_space.i_mmap_rwsem"].map(is_read), [true, false]);
+    }
+
     #[test]
     fn only_the_source_that_was_read_is_cleared() {
         let oldest = "#1 SMP PREEMPT_DYNAMIC Debian 6.1.195-1 (2026-12-16)";
@@ -57,7 +72,7 @@ mod tests {
             ("6.12.122+deb12-cloud-amd64", AUDITED),
             ("6.1.0-59-amd64", oldest),
         ] {
-            assert_eq!(refusal_of_source(release, version), None);
+            assert_eq!(refusal_for("uts_sem", release, version), None);
         }
         for (release, version, named) in [
             (RELEASE, &*AUDITED.replace("u1", "u10"), "(Debian 6.12.122-1~deb12u10)"),
@@ -68,7 +83,7 @@ mod tests {
             (RELEASE, oldest, "(Debian 6.1.195-1)"),
             (RELEASE, "", RELEASE),
         ] {
-            let refusal = refusal_of_source(release, version).unwrap();
+            let refusal = refusal_for("uts_sem", release, version).unwrap();
             assert!(refusal.contains(named), "{refusal}");
         }
     }

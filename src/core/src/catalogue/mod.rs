@@ -37,6 +37,9 @@ pub struct Delegation {
     /// The reason why the machine code of these sections cannot be checked. Only the reading then
     /// clears them.
     pub unchecked: Option<String>,
+    /// Further versions of Debian's source in which this entry alone was read.
+    #[serde(default)]
+    also_read: Vec<String>,
     /// What two tasks must have in common, besides their user, to run each other's sections.
     #[serde(default)]
     pub shares: Vec<Identity>,
@@ -73,6 +76,11 @@ pub struct Section {
 }
 
 impl Delegation {
+    /// Returns the versions of Debian's kernel source that this audit has read.
+    fn read_in(&self) -> impl Iterator<Item = &String> {
+        BUILT_IN.debian_kernels.iter().chain(&self.also_read)
+    }
+
     /// Returns each audited function, with the section that lists it.
     pub fn functions(&self) -> impl Iterator<Item = (&str, &Section)> {
         (self.sections.iter())
@@ -170,11 +178,6 @@ pub fn add_test_modules(text: &str) -> Result<()> {
 
 fn entries() -> impl Iterator<Item = &'static Entry> {
     BUILT_IN.lock.iter().chain(TEST_MODULES.get().into_iter().flat_map(|added| &added.lock))
-}
-
-/// Returns the versions of Debian's kernel source that the audits have read.
-pub fn audited_kernels() -> &'static [String] {
-    &BUILT_IN.debian_kernels
 }
 
 pub fn callees() -> &'static Callees {

@@ -17,7 +17,7 @@ pub fn describe(machine: &Machine, kernel: &Kernel, topology: &Topology) -> prof
     let (root, options) = (&machine.root, build::options(machine));
     let (resolver, no_delegation) = (Resolver::new(machine), delegation_obstacle(machine));
     let needs_check =
-        no_delegation.is_none() && resolver.unread_source().is_some() && root.exists("proc/kcore");
+        no_delegation.is_none() && !resolver.has_read_source() && root.exists("proc/kcore");
     profile::Machine {
         kernel: kernel.release.clone(),
         kernel_version: Some(kernel.version.clone()).filter(|version| !version.is_empty()),

@@ -54,10 +54,15 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// Says that the audit has not read this kernel's source, unless it has.
-    pub fn unread_source(&self) -> Option<String> {
+    /// Says that an audit has not read this kernel's source, unless it has.
+    fn unread_source(&self, audit: &Delegation) -> Option<String> {
         let kernel = self.machine.kernel();
-        clearance::refusal_of_source(&kernel.release, &kernel.version)
+        clearance::refusal_of_source(audit, &kernel.release, &kernel.version)
+    }
+
+    /// Whether every audit has read this kernel's source, so that none depends on its machine code.
+    pub fn has_read_source(&self) -> bool {
+        catalogue::delegated().all(|(_, audit)| self.unread_source(audit).is_none())
     }
 
     /// Returns the sections of each of the catalogue's locks that allow delegation.
@@ -80,7 +85,7 @@ impl<'a> Resolver<'a> {
     /// Checks that some critical section may be delegated on this kernel.
     pub fn check_delegation(&self) -> Check {
         let refusal = delegation_obstacle(self.machine).or_else(|| {
-            self.unread_source()?;
+            (!self.has_read_source()).then_some(())?;
             match self.all_sections() {
                 Ok(all) if all.iter().any(|(_, sections)| !sections.found.is_empty()) => None,
                 Ok(all) => {
@@ -134,7 +139,7 @@ impl RunningKernel for Resolver<'_> {
             // A test module is built from the source that its reading describes.
             Doubt::Undecided(_) if audit.module.is_some() && audit.unchecked.is_some() => None,
             Doubt::Undecided(why) if audit.module.is_some() => Some(why),
-            Doubt::Undecided(why) => Some(format!("{why}, and {}", self.unread_source()?)),
+            Doubt::Undecided(why) => Some(format!("{why}, and {}", self.unread_source(audit)?)),
         }
     }
 }

@@ -53,6 +53,44 @@ fn as_sum(instruction: &Instruction) -> Option<(Option<Register>, i64)> {
     }
 }
 
+/// Applies an instruction to the function's frame, where the compiler may keep the lock's address.
+/// Returns the value that the instruction loads from there, if it does only that.
+fn apply_to_stack(
+    instruction: &Instruction,
+    info: &InstructionInfo,
+    registers: &mut Registers,
+) -> Option<Value> {
+    let is_word = |number| instruction.op_register(number).is_gpr64();
+    let (is_move, mut loaded) = (instruction.mnemonic() == Mnemonic::Mov, None);
+    for memory in info.used_memory().iter().filter(|it| it.base() == Register::RSP) {
+        let (offset, bytes) = (memory.displacement() as i64, memory.memory_size().size());
+        if memory.index() != Register::None || bytes == 0 {
+            registers.stack = None;
+        } else if writes(memory.access()) {
+            let value =
+                (is_move && is_word(1)).then(|| registers.value(instruction.op1_register()));
+            registers.store(offset, bytes, value);
+        } else if is_move && is_word(0) {
+            loaded = Some(registers.load(offset));
+        }
+    }
+
+    let names_stack_pointer = (0..instruction.op_count())
+        .any(|it| instruction.op_register(it) == Register::RSP)
+        || instruction.mnemonic() == Mnemonic::Lea && instruction.memory_base() == Register::RSP
+        || instruction.mnemonic() == Mnemonic::Leave;
+    let moved = match as_sum(instruction) {
+        Some((Some(Register::RSP), offset)) if instruction.op0_register() == Register::RSP => {
+            Some(offset)
+        }
+        _ if names_stack_pointer => None,
+        _ if instruction.mnemonic() == Mnemonic::Call => Some(0),
+        _ => Some(instruction.stack_pointer_increment().into()),
+    };
+    registers.stack = registers.stack.zip(moved).map(|(stack, moved)| stack.wrapping_add(moved));
+    loaded
+}
+
 impl Context<'_> {
     fn check_memory(&self, info: &InstructionInfo, registers: &Registers) -> Result<(), String> {
         for memory in info.used_memory() {
@@ -122,6 +160,10 @@ impl Context<'_> {
         registers: &mut Registers,
     ) -> Result<(), String> {
         let first = instruction.op0_register();
+        if let Some(value) = apply_to_stack(instruction, info, registers) {
+            registers.set(first, value, Task::None);
+            return Ok(());
+        }
         if self.image.names_current(instruction) {
             if instruction.code() == Code::Mov_r64_rm64 {
                 registers.forget(first, if self.is_inside { Task::Combiner(0) } else { Task::Own });

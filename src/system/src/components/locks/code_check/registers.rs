@@ -9,6 +9,8 @@ use iced_x86::Register;
 const COUNT: usize = 16;
 /// The index after the registers', for the address of the lock that is held.
 const LOCK: usize = COUNT;
+/// The number of words at the top of a function's frame whose values are kept, after the lock's.
+const SLOTS: usize = 32;
 const ARGUMENTS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 const OTHER_SCRATCH: [Register; 3] = [Register::RAX, Register::R10, Register::R11];
@@ -66,8 +68,11 @@ impl Task {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Registers {
-    values: [Value; COUNT + 1],
+    values: [Value; COUNT + 1 + SLOTS],
     tasks: [Task; COUNT],
+    /// How far the stack pointer is from where it was at the function's entry. It is `None` if that
+    /// is not known, or if the frame can also be reached through another pointer.
+    pub stack: Option<i64>,
 }
 
 pub fn all() -> impl Iterator<Item = Register> {
@@ -82,7 +87,7 @@ fn index(register: Register) -> Option<usize> {
 impl Registers {
     pub fn unknown() -> Self {
         let values = array::from_fn(|index| Value { base: index + 1, offset: 0 });
-        Self { values, tasks: [Task::None; COUNT] }
+        Self { values, tasks: [Task::None; COUNT], stack: Some(0) }
     }
 
     fn fresh_value(&self) -> Value {
@@ -107,6 +112,27 @@ impl Registers {
     /// Gives a register a value that is like no other.
     pub fn forget(&mut self, register: Register, task: Task) {
         self.set(register, self.fresh_value(), task);
+    }
+
+    /// Returns the index of the word that holds the byte at `offset` from the stack pointer.
+    fn slot(&self, offset: i64) -> Option<usize> {
+        let depth = usize::try_from(!self.stack?.wrapping_add(offset)).ok()? / 8;
+        (depth < SLOTS).then_some(LOCK + 1 + depth)
+    }
+
+    /// Returns the value of the word at `offset` from the stack pointer.
+    pub fn load(&self, offset: i64) -> Value {
+        let slot = self.slot(offset).filter(|_| offset % 8 == 0);
+        slot.map_or_else(|| self.fresh_value(), |slot| self.values[slot])
+    }
+
+    /// Notes a write of some bytes at `offset` from the stack pointer, whose value may be known.
+    pub fn store(&mut self, offset: i64, bytes: usize, value: Option<Value>) {
+        for byte in offset..offset + bytes as i64 {
+            if let Some(slot) = self.slot(byte) {
+                self.values[slot] = value.filter(|_| offset % 8 == 0).unwrap_or(self.fresh_value());
+            }
+        }
     }
 
     /// Notes that the first argument is the lock that is held from now on.
@@ -140,7 +166,8 @@ impl Registers {
 
     /// Returns what a function that is called now knows: its arguments, and the lock.
     pub fn for_callee(&self) -> Self {
-        let mut callee = self.clone();
+        let mut callee = Self { stack: Some(0), ..self.clone() };
+        (LOCK + 1..callee.values.len()).for_each(|slot| callee.values[slot] = callee.fresh_value());
         all().filter(|it| !ARGUMENTS.contains(it)).for_each(|it| callee.forget(it, Task::None));
         callee.either(&callee)
     }
@@ -155,6 +182,7 @@ impl Registers {
             let key = (a.base, b.base, a.offset.wrapping_sub(b.offset));
             bases.entry(key).or_insert(first).plus(a.offset)
         });
-        Self { values, tasks: array::from_fn(|index| self.tasks[index].either(other.tasks[index])) }
+        let tasks = array::from_fn(|index| self.tasks[index].either(other.tasks[index]));
+        Self { values, tasks, stack: self.stack.filter(|_| self.stack == other.stack) }
     }
 }

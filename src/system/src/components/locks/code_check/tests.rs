@@ -70,6 +70,7 @@ fn a_section_that_reads_only_what_is_shared_is_cleared() {
         "CURRENT %r12; LOCK; mov PID(%r12), %eax; UNLOCK; incl PID(%r12); ret",
         "LOCK; lea 0x80(%rbx), %rdi; jmp _raw_spin_unlock",
         "LOCK; mov %rbx, %rdi; call unlocks; ret",
+        "sub $16, %rsp; mov %rbx, 8(%rsp); LOCK; push %rax; mov 16(%rsp), %rbx; UNLOCK; ret",
         "1: mov (%rbx), %rbx; LOCK; UNLOCK; test %eax, %eax; jnz 1b; ret",
         "LOCK; mov (%rbx), %rdi; call _raw_spin_lock; mov (%rbx), %rdi; call _raw_spin_unlock; UNLOCK; ret",
         "LOCK; lea _start(%rip), %rsi; call calls_back; UNLOCK; ret",
@@ -123,6 +124,14 @@ fn what_cannot_be_followed_is_not_cleared() {
         ("LOCK; UNLOCK; jmp *%rax", "indirect jump"),
         ("LOCK; ret", "not seen to release"),
         ("LOCK; mov (%rbx), %rbx; UNLOCK; ret", "not seen to release"),
+        (
+            "push %rax; mov %rbx, (%rsp); LOCK; incl 4(%rsp); mov (%rsp), %rbx; UNLOCK; ret",
+            "not seen",
+        ),
+        (
+            "push %rax; mov %rbx, (%rsp); LOCK; mov %rsp, %rsi; mov (%rsp), %rbx; UNLOCK; ret",
+            "not seen",
+        ),
         ("LOCK; int3; UNLOCK; ret", "breakpoint"),
         ("LOCK; call recurses; UNLOCK; ret", "recurses"),
         ("LOCK; UNLOCK; call locks; call reads_pid; ret", "through another function"),
