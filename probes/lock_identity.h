@@ -43,6 +43,8 @@ struct field_path {
 	__s32 steps;
 	__s32 offsets[PATH_STEPS];
 	__s32 last;
+	/* In a kernel address, this bit and all those above it are set. */
+	__u32 sign_bit;
 };
 
 /*
@@ -81,8 +83,8 @@ static __always_inline __u64 follow(__u64 address, const volatile struct field_p
 {
 	for (int step = 0; step < PATH_STEPS && step < path->steps; step++) {
 		bpf_probe_read_kernel(&address, 8, (void *)(address + path->offsets[step]));
-		/* Reading through a stray value would cost a page fault. */
-		if (address >> 56 != 0xff || address > -4096ULL)
+		/* Reading through a stray value would cost a fault, and older kernels warn of it. */
+		if (~address >> path->sign_bit || address > -4096ULL)
 			return 0;
 	}
 	return address + path->last;

@@ -16,7 +16,7 @@
 #include <linux/vmalloc.h>
 
 #include <asm/extable.h>
-#include <asm/msr.h>
+#include <asm/msr-index.h>
 #include <asm/nospec-branch.h>
 #include <asm/text-patching.h>
 
@@ -106,7 +106,8 @@ static void fill_header(u8 *code, const u8 *start)
 
 static void flush_own_predictors(void *unused)
 {
-	native_wrmsr(MSR_IA32_PRED_CMD, PRED_CMD_IBPB, 0);
+	/* The kernel's helpers would add an exception table entry, which this module cannot have. */
+	asm volatile("wrmsr" : : "c" (MSR_IA32_PRED_CMD), "a" ((u32)PRED_CMD_IBPB), "d" (0) : "memory");
 }
 
 /*

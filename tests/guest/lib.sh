@@ -8,7 +8,7 @@
 }
 
 fixtures=$PWD/target/guest
-patience=90
+patience=${P-90}
 config=/proc/locktune_locks/config
 stats=/proc/locktune_locks/stats
 step_aside=/sys/module/locktune_locks/parameters/step_aside
@@ -145,8 +145,8 @@ start() {
 	eventually waits_for_sigterm $!
 }
 
-# Both churn and table start their workers, and then call rt_sigtimedwait().
-waits_for_sigterm() { [[ $(<"/proc/$1/wchan") == *sigtimedwait* ]]; }
+# Both churn and table start their workers, and then call rt_sigtimedwait(), whose number is 128.
+waits_for_sigterm() { [[ $(<"/proc/$1/syscall") == "128 "* ]]; }
 
 finish() {
 	local load

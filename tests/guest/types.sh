@@ -16,12 +16,11 @@ apply plan.toml
 contend() {
 	local tasks=()
 	for _ in 1 2 3; do
-		echo "$1" >&3 &
+		echo "$1" >/sys/kernel/debug/locktune_objects/contend &
 		tasks+=($!)
 	done
 	for task in "${tasks[@]}"; do wait "$task"; done
 }
-exec 3>/sys/kernel/debug/locktune_objects/contend
 
 # reaches LOCK HANDOVERS
 reaches() { contend "$1" && counts "$1" handovers -ge "$2"; }
@@ -32,7 +31,6 @@ for lock in "${spinlocks[@]}" inode.i_rwsem; do counts "$lock" handovers -lt 50;
 ok "a lock among stray pointers is taken for none of the types"
 
 for lock in "${spinlocks[@]}" inode.i_rwsem; do eventually reaches "$lock" 200; done
-exec 3>&-
 ok "RON serves ${spinlocks[*]}, and CST inode.i_rwsem, from a function that the plan does not name"
 
 for load in futex:futex_hash_bucket.lock pipe:pipe_inode_info.mutex; do

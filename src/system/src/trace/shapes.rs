@@ -11,6 +11,7 @@ use locktune_core::lock::Kind;
 
 use super::btf::{self, member, structure};
 use crate::machine::Sysroot;
+use crate::machine::kernel::cpu_flags;
 
 const MAX_SHAPES: usize = 32;
 const PATH_STEPS: usize = 4;
@@ -23,6 +24,7 @@ struct FieldPath {
     steps: i32,
     offsets: [i32; PATH_STEPS],
     last: i32,
+    sign_bit: u32,
 }
 
 /// The probe's `struct shape`.
@@ -97,7 +99,7 @@ fn label(btf: &Btf, object: &Object, start: i32) -> Option<(FieldPath, u32)> {
     })
 }
 
-fn shape(btf: &Btf, object: &'static Object, lock: &'static Field) -> Option<Shape> {
+fn shape(btf: &Btf, object: &'static Object, lock: &'static Field, sign_bit: u32) -> Option<Shape> {
     let (place, lock_type) = walk(btf, &object.type_name, 0, &lock.field)?;
     let [left, right] =
         object.proof.each_ref().map(|it| walk(btf, &object.type_name, -place.last, it));
@@ -115,8 +117,8 @@ fn shape(btf: &Btf, object: &'static Object, lock: &'static Field) -> Option<Sha
         raw: RawShape {
             is_used: 1,
             sleeps: matches!(kind, Kind::Mutex | Kind::Rwsem).into(),
-            proof: [left?.0, right?.0],
-            label,
+            proof: [left?.0, right?.0].map(|path| FieldPath { sign_bit, ..path }),
+            label: FieldPath { sign_bit, ..label },
             label_form,
         },
     })
@@ -125,8 +127,14 @@ fn shape(btf: &Btf, object: &'static Object, lock: &'static Field) -> Option<Sha
 /// Returns the shapes that this kernel has. Without BTF there are none.
 pub fn read(root: &Sysroot) -> Vec<Shape> {
     let Some(btf) = btf::read(root) else { return Vec::new() };
+    // The kernel hides the CPU's flag unless it uses five levels of page tables.
+    let has_la57 = cpu_flags(root).is_some_and(|flags| flags.iter().any(|flag| flag == "la57"));
+    let sign_bit = if cfg!(target_arch = "x86_64") && !has_la57 { 47 } else { 56 };
     let locks = types::objects().iter().flat_map(|it| it.locks.iter().map(move |lock| (it, lock)));
-    locks.filter_map(|(object, lock)| shape(&btf, object, lock)).take(MAX_SHAPES).collect()
+    locks
+        .filter_map(|(object, lock)| shape(&btf, object, lock, sign_bit))
+        .take(MAX_SHAPES)
+        .collect()
 }
 
 /// Returns the probe's `struct shape_table`.
