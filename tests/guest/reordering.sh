@@ -25,8 +25,9 @@ for pattern in plain:mutex plain:rwsem killable:mutex killable:rwsem interruptib
 	function=section_${pattern%:*}
 	write_plan plan.toml '' "$function=cst"
 	apply plan.toml
+	read_counter "$function" handovers
 	table race --until contention 4*unlisted:"${pattern#*:}"
-	counts "$function" handovers -eq 0
+	counts "$function" handovers -eq "$count"
 	start table race --endless 4*"$pattern"
 	grows "$function" handovers 3
 	finish

@@ -7,9 +7,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -42,8 +42,10 @@ pub fn launch(mut command: Command, mut log: File, limit: Duration) -> Result<Ch
     ours.set_read_timeout(Some(limit))?;
     command.current_dir("/");
     command.stdout(OwnedFd::from(theirs)).stderr(log.try_clone()?);
+    let open = fs::read_dir("/proc/self/fd")?.flatten();
+    let open = Vec::from_iter(open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
     // SAFETY: `detach` makes system calls and nothing else.
-    let mut child = unsafe { command.pre_exec(detach) }.spawn()?;
+    let mut child = unsafe { command.pre_exec(move || detach(&open)) }.spawn()?;
     // `command` holds the child's end of the socket, which would hide the child's exit from us.
     drop(command);
 
@@ -60,17 +62,17 @@ pub fn launch(mut command: Command, mut log: File, limit: Duration) -> Result<Ch
     }
 }
 
-fn detach() -> io::Result<()> {
+fn detach(open: &[RawFd]) -> io::Result<()> {
     setsid()?;
     // Until the daemon is ready it dies with its parent, so that a killed caller leaves no daemon
     // that nothing knows of.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     // Inherit no descriptors: one may be a lock, or a pipe whose reader waits for it to close.
-    // SAFETY: this closes nothing before the exec.
-    match unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
+    for &descriptor in open.iter().filter(|&&descriptor| descriptor > libc::STDERR_FILENO) {
+        // SAFETY: this closes nothing before the exec, and fails harmlessly on one that is closed.
+        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
+    Ok(())
 }
 
 /// Tells the process that waits in [`launch`] that this daemon can do its job, and sets the

@@ -31,6 +31,8 @@ pub fn render(report: &Report) -> String {
     text += &table(["COMPONENT", "TEST", "VERDICT", ">VS STOCK", ">FORECAST", "FINDING"], rows);
     text + match report.origin {
         Origin::Emulated => "The CPU is emulated, so the ratios are no evidence of speed.\n",
-        _ => "The ratios are measured on a saturated test load, and the forecasts are modelled.\n",
+        _ => {
+            "The ratios are measured with stepping aside off, so they can be losses. The forecasts are modelled.\n"
+        }
     }
 }
