@@ -6,7 +6,7 @@
 #define STARTS_IN_LOCK_CODE	false
 
 #define claim_word(word, value)		__sync_val_compare_and_swap(word, 0, value)
-#define release_word(word, value)	__sync_lock_test_and_set(word, 0)
+#define release_word(word, value)	((void)(value), __sync_lock_test_and_set(word, 0))
 #define count_up(word)			(__sync_fetch_and_add(word, 1) + 1)
 
 #include "lock_waits.h"

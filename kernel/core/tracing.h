@@ -11,8 +11,10 @@
 
 /* Without them the lock probe watches the slow paths, and a wait in our queues is inside one. */
 static inline void lt_find_tracepoints(void) { }
-#define lt_trace_begin(lock, flags) do { } while (0)
-#define lt_trace_end(lock, err) do { } while (0)
+static inline void lt_trace_begin(void *lock, unsigned int flags) { }
+static inline void lt_trace_end(void *lock, int err) { }
+
+enum { LCB_F_SPIN, LCB_F_WRITE, LCB_F_MUTEX };
 
 #elif defined(CONFIG_TRACEPOINTS) && !defined(HAVE_CONTENTION_EXPORTS)
 

@@ -31,9 +31,12 @@ grow combined combined combined
 
 echo function_graph >$tracing/current_tracer
 # mutex_lock() ends in a jump, so a tracer that takes its return address hides its caller.
-# On 6.1, so does down_write().
-if [[ $(</proc/sys/kernel/osrelease) == 6.1.* ]]; then hidden=section; fi
-grow context section "${hidden-context}"
+# On 6.1, so does down_write(), and on 7.3, _raw_spin_lock().
+case $(</proc/sys/kernel/osrelease) in
+6.1.*) rwsem=section ;;
+7.*) spinlock=section ;;
+esac
+grow "${spinlock-context}" section "${rwsem-context}"
 read_counter table_mutex combined
 before=$count
 grows table_mutex section 20
@@ -44,7 +47,7 @@ grow combined combined combined
 ok "the function-graph tracer starts and stops during delegation"
 
 echo 1 >$tracing/events/locks/enable
-grow combined section "${hidden-combined}"
+grow "${spinlock-combined}" section "${rwsem-combined}"
 echo 0 >$tracing/events/locks/enable
 grow combined combined combined
 finish

@@ -132,7 +132,7 @@ mod tests {
             lock("futex_wake", Policy::Cst),
             lock("mm_struct.mmap_lock", Policy::Cst),
         ];
-        Target { order: [0, 1, 2].map(cpu::CpuId).into(), locks }
+        Target { in_guest: false, order: [0, 1, 2].map(cpu::CpuId).into(), locks }
     }
 
     #[test]

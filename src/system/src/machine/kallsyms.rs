@@ -62,6 +62,12 @@ impl Symbols {
         ensure!(!symbols.is_empty(), "/proc/kallsyms hides the kernel's addresses");
         symbols.sort_by_key(|symbol| symbol.addresses.start);
 
+        // Some builds list variables as text.
+        let text_end = symbols.iter().position(|symbol| &*symbol.name == "_etext");
+        for symbol in text_end.map_or(&mut [][..], |end| &mut symbols[end..]) {
+            symbol.is_code &= symbol.module.is_some();
+        }
+
         // The file has no sizes: a symbol runs up to the next, or to its module's last page.
         for i in (1..symbols.len()).rev() {
             let [symbol, next] = &mut symbols[i - 1..=i] else { unreachable!() };
@@ -197,6 +203,18 @@ pub(crate) mod tests {
         let symbols = symbols();
         assert_eq!(symbols.module_text("ext4"), Some(0xffff_ffff_c000_9000..0xffff_ffff_c000_a000));
         assert_eq!(symbols.module_text("locktorture"), None);
+    }
+
+    #[test]
+    fn a_variable_that_is_listed_as_text_is_no_function() {
+        let symbols = Symbols::parse(
+            "ffffffff81000000 T d_move
+             ffffffff81000100 T _etext
+             ffffffff82000000 T rename_lock
+             ffffffffc0000000 t other\t[ext4]",
+        );
+        let is_code = |name| symbols.as_ref().unwrap().named(name)[0].is_code;
+        assert_eq!(["d_move", "rename_lock", "other"].map(is_code), [true, false, true]);
     }
 
     #[test]

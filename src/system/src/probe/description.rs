@@ -16,8 +16,7 @@ use crate::modules::build;
 pub fn describe(machine: &Machine, kernel: &Kernel, topology: &Topology) -> profile::Machine {
     let (root, options) = (&machine.root, build::options(machine));
     let (resolver, no_delegation) = (Resolver::new(machine), delegation_obstacle(machine));
-    let needs_check =
-        no_delegation.is_none() && !resolver.has_read_source() && root.exists("proc/kcore");
+    let needs_check = no_delegation.is_none() && !resolver.has_read_source() && kernel.has_modules;
     profile::Machine {
         kernel: kernel.release.clone(),
         kernel_version: Some(kernel.version.clone()).filter(|version| !version.is_empty()),
