@@ -8,7 +8,7 @@
 }
 
 fixtures=$PWD/target/guest
-patience=${P-90}
+patience=90
 config=/proc/locktune_locks/config
 stats=/proc/locktune_locks/stats
 step_aside=/sys/module/locktune_locks/parameters/step_aside

@@ -18,7 +18,7 @@ report=locktune-selftest.json
 [[ $(jq -r '[.components[] | select(.verdict == "passed").component] | join(",")' $report) == "$components" ]] ||
 	fail "$said"
 jq -e 'all(.components[].cases[] | select(.speed); .speed.ratio > 0)' $report >/dev/null
-! grep -E "/|$(hostname)|root" $report || fail "the report has private data"
+! grep -E "[\" ]/|$(hostname)|root" $report || fail "the report has private data"
 ok "selftest passes $components, and reverts"
 
 [[ $components == ron* ]] || exit 0

@@ -382,7 +382,8 @@ mod tests {
             (|p| machine(p).nodes = Some(1), Cst, "can be served in ring order"),
             (|p| p.latency = latency(32, 50.0, 50.0), Stock, "cst gains too little"),
             (|p| p.latency = None, Stock, "not measured"),
-            (|p| machine(p).kernel = "6.8.0".into(), Stock, "need Linux 6.1 or 6.12"),
+            (|p| machine(p).kernel = "6.8.0".into(), Cst, "4 nodes"),
+            (|p| machine(p).only_ron = Some("real-time".into()), Stock, "real-time"),
             (|p| p.latency.as_mut().unwrap().stable = false, Stock, "unstable"),
         ];
         check(mmap_lock, cases);

@@ -310,13 +310,13 @@ fn a_lock_leads_to_its_waiters_and_holders_and_they_can_be_grouped() {
 }
 
 #[test]
-fn a_lock_that_has_its_types_name_is_switched_by_its_busiest_caller() {
+fn a_lock_that_has_its_types_name_is_switched_under_that_name() {
     let mut period = busy(1);
     period.locks.retain(|lock| lock.id.scope == Scope::Kernel);
     period.locks[0].id.name = "dentry.d_lock".into();
     let requests = press(&mut watching(examples::metadata(), [period]), "2sg\ny");
     assert!(
-        matches!(&requests[..], [Request::Switch(lock, _)] if lock.name == "alloc_fd"),
+        matches!(&requests[..], [Request::Switch(lock, _)] if lock.name == "dentry.d_lock"),
         "{requests:?}"
     );
 }

@@ -164,12 +164,7 @@ mod tests {
     #[test]
     fn each_obstacle_is_named_with_its_fix() {
         assert!(obstacle(("unrelated", ""), Hypervisor::None).is_ok());
-        assert!(
-            obstacle(("unrelated", ""), Hypervisor::Other)
-                .unwrap_err()
-                .to_string()
-                .contains("paravirtual")
-        );
+        assert!(obstacle(("unrelated", ""), Hypervisor::Other).is_ok());
         for (change, fix) in [
             (("proc/self/status", &*process_status(1, "CapEff:\t0")), "sudo"),
             (

@@ -82,13 +82,15 @@ impl Record {
     pub fn describe(&self, machine: &Machine) -> String {
         match (&self.outcome, self.owner) {
             (Some(outcome), None) => format!("a plan was not confirmed in time; {outcome}"),
-            (Some(outcome), Some(_)) => format!("a tune was cut short; {outcome}"),
+            (Some(outcome), Some(_)) => format!("a tune or selftest was cut short; {outcome}"),
             _ if !self.guard.is_running(&machine.root) => {
                 "the guard that was to undo the last change has been killed; run locktune revert, \
                  or apply a plan"
                     .into()
             }
-            (None, Some(owner)) => format!("locktune tune is running trials (pid {})", owner.pid),
+            (None, Some(owner)) => {
+                format!("locktune tune or selftest is running trials (pid {})", owner.pid)
+            }
             (None, None) => format!(
                 "the plan is undone in {:.0} s unless you run locktune confirm",
                 self.time_left(machine).as_secs_f64()
