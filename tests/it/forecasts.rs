@@ -132,7 +132,7 @@ fn a_workload_can_be_planned_for_another_machine() {
 
     let shown = sandbox.locktune("plan profile.json --on chiplets.csv").assert();
     shown.stdout(contains("[[lock.candidate]]")).stderr(
-        is_match(r"ron +\d\.\d\dx +[\d.]+-[\d.]+ .* chosen\n +tclock .* was not recorded")
+        is_match(r"ron +\d\.\d\dx +[\d.]+-[\d.]+ .* chosen\n +tclock .* with interrupts off")
             .unwrap()
             .and(contains("What if the workload ran on chiplets, with 64 CPUs?")),
     );

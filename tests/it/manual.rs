@@ -54,6 +54,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("report", "report before.jsonl after.jsonl -o comparison.html"),
     ("revert", "revert"),
     ("run", "run --plan plan.toml -- memcached -t 64"),
+    ("selftest", "selftest --only ron,cst"),
     ("stat", "stat --interval 15 --listen"),
     ("status", "status --json"),
     ("switch", "switch 1234 --policy cst"),

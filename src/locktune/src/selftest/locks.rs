@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use locktune_core::c_constants::LT_TORTURE_LINES;
 use locktune_core::counters::merge::Merge;
 use locktune_core::counters::queue::QueueCounters;
@@ -16,7 +16,7 @@ use locktune_core::plan::Plan;
 use locktune_core::policy::Policy;
 use locktune_core::profile::SpinlockMode;
 use locktune_system::components::locks::Resolver;
-use locktune_system::components::locks::counters::{Counters, HOST_TOOK_TIME, LockCounters};
+use locktune_system::components::locks::counters::{HOST_TOOK_TIME, LockCounters};
 use locktune_system::components::locks::torture::{self, Stint, Torture, Turns};
 use locktune_system::machine::affinity::Confinement;
 use locktune_system::machine::clock;
@@ -75,15 +75,10 @@ fn contend(bench: &Bench, kind: Option<Kind>, duration: Duration) -> Result<(Spe
     Ok((Speeds::of([&outcome]), stints.concat()))
 }
 
-pub(super) fn counters(bench: &Bench) -> Result<LockCounters> {
-    let counters = Counters::read(&bench.machine.root)?.and_then(|mut all| all.locks.pop());
-    counters.context("the module lost its plan")
-}
-
 fn trial(bench: &Bench, kind: Kind, is_tuned: bool, duration: Duration) -> Result<Trial> {
     let (speeds, stints) = contend(bench, Some(kind), duration)?;
     check_exclusion(&stints)?;
-    let counters = is_tuned.then(|| counters(bench)).transpose()?;
+    let counters = is_tuned.then(|| bench.lock_counters()).transpose()?;
     let fault = counters
         .as_ref()
         .filter(|it| it.stopped != HOST_TOOK_TIME)

@@ -17,13 +17,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use locktune_core::cpu::CpuId;
 use locktune_core::policy::Policy;
 use locktune_core::profile::Profile;
 use locktune_system::check::require;
 use locktune_system::components::component;
+use locktune_system::components::locks::counters::{Counters, LockCounters};
 use locktune_system::daemon;
 use locktune_system::machine::{Machine, affinity, topology};
 use locktune_system::modules::requirements::loading;
@@ -96,6 +97,12 @@ impl Bench<'_> {
             Err(why) => Ok(Err(why)),
         };
         experiment.end().and(result)
+    }
+
+    /// Returns the counters of the private lock that is under test.
+    fn lock_counters(&self) -> Result<LockCounters> {
+        let counters = Counters::read(&self.machine.root)?.and_then(|mut all| all.locks.pop());
+        counters.context("the module lost its plan")
     }
 
     fn test(&self, component: Component, progress: &mut dyn Progress) -> Result<ComponentReport> {

@@ -15,7 +15,7 @@ use locktune_system::machine::clock;
 use locktune_system::transaction::Wanted;
 use locktune_system::transaction::experiment::Experiment;
 
-use super::{Bench, Case, Verdict, locks};
+use super::{Bench, Case, Verdict};
 
 /// With fewer CPUs, every order of the waiters is the ring's.
 const MIN_CPUS: usize = 4;
@@ -80,10 +80,10 @@ pub(super) fn test(bench: &Bench, experiment: &Experiment, ron: &Wanted) -> Resu
     let (mut gap, mut late, mut formed, mut in_order) = (FIRST_GAP, 0, 0, 0);
     for _ in 0..MAX_ATTEMPTS {
         bench.check_interruption()?;
-        let before = locks::counters(bench)?.queue;
+        let before = bench.lock_counters()?.queue;
         let tickets = stage(bench, gap)?;
         // In a guest, a waiter whose time has run out has left the ring for the stock queue.
-        let queued = locks::counters(bench)?.queue.handovers - before.handovers;
+        let queued = bench.lock_counters()?.queue.handovers - before.handovers;
         match tickets.filter(|tickets| queued == tickets.len() as u64) {
             Some(tickets) => {
                 (late, formed, in_order) =
