@@ -16,7 +16,7 @@ fails_by() {
 	assert_stock
 }
 
-fails_by files_struct.file_lock "spinlock fails the self-test*a held spinlock has only its locked byte set"
+fails_by files_struct.file_lock "spinlock fails the self-test*unlocking a spinlock leaves its pending bit"
 fails_by pcpu_alloc_mutex=cst "mutex fails the self-test*a sleeper sets a flag of its own"
 fails_by mm_struct.mmap_lock=cst "rwsem fails the self-test*a sleeping lock records its owner"
 ok "the self-test catches a wrong assumption about each kind of lock"

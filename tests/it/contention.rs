@@ -242,12 +242,9 @@ fn a_kernel_lock_has_one_name_with_its_instance_and_user_stacks() {
         lock.call_sites.len() > 1 && lock.waiters[0].stack[0].ends_with("[kernel]"),
         "{lock:#?}"
     );
-    // The module selects this lock by the functions that take it.
+    // The module selects this lock by its type, whichever function takes it.
     let planned = planner::plan(&profile).unwrap().locks;
-    assert!(
-        planned.iter().any(|choice| choice.name == lock.call_sites[0].function),
-        "{planned:#?}"
-    );
+    assert!(planned.iter().any(|choice| choice.name == "inode.i_rwsem"), "{planned:#?}");
 
     let (profile, _) = attach(&sandbox, Ready::start(&mut scene(&sandbox, "pipe", 4)));
     let lock = first(&profile).1;
