@@ -17,6 +17,7 @@ use locktune_system::components::abis::{self, Choice};
 use locktune_system::machine::affinity::Confinement;
 use locktune_system::progress::Progress;
 use locktune_system::transaction::Wanted;
+use locktune_system::transaction::experiment::Experiment;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
 use super::{Bench, Case, Verdict};
@@ -124,35 +125,46 @@ fn judge(name: &str, stock: &[(Speeds, u64)], tuned: &[(Speeds, u64)]) -> Case {
     }
 }
 
+fn setting(insertion: bool) -> Wanted {
+    Wanted { abis: Some(Config { processes: Processes::Chosen, insertion }), ..Wanted::default() }
+}
+
+fn compare(
+    bench: &Bench,
+    experiment: &Experiment,
+    progress: &mut dyn Progress,
+) -> Result<Vec<Case>> {
+    let mut settings = vec![("tracking", setting(false))];
+    // The kernel refuses insertion on CPUs that are unfit for it, and tracking works without it.
+    let refusal = experiment.set(&setting(true)).err();
+    settings.extend(refusal.is_none().then(|| ("insertion", setting(true))));
+
+    let (schedule, stock) = (bench.schedule(settings.len()), Wanted::default());
+    let results = schedule.run(&vec![2; settings.len()], progress, |case, who| {
+        let set = experiment.set([&stock, &settings[case].1][who]);
+        let trial = set.and_then(|()| trial(bench, schedule.duration));
+        bench.check_interruption().map(|()| trial)
+    })?;
+    let judged =
+        settings.iter().zip(results).map(|((name, _), results)| match (&results[0], &results[1]) {
+            (Ok(stock), Ok(tuned)) => judge(name, stock, tuned),
+            (_, Err(why)) => Case::new(name, Verdict::Failed, why),
+            (Err(why), _) => Case::new(name, Verdict::Inconclusive, &format!("on stock, {why}")),
+        });
+    let refused = refusal
+        .map(|why| Case::new("insertion", Verdict::Unavailable, &why.root_cause().to_string()));
+    Ok(judged.chain(refused).collect())
+}
+
 pub(super) fn test(bench: &Bench, progress: &mut dyn Progress) -> Result<Vec<Case>> {
     if let Err(why) = require([abis::requirement(&bench.machine.root)]) {
         return Ok(Case::unavailable(&why));
     }
-    let settings = [("tracking", false), ("insertion", true)].map(|(name, insertion)| {
-        let abis = Some(Config { processes: Processes::Chosen, insertion });
-        (name, Wanted { abis, ..Wanted::default() })
-    });
-    let (schedule, stock) = (bench.schedule(settings.len()), Wanted::default());
-    let results = bench.guarded(&settings[0].1, |experiment| {
+    let cases = bench.guarded(&setting(false), |experiment| {
         abis::choose(bench.machine, process::id(), Choice::On)?;
-        schedule.run(&[2, 2], progress, |case, who| {
-            let set = experiment.set([&stock, &settings[case].1][who]);
-            let trial = set.and_then(|()| trial(bench, schedule.duration));
-            bench.check_interruption().map(|()| trial)
-        })
+        compare(bench, experiment, progress)
     })?;
-    let case = |((name, _), results): (&(&str, _), &Vec<Result<Vec<_>, String>>)| match (
-        &results[0],
-        &results[1],
-    ) {
-        (Ok(stock), Ok(tuned)) => judge(name, stock, tuned),
-        (_, Err(why)) => Case::new(name, Verdict::Failed, why),
-        (Err(why), _) => Case::new(name, Verdict::Inconclusive, &format!("on stock, {why}")),
-    };
-    Ok(results.map_or_else(
-        |why| Case::unavailable(&why),
-        |all| settings.iter().zip(&all).map(case).collect(),
-    ))
+    Ok(cases.unwrap_or_else(|why| Case::unavailable(&why)))
 }
 
 #[cfg(test)]

@@ -19,12 +19,12 @@ const SCHEMA_VERSION: u32 = 1;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
+    /// This machine cannot have the component, or this optional part of it.
+    Unavailable,
     #[default]
     Passed,
     /// Nothing went wrong, but the test did not get to see what it looks for.
     Inconclusive,
-    /// This machine cannot have the component.
-    Unavailable,
     Failed,
 }
 
@@ -130,8 +130,8 @@ mod tests {
     }
 
     #[test]
-    fn a_component_passes_only_if_all_its_cases_do() {
-        use Verdict::{Failed, Inconclusive, Passed};
+    fn a_component_passes_only_if_all_the_cases_that_it_can_have_do() {
+        use Verdict::{Failed, Inconclusive, Passed, Unavailable};
         let verdict = |all: &[Verdict]| {
             ComponentReport::new(
                 Component::Ron,
@@ -141,5 +141,9 @@ mod tests {
         };
         let cases: [&[_]; 4] = [&[Passed], &[Passed, Inconclusive], &[Failed, Inconclusive], &[]];
         assert_eq!(cases.map(verdict), [Passed, Inconclusive, Failed, Inconclusive]);
+        assert_eq!(
+            [verdict(&[Passed, Unavailable]), verdict(&[Unavailable])],
+            [Passed, Unavailable]
+        );
     }
 }
