@@ -47,6 +47,7 @@ pub enum Moment {
 fn show_outcome(machine: &Machine, outcome: &Outcome, dry_run: bool) -> Result<()> {
     outcome.lingering.iter().for_each(|why| warn(&format!("{why:#}")));
     outcome.wanted.warnings(&machine.root).iter().for_each(|warning| warn(warning));
+    print(&text::applied(outcome, dry_run))?;
     let untested = Vec::from_iter(selftest_record::untested(machine, &outcome.wanted));
     if !untested.is_empty() {
         note(&format!(
@@ -54,7 +55,7 @@ fn show_outcome(machine: &Machine, outcome: &Outcome, dry_run: bool) -> Result<(
             untested.join(", ")
         ));
     }
-    print(&text::applied(outcome, dry_run))
+    Ok(())
 }
 
 fn show_reverted(machine: &Machine, reverted: Reverted) -> Result<()> {
