@@ -10,6 +10,9 @@
 
 #include "watchdog.h"
 
+/* A waiter gives up long before the host lets the vCPU run again, which takes about a time slice. */
+#define HOST_SLICE_NS	(4 * NSEC_PER_MSEC)
+
 static u64 lost_ns(const struct lt_config *config)
 {
 	unsigned int cpu, i;
@@ -21,7 +24,7 @@ static u64 lost_ns(const struct lt_config *config)
 		ns += READ_ONCE(kcpustat_cpu(cpu).cpustat[CPUTIME_STEAL]);
 		for (i = 0; i < config->nr_locks; i++) {
 			if (config->locks[i].kinds & BIT(LT_SPINLOCK))
-				ns += READ_ONCE(counters[i].fallbacks[LT_FALLBACK_TIMEOUT]) * LT_GUEST_SPIN_NS;
+				ns += READ_ONCE(counters[i].fallbacks[LT_FALLBACK_TIMEOUT]) * HOST_SLICE_NS;
 		}
 	}
 	return ns;
