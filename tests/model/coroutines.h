@@ -225,3 +225,11 @@ static inline void advance_on_stack(struct coroutine *thread, char *stack, size_
 		thread->context.stack = NULL;
 	memset(stack, 0, thread->finished ? bytes : (size_t)((char *)thread->context.stack - stack));
 }
+
+/* Advances a coroutine that starts again whenever it has finished. */
+static inline void advance_in_rounds(struct coroutine *thread, char *stack, size_t bytes, void (*body)(void))
+{
+	advance_on_stack(thread, stack, bytes, body);
+	if (thread->finished)
+		thread->started = thread->finished = false;
+}

@@ -85,9 +85,7 @@ static void advance(int cpu)
 {
 	struct thread *self = &state->threads[cpu];
 
-	advance_on_stack(&self->coroutine, self->stack, STACK_BYTES, run_round);
-	if (self->coroutine.finished)
-		self->coroutine.started = self->coroutine.finished = false;
+	advance_in_rounds(&self->coroutine, self->stack, STACK_BYTES, run_round);
 }
 
 static void check_state(void)
