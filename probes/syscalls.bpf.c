@@ -204,7 +204,9 @@ TRACEPOINT(sys_enter)
 	inode = (__u64)BPF_CORE_READ(executable, f_inode);
 
 	if (process_id(task) == own_pid) {
-		own_paths_ns[own_calls++ % EMPTY_PATHS] = now - call->returned_ns;
+		own_paths_ns[own_calls % EMPTY_PATHS] = now - call->returned_ns;
+		/* Another of locktune's threads may be here too, and must not set the count back. */
+		__sync_fetch_and_add(&own_calls, 1);
 		own_inode = inode;
 		take_root_of(task);
 		call->returned_ns = 0;

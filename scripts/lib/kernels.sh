@@ -153,6 +153,14 @@ configure_kernel() {
 		die "these options did not take: $dropped"
 }
 
+emulated_host=$checkout/tests/guest/paravirt/host.c
+
+# add_emulated_host DIR: gives DIR a file of its own, so that the shared source stays as it is.
+add_emulated_host() {
+	local spinlocks=arch/x86/kernel/paravirt-spinlocks.c
+	cat "$linux_source/$spinlocks" "$emulated_host" | install -D -m644 /dev/stdin "$1/$spinlocks"
+}
+
 # build_debug_kernel DIR: builds the one kernel that has both the debugging options and ABIS, which is
 # off until a test switches it on. The guest boots the packages that `locktune build --abis` would
 # give a user. A second image, vmlinuz-faulty, also has the faults that the ABIS tests must catch.
@@ -162,7 +170,9 @@ build_debug_kernel() {
 	build_locktune --quiet
 	cached "$linux_source" unpack_source
 	configure_kernel debug "$linux_source" "$dir/config"
-	"$checkout/target/release/locktune" build --abis --source "$linux_source" --config "$dir/config/.config" \
+	cp -al "$linux_source" "$dir/source"
+	add_emulated_host "$dir/source"
+	"$checkout/target/release/locktune" build --abis --source "$dir/source" --config "$dir/config/.config" \
 		--output "$dir" --keep-tree
 	extract_packages "$dir"
 	release=$(ls "$dir/lib/modules")
@@ -175,7 +185,7 @@ build_debug_kernel() {
 	patch -s -d "$tree" -p1 --fuzz=0 <"$checkout/tests/guest/abis/faults.patch"
 	make -s -C "$tree" -j"$(nproc)" KERNELRELEASE="$release" bzImage
 	cp "$tree/arch/x86/boot/bzImage" "$dir/vmlinuz-faulty"
-	rm -r "${tree%/*}" "$dir/config"
+	rm -r "${tree%/*}" "$dir"/{config,source}
 }
 
 # build_slice_kernel DIR: builds a kernel with the time-slice extension, which Debian's own builds
@@ -193,16 +203,14 @@ build_slice_kernel() {
 	rm -r "$dir/source"
 }
 
-emulated_host=$checkout/tests/guest/paravirt/host.c
-
 # build_frame_pointer_kernel DIR
 build_frame_pointer_kernel() {
-	local dir=$1 build=$1/build spinlocks=arch/x86/kernel/paravirt-spinlocks.c
+	local dir=$1 build=$1/build
 	need_packages dwarves
 	cached "$linux_source" unpack_source
 	configure_kernel frame-pointer "$linux_source" "$build"
-	# Kbuild prefers a file in the build folder, so the source that others share stays as it is.
-	cat "$linux_source/$spinlocks" "$emulated_host" | install -D -m644 /dev/stdin "$build/$spinlocks"
+	# Kbuild prefers a file in the build folder.
+	add_emulated_host "$build"
 	make -s -C "$build" -j"$(nproc)" bzImage modules
 	make -s -C "$build" INSTALL_MOD_PATH="$dir" modules_install
 	cp "$build/arch/x86/boot/bzImage" "$dir/vmlinuz"
@@ -235,7 +243,7 @@ need_kernel() {
 		cached "$kernel_root" unpack_kernel_from_suite "${suites[$1]}"
 		;;
 	debug | abis | abis-faulty)
-		kernel_root=$(kernel_folder debug "$checkout"/{kernel,tests/guest}/abis/*.patch)
+		kernel_root=$(kernel_folder debug "$checkout"/{kernel,tests/guest}/abis/*.patch "$emulated_host")
 		cached "$kernel_root" build_debug_kernel
 		;;
 	frame-pointer)

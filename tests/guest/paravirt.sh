@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: MIT
 # Spinlock policies in a guest that knows it is one, and whose host leaves it its CPUs.
+# usage: paravirt.sh ron[,tclock]
 set -euo pipefail
 # shellcheck source=tests/guest/lib.sh
 . tests/guest/lib.sh
@@ -21,20 +22,28 @@ apply ron.toml
 grep -qx 'host shared' $config
 start table race --endless 3*plain:spinlock
 eventually reaches ron.toml table_spinlock ordered
+finish
 ok "RON serves a spinlock in front of the guest's slow path"
 
-if [[ $(</proc/cmdline) != *emulated_host* ]]; then
+if [[ $1 == *tclock* ]]; then
 	write_plan tclock.toml '' table_{spinlock,mutex}=tclock table_rwsem=cst
 	apply tclock.toml
+	# The unlisted waiter takes the guest's slow path, where it may halt until the unlock wakes it.
+	start table race --endless 3*plain:spinlock unlisted:spinlock
 	eventually reaches tclock.toml table_spinlock combined
 	finish
 	table race --until delegation 4*sleeping:mutex 4*sleeping:rwsem
 	counts table_rwsem handovers -gt 0
-	revert
 	ok "so do TCLocks, and mutexes and rwsems have CST and TCLocks there"
+fi
+
+if [[ $(</proc/cmdline) != *emulated_host* ]]; then
+	revert
 	exit
 fi
 
+apply ron.toml
+start table race --endless 3*plain:spinlock
 echo 6 >$host/preempted
 eventually reaches ron.toml table_spinlock preempted
 echo 0 >$host/preempted

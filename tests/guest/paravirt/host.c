@@ -3,7 +3,7 @@
  * Does for an emulated guest what KVM's guest support does for a real one. The emulator offers
  * no paravirtual interface, so the kernel would never take its paravirtual spinlock path.
  *
- * This is built into the frame-pointer kernel, and does nothing unless that is booted with
+ * This is built into the debug and frame-pointer kernels, and does nothing unless they boot with
  * "emulated_host". A test then says what the host reports, in /sys/module/host/parameters:
  *
  *   preempted   a bit for each vCPU that the host is not running

@@ -2,8 +2,9 @@
 //! Describes the machine, and what its kernel allows, for the profile.
 
 use locktune_core::kernel::only_ron;
+use locktune_core::profile::Profile;
 use locktune_core::topology::Topology;
-use locktune_core::{cpu, profile};
+use locktune_core::{catalogue, cpu, profile};
 
 use crate::components::abis;
 use crate::components::bypass::requirements::kernel_obstacle;
@@ -15,8 +16,6 @@ use crate::modules::build;
 
 pub fn describe(machine: &Machine, kernel: &Kernel, topology: &Topology) -> profile::Machine {
     let (root, options) = (&machine.root, build::options(machine));
-    let (resolver, no_delegation) = (Resolver::new(machine), delegation_obstacle(machine));
-    let needs_check = no_delegation.is_none() && !resolver.has_read_source() && kernel.has_modules;
     profile::Machine {
         kernel: kernel.release.clone(),
         kernel_version: Some(kernel.version.clone()).filter(|version| !version.is_empty()),
@@ -29,14 +28,24 @@ pub fn describe(machine: &Machine, kernel: &Kernel, topology: &Topology) -> prof
         virtual_machine: kernel.virtual_machine,
         spinlock: kernel.spinlock,
         stolen_share: None,
-        cleared_functions: if needs_check {
-            resolver.cleared_functions()
-        } else {
-            Default::default()
-        },
+        cleared_functions: Default::default(),
         only_ron: options.as_deref().and_then(only_ron),
-        no_delegation,
+        no_delegation: delegation_obstacle(machine),
         no_bypass: kernel_obstacle(machine),
         abis: Some(abis::is_in_kernel(root) && !abis::is_outdated(root)),
+    }
+}
+
+/// Records which audited functions this kernel's machine code clears for delegation. That reads the
+/// kernel's symbols and memory, so it is done only if the plan could depend on it.
+pub fn check_code(machine: &Machine, kernel: &Kernel, profile: &mut Profile) {
+    let is_audited = |name| catalogue::delegation(catalogue::find(name)).is_ok();
+    let saw_audited_lock = profile.locks.iter().flatten().any(|lock| is_audited(&lock.name));
+    let (resolver, Some(description)) = (Resolver::new(machine), &mut profile.machine) else {
+        return;
+    };
+    let can_delegate = description.no_delegation.is_none() && kernel.has_modules;
+    if saw_audited_lock && can_delegate && !resolver.has_read_source() {
+        description.cleared_functions = resolver.cleared_functions();
     }
 }

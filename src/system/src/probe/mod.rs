@@ -98,6 +98,7 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
         let stolen = busy_seconds(&machine.root).and_then(|after| after.stolen_share_since(before));
         description.stolen_share = stolen.map(precise);
     }
+    description::check_code(machine, &probe.kernel, &mut probe.profile);
     Ok(probe.profile)
 }
 

@@ -28,6 +28,8 @@ mod skeleton {
 
 /// The reasons why a traced call could not be bypassed because of its task.
 pub const NATIVE_CAUSES: [&str; 5] = ["seccomp", "audit", "ptrace", "dispatch", "user_namespace"];
+/// How long a burst may try to see locktune's own calls.
+const CALIBRATION_LIMIT: Duration = Duration::from_secs(1);
 
 /// The identity of a file while it is traced: the kernel address of its inode, and the inode's
 /// number.
@@ -149,11 +151,15 @@ impl SyscallTracer {
     fn calibrate(&mut self) -> Result<f64> {
         let (samples, before) =
             self.variables().map(|all| (all.own_paths_ns.len(), all.own_calls))?;
-        // The first half warms up, and is overwritten.
-        (0..2 * samples).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()));
+        let started = Instant::now();
+        // The probe's record of this thread is allocated without waiting, so that may fail at first.
+        while self.variables()?.own_calls - before < samples as u64 {
+            ensure!(started.elapsed() < CALIBRATION_LIMIT, "the tracepoints saw no calls");
+            // The first half warms up, and is overwritten.
+            (0..2 * samples).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()));
+        }
 
         let (short_ns, variables) = (self.short_ns, self.variables()?);
-        ensure!(variables.own_calls - before >= samples as u64, "the tracepoints saw no calls");
         let empty_ns = median(&variables.own_paths_ns.map(|ns| ns as f64)).context("no samples")?;
         variables.short_limit_ns = (empty_ns + short_ns) as u64;
         Ok(empty_ns)
