@@ -25,9 +25,35 @@ pub const LEARNING_TIME: Duration = Duration::from_millis(50);
 /// The hit rate below which the runtime retires a site.
 pub const MIN_HIT_RATE: f64 = 0.5;
 
+/// A mitigation that bypass repeats around each path, so that a hit does not save its time.
+struct Barrier {
+    /// Whether a line of the kernel's list of vulnerabilities says that it is in use.
+    is_named_by: fn(&str) -> bool,
+    /// Its assumed cost.
+    ns: f64,
+}
+
+/// These are the barriers of `kernel/bypass/run.S`.
+const BARRIERS: [Barrier; 5] = [
+    Barrier { is_named_by: |state| state.starts_with("Mitigation: Clear "), ns: 200.0 },
+    Barrier { is_named_by: |state| state.contains("BHI: SW loop"), ns: 70.0 },
+    Barrier { is_named_by: |state| state.starts_with("Mitigation: IBRS"), ns: 400.0 },
+    Barrier {
+        is_named_by: |state| state.contains("untrained return") || state.contains("Safe RET"),
+        ns: 10.0,
+    },
+    // This one takes microseconds, and so leaves nothing of a crossing to be saved.
+    Barrier {
+        is_named_by: |state| state.split(';').next() == Some("Mitigation: IBPB"),
+        ns: f64::INFINITY,
+    },
+];
+
 /// The costs of a system call on one machine, from which savings are estimated.
 pub struct Model {
-    crossing_ns: f64,
+    pub crossing_ns: f64,
+    /// The part of a crossing that goes to [`BARRIERS`].
+    pub barriers_ns: f64,
     /// The time that each successive stretch of a path takes: after a null call, and with no call
     /// before it.
     stretches_ns: Vec<(f64, f64)>,
@@ -49,7 +75,11 @@ impl Model {
                 time(point.after_null).zip(time(point.undisturbed))
             })
             .collect();
-        Some(Self { crossing_ns: measured.cost_ns?, stretches_ns })
+        let is_in_use =
+            |it: &&Barrier| measured.mitigations.values().any(|state| (it.is_named_by)(state));
+        let barriers_ns = BARRIERS.iter().filter(is_in_use).fold(0.0, |sum, it| sum + it.ns);
+        let crossing_ns = measured.cost_ns?;
+        Some(Self { crossing_ns, barriers_ns: barriers_ns.min(crossing_ns), stretches_ns })
     }
 
     /// Returns how long a path of `path_ns` would take if no crossing came before it.
@@ -63,13 +93,21 @@ impl Model {
         undisturbed + left
     }
 
+    /// Returns what a hit on a path of `path_ns` saves against a machine without bypass. It is
+    /// negative if the hit is slower.
+    pub fn hit_ns(&self, path_ns: f64) -> f64 {
+        let translated_ns = TRANSLATED_SLOWDOWN * self.undisturbed_ns(path_ns);
+        self.crossing_ns - self.barriers_ns + path_ns - translated_ns - CHAINED_CALL_NS
+    }
+
     fn site_ns_per_s(&self, site: &SyscallSite) -> f64 {
         let hits = site.bypassable_share;
         let Some(path_ns) = site.path_ns.filter(|_| hits >= MIN_HIT_RATE) else { return 0.0 };
-        let translated_ns = TRANSLATED_SLOWDOWN * self.undisturbed_ns(path_ns);
-        let hit_ns = self.crossing_ns + HOOK_NS + path_ns - translated_ns - CHAINED_CALL_NS;
+        // The executable is charged for the hook on all its calls, and a hit does not pass it.
+        let hit_ns = self.hit_ns(path_ns) + HOOK_NS;
         // At worst, translated code runs for as long as a short path before it gives up.
-        let miss_ns = CHAINED_CALL_NS + (TRANSLATED_SLOWDOWN - 1.0) * SHORT_PATH_NS;
+        let miss_ns =
+            CHAINED_CALL_NS + self.barriers_ns + (TRANSLATED_SLOWDOWN - 1.0) * SHORT_PATH_NS;
         let misses = (1.0 - hits - site.slept_share).max(0.0);
         site.calls_per_s * (1.0 - site.young_share) * (hits * hit_ns - misses * miss_ns)
     }
@@ -129,6 +167,34 @@ mod tests {
         let model = Model::of(&machine(600.0)).unwrap();
         assert_eq!([64.0, 128.0, 1128.0].map(|ns| model.undisturbed_ns(ns)), [16.0, 32.0, 1032.0]);
         assert!(Model::of(&Syscall::default()).is_none());
+    }
+
+    #[test]
+    fn the_barriers_that_a_path_repeats_are_not_saved() {
+        let saved = |states: &[&str]| {
+            let mitigations =
+                (0..).zip(states).map(|(flaw, &state): (u8, _)| (flaw.to_string(), state.into()));
+            let measured = Syscall { mitigations: mitigations.collect(), ..machine(600.0) };
+            Model::of(&measured).unwrap().hit_ns(0.0) + CHAINED_CALL_NS
+        };
+        let clearing =
+            ["Mitigation: Clear CPU buffers; SMT vulnerable", "Mitigation: Clear Register File"];
+        for (states, wanted) in [
+            (
+                &["Mitigation: PTI", "Vulnerable: Clear CPU buffers attempted, no microcode"][..],
+                600.0,
+            ),
+            (
+                &["Mitigation: IBPB before exit to userspace", "Mitigation: IBPB on VMEXIT only"],
+                600.0,
+            ),
+            (&["Mitigation: Enhanced / Automatic IBRS; IBPB: conditional; BHI: BHI_DIS_S"], 600.0),
+            (&["Mitigation: Enhanced / Automatic IBRS; BHI: SW loop, KVM: SW loop"], 530.0),
+            (&clearing, 400.0),
+            (&["Mitigation: IBPB; SMT enabled with STIBP protection"], 0.0),
+        ] {
+            assert_eq!(saved(states), wanted, "{states:?}");
+        }
     }
 
     #[test]

@@ -9,15 +9,17 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::format::{count, duration, of_a_cpu, percent};
-use crate::model::bypass::{HOOK_NS, LEARNING_TIME, MIN_HIT_RATE, SHORT_PATH_NS};
+use crate::model::bypass::{HOOK_NS, LEARNING_TIME, MIN_HIT_RATE, Model, SHORT_PATH_NS};
 use crate::plan::{Bypass, MAX_EXECUTABLES};
 use crate::profile::{Executable, HOT_SYSCALLS, HotSyscalls, Origin, Profile, SyscallSite};
+use crate::statistics::rounded;
 
 /// The rate of system calls below which the plan does not mention a program.
 const MIN_CALLS_PER_S: f64 = 1000.0;
 /// The least saving for which a program is bypassed, which is 2% of one CPU. Less would not justify
 /// running the program's code in the kernel.
 const MIN_SAVED_NS_PER_S: f64 = 2e7;
+const UNMEASURED: &str = "the cost of a system call was not measured";
 
 /// The programs that a plan does and does not bypass.
 #[derive(Default)]
@@ -36,7 +38,7 @@ fn share_of(program: &Executable, part: impl Fn(&SyscallSite) -> f64) -> f64 {
 }
 
 /// Describes the likeliest reason why a program's saving is too small.
-fn obstacle(program: &Executable) -> String {
+fn obstacle(program: &Executable, model: Option<&Model>) -> String {
     let most = 1.0 - MIN_HIT_RATE;
     let calls = |share| format!("{} of its calls", percent(share));
     let native: f64 = program.native.values().sum();
@@ -57,25 +59,56 @@ fn obstacle(program: &Executable) -> String {
     } else if short < MIN_HIT_RATE {
         format!("only {} reach a chainable call within {}", calls(short), duration(SHORT_PATH_NS))
     } else {
-        format!("it makes {} calls/s", count(program.calls_per_s.round()))
+        model.map_or(UNMEASURED.into(), |model| balance(program, model))
+    }
+}
+
+/// Says why a program gains too little although its paths could be chained.
+fn balance(program: &Executable, model: &Model) -> String {
+    let hits = share_of(program, |site| site.bypassable_share);
+    let path_ns =
+        share_of(program, |site| site.bypassable_share * site.path_ns.unwrap_or(0.0)) / hits;
+    let (hit_ns, crossing) = (model.hit_ns(path_ns), duration(model.crossing_ns));
+    if hits < MIN_HIT_RATE {
+        format!("only {} of its calls would be hits", percent(hits))
+    } else if hit_ns <= 0.0 {
+        let repeated = (model.barriers_ns > 0.0).then(|| {
+            format!(", {} of it for barriers that bypass repeats", duration(model.barriers_ns))
+        });
+        format!(
+            "a crossing costs only {crossing} here{}, and translating its paths of {} costs more than that saves",
+            repeated.unwrap_or_default(),
+            duration(path_ns)
+        )
+    } else if hit_ns * hits * program.calls_per_s < MIN_SAVED_NS_PER_S {
+        let rate = count((hits * program.calls_per_s).round());
+        format!(
+            "a hit would save {}, and it would have only {rate} of them a second",
+            duration(hit_ns)
+        )
+    } else {
+        format!(
+            "the {} of its calls that would miss cost what the hits save",
+            percent(rounded(1.0 - hits))
+        )
     }
 }
 
 /// Returns the nanoseconds that bypass would save each second, or the reason to leave the program
 /// native.
-fn assess(program: &Executable) -> Result<f64, String> {
+fn assess(program: &Executable, model: Option<&Model>) -> Result<f64, String> {
     if let Some(problem) = &program.path_problem {
         return Err(problem.clone());
     }
     Bypass::check_path(&program.path).map_err(|error| error.to_string())?;
-    let saved = program.saved_ns_per_s.ok_or("the cost of a system call was not measured")?;
+    let saved = program.saved_ns_per_s.ok_or(UNMEASURED)?;
     if saved < MIN_SAVED_NS_PER_S {
         let gain = match saved {
             1e6.. => format!("only {}", of_a_cpu(saved)),
             0.0.. => "next to nothing".into(),
             _ => "nothing".into(),
         };
-        return Err(format!("it would save {gain} (modelled): {}", obstacle(program)));
+        return Err(format!("it would save {gain} (modelled): {}", obstacle(program, model)));
     }
     Ok(saved)
 }
@@ -145,8 +178,9 @@ pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
         format!("it would save {} (modelled), but {objection}", of_a_cpu(saved))
     };
     let (mut gainers, mut refused) = (Vec::new(), Vec::new());
+    let model = profile.syscall.as_ref().and_then(Model::of);
     for program in candidates(hot) {
-        let verdict = assess(program).and_then(|saved| {
+        let verdict = assess(program, model.as_ref()).and_then(|saved| {
             coverage::table_for(hot, program).map(|_| saved).map_err(|why| despite(saved, &why))
         });
         match verdict {
@@ -211,7 +245,10 @@ pub(super) mod tests {
 
     pub fn traced(executables: Vec<Executable>, calls_per_s: f64) -> Profile {
         let hot = Some(HotSyscalls { executables, calls_per_s, ..HotSyscalls::default() });
-        Profile { syscall: Some(Syscall { hot, ..Syscall::default() }), ..Profile::default() }
+        Profile {
+            syscall: Some(Syscall { hot, cost_ns: Some(200.0), ..Syscall::default() }),
+            ..Profile::default()
+        }
     }
 
     /// Plans for these programs, and checks that the plan reads back as it was written.
@@ -257,8 +294,20 @@ pub(super) mod tests {
     #[test]
     fn each_refusal_has_its_reason() {
         type Change = fn(&mut Executable);
-        let cases: [(Change, &str); 9] = [
-            (|p| p.saved_ns_per_s = Some(1e7), "only 1.0% of one CPU (modelled): it makes 200k"),
+        let cases: [(Change, &str); 12] = [
+            (
+                |p| p.saved_ns_per_s = Some(1e7),
+                "only 1.0% of one CPU (modelled): the 10% of its calls that would miss",
+            ),
+            (
+                |p| p.sites[0].path_ns = Some(900.0),
+                "a crossing costs only 200 ns here, and translating its paths of 900 ns",
+            ),
+            (
+                |p| (p.calls_per_s, p.sites[0].calls_per_s) = (1e4, 1e4),
+                "save 140 ns, and it would have only 9.0k",
+            ),
+            (|p| p.sites[0].bypassable_share = 0.4, "only 40% of its calls would be hits"),
             (|p| p.saved_ns_per_s = None, "was not measured"),
             (|p| p.path_problem = Some("it is gone".into()), "it is gone"),
             (|p| p.path = "server".into(), "not an absolute path"),
