@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "names.h"
+#include "queues.h"
 #include "selectors.h"
 
 #define KNOWN_BITS 16
@@ -17,7 +18,10 @@ _Static_assert(MAX_CLASSES <= 1 << 14, "a class must fit in known[]");
 
 struct place current_place(void)
 {
-	return segment->places[(unsigned int)sched_getcpu() % MAX_CPUS];
+	struct place place = segment->places[(unsigned int)sched_getcpu() % MAX_CPUS];
+
+	/* These become indices, and a less trusted process of the program can write to them. */
+	return likely(place.position < ring_size && place.node < node_count) ? place : (struct place){ 0 };
 }
 
 static unsigned int class_named(const char *name, enum kind kind, const void *place)

@@ -9,11 +9,17 @@
  */
 #include <threads.h>
 
+#include "clock_waits.h"
 #include "contention.h"
 #include "decoy.h"
 
 #define OLD "GLIBC_2.2.5"
 #define NEW "GLIBC_2.3.2"
+
+/* pthread_cleanup_push() calls these, whose default versions are those of glibc 2.34. */
+__asm__(".symver __pthread_register_cancel, __pthread_register_cancel@GLIBC_2.3.3");
+__asm__(".symver __pthread_unregister_cancel, __pthread_unregister_cancel@GLIBC_2.3.3");
+__asm__(".symver __pthread_unwind_next, __pthread_unwind_next@GLIBC_2.3.3");
 
 /* glibc refuses any other deadline before it releases the mutex. */
 static bool is_valid(clockid_t clock, const struct timespec *deadline)
@@ -73,8 +79,7 @@ DEFINE_VERSION(condition, "@@", NEW, true);
 EXPORT int pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
 				  clockid_t clock, const struct timespec *deadline)
 {
-	WAIT(condition, mutex, is_valid(clock, deadline),
-	     GLIBC(pthread_cond_clockwait)(condition, given, clock, deadline));
+	WAIT(condition, mutex, is_valid(clock, deadline), condition_wait_until(condition, given, clock, deadline));
 }
 
 EXPORT int cnd_wait(cnd_t *condition, mtx_t *mutex)

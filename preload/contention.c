@@ -2,6 +2,7 @@
 #include "contention.h"
 
 #include "delegate.h"
+#include "handover.h"
 #include "hazards.h"
 #include "measure.h"
 #include "signals.h"
@@ -85,6 +86,8 @@ static inline int wait_for(struct thread *self, void *lock, const struct lock_ty
 	const struct policy_ops *policy = class_ops(wait.class);
 
 	wait.began_ns = rough_ns();
+	if (exclusive && likely(!segment->settings.measuring))
+		handover_consider_timing(&wait);
 
 	bool locked = !is_stock(policy) && wait_under(policy, &wait);
 
@@ -105,6 +108,8 @@ static inline int wait_for(struct thread *self, void *lock, const struct lock_ty
 		error = type->wait(lock);
 		ns = ns_since(wait.began_ns);
 	}
+	if (!error)
+		handover_ends(&wait);
 	note_wait(&wait, ns);
 	if (policy->note_wait && wait.entry && ns > 0)
 		policy->note_wait(&wait, ns, own_ns > wait.slept_ns ? own_ns - wait.slept_ns : 0);
@@ -161,6 +166,8 @@ static bool needs_watching(struct thread *self, struct queue_entry *entry, const
 static inline bool before_release(struct thread *self, struct queue_entry *entry, void *lock,
 				  const struct lock_type *type)
 {
+	bool is_timed = handover_begins(lock);
+
 	if (entry && is_tallied_in_entry(entry, type))
 		raise_tally(&entry->adaptation.tally, 1);
 	if (is_delegated(self) && delegate_finish(self, lock))
@@ -170,7 +177,8 @@ static inline bool before_release(struct thread *self, struct queue_entry *entry
 
 	if (policy->before_release && policy->before_release(self, entry, lock, type))
 		return false;
-	if (unlikely(++self->unlocks % REVIEW_EVERY == 0) && !(entry && needs_watching(self, entry, type)))
+	if (unlikely(++self->unlocks % REVIEW_EVERY == 0) && !is_timed &&
+	    !(entry && needs_watching(self, entry, type)))
 		unwatch(lock);
 	return true;
 }
@@ -224,6 +232,7 @@ void before_condition_wait(pthread_mutex_t *mutex)
 
 	if (self && entry && segment->settings.measuring)
 		measure_hold_ends(&self->meter, entry, mutex, NULL);
+	handover_abandon(mutex);
 	delegate_come_home(CAUSE_CONDITION);
 	slice_after_unlock(mutex);
 }

@@ -27,7 +27,7 @@ bool detours_check_imports(const struct link_map *object)
 {
 	bool looks_up = object_mentions(object, "dlsym") || object_mentions(object, "dlvsym");
 
-	if (object_mentions(object, "_rtld_global_ro"))
+	if (is_part_of_glibc(object) || object_mentions(object, "_rtld_global_ro"))
 		return false;
 	/* glibc before 2.34 offered these second names. */
 	if (object_mentions(object, "__pthread_rwlock_wrlock") || object_mentions(object, "__pthread_rwlock_trywrlock"))

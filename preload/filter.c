@@ -34,6 +34,11 @@ static unsigned long number_after(const char *text, const char *label)
 	return found ? strtoul(found + strlen(label), NULL, 10) : 0;
 }
 
+static void settle_filter_count(unsigned int count)
+{
+	__sync_bool_compare_and_swap(&segment->settings.filters, FILTERS_UNCOUNTED, count);
+}
+
 const char *filter_read_status(struct process_status *status)
 {
 	char text[STATUS_BYTES];
@@ -49,7 +54,9 @@ const char *filter_read_status(struct process_status *status)
 	/* Linux before 5.9 gives only the mode. */
 	status->filters = number_after(text, "\nSeccomp_filters:") ?: !!number_after(text, "\nSeccomp:");
 	status->is_traced = number_after(text, "\nTracerPid:");
-	if (status->filters > segment->settings.filters)
+	if (status->filters)
+		settle_filter_count(status->filters);
+	if (status->filters > load(segment->settings.filters))
 		return "it started under a seccomp filter that was installed after locktune ran";
 	return NULL;
 }
@@ -164,6 +171,8 @@ void optional_calls_forbid(void)
 {
 	long waited_ns = 0;
 
+	/* A program that this one starts must not take the new filter for systemd's. */
+	settle_filter_count(0);
 	__atomic_store_n(&filtered, true, __ATOMIC_SEQ_CST);
 	for (int i = 0; i < CALLER_COUNTS; i++)
 		while (lt_read_acquire(&caller_counts[i].count) && waited_ns < DRAIN_LIMIT_NS)

@@ -6,8 +6,9 @@
  */
 #include "frames.h"
 
-#include <dlfcn.h>
 #include <string.h>
+
+#include "addresses.h"
 
 #define DWARF_RBP 6
 #define DWARF_RSP 7
@@ -164,14 +165,9 @@ static bool skip_common_header(struct cursor *cursor)
 
 bool frame_rule_at(const void *site, struct frame_rule *rule)
 {
-	const unsigned char *call = (const unsigned char *)site - 1, *header;
-	const struct search_entry *entry;
-	struct dl_find_object found;
+	const unsigned char *call = (const unsigned char *)site - 1, *header = frame_index_at(call);
+	const struct search_entry *entry = header ? search(header, call) : NULL;
 
-	if (_dl_find_object((void *)call, &found) || !found.dlfo_eh_frame)
-		return false;
-	header = found.dlfo_eh_frame;
-	entry = search(header, call);
 	if (!entry)
 		return false;
 

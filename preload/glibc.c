@@ -1,38 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 #include "glibc.h"
 
-#include <dlfcn.h>
-#include <gnu/libc-version.h>
 #include <link.h>
-#include <string.h>
+
+/* These are the layout of the thread block before glibc 2.34, which did not export it. */
+#define OLD_TID_OFFSET 0x2d0
+#define OLD_THREAD_BLOCK_BYTES 2304
 
 extern HIDDEN struct glibc_function __start_glibc_functions[], __stop_glibc_functions[];
 
 long tid_offset;
 bool locks_are_foreign;
-
-struct link_map *object_at(const void *address)
-{
-	struct dl_find_object found;
-
-	return _dl_find_object((void *)address, &found) ? NULL : found.dlfo_link_map;
-}
-
-bool object_mentions(const struct link_map *object, const char *symbol)
-{
-	unsigned long strings = 0, size = 0;
-
-	for (const ElfW(Dyn) *entry = object->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
-		if (entry->d_tag == DT_STRTAB)
-			strings = entry->d_un.d_ptr;
-		else if (entry->d_tag == DT_STRSZ)
-			size = entry->d_un.d_val;
-	}
-	/* The loader relocates the address only where it can write. */
-	if (strings < object->l_addr)
-		strings += object->l_addr;
-	return memmem((void *)strings, size, symbol, strlen(symbol) + 1);
-}
+const char *single_threaded_flag = "";
+struct glibc_rseq glibc_rseq;
+static bool all_are_looked_up;
 
 /* A sanitizer asks for functions before its own strncmp() is ready, so this cannot call that. */
 static bool starts_with(const char *text, const char *start)
@@ -48,26 +29,44 @@ static bool is_lock_function(const char *name)
 	       starts_with(name, "pthread_spin_");
 }
 
-/* Since glibc 2.34 a lookup that succeeds neither allocates nor takes an interposed lock. */
 void *glibc_find(struct glibc_function *function)
 {
-	void *address = dlsym(RTLD_NEXT, function->name);
-	bool is_glibcs = object_at(address) == object_at(gnu_get_libc_version());
+	const struct link_map *object = load(all_are_looked_up) ? NULL : exporter_of(own_object()->l_next, function->name);
 
-	/* Another interposer takes the calls to every version, and dlvsym() would skip it. */
-	if (function->version && is_glibcs)
-		address = dlvsym(RTLD_NEXT, function->name, function->version);
+	if (!object)
+		return NULL;
+
+	bool is_glibcs = is_part_of_glibc(object);
+	/* Another interposer takes the calls to every version. */
+	void *address = export_of(object, function->name, is_glibcs ? function->version : NULL);
+
 	if (!is_glibcs && is_lock_function(function->name))
 		store(locks_are_foreign, true);
 	store(function->address, address);
 	return address;
 }
 
+/* Returns one of glibc's variables, or NULL. The program may have a copy, which is then the one in use. */
+static const void *variable(const char *name)
+{
+	const struct link_map *object = exporter_of(_r_debug.r_map, name);
+
+	return object ? export_of(object, name, NULL) : NULL;
+}
+
 void glibc_init(void)
 {
+	const unsigned int *rseq_size = variable("__rseq_size");
+	const ptrdiff_t *rseq_offset = variable("__rseq_offset");
+
 	for (struct glibc_function *function = __start_glibc_functions;
 	     function < __stop_glibc_functions; function++)
 		glibc_find(function);
+	store(all_are_looked_up, true);
+	addresses_init();
+	single_threaded_flag = variable("__libc_single_threaded") ?: single_threaded_flag;
+	if (rseq_size && rseq_offset)
+		glibc_rseq = (struct glibc_rseq){ true, *rseq_size, *rseq_offset };
 }
 
 long glibc_tid_offset(void)
@@ -75,7 +74,23 @@ long glibc_tid_offset(void)
 	/* glibc describes the field to debuggers in this form. */
 	const struct {
 		uint32_t bits, count, offset;
-	} *field = dlsym(RTLD_NEXT, "_thread_db_pthread_tid");
+	} *field = variable("_thread_db_pthread_tid");
+	long offset = field ? field->offset : OLD_TID_OFFSET;
 
-	return field && read_thread_block(field->offset) == sys(gettid) ? field->offset : 0;
+	return read_thread_block(offset) == sys(gettid) ? offset : 0;
+}
+
+unsigned long glibc_thread_block_bytes(void)
+{
+	const uint32_t *bytes = variable("_thread_db_sizeof_pthread");
+
+	return bytes ? *bytes : OLD_THREAD_BLOCK_BYTES;
+}
+
+int file_status(int file, struct stat *status)
+{
+	/* Before glibc 2.33, fstat() is no function of its own, and is this system call. */
+	__auto_type in_glibc = GLIBC(fstat);
+
+	return in_glibc ? in_glibc(file, status) : sys(fstat, file, status);
 }

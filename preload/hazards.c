@@ -5,7 +5,6 @@
 #include <link.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
-#include <sys/rseq.h>
 
 #include "delegate.h"
 #include "objects.h"
@@ -105,7 +104,9 @@ void hazards_init(const struct process_status *status)
 		note_hazard("the CPU or the kernel does not offer FSGSBASE");
 	if (has_shadow_stack())
 		note_hazard(SHADOW_STACK);
-	if (!__rseq_size)
+	if (!glibc_rseq.is_known)
+		note_hazard("this glibc is older than 2.35");
+	if (!glibc_rseq.size)
 		note_hazard("glibc has left restartable sequences to the program");
 	if (!own_stack().high)
 		note_hazard("this glibc does not show where a thread's stack is");

@@ -58,6 +58,8 @@ static void attach_and_start(void)
 
 	glibc_init();
 	problem = path ? segment_map(path, &file) : SEGMENT_VARIABLE " is not set";
+	if (problem == not_for_root)
+		return;
 	if (problem)
 		return say_why_stock(problem);
 

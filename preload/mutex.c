@@ -7,9 +7,9 @@
 #include "mutex.h"
 
 #include <linux/futex.h>
-#include <sys/single_threaded.h>
 #include <threads.h>
 
+#include "clock_waits.h"
 #include "contention.h"
 
 /* Any other flag (robust, priority, process-shared, elided) leaves the mutex to glibc. */
@@ -31,7 +31,7 @@ static inline int type_of(pthread_mutex_t *mutex)
 
 static inline bool take_word(pthread_mutex_t *mutex)
 {
-	if (__libc_single_threaded && !mutex->__data.__lock) {
+	if (is_single_threaded() && !mutex->__data.__lock) {
 		mutex->__data.__lock = 1;
 		return true;
 	}
@@ -66,7 +66,7 @@ static inline void release(void *lock)
 {
 	int *word = &((pthread_mutex_t *)lock)->__data.__lock;
 
-	if (__libc_single_threaded)
+	if (is_single_threaded())
 		*word = 0;
 	else if (unlikely(__atomic_exchange_n(word, 0, __ATOMIC_RELEASE) > 1))
 		sys(futex, word, FUTEX_WAKE_PRIVATE, 1);
@@ -97,7 +97,7 @@ static int wait_in_glibc(void *lock)
 
 static int lock_until(void *lock, const struct timespec *deadline)
 {
-	return tallied(pthread_mutex_clocklock(lock, CLOCK_MONOTONIC, deadline), tally(lock));
+	return tallied(mutex_lock_until(lock, CLOCK_MONOTONIC, deadline), tally(lock));
 }
 
 static int holder(void *lock)

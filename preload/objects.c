@@ -84,7 +84,7 @@ static void read_symbols(struct object *object, struct image image, const Elf64_
 
 static bool is_own(const struct link_map *map)
 {
-	return map == object_at(objects);
+	return map == own_object();
 }
 
 static bool is_cleared(const struct object *object)
@@ -92,7 +92,7 @@ static bool is_cleared(const struct object *object)
 	for (const struct cleared_file *file = segment->cleared; file < segment->cleared + MAX_FILES; file++)
 		if (load(file->inode) == object->inode && load(file->size) == object->size)
 			return true;
-	return is_own(object->map);
+	return is_own(object->map) || is_part_of_glibc(object->map);
 }
 
 /* Without section headers, the whole file counts as constants. */
@@ -184,7 +184,7 @@ static void read_file(struct object *object)
 		file = sys(openat, AT_FDCWD, is_program ? OWN_PROGRAM : path, O_RDONLY | O_CLOEXEC);
 	if (file < 0)
 		return;
-	if (!fstat(file, &status))
+	if (!file_status(file, &status))
 		address = sys(mmap, 0, status.st_size, PROT_READ, MAP_PRIVATE, file);
 	sys(close, file);
 	if (address < 0)
@@ -208,7 +208,7 @@ static bool is_current(const struct object *object, const struct link_map *map)
 static struct object *free_entry(const struct link_map *map)
 {
 	for (struct object *object = objects; object < objects + object_count; object++) {
-		if (object->map == map || !is_current(object, object_at(object->dynamic))) {
+		if (object->map == map || !is_current(object, object_at_while_loading(object->dynamic))) {
 			store(object->map, NULL);
 			unmap((uintptr_t)object->kept, (uintptr_t)object->kept + object->kept_bytes);
 			return object;
@@ -305,7 +305,7 @@ void objects_init(void)
  */
 EXPORT void __gmon_start__(void)
 {
-	const struct link_map *caller = tid_offset ? object_at(CALL_SITE) : NULL;
+	const struct link_map *caller = tid_offset ? object_at_while_loading(CALL_SITE) : NULL;
 	int saved_errno = errno;
 
 	if (!caller || object_of(caller)->is_permanent)

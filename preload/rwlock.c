@@ -7,6 +7,7 @@
  *
  * Every writer must come this way, since it has to withdraw the readers' slots.
  */
+#include "clock_waits.h"
 #include "contention.h"
 #include "spread_readers.h"
 
@@ -73,7 +74,7 @@ static bool try_write(void *lock)
 
 static bool try_read(void *lock)
 {
-	return !pthread_rwlock_tryrdlock(lock);
+	return !GLIBC(pthread_rwlock_tryrdlock)(lock);
 }
 
 static int wait_to_write(void *lock)
@@ -93,12 +94,12 @@ static inline int stock_unlock(void *lock)
 
 static int write_until(void *lock, const struct timespec *deadline)
 {
-	return AS_WRITER(lock, GLIBC(pthread_rwlock_clockwrlock)(lock, CLOCK_MONOTONIC, deadline));
+	return AS_WRITER(lock, rwlock_write_until(lock, CLOCK_MONOTONIC, deadline));
 }
 
 static int read_until(void *lock, const struct timespec *deadline)
 {
-	return pthread_rwlock_clockrdlock(lock, CLOCK_MONOTONIC, deadline);
+	return rwlock_read_until(lock, CLOCK_MONOTONIC, deadline);
 }
 
 static inline void set_writer(void *lock, int tid)
@@ -192,17 +193,17 @@ EXPORT int pthread_rwlock_trywrlock(pthread_rwlock_t *lock)
 	return AS_WRITER(rwlock, GLIBC(pthread_rwlock_trywrlock)(lock));
 }
 
-#define TIMED_WRITER(name, parameters, arguments) \
+#define TIMED_WRITER(name, parameters, call) \
 	EXPORT int name parameters \
 	{ \
 		struct rwlock *rwlock = (struct rwlock *)lock; \
-		return is_foreign(rwlock) ? GLIBC(name) arguments : AS_WRITER(rwlock, GLIBC(name) arguments); \
+		return is_foreign(rwlock) ? call : AS_WRITER(rwlock, call); \
 	}
 
 TIMED_WRITER(pthread_rwlock_timedwrlock, (pthread_rwlock_t *lock, const struct timespec *deadline),
-	     (lock, deadline))
-TIMED_WRITER(pthread_rwlock_clockwrlock,
-	     (pthread_rwlock_t *lock, clockid_t clock, const struct timespec *deadline), (lock, clock, deadline))
+	     GLIBC(pthread_rwlock_timedwrlock)(lock, deadline))
+TIMED_WRITER(pthread_rwlock_clockwrlock, (pthread_rwlock_t *lock, clockid_t clock, const struct timespec *deadline),
+	     rwlock_write_until(lock, clock, deadline))
 
 static __attribute__((noinline)) int read_slowly(struct rwlock *rwlock, void *caller)
 {

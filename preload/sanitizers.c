@@ -27,7 +27,7 @@ static int visit_others(struct dl_phdr_info *object, size_t size, void *data)
 {
 	const struct visitor *visitor = data;
 
-	if (object->dlpi_name == object_at(&has_started)->l_name)
+	if (object->dlpi_name == own_object()->l_name)
 		return 0;
 	return visitor->visit(object, size, visitor->data);
 }

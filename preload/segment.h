@@ -15,7 +15,10 @@
 
 #define SEGMENT_VARIABLE "LOCKTUNE_SEGMENT" /* This variable holds the file's path. */
 #define SEGMENT_MAGIC 0x454e55544b434f4cULL /* "LOCKTUNE" */
-#define SEGMENT_VERSION 6
+#define SEGMENT_VERSION 7
+
+/* A service's filters are systemd's. The first process that has any puts their number in place of this. */
+#define FILTERS_UNCOUNTED UINT32_MAX
 
 #define MAX_CPUS 8192
 #define MAX_NODES 64
@@ -119,7 +122,7 @@ struct settings {
 	uint64_t magic;
 	uint32_t version;
 	uint32_t bytes; /* This is the size of the whole segment. */
-	uint32_t pid;
+	uint32_t pid; /* This is 0 in the segment of a service, whose `command` is its unit. */
 	uint32_t measuring;
 	uint64_t started; /* This is field 22 of /proc/PID/stat, which tells a reused pid apart. */
 	/*
@@ -135,7 +138,7 @@ struct settings {
 	uint32_t policy; /* The policy of the locks that no rule names. */
 	uint32_t rule_count;
 	uint32_t attached; /* Each program that loads the library raises this. */
-	uint32_t filters; /* locktune itself ran under this many seccomp filters. */
+	uint32_t filters; /* This many seccomp filters are known to let the library start. */
 	/* locktune has read the program's code, which cannot install a filter without the library seeing. */
 	uint32_t filters_are_visible;
 	/* This machine's precise clock cannot be read without a system call. */
@@ -204,7 +207,10 @@ struct lock_class {
 	uint64_t penalty; /* This is the penalty for sections sent home. See delegate.c. */
 	struct shown_mode shown;
 	uint64_t mode_changes;
-	uint64_t padding[3];
+	/* The handovers that were timed, and what they took in all. See handover.h. */
+	uint64_t timed_handovers;
+	uint64_t timed_handover_ns;
+	uint64_t padding;
 	/* Element i counts the waits of 2^i ns and up to twice that. */
 	uint64_t waits[WAIT_BUCKETS];
 	uint64_t counters[SHARDS][COUNTERS]; /* A total is the sum over the shards. */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -12,16 +13,24 @@
 #include "filter.h"
 
 struct segment *segment;
+const char not_for_root[] = "root does not share a file that another user owns";
 
 const char *segment_map(const char *path, int *file)
 {
 	long address = -1;
 	struct stat status;
 
-	*file = sys(openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
+	*file = sys(openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
 	if (*file < 0)
 		return "its shared file is gone, or belongs to another user";
-	if (!fstat(*file, &status) && status.st_size == sizeof(*segment))
+
+	bool is_known = !file_status(*file, &status);
+
+	if (is_known && status.st_uid && !getauxval(AT_EUID)) {
+		sys(close, *file);
+		return not_for_root;
+	}
+	if (is_known && status.st_size == sizeof(*segment))
 		address = sys(mmap, 0, sizeof(*segment), PROT_READ | PROT_WRITE, MAP_SHARED, *file);
 
 	struct segment *found = (void *)address;

@@ -8,6 +8,9 @@
 
 extern HIDDEN struct segment *segment;
 
+/* This is why the helpers that a service runs as root have no segment. It is no cause for a warning. */
+extern HIDDEN const char not_for_root[];
+
 /* Returns why there is no segment. If it returns NULL, the caller must close *@file. */
 const char *segment_map(const char *path, int *file);
 /* Keeps locktune from removing the segment while this process maps it. */

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "slice.h"
 
-#include <sys/rseq.h>
-
 #include "filter.h"
 #include "shared.h"
 
@@ -30,13 +28,13 @@ static bool is_available, is_programs;
 
 static struct rseq_area *own_area(void)
 {
-	return (struct rseq_area *)((char *)__builtin_thread_pointer() + __rseq_offset);
+	return (struct rseq_area *)((char *)__builtin_thread_pointer() + glibc_rseq.offset);
 }
 
 /* The kernel offers it only if glibc has registered more than the original 32 bytes. */
 void slice_init(void)
 {
-	is_available = __rseq_size > sizeof(struct rseq_area) && own_area()->flags & FLAG_AVAILABLE;
+	is_available = glibc_rseq.size > sizeof(struct rseq_area) && own_area()->flags & FLAG_AVAILABLE;
 }
 
 void slice_leave_to_program(void)

@@ -6,7 +6,6 @@
  */
 #include "stacks.h"
 
-#include <dlfcn.h>
 #include <sys/resource.h>
 
 #define USUAL_STACK_LIMIT (8UL << 20)
@@ -32,11 +31,10 @@ static bool is_first_threads(const struct stack_block *block)
 
 void stacks_init(void)
 {
-	const uint32_t *thread_block_bytes = dlsym(RTLD_NEXT, "_thread_db_sizeof_pthread");
+	unsigned long thread_block_bytes = glibc_thread_block_bytes();
 	struct rlimit limit = { 0 };
 
-	for (unsigned long offset = sizeof(void *);
-	     thread_block_bytes && offset + sizeof(struct stack_block) <= *thread_block_bytes;
+	for (unsigned long offset = sizeof(void *); offset + sizeof(struct stack_block) <= thread_block_bytes;
 	     offset += sizeof(void *))
 		if (is_first_threads(block_at(offset)))
 			block_offset = offset;

@@ -51,8 +51,8 @@ static struct thread *inherit_record(void)
 
 		/* A record has an id once its first thread holds its mutex. */
 		if (__atomic_load_n(&thread->tid, __ATOMIC_ACQUIRE) &&
-		    pthread_mutex_trylock(&thread->alive) == EOWNERDEAD) {
-			pthread_mutex_consistent(&thread->alive);
+		    GLIBC(pthread_mutex_trylock)(&thread->alive) == EOWNERDEAD) {
+			GLIBC(pthread_mutex_consistent)(&thread->alive);
 			return thread;
 		}
 	}
@@ -76,10 +76,10 @@ static struct thread *new_record(void)
 
 	struct thread *thread = &registry->threads[index];
 
-	pthread_mutexattr_init(&robust);
-	pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+	GLIBC(pthread_mutexattr_init)(&robust);
+	GLIBC(pthread_mutexattr_setrobust)(&robust, PTHREAD_MUTEX_ROBUST);
 	GLIBC(pthread_mutex_init)(&thread->alive, &robust);
-	pthread_mutex_trylock(&thread->alive);
+	GLIBC(pthread_mutex_trylock)(&thread->alive);
 	return thread;
 }
 

@@ -85,6 +85,7 @@ struct thread {
 	bool in_library; /* While it is set, a signal handler's locks are left to glibc. */
 	unsigned char unlocks; /* Counts unlocks of watched locks, and wraps round. */
 	unsigned char brief_waits; /* Counts brief waits, and wraps round. */
+	unsigned long asked_for_timing_ns; /* This is when it last asked handover.c for a sample. */
 	struct pace pace;
 	struct stack_range stack;
 	struct unreported_waits unreported;

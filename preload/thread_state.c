@@ -12,7 +12,6 @@
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/single_threaded.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -29,7 +28,7 @@ int arch_prctl(int code, unsigned long argument);
 /* Threads inherit such a setting, so one that is made before the second thread is the same in all. */
 static void before_inherited_setting(const char *reason)
 {
-	if (!__libc_single_threaded)
+	if (!is_single_threaded())
 		forbid_delegation(reason);
 }
 
@@ -195,8 +194,10 @@ EXPORT int arch_prctl(int code, unsigned long argument)
 /* glibc asks the processor, which a section cannot take along. sched_getcpu() reads the TLS. */
 EXPORT int getcpu(unsigned int *cpu, unsigned int *node)
 {
+	__auto_type in_glibc = GLIBC(getcpu);
+
 	delegate_come_home(CAUSE_CPU_NUMBER);
-	return GLIBC(getcpu)(cpu, node);
+	return in_glibc ? in_glibc(cpu, node) : GLIBC(syscall)(SYS_getcpu, cpu, node, NULL);
 }
 
 /* glibc installs the cancellation handler and sends its signal in one call, unseen. */

@@ -68,7 +68,7 @@ def opened(folder: Path, *options: Word) -> Iterator[Top]:
 def live(folder: Path) -> None:
     load = f"{CHECKOUT}/target/guest/churn mmap 2 600 & sysbench threads --threads=4 --time=600 run"
     profile = folder / "profile.json"
-    run(LOCKTUNE, "probe", "--latency-budget=1", "-o", profile)
+    run(LOCKTUNE, "probe", "--only=latency,syscall", "--latency-budget=1", "-o", profile)
     with started(LOCKTUNE, "run", "--policy=tclock", "--", "sh", "-c", load) as program:
         options = [f"--pid={program.pid}", f"--profile={profile}", f"--record={folder}/live"]
         with opened(folder, *options) as top:

@@ -13,7 +13,8 @@ fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     env::set_current_dir(CHECKOUT).expect("the crate lies in the checkout");
     build_probes(&out);
-    build_library(&out);
+    build_library(&out.join("liblocktune.so"), "SPLIT_GLIBC=");
+    build_library(&out.join("liblocktune-split-glibc.so"), "SPLIT_GLIBC=yes");
     list_kernel_files(&out, "module_sources.rs", "kernel", &["Kbuild", ".c", ".h", ".S"]);
     list_kernel_files(&out, "abis_series.rs", "kernel/abis", &[".patch"]);
 }
@@ -36,15 +37,15 @@ fn build_probes(out: &Path) {
 
 /// Builds the preload library. It supports only x86-64; on other architectures the file is left
 /// empty, and `locktune run` refuses to start.
-fn build_library(out: &Path) {
+fn build_library(library: &Path, setting: &str) {
     if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|architecture| architecture != "x86_64") {
-        return fs::write(out.join("liblocktune.so"), "").expect("OUT_DIR is writable");
+        return fs::write(library, "").expect("OUT_DIR is writable");
     }
     // make cannot name a target with a space in it, so the path goes through the shell's quotes.
     // `--always-make` is used because Cargo has already decided that something changed.
     let status = Command::new("make")
-        .args(["--silent", "--always-make", "-C", "preload", r#"OUT="$$LIBRARY""#])
-        .env("LIBRARY", out.join("liblocktune.so"))
+        .args(["--silent", "--always-make", "-C", "preload", r#"OUT="$$LIBRARY""#, setting])
+        .env("LIBRARY", library)
         .status()
         .expect("the preload library needs make to build");
     assert!(status.success(), "the preload library did not build");

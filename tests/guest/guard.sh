@@ -72,5 +72,5 @@ eventually has_acted
 status_holds '[.locks[].name] == ["sighand_struct.siglock"] and (.warnings[0] | contains("cut short"))'
 revert
 assert_stock
-same "$(ls -A /var/lib/locktune)" lock
+same "$(ls -AI profile.json /var/lib/locktune)" lock
 ok "so does its guard, if tune is killed"

@@ -48,5 +48,5 @@ at_each_step persisted 'boot stop' /sighand/{false,true}
 at_each_step persisted revert sighand/sighand/true {sighand,}//false
 apply old.toml
 revert
-same "$(ls -A /var/lib/locktune)" lock
+same "$(ls -AI profile.json /var/lib/locktune)" lock
 ok "no draft outlives the next command"

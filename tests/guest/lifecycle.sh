@@ -75,7 +75,7 @@ for step in delete_module:1 unlink:1; do
 	revert
 	assert_stock
 done
-same "$(ls -A /var/lib/locktune)" lock
+same "$(ls -AI profile.json /var/lib/locktune)" lock
 ok "apply and revert can be killed at every step"
 
 failing_write() { strace -qq -o /dev/null -P $config -e inject=write:error=ENOMEM locktune apply "$1"; }
@@ -127,7 +127,7 @@ refused kptr_restrict apply named.toml
 LOCKTUNE_CACHE_DIR=/run/empty unshare -m bash -c 'mount -t tmpfs tmpfs /lib/modules && locktune apply plan.toml' 2>said &&
 	fail "applied without headers"
 grep -q "apt install linux-headers" said
-refused "no make to build" env PATH=/usr/local/bin LOCKTUNE_CACHE_DIR=/run/empty locktune apply plan.toml
+refused 'make to build the module with' env PATH=/usr/local/bin LOCKTUNE_CACHE_DIR=/run/empty locktune apply plan.toml
 echo integrity >/sys/kernel/security/lockdown
 refused "only signed modules" apply plan.toml
 assert_stock

@@ -31,7 +31,7 @@ status_holds '.persisted and (.warnings[0] | contains("the persisted plan failed
 echo garbage >$record
 refused "persisted.json: not a JSON" boot start
 revert
-same "$(ls -A /var/lib/locktune)" lock
+same "$(ls -AI profile.json /var/lib/locktune)" lock
 ok "another topology, a crash, a lost name and a ruined record leave the boot stock"
 
 mount -t tmpfs -o size=16k,mode=755 tmpfs /var/lib/locktune

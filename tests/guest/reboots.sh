@@ -1,41 +1,20 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: MIT
-# One boot in the life of the installed package, under the real systemd. What would be on the disk
-# passes from one guest to the next as an archive. tests/install/run makes the package.
+# One boot in the life of the installed package, under the real systemd. tests/install/run makes the package.
 # usage: reboots.sh install|crash|recover|switched_off|other_kernel
 set -euo pipefail
 package=$(echo "$PWD"/target/locktune_*_amd64.deb)
 # shellcheck source=tests/guest/lib.sh
 . tests/guest/lib.sh
+# shellcheck source=tests/guest/systemd.sh
+. "$OLDPWD/tests/guest/systemd.sh"
 
-# Only the package's binary and DKMS's modules are to be had, and only its unit is to be started.
+# Only the package's binary and DKMS's modules are to be had.
 mv /var/cache/locktune/modules cached
 rm -r /usr/local/bin/locktune /usr/lib/modules/*
-mkdir units
-cp /lib/systemd/system/{basic,multi-user,shutdown,sysinit}.target units
-for folder in /{etc,lib}/systemd/system /lib/systemd/system-generators; do
-	mount -t tmpfs -o mode=755 tmpfs "$folder"
-done
-cp units/* /lib/systemd/system
-printf '[Unit]\nDefaultDependencies=no\nRequires=shutdown.target\nAfter=shutdown.target\n' >/lib/systemd/system/halted.target
 umount /var/{cache,lib}/locktune
 dpkg --no-triggers -i "$package" &>log || fail "$(<log)"
 tar -C / -xf "$fixtures/dkms.tar"
-
-save_disk() { tar -C / -cf "$fixtures/disk-$1.tar" var/lib/locktune etc/systemd/system; }
-load_disk() { tar -C / -xf "$fixtures/disk-$1.tar"; }
-inside() { nsenter --target "$systemd" --mount --pid --root --wdns="$PWD" "$@"; }
-
-# start_systemd [WORD]: in a container, its arguments stand for the kernel's command line.
-start_systemd() {
-	container=other unshare --pid --fork --mount-proc /lib/systemd/systemd --unit=multi-user.target \
-		--default-standard-output=kmsg "$@" &>systemd.log &
-	eventually test -S /run/systemd/private
-	systemd=$(<"/proc/$!/task/$!/children")
-	systemd=${systemd% }
-	mkdir -p /run/systemd/system
-	eventually inside systemctl is-active multi-user.target
-}
 
 is_skipped() {
 	status_holds ".components == [] and .persisted and (.warnings[0] | contains(\"skipped at boot\") and contains(\"$1\"))"
@@ -73,6 +52,9 @@ recover)
 	inside dpkg --no-triggers -i "$package" &>log || fail "$(<log)"
 	same "$(status '[.components, .persisted, .warnings]')" '[["tclock","cst","bypass"],true,[]]'
 	ok "an upgrade leaves the plan in force, and persisted"
+	write_unit idle 'ExecStart=/usr/bin/sleep infinity'
+	printf '[[service]]\nunit = "idle"\npolicy = "ron"\n' >>plan.toml
+	inside locktune apply --persist plan.toml | grep -q "idle.service gets its policies"
 	inside dpkg --no-triggers -r locktune &>log || fail "$(<log)"
 	assert_stock
 	same "$(find /sys/module /var/{cache,lib} /usr/{bin,src} /etc/systemd -maxdepth 1 -name '*locktune*')" ''

@@ -8,10 +8,10 @@ set -euo pipefail
 locktune probe --only latency --latency-budget 1 -o profile.json &>/dev/null
 write_plan plan.toml '' sighand_struct.siglock files_struct.file_lock
 echo 'reason = "a hunch"' >>plan.toml
-start churn fd 4 300
+start churn fd 4 900
 open_top --profile profile.json --record recording
 eventually screen_has 'files_struct.file_lock +kernel +spinlock +stock +[0-9.]+ +[1-9]'
-screen_has 'No kernel lock has RON' >/dev/null
+screen_has 'CPU [0-9]+% of 4' >/dev/null
 
 apply plan.toml
 tmux send-keys / file_lock Enter Enter

@@ -5,7 +5,9 @@
 mod abis;
 mod benchmarking;
 mod commands;
+mod containers;
 mod contention;
+mod first_steps;
 mod forecasts;
 mod formats;
 mod fuzzing;
@@ -14,6 +16,7 @@ mod latency_schedule;
 mod layers;
 mod lone_binary;
 mod manual;
+mod monitoring;
 mod naming;
 mod planted;
 mod probing;
@@ -35,6 +38,7 @@ use std::sync::{Mutex, MutexGuard};
 use assert_cmd::Command;
 use locktune_core::order::{Matrix, matrix_file};
 use locktune_fixtures::skip;
+use locktune_system::cache::STATE_VARIABLE;
 use serde_json::Value;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_locktune");
@@ -43,8 +47,11 @@ const BINARY: &str = env!("CARGO_BIN_EXE_locktune");
 /// never be regenerated.
 const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/it/recording-1.jsonl");
 
+/// Returns a command for the binary, which remembers no profile and finds none.
 fn locktune() -> Command {
-    Command::new(BINARY)
+    let mut command = Command::new(BINARY);
+    command.env(STATE_VARIABLE, "");
+    command
 }
 
 /// Runs a command that must succeed, and parses the JSON that it prints.

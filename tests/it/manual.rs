@@ -28,10 +28,11 @@ const MAIN_SECTIONS: &[(&str, &[(&str, &str)])] = &[
         ("LOCKTUNE_DEBUG", "If set, libbpf and BCC say why a probe was not loaded."),
         ("LOCKTUNE_PYTHON", "A Python that has OR-Tools."),
         ("LOCKTUNE_RUN_DIR", "Where programs share their counters, in place of /dev/shm."),
+        ("LOCKTUNE_STATE_DIR", "Where the latest profile is kept. If it is empty, none is."),
         ("NO_COLOR", "If set, top uses no colour."),
     ]),
     ("FILES", &[
-        ("/var/lib/locktune", "The undo journal, and the persisted plan."),
+        ("/var/lib/locktune", "The undo journal, the persisted plans, and root's latest profile. Other users have theirs in ~/.local/state/locktune."),
         ("/var/cache/locktune", "Root's cache. Other users have ~/.cache/locktune."),
         ("/usr/share/doc/locktune", "The full manual."),
     ]),
@@ -39,6 +40,7 @@ const MAIN_SECTIONS: &[(&str, &[(&str, &str)])] = &[
 
 #[rustfmt::skip]
 const EXAMPLES: &[(&str, &str)] = &[
+    ("apply", "apply"),
     ("apply", "apply --confirm-within 60s plan.toml"),
     ("apply", "apply --persist plan.toml"),
     ("bench", "bench --threads 2,8 --lines 64"),
@@ -49,6 +51,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("doctor", "doctor"),
     ("order", "order latencies.csv --json"),
     ("plan", "plan profile.json -o plan.toml"),
+    ("probe", "probe --exercise"),
     ("probe", "probe -o profile.json --pid 1234 --duration 30"),
     ("probe", "probe -o profile.json -- ./batch-job"),
     ("report", "report before.jsonl after.jsonl -o comparison.html"),
@@ -59,8 +62,10 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("status", "status --json"),
     ("switch", "switch 1234 --policy cst"),
     ("top", "top --profile profile.json --record test.jsonl"),
+    ("top", "top --metric ./requests-served --counter"),
     ("topology", "topology --json"),
     ("tune", "tune -o won.toml -- ./batch-job"),
+    ("tune", "tune -o won.toml --unit memcached --restart -- ./client"),
 ];
 
 fn see_also(roff: &mut Roff, pages: &str) {

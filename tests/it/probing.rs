@@ -45,7 +45,13 @@ fn find<'a>(profile: &'a Profile, name: &str) -> Option<&'a Lock> {
 
 #[test]
 fn the_machine_alone() {
-    let found = profile(locktune().args(["probe", "--latency-budget", "1"]));
+    let found = profile(locktune().args([
+        "probe",
+        "--only",
+        "latency,syscall,tlb",
+        "--latency-budget",
+        "1",
+    ]));
     let latency = found.latency.unwrap();
     assert!(latency.cpus.iter().eq(&affinity::allowed().unwrap()));
     assert_eq!(

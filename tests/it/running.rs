@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Tests of `run` and `switch`, on real programs.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -9,6 +10,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use assert_cmd::assert::OutputAssertExt;
 use locktune_core::plan::Plan;
 use locktune_core::policy::Policy;
+use locktune_system::services::STARTUP_CALLS;
 use predicates::prelude::*;
 use predicates::str::{contains, is_match};
 use serde_json::{Value, json};
@@ -113,7 +115,7 @@ fn a_request_that_cannot_be_met_runs_nothing_and_leaves_nothing() {
     sandbox.write("foreign.toml", "schema_version = 1\nmachine.topology = 'other'");
     for (words, cause) in [
         ("run --plan long.toml -- echo ran", "the limit is 575"),
-        ("run --plan foreign.toml -- echo ran", "another topology"),
+        (&format!("switch {} --plan foreign.toml", std::process::id()), "another topology"),
         ("run --plan absent.toml -- echo ran", "absent.toml"),
         ("run -- ./absent", "cannot run"),
         ("switch 4194304 --policy ron", "no process"),
@@ -121,10 +123,65 @@ fn a_request_that_cannot_be_met_runs_nothing_and_leaves_nothing() {
     ] {
         sandbox.locktune(words).assert().code(1).stdout("").stderr(contains(cause));
     }
-    let mut homeless = sandbox.locktune("run -- echo ran");
-    homeless.env("LOCKTUNE_RUN_DIR", "long.toml/run");
-    homeless.assert().code(1).stdout("").stderr(contains("cannot make a segment"));
     assert_eq!(sandbox.segments(), 0);
+}
+
+#[test]
+fn what_this_machine_cannot_give_leaves_the_locks_stock_and_the_program_runs() {
+    let sandbox = Sandbox::new();
+    let lock = "lock = [{ scope = 'user', name = 'hot_lock', policy = 'ron' }]";
+    for misfit in ["machine.topology = 'other'", "order = [0, 8191]"] {
+        sandbox.write("foreign.toml", format!("schema_version = 1\n{lock}\n{misfit}"));
+        let run = sandbox
+            .locktune("run --plan foreign.toml --")
+            .args([BINARY, "status", "--json"])
+            .assert();
+        let run = run.success().stderr(contains("another topology").and(contains("stock locks")));
+        let status: Value = serde_json::from_slice(&run.get_output().stdout).unwrap();
+        assert!(is_attached(&status) && status["locks"] == json!([]), "{status}");
+    }
+
+    let mut homeless = sandbox.locktune("run --policy ron -- sh -c");
+    homeless.env("LOCKTUNE_RUN_DIR", "foreign.toml/run").arg("echo ran$LD_PRELOAD; exit 3");
+    homeless.assert().code(3).stdout("ran\n").stderr(contains("cannot make a segment"));
+
+    let mut read_only = sandbox.command("unshare");
+    let script = r#"for folder in /var/tmp "$PWD"; do mount --bind -o ro "$folder" "$folder" || exit 77; done
+        TMPDIR=$PWD LOCKTUNE_CACHE_DIR=$PWD/none "$LOCKTUNE" run --policy ron -- echo ran"#;
+    let output = read_only.args(["--mount", "sh", "-c", script]).output().unwrap();
+    if output.stdout.is_empty() && !rustix::process::geteuid().is_root() {
+        return skip("this user cannot mount");
+    }
+    output.assert().success().stdout("ran\n").stderr(contains("no folder can hold the library"));
+}
+
+#[test]
+fn handovers_are_timed_under_every_policy_and_under_none() {
+    let _cpus = reserve_cpus();
+    for policy in Policy::ALL {
+        let sandbox = Sandbox::new();
+        let mut program = sandbox.start(&format!("run --policy {policy} --"), &*CONTEND);
+        sandbox.status_when(|now| lock(now, "hot_lock")["mean_handover_ns"].as_f64() > Some(0.0));
+        assert!(program.wait().unwrap().success());
+    }
+}
+
+/// A service's filter is checked against this list before the service is given the library.
+#[test]
+fn the_library_starts_with_the_calls_that_services_are_checked_for() {
+    let sandbox = Sandbox::new();
+    let calls = |env_arguments: &str| {
+        let script = format!("exec strace -qq -o calls env {env_arguments} true");
+        sandbox.locktune("run -- sh -c").arg(script).assert().success();
+        let trace = fs::read_to_string(sandbox.path("calls")).unwrap();
+        let of_true = trace.lines().rev().take_while(|line| !line.starts_with("execve("));
+        BTreeSet::from_iter(of_true.filter_map(|line| Some(line.split_once('(')?.0.to_owned())))
+    };
+    let mut added = &calls("") - &calls("-u LD_PRELOAD");
+    assert!(added.contains("flock"), "{added:?}");
+    // The library asks for its scheduling policy only where it has found no filter in the way.
+    added.retain(|call| !STARTUP_CALLS.contains(&&**call) && call != "sched_getscheduler");
+    assert_eq!(added, BTreeSet::new());
 }
 
 #[test]

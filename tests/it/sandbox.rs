@@ -55,6 +55,7 @@ impl Sandbox {
             .env("LOCKTUNE", BINARY)
             .env("LOCKTUNE_RUN_DIR", self.path("run"))
             .env("LOCKTUNE_CACHE_DIR", self.path("cache"))
+            .env("LOCKTUNE_STATE_DIR", "")
             .env_remove("LD_PRELOAD");
         command
     }

@@ -107,3 +107,26 @@ fn a_full_disk_stops_the_recording_and_not_the_screen() {
     sandbox.locktune(&format!("stat --pid {} --record r", std::process::id())).assert().code(1);
     assert_eq!(fs::metadata(sandbox.path("r")).unwrap().len(), 32_768);
 }
+
+#[test]
+fn the_overview_shows_the_machine_the_busiest_process_and_the_loads_metric() {
+    let (sandbox, _cpus) = (Sandbox::new(), reserve_cpus());
+    let mut program = sandbox.start("run --policy ron --", &*CONTEND);
+    sandbox.write("rate", "served: 2000 a second");
+    let metric = r"--metric 'cat rate' --score 'served: (\d+)'";
+    let top = format!("$LOCKTUNE top --pid {} --interval 0.2 {metric}", program.id());
+    let terminal = Terminal::open(&sandbox, &top);
+    let screen = terminal
+        .shows(r"(?s)CPU \d+% of \d.*Busiest: contend \d+%.*load's metric.*Handover cost.*2\.0k");
+    assert!(!screen.contains("Bypass cache") && !screen.contains("Combiner batches"), "{screen}");
+
+    terminal.type_in("b");
+    terminal.shows("The baseline is set");
+    sandbox.write("rate", "served: 3000 a second");
+    terminal.type_in("7");
+    terminal.shows(r"Overall: the load's metric \+[45]\d%");
+    terminal.type_in("4");
+    terminal.shows(r"hot_lock +ron +[\d.]+ .s");
+    drop((terminal, program.stdin.take()));
+    assert!(program.wait().unwrap().success());
+}

@@ -33,7 +33,7 @@ $(OUT)/cxx: LIBRARIES := -lstdc++
 $(OUT)/hazards: LIBRARIES := -lm
 
 $(PROGRAMS):
-	$(CC) -pthread -pie -Wl,-rpath,'$$ORIGIN' $^ $(LIBRARIES) -o $@
+	$(CC) -pthread -pie $(LDFLAGS) -Wl,-rpath,'$$ORIGIN' $^ $(LIBRARIES) -o $@
 
 $(OUT)/stripped: $(OUT)/names
 	strip $< -o $@
@@ -48,7 +48,7 @@ $(OUT)/counter-interposed: foreign/counter.c $(OUT)/libinterposer.so
 $(OUT)/libunversioned.so: LINK_FLAGS := -nostdlib
 
 $(OUT)/lib%.so: $(OUT)/objects/libraries/%.c.o
-	$(CC) -shared $(LINK_FLAGS) -Wl,-soname,$(@F) $< -o $@
+	$(CC) -shared $(LDFLAGS) $(LINK_FLAGS) -Wl,-soname,$(@F) $< -o $@
 
 $(OUT)/objects/modes.o: ../../preload/modes.c $(HEADERS)
 	@mkdir -p $(@D)

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Locks taken before any constructor, and by an allocator that the library must not call back. */
+#include <gnu/libc-version.h>
+#include <string.h>
+
 #include "support.h"
 
 void *__libc_malloc(size_t size);
@@ -67,6 +70,9 @@ static void before_constructors(void)
 {
 	pthread_t thread;
 
+	/* Before glibc 2.34, no thread can be started this early. */
+	if (strverscmp(gnu_get_libc_version(), "2.34") < 0)
+		return;
 	OK(pthread_mutex_init(&early_lock, NULL));
 	OK(pthread_mutex_lock(&early_lock));
 	OK(pthread_create(&thread, NULL, enter_early, NULL));

@@ -11,7 +11,7 @@ module := $(filter-out $(unsimulated),$(patsubst $(KERNEL)/%,%,$(wildcard $(KERN
 module := $(filter-out %.mod.c,$(module))
 headers := $(wildcard *.h */*.h $(KERNEL)/*.h $(KERNEL)/*/*.h) Makefile
 # These are the library's files that a mutex's waits run through. pthread/ stands in for the rest.
-waiting := adaptation classes contention delegate modes mutex queue_table queues spinning thread \
+waiting := adaptation classes contention delegate handover modes mutex queue_table queues spinning thread \
 	user_platform $(patsubst $(PRELOAD)/%.c,%,$(wildcard $(PRELOAD)/policy_*.c))
 
 native := $(patsubst %.c,$(OUT)/%.o,$(wildcard *.c engine/*.c))

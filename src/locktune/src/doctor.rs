@@ -7,7 +7,7 @@ use locktune_system::check::Check;
 use locktune_system::components::{abis, bypass, locks};
 use locktune_system::contention::Watcher;
 use locktune_system::machine::interrupts::Shootdowns;
-use locktune_system::machine::{Machine, affinity};
+use locktune_system::machine::{Machine, affinity, glibc};
 use locktune_system::modules::module::Module;
 use locktune_system::modules::requirements::{loading, module_file};
 use locktune_system::ortools;
@@ -19,9 +19,14 @@ use locktune_system::trace::{Filter, Route};
 
 /// Checks whether the preload library could delegate critical sections here. The library makes its
 /// own checks at run time, and falls back if they fail.
-fn delegation(release: &str, has_fsgsbase: bool) -> Check {
+fn delegation(release: &str, glibc: [u32; 2], has_fsgsbase: bool) -> Check {
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
     Check::new("delegation", "tclock in programs")
+        .fails_if(
+            glibc < [2, 35],
+            "this glibc does not register restartable sequences",
+            "run the program with glibc 2.35 or later; the other policies need only 2.28",
+        )
         .fails_if(
             version < vec![5, 11],
             "the kernel cannot trap a delegated section's system calls",
@@ -84,7 +89,8 @@ pub fn examine(machine: &Machine) -> Result<Vec<Check>> {
     ]);
     checks.extend(module_file(machine, Module::Locks));
     let hwcap2_fsgsbase = 1 << 1;
-    checks.push(delegation(&kernel.release, rustix::param::linux_hwcap().1 & hwcap2_fsgsbase != 0));
+    let has_fsgsbase = rustix::param::linux_hwcap().1 & hwcap2_fsgsbase != 0;
+    checks.push(delegation(&kernel.release, glibc::version(), has_fsgsbase));
     Ok(checks)
 }
 
@@ -96,9 +102,10 @@ mod tests {
     fn delegation_needs_the_kernel_and_the_cpu() {
         let releases = ["5.4.0-216-generic", "5.10.0", "5.11", "6.1.0-37-amd64"];
         assert_eq!(
-            releases.map(|release| delegation(release, true).ok),
+            releases.map(|release| delegation(release, [2, 35], true).ok),
             [false, false, true, true]
         );
-        assert!(!delegation("6.12.1", false).ok);
+        assert!(!delegation("6.12.1", [2, 36], false).ok);
+        assert!(!delegation("6.12.1", [2, 28], true).ok);
     }
 }

@@ -9,9 +9,11 @@
 pub mod bench;
 pub mod cli;
 pub mod doctor;
+mod exercise;
 pub mod export;
 pub mod html;
 pub mod monitor;
+pub mod score;
 pub mod selftest;
 mod stacks;
 pub mod text;

@@ -69,8 +69,17 @@ fn read_text(file: File, limit_mib: u64) -> Result<String> {
 
 /// Replaces a file so that a crash leaves either the old contents or the new.
 pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
+    write_with_mode(path, contents, 0o644)
+}
+
+/// Does the same as [`write()`], but only its owner can read a file that is new.
+pub fn write_private(path: &Path, contents: &[u8]) -> Result<()> {
+    write_with_mode(path, contents, 0o600)
+}
+
+fn write_with_mode(path: &Path, contents: &[u8], new_mode: u32) -> Result<()> {
     let replace = || -> Result<()> {
-        let Some((mut draft, target)) = draft_beside(path)? else {
+        let Some((mut draft, target)) = draft_beside(path, new_mode)? else {
             return Ok(fs::write(path, contents)?);
         };
         draft.write_all(contents)?;
@@ -81,19 +90,29 @@ pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
     replace().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Removes a file, and returns whether there was one.
+pub fn remove(path: &Path) -> Result<bool> {
+    match fs::remove_file(path) {
+        Err(_) if path.symlink_metadata().is_err() => Ok(false),
+        removed => {
+            removed.map(|()| true).with_context(|| format!("cannot remove {}", path.display()))
+        }
+    }
+}
+
 /// Fails if [`write()`] could not create `path`. Call it before a long measurement, to fail early.
 pub fn check_writable(path: &Path) -> Result<()> {
-    draft_beside(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
+    draft_beside(path, 0o600).map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Creates a temporary file beside `path`, and returns it with the path to rename it to. Returns
 /// `None` for a device or pipe, which must be written in place.
-fn draft_beside(path: &Path) -> Result<Option<(NamedTempFile, PathBuf)>> {
+fn draft_beside(path: &Path, new_mode: u32) -> Result<Option<(NamedTempFile, PathBuf)>> {
     let (target, permissions) = match fs::metadata(path) {
         Ok(found) if found.is_dir() => bail!("it is a folder"),
         Ok(found) if !found.is_file() => return Ok(None),
         Ok(found) => (path.canonicalize()?, found.permissions()),
-        Err(_) => (path.to_owned(), Permissions::from_mode(0o644)),
+        Err(_) => (path.to_owned(), Permissions::from_mode(new_mode)),
     };
     let folder = folder_of(&target);
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());

@@ -21,12 +21,14 @@ pub mod contention;
 pub mod daemon;
 mod executable;
 pub mod files;
+pub mod latest;
 pub mod machine;
 pub mod modules;
 pub mod ortools;
 pub mod persist;
 pub mod probe;
 pub mod progress;
+pub mod services;
 pub mod status;
 pub mod symbols;
 #[cfg(test)]

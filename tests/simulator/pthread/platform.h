@@ -10,7 +10,6 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
-#include <sys/single_threaded.h>
 #include <sys/syscall.h>
 #include <threads.h>
 #include <time.h>
@@ -32,7 +31,6 @@ struct thread **own_record_address(void);
 #define own_record (*own_record_address())
 #define __builtin_thread_pointer() ((void *)own_tls())
 #define read_thread_block(offset) (own_tls()->tid)
-#define __libc_single_threaded false
 #define sched_getcpu() this_cpu
 
 long simulated_syscall(long number, long a, long b, long c, long d);
@@ -52,13 +50,13 @@ int simulated_clock(clockid_t clock, struct timespec *time);
 #define pthread_mutex_init library_mutex_init
 #define pthread_mutex_lock library_mutex_lock
 #define pthread_mutex_unlock library_mutex_unlock
-#define pthread_mutex_clocklock simulated_clocklock
+#define mutex_lock_until simulated_clocklock
 #define mtx_init library_mtx_init
 #define mtx_lock library_mtx_lock
 #define mtx_unlock library_mtx_unlock
 int pthread_mutex_init(pthread_mutex_t *mutex, const pthread_mutexattr_t *attributes);
 int pthread_mutex_lock(pthread_mutex_t *mutex);
 int pthread_mutex_unlock(pthread_mutex_t *mutex);
-int pthread_mutex_clocklock(pthread_mutex_t *mutex, clockid_t clock, const struct timespec *deadline);
+int mutex_lock_until(pthread_mutex_t *mutex, clockid_t clock, const struct timespec *deadline);
 
 #endif

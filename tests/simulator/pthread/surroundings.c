@@ -36,10 +36,21 @@ static int stock_lock(pthread_mutex_t *mutex)
 
 void *glibc_find(struct glibc_function *function)
 {
-	if (!strcmp(function->name, "library_mutex_init"))
-		return function->address = stock_init;
-	if (!strcmp(function->name, "library_mutex_lock"))
-		return function->address = stock_lock;
+	static const struct {
+		const char *name;
+		void *address;
+	} known[] = {
+		{ "library_mutex_init", stock_init },
+		{ "library_mutex_lock", stock_lock },
+		/* These serve only the mutex that shows a thread to be alive, which nobody waits for. */
+		{ "pthread_mutexattr_init", pthread_mutexattr_init },
+		{ "pthread_mutexattr_setrobust", pthread_mutexattr_setrobust },
+		{ "pthread_mutex_trylock", pthread_mutex_trylock },
+	};
+
+	for (size_t i = 0; i < sizeof(known) / sizeof(*known); i++)
+		if (!strcmp(function->name, known[i].name))
+			return function->address = known[i].address;
 	errx(1, "%s is not simulated", function->name);
 }
 
@@ -104,6 +115,7 @@ const char *optional_calls_obstacle(void) { return NULL; }
 const char *delegation_hazard(void) { return NULL; }
 const char *unasked_delegation_hazard(void) { return NULL; }
 const char *combining_hazard(struct thread *thread) { return NULL; }
+const char *single_threaded_flag = "";
 struct link_map *object_at(const void *address) { return NULL; }
 struct site_pair site_calls(unsigned long site) { return (struct site_pair){ 0 }; }
 void optional_calls_end(struct lt_word *callers) {}

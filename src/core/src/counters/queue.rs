@@ -61,7 +61,7 @@ pub struct QueueCounters {
     pub parks: u64,
     /// The number of batches of each of the [`BATCH_SIZES`].
     pub batches: [u64; BATCH_SIZES.len()],
-    /// The handovers that were timed. Only the lock module times its handovers.
+    /// The handovers that were timed.
     pub timed: Cost,
     /// The number of waits that fell back to the stock lock, by cause.
     pub fallbacks: Causes,

@@ -8,6 +8,7 @@ mod bypass;
 mod parse;
 pub mod request;
 mod ring;
+pub mod service;
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::abis::Abis;
 pub use self::bypass::Bypass;
+pub use self::service::Service;
 use crate::cpu::CpuId;
 use crate::lock::{Kind, Scope};
 use crate::policy::Policy;
@@ -25,6 +27,7 @@ pub const SCHEMA_VERSION: u32 = 1;
 pub const MAX_FILE_MIB: u64 = 16;
 pub const MAX_LOCKS: usize = 10_000;
 pub const MAX_EXECUTABLES: usize = crate::c_constants::UB_MAX_EXECUTABLES as usize;
+pub const MAX_SERVICES: usize = 64;
 /// The most locks that [`Plan::choices`] returns.
 const MAX_CHOICES: usize = 512;
 
@@ -42,6 +45,9 @@ pub struct Plan {
     /// A table for each lock. Locks that are left out stay stock.
     #[serde(default, rename = "lock", skip_serializing_if = "Vec::is_empty")]
     pub locks: Vec<LockPlan>,
+    /// The services that get the user locks' policies from `apply --persist`.
+    #[serde(default, rename = "service", skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<Service>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bypass: Vec<Bypass>,
     /// The programs that were considered for bypass and not chosen. They are only for the reader.
@@ -50,7 +56,8 @@ pub struct Plan {
     pub abis: Option<Abis>,
 }
 
-/// The machine that the plan was made for. `apply` and `run` refuse any other.
+/// The machine that the plan was made for. On any other, `apply` refuses it, and a program or a
+/// service runs with stock locks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Machine {
@@ -68,6 +75,10 @@ pub struct LockPlan {
     /// `[module:]function` that takes the lock. In a program, it is a `[library:]symbol` or a
     /// `[library:]function[+offset]`.
     pub name: String,
+    /// The systemd service that a user lock belongs to. Without one, the lock is meant for every
+    /// service that the plan names.
+    #[serde(deserialize_with = "service::read_optional_unit")]
+    pub unit: Option<String>,
     pub policy: Policy,
     /// Why the policy was chosen. It is only for the reader.
     pub reason: Option<String>,
@@ -183,11 +194,18 @@ impl Plan {
         self.locks.iter().any(|lock| lock.scope == scope && lock.policy != Policy::Stock)
     }
 
+    /// Whether `apply` would load any kernel component for the plan.
+    pub fn changes_kernel(&self) -> bool {
+        let has_abis = self.abis.as_ref().is_some_and(|abis| abis.enabled);
+        self.tunes(Scope::Kernel) || !self.bypass.is_empty() || has_abis
+    }
+
     pub fn to_toml(&self) -> Result<String> {
         let header = "# A locktune plan. Edit it freely: a kernel spinlock can have `policy = \"ron\"`, a mutex or\n\
                       # rwsem \"cst\", and an audited lock \"tclock\"; \"stock\" leaves a lock alone.\n\
                       # `locktune apply --dry-run` checks it. A user lock can have any policy, and gets it from\n\
-                      # `locktune run --plan`. To bypass a program's system calls, give it a [[bypass]] table.\n";
+                      # `locktune run --plan`, or from `apply --persist` if it names a `unit`. To bypass a program's\n\
+                      # system calls, give it a [[bypass]] table.\n";
         Ok(format!("{header}{}", toml::to_string(self)?))
     }
 }

@@ -17,11 +17,11 @@ use crate::statistics::{mean, rounded};
 
 /// The least mean number of tasks that a lock must keep waiting. It is the lock's wait time divided
 /// by the run time.
-const MIN_TASKS_WAITING: f64 = 0.25;
+pub const MIN_TASKS_WAITING: f64 = 0.25;
 /// The least mean queue depth that is worth reordering.
-const MIN_WAITERS: f64 = 3.0;
+pub const MIN_WAITERS: f64 = 3.0;
 /// The least mean queue depth for delegation: a combiner, and a batch of three.
-const MIN_BATCH_WAITERS: usize = 4;
+pub const MIN_BATCH_WAITERS: usize = 4;
 /// The share of a lock's wait that audited functions must exceed for it to be delegated.
 const MIN_AUDITED_SHARE: f64 = 0.5;
 /// The watchdog's limit, as a multiple of the longest wait that was measured on the stock lock.

@@ -3,6 +3,7 @@
 //! `abis`.
 
 mod abis;
+pub mod advice;
 mod bypass;
 mod kernel_locks;
 mod merge;
@@ -138,6 +139,13 @@ fn summarise(target: &Target, measured: &[Lock], locks: &[LockPlan]) -> String {
         }));
     } else {
         sentences.push("The gains are modelled: confirm them with locktune tune.".into());
+    }
+    if profile.is_exercise() {
+        sentences.push(
+            "The contention was locktune's own, so this says what would gain on this hardware, and \
+             not what your load waits for."
+                .into(),
+        );
     }
     let is_left = |(lock, choice): &(&Lock, &LockPlan)| {
         choice.policy == Policy::Stock && target.is_heavily_contended(lock)

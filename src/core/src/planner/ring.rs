@@ -9,7 +9,7 @@ use crate::model::fabric::{ASSUMED_NS, Fabric};
 use crate::order::{Matrix, Search};
 use crate::profile::{Latency, Profile, SpinlockMode};
 
-const MIN_CPUS: usize = 8;
+pub const MIN_CPUS: usize = 8;
 const MAX_FAILED_SHARE: f64 = 0.05;
 /// The factor by which ring order must make a handover cheaper, with every CPU waiting, for RON to
 /// be considered.

@@ -168,6 +168,10 @@ pub struct Workload {
     /// How many of those were in the kernel.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel_cpus: Option<f64>,
+    /// Whether these were locktune's own workloads, from `probe --exercise`. Each lock's figures are
+    /// then from the one that contended it most.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_exercise: bool,
     /// How the command ended, if it failed.
     pub failure: Option<String>,
 }
@@ -404,6 +408,18 @@ impl Profile {
     /// How long the workload was watched.
     pub fn duration_s(&self) -> Option<f64> {
         self.workload.as_ref().map(|workload| workload.duration_s).filter(|&s| s > 0.0)
+    }
+
+    /// Takes the latency matrix and the ring from an earlier profile of the same machine.
+    pub fn adopt_latency(&mut self, earlier: Self) {
+        if earlier.latency.is_some() {
+            (self.latency, self.order) = (earlier.latency, earlier.order);
+            self.unavailable.retain(|gap| gap.what != "latency");
+        }
+    }
+
+    pub fn is_exercise(&self) -> bool {
+        self.workload.as_ref().is_some_and(|workload| workload.is_exercise)
     }
 
     pub fn to_json(&self) -> Result<String> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::attribution::{Nature, Parties};
 use crate::counters::merge::{Merge, merge_fields, sum};
-use crate::counters::queue::QueueCounters;
+use crate::counters::queue::{Cost, QueueCounters};
 use crate::lock::{Kind, Observer, Scope};
 use crate::policy::Policy;
 use crate::policy::mode::Adaptation;
@@ -59,6 +59,9 @@ pub struct Lock {
     /// The counters of the policy's queue, or `None` unless the lock was given a policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueCounters>,
+    /// The handovers that were timed while a program's lock had no policy, and so no `queue`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stock_handovers: Option<Cost>,
     #[serde(default, skip_serializing_if = "Parties::is_empty")]
     pub waiters: Parties,
     #[serde(default, skip_serializing_if = "Parties::is_empty")]
@@ -112,7 +115,7 @@ pub struct Site {
     pub total_ns: u64,
 }
 
-merge_fields!(Lock: waits queue waiters holders nature);
+merge_fields!(Lock: waits queue stock_handovers waiters holders nature);
 merge_fields!(Site: count total_ns);
 
 impl Merge for Waits {
@@ -166,6 +169,16 @@ impl Waits {
         starts.map(|from| (from, self.histogram.get(&from).copied().unwrap_or(0))).collect()
     }
 
+    /// Estimates the share of the waiting time that falls in each of [`Self::buckets`]. It takes
+    /// every wait to lie at the same point of its bucket, so a share can be out by a factor of two.
+    pub fn time_shares(&self) -> Vec<f64> {
+        let times = Vec::from_iter(
+            self.buckets().iter().map(|&(from_ns, count)| from_ns as f64 * count as f64),
+        );
+        let total = times.iter().sum::<f64>().max(1.0);
+        times.iter().map(|time| time / total).collect()
+    }
+
     /// Returns the calling functions, longest total wait first.
     pub fn ranked_sites(&self) -> Vec<(&str, Site)> {
         let mut sites: Vec<_> = self.sites.iter().map(|(name, &site)| (&**name, site)).collect();
@@ -191,6 +204,12 @@ impl Lock {
 
     pub fn wait_ns(&self) -> u64 {
         self.waits.as_ref().map_or(0, |waits| waits.total_ns)
+    }
+
+    pub fn timed_handovers(&self) -> Cost {
+        let mut timed = self.stock_handovers;
+        timed.merge(&self.queue.as_ref().map(|queue| queue.timed));
+        timed.unwrap_or_default()
     }
 
     /// Whether the lock has neither waits nor a policy's queue to report.
@@ -240,6 +259,8 @@ mod tests {
         assert_eq!(waits.quantile_ns(0.98), Some(128.0));
         assert_eq!(waits.quantile_ns(0.99).map(f64::round), Some(724.0));
         assert_eq!(waits.buckets(), [(64, 98), (128, 0), (256, 0), (512, 2)]);
+        let few_long = Waits { histogram: [(1, 12), (4, 1)].into(), ..Waits::default() };
+        assert_eq!(few_long.time_shares(), [0.75, 0.0, 0.25]);
         assert_eq!((Waits::default().quantile_ns(0.5), Waits::default().buckets()), (None, vec![]));
     }
 }

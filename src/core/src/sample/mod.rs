@@ -4,6 +4,7 @@
 //! A [`Period`] holds everything that was counted in one span of time. [`Metadata`] holds what is
 //! the same for all the periods of one watch.
 
+pub mod activity;
 pub mod bypass;
 pub mod handovers;
 pub mod lock;

@@ -8,13 +8,14 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
+use super::activity::Activity;
 use super::bypass::Bypass;
 use super::handovers::Handovers;
 use super::lock::{Lock, LockId};
 use crate::attribution::Parties;
 use crate::counters::causes::Causes;
 use crate::counters::merge::{Merge, merge_fields};
-use crate::counters::queue::QueueCounters;
+use crate::counters::queue::{Cost, QueueCounters};
 use crate::cpu::CpuId;
 use crate::lock::{Observer, Scope, names_for};
 use crate::plan::Choice;
@@ -49,6 +50,11 @@ pub struct Period {
     #[serde(default, skip_serializing_if = "Parties::is_empty")]
     pub shootdown_waiters: Parties,
     pub abis: Option<Abis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity: Option<Activity>,
+    /// The load's own figure from `--metric`, which is a rate per second if that is a counter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metric: Option<f64>,
     /// For each source that gave nothing, the reason and how to get its data.
     #[serde(default)]
     pub unavailable: BTreeMap<Source, String>,
@@ -72,6 +78,8 @@ pub enum Source {
     Shootdowns,
     Senders,
     Abis,
+    Activity,
+    Metric,
 }
 
 impl Source {
@@ -84,7 +92,7 @@ impl Source {
         }
     }
 
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::KernelLocks,
         Self::Futexes,
         Self::Programs,
@@ -93,6 +101,8 @@ impl Source {
         Self::Shootdowns,
         Self::Senders,
         Self::Abis,
+        Self::Activity,
+        Self::Metric,
     ];
 }
 
@@ -146,6 +156,8 @@ impl Period {
         match source {
             // A recording may have neither its data nor a reason.
             Source::Futexes => self.lost_wait_events.is_some(),
+            Source::Activity => self.activity.is_some(),
+            Source::Metric => self.metric.is_some(),
             _ => !self.unavailable.contains_key(&source),
         }
     }
@@ -182,6 +194,13 @@ impl Period {
                 total.merge(&lock.queue);
             }
         }
+        total
+    }
+
+    /// Returns the timed handovers of all the locks, whatever their policies.
+    pub fn timed_handovers(&self) -> Cost {
+        let mut total = Cost::default();
+        self.locks.iter().for_each(|lock| total.merge(&lock.timed_handovers()));
         total
     }
 

@@ -21,6 +21,8 @@ pub struct Total {
     sum: Period,
     /// The index of each lock in `sum.locks`.
     places: HashMap<LockId, usize>,
+    /// The time for which `sum.metric` is the mean.
+    metric_seconds: f64,
 }
 
 impl Total {
@@ -53,6 +55,12 @@ impl Total {
         sum.bypass.merge(&later.bypass);
         sum.shootdowns.merge(&later.shootdowns);
         sum.abis.merge(&later.abis);
+        sum.activity.merge(&later.activity);
+        if let Some(value) = later.metric {
+            self.metric_seconds += later.seconds;
+            let mean = sum.metric.get_or_insert(value);
+            *mean += (value - *mean) * later.seconds / self.metric_seconds;
+        }
         if let Some(later) = &later.senders {
             add_senders(sum.senders.get_or_insert_default(), later);
         }

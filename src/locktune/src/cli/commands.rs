@@ -2,13 +2,15 @@
 //! The list of commands.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use locktune_system::components::bypass::coverage::Planned;
 use locktune_system::components::bypass::service;
+use locktune_system::services;
 use locktune_system::transaction::guard;
 
-use super::args::Format;
+use super::args::{Format, seconds};
 
 /// Measures a many-core Linux server and tunes its locks, reversibly
 #[derive(Parser)]
@@ -40,6 +42,8 @@ pub enum Command {
         format: Format,
     },
     /// Measure the machine, and a workload's locks, system calls and TLB shootdowns
+    ///
+    /// The profile is remembered, for plan, apply, tune, top and report.
     Probe(super::probe::Probe),
     /// Find the cheapest ring of CPUs for a saved latency matrix
     Order(super::order::Order),
@@ -53,17 +57,19 @@ pub enum Command {
     ///
     /// It keeps every CPU busy for some minutes, and tunes only locks and processes of its own.
     Selftest(super::selftest::Selftest),
-    /// Make the running kernel match a plan
-    Apply(super::kernel::Apply),
+    /// Make the running kernel match a plan, and with --persist its services too
+    ///
+    /// Without a plan, it makes one from this machine's latest profile, shows it, and asks.
+    Apply(super::apply::Apply),
     /// Keep what apply --confirm-within changed
     Confirm,
-    /// Undo apply, even one that was interrupted, and drop a persisted plan
+    /// Undo apply, even one that was interrupted, and drop a persisted plan and the services' drop-ins
     Revert,
     /// Apply or undo the persisted plan; the init system runs this at boot and at shutdown
     Boot {
         /// Whether the machine is starting or stopping
         #[arg(ignore_case = true)]
-        moment: super::kernel::Moment,
+        moment: super::boot::Moment,
     },
     /// Run a program with tuned pthread locks
     ///
@@ -85,6 +91,14 @@ pub enum Command {
     BypassService {
         #[arg(required = true)]
         executables: Vec<Planned>,
+    },
+    #[command(name = services::start::COMMAND, hide = true)]
+    PrepareService { unit: String },
+    #[command(name = crate::exercise::COMMAND, hide = true)]
+    Exercise {
+        workload: crate::bench::kernel::Workload,
+        #[arg(value_parser = seconds)]
+        time: Duration,
     },
     #[command(name = guard::COMMAND, hide = true)]
     Guard,

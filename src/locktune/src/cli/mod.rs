@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 //! Reads the command line, and runs the command on the live machine.
 
+mod apply;
 mod args;
 mod bench;
+mod boot;
 mod build;
 mod commands;
-mod kernel;
+mod latest;
 mod order;
 mod output;
 mod plan;
@@ -13,6 +15,7 @@ mod probe;
 mod programs;
 mod progress;
 mod report;
+mod revert;
 mod selftest;
 mod tune;
 mod values;
@@ -27,7 +30,7 @@ use locktune_core::catalogue;
 use locktune_system::components::bypass::learning;
 use locktune_system::machine::{Machine, Sysroot, topology};
 use locktune_system::status::Status;
-use locktune_system::{daemon, files, transaction};
+use locktune_system::{daemon, files, services, transaction};
 
 pub use self::commands::public_commands;
 use self::commands::{Cli, Command};
@@ -66,17 +69,21 @@ fn run(machine: &Machine, command: Command) -> Result<()> {
         }
         Command::Probe(args) => probe::probe(machine, args),
         Command::Order(args) => order::order(&args),
-        Command::Plan(args) => plan::plan(&args),
+        Command::Plan(args) => plan::plan(machine, &args),
         Command::Tune(args) => tune::tune(machine, *args),
         Command::TuneCleanup => crate::tune::cleanup::run(),
         Command::Build(args) => build::build(machine, args),
         Command::Selftest(args) => selftest::selftest(machine, &args),
-        Command::Apply(args) => kernel::apply(machine, &args),
+        Command::Apply(args) => apply::apply(machine, &args),
         Command::Confirm => transaction::guard::confirm(machine)
             .and_then(|()| print("Confirmed: the plan stays.\n")),
         Command::Guard => transaction::guard::run(machine),
-        Command::Revert => kernel::revert(machine),
-        Command::Boot { moment } => kernel::boot(machine, moment),
+        Command::Revert => revert::revert(machine),
+        Command::Boot { moment } => boot::boot(machine, moment),
+        Command::PrepareService { unit } => {
+            services::start::prepare(machine, &unit).map(|why| why.iter().for_each(|why| warn(why)))
+        }
+        Command::Exercise { workload, time } => crate::exercise::run_workload(workload, time),
         Command::Run(args) => programs::run(machine, &args),
         Command::Switch(args) => programs::switch(machine, args),
         Command::Bench(args) => bench::bench(machine, &args),

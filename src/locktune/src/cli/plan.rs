@@ -7,16 +7,18 @@ use anyhow::{Context, Result};
 use clap::Args;
 use locktune_core::planner::{self, OtherMachine};
 use locktune_system::files;
+use locktune_system::machine::Machine;
 
 use super::args::within;
+use super::latest;
 use super::order::read_matrix;
 use super::output::{check_output, deliver};
 use crate::text;
 
 #[derive(Args)]
 pub struct Plan {
-    /// A profile from probe
-    profile: PathBuf,
+    /// A profile from probe [default: this machine's latest]
+    profile: Option<PathBuf>,
     /// Write the plan here and the forecasts to stdout [default: the plan to stdout and the
     /// forecasts to stderr]
     #[arg(short, long, value_name = "FILE")]
@@ -32,9 +34,12 @@ pub struct Plan {
     threads: Option<usize>,
 }
 
-pub fn plan(args: &Plan) -> Result<()> {
-    check_output(args.output.as_deref(), args.on.iter().chain([&args.profile]))?;
-    let measured = files::read_profile(&args.profile)?;
+pub fn plan(machine: &Machine, args: &Plan) -> Result<()> {
+    check_output(args.output.as_deref(), args.on.iter().chain(&args.profile))?;
+    let (measured, path) = match &args.profile {
+        Some(path) => (files::read_profile(path)?, path.clone()),
+        None => latest::require(machine).map(|latest| (latest.profile, latest.path))?,
+    };
     let plan = match &args.on {
         None => planner::plan(&measured),
         Some(path) => {
@@ -44,6 +49,6 @@ pub fn plan(args: &Plan) -> Result<()> {
             planner::plan_for(&measured, &OtherMachine { name, matrix, profile, nodes, threads })
         }
     };
-    let plan = plan.with_context(|| args.profile.display().to_string())?;
+    let plan = plan.with_context(|| path.display().to_string())?;
     deliver(args.output.as_deref(), &plan.to_toml()?, &text::forecasts(&plan))
 }

@@ -2,26 +2,29 @@
 //! `locktune probe`.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use locktune_system::files;
+use locktune_core::planner;
+use locktune_core::profile::Profile;
 use locktune_system::machine::Machine;
 use locktune_system::probe::workload::{Target, Workload};
 use locktune_system::probe::{self, Part, latency};
 use locktune_system::trace::Route;
+use locktune_system::{files, latest};
 
 use super::args::{Selected, seconds};
-use super::output::{check_output, deliver, warn};
+use super::output::{check_output, deliver, print, warn};
 use super::{progress, values};
-use crate::{stacks, text};
+use crate::{exercise, stacks, text};
 
 #[derive(Args)]
 pub struct Probe {
-    /// Write the profile here and the summary to stdout [default: the profile to stdout and the
-    /// summary to stderr]
+    /// Write the profile here and the summary to stdout [default: on a terminal, only the summary;
+    /// otherwise the profile to stdout and the summary to stderr]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Measure only these parts
@@ -32,6 +35,10 @@ pub struct Probe {
     /// [default: 5, or until COMMAND ends]
     #[arg(long, value_name = "S", value_parser = seconds)]
     duration: Option<Duration>,
+    /// Contend the kernel's locks with built-in workloads, for a machine that has no load yet. They
+    /// keep every CPU busy, each for 2 s or for --duration
+    #[arg(long, conflicts_with_all = ["selected", "command"])]
+    exercise: bool,
     /// Seconds to spend on the latency matrix [default: 8]
     #[arg(long, value_name = "S", value_parser = seconds)]
     latency_budget: Option<Duration>,
@@ -72,12 +79,16 @@ pub fn probe(machine: &Machine, args: Probe) -> Result<()> {
         !wants_stacks || parts.contains(&Part::Locks),
         "stacks come with the locks, which --only leaves out"
     );
+    ensure!(
+        !args.exercise || parts.contains(&Part::Locks),
+        "--exercise is for the locks, which --only leaves out"
+    );
     let watches = parts.iter().any(|&part| part != Part::Latency);
     let target = match args.selected.find(machine)? {
         Some(selection) => Some(Target::Running(selection)),
         None if !args.command.is_empty() => Some(Target::Command(args.command)),
         None if watches && args.duration.is_some() => Some(Target::Machine),
-        None => (wants_stacks || args.only.contains(&Part::Locks)).then_some(Target::Machine),
+        None => parts.contains(&Part::Locks).then_some(Target::Machine),
     };
     // With no workload to watch, `--duration` can only be meant for the latency matrix.
     let latency_budget = args.latency_budget.or(args.duration.filter(|_| target.is_none()));
@@ -88,13 +99,35 @@ pub fn probe(machine: &Machine, args: Probe) -> Result<()> {
         isolated_cpus: args.isolated_cpus,
         route: args.tracer,
     };
-    let profile = probe::run(machine, &request, &mut progress::Reporter::default())?;
+    let progress = &mut progress::Reporter::default();
+    let mut profile = if args.exercise {
+        exercise::probe(
+            machine,
+            request,
+            args.duration.unwrap_or(exercise::DEFAULT_TIME),
+            progress,
+        )?
+    } else {
+        probe::run(machine, &request, progress)?
+    };
 
     if let Some(failure) = profile.workload.as_ref().and_then(|workload| workload.failure.as_ref())
     {
         warn(&format!("the command failed ({failure}), so the profile may not show its real work"));
     }
-    deliver(args.output.as_deref(), &profile.to_json()?, &text::profile(&profile))?;
+    let (document, summary) = (profile.to_json()?, text::profile(&profile));
+    let path = latest::remember(machine, &mut profile).unwrap_or_else(|error| {
+        warn(&format!("the profile is not remembered for apply and top: {error:#}"));
+        None
+    });
+    let is_remembered = path.is_some();
+    let outlook = parts.contains(&Part::Locks).then(|| outlook(&profile, is_remembered)).flatten();
+    let summary = summary + &outlook.unwrap_or_default();
+    if args.output.is_none() && io::stdout().is_terminal() && is_remembered {
+        print(&summary)?;
+    } else {
+        deliver(args.output.as_deref(), &document, &summary)?;
+    }
     if let Some(path) = &args.folded {
         files::write(path, stacks::folded(&profile).as_bytes())?;
     }
@@ -102,4 +135,15 @@ pub fn probe(machine: &Machine, args: Probe) -> Result<()> {
         files::write(path, &stacks::pprof(&profile)?)?;
     }
     Ok(())
+}
+
+/// Returns the last lines of the summary, which say what to do next.
+fn outlook(profile: &Profile, is_remembered: bool) -> Option<String> {
+    let plan = planner::plan(profile).ok()?;
+    let apply = if is_remembered {
+        "locktune apply, which shows the reasons and asks; then locktune top under your load."
+    } else {
+        "locktune plan PROFILE -o plan.toml, and then locktune apply plan.toml."
+    };
+    Some(format!("\n{}", text::outlook::in_short(profile, &plan, apply)))
 }

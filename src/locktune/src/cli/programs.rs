@@ -10,19 +10,22 @@ use locktune_core::format::printable;
 use locktune_core::lock::Scope;
 use locktune_core::plan::Plan;
 use locktune_core::policy::Policy;
+use locktune_core::topology::Topology;
 use locktune_system::components::abis;
 use locktune_system::components::pthread::places::Places;
 use locktune_system::components::pthread::review::Review;
 use locktune_system::components::pthread::rules::Rules;
 use locktune_system::components::pthread::segment::Setup;
 use locktune_system::components::pthread::switch::{self, Change};
-use locktune_system::components::pthread::{self, executable};
+use locktune_system::components::pthread::{self, Preload, executable};
 use locktune_system::files;
 use locktune_system::machine::Machine;
 
 use super::args::process;
 use super::output::{print, warn};
 use super::values;
+
+const STOCK: &str = "it runs with stock locks";
 
 #[derive(Args)]
 #[group(multiple = false)]
@@ -61,24 +64,28 @@ pub struct Switch {
     abis: Option<abis::Choice>,
 }
 
-/// Turns `--plan` or `--policy` into a plan, its rules for the preload library, and the CPUs'
-/// places. `--policy` gives an empty plan, and rules whose default is that policy.
-fn choose(machine: &Machine, choice: &Choice) -> Result<(Plan, Rules, Places)> {
-    let topology = machine.topology()?;
-    let Some(path) = &choice.plan else {
-        let rules = Rules::all(choice.policy.unwrap_or_default());
-        return Ok((Plan::default(), rules, Places::new(&[], &topology)));
-    };
-    let plan = files::read_plan(path)?;
-    let name = || path.display().to_string();
-    let order = plan.ring(&topology).with_context(name)?;
-    let rules = Rules::of_plan(&plan).with_context(name)?;
-    if plan.tunes(Scope::Kernel) {
-        warn(
-            "the plan's kernel locks are left to locktune apply; a program's have scope = \"user\"",
-        );
+impl Choice {
+    /// Returns the plan and its rules for the preload library. `--policy` gives an empty plan, and
+    /// rules whose default is that policy.
+    fn read(&self) -> Result<(Plan, Rules)> {
+        let Some(path) = &self.plan else {
+            return Ok((Plan::default(), Rules::all(self.policy.unwrap_or_default())));
+        };
+        let plan = files::read_plan(path)?;
+        let rules = Rules::of_plan(&plan).with_context(|| path.display().to_string())?;
+        if plan.tunes(Scope::Kernel) {
+            warn(
+                "the plan's kernel locks are left to locktune apply; a program's have scope = \"user\"",
+            );
+        }
+        Ok((plan, rules))
     }
-    Ok((plan, rules, Places::new(&order, &topology)))
+
+    /// Returns the CPUs' places. Fails if `plan` is for another machine.
+    fn places(&self, plan: &Plan, topology: &Topology) -> Result<Places> {
+        let name = || self.plan.clone().unwrap_or_default().display().to_string();
+        Ok(Places::new(&plan.ring(topology).with_context(name)?, topology))
+    }
 }
 
 pub fn switch(machine: &Machine, args: Switch) -> Result<()> {
@@ -91,7 +98,8 @@ pub fn switch(machine: &Machine, args: Switch) -> Result<()> {
             (Change::One { lock, policy }, what)
         }
         (_, policy) => {
-            let (plan, rules, places) = choose(machine, &args.choice)?;
+            let (plan, rules) = args.choice.read()?;
+            let places = args.choice.places(&plan, &machine.topology()?)?;
             let what = policy.map_or("the plan".into(), |all| format!("{all} for every lock"));
             (Change::All(rules, plan.order.map(|_| places)), what)
         }
@@ -112,11 +120,31 @@ fn switch_abis(machine: &Machine, pid: u32, choice: abis::Choice) -> Result<()> 
     ))
 }
 
+/// Runs the command. Only a mistake in the plan or the command stops that: whatever this machine
+/// cannot give leaves its locks stock.
 pub fn run(machine: &Machine, args: &Run) -> Result<()> {
-    let (_, rules, places) = &choose(machine, &args.choice)?;
+    let (plan, rules) = args.choice.read()?;
+    let preload = prepare(machine, args, &plan, rules).unwrap_or_else(|error| {
+        warn(&format!("{error:#}; {STOCK}"));
+        None
+    });
+    match pthread::exec(machine, &args.command, preload.as_ref())? {}
+}
+
+/// Returns the library and its segment, unless neither the command nor its children could load it.
+fn prepare(machine: &Machine, args: &Run, plan: &Plan, rules: Rules) -> Result<Option<Preload>> {
+    let topology = machine.topology()?;
+    let (places, rules) = &match args.choice.places(plan, &topology) {
+        Ok(places) => (places, rules),
+        // It keeps the library, so that switch can give it a new plan.
+        Err(error) => {
+            warn(&format!("{error:#}; {STOCK}"));
+            (Places::new(&[], &topology), Rules::default())
+        }
+    };
     let obstacle = executable::obstacle(&args.command[0]);
     if let Some(obstacle) = &obstacle {
-        warn(&format!("{obstacle}; it runs with stock locks"));
+        warn(&format!("{obstacle}; {STOCK}"));
     }
     let review = rules.need_review().then(|| match obstacle {
         // The command itself cannot load the library, so its code needs no review. Only its
@@ -129,6 +157,6 @@ pub fn run(machine: &Machine, args: &Run) -> Result<()> {
     }
     let command = &pthread::describe(&args.command);
     let setup = Setup { command, places, rules, measuring: false, review: review.as_ref() };
-    let setup = obstacle.is_none_or(|obstacle| obstacle.children_can_preload()).then_some(setup);
-    match pthread::exec(machine, &args.command, setup.as_ref())? {}
+    let is_of_use = obstacle.is_none_or(|obstacle| obstacle.children_can_preload());
+    is_of_use.then(|| Preload::prepare(machine, &setup)).transpose()
 }

@@ -5,18 +5,20 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args};
+use locktune_core::plan::service::unit_name;
 use locktune_system::check::{architecture, require};
 use locktune_system::files;
 use locktune_system::machine::Machine;
+use locktune_system::services::{Unit, trial};
 
 use super::args::{process, seconds, within};
 use super::output::{check_output, deliver, note};
-use super::progress;
+use super::{latest, progress};
+use crate::score::{self, Pattern};
 use crate::tune::ab_test::Criteria;
 use crate::tune::measure::Scoring;
-use crate::tune::score::{self, Pattern};
 use crate::tune::{self, Load, Request};
 
 #[derive(Args)]
@@ -29,12 +31,19 @@ pub struct Tune {
     /// to stderr]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Try this plan's choices and candidates [default: probe the load, and plan from that]
+    /// Try this plan's choices and candidates [default: plan from the latest profile if that is of
+    /// this load, or else probe the load]
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
     /// Switch this running server between trials; COMMAND, if any, puts load on it
     #[arg(long)]
     pid: Option<u32>,
+    /// Do the same with this systemd service, and write a plan for apply --persist
+    #[arg(long, value_name = "NAME", conflicts_with = "pid", value_parser = unit_name)]
+    unit: Option<String>,
+    /// Restart the service once, if it does not have the pthread library yet
+    #[arg(long, requires = "unit")]
+    restart: bool,
     /// Score the number that this regular expression's group matches last in the output [default:
     /// the command's time]
     #[arg(long, value_name = "PATTERN", value_parser = Pattern::new)]
@@ -81,18 +90,35 @@ fn percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a percentage, from 0 to 1000")
 }
 
+/// Returns a service's real name and its main process, after any restart.
+fn service(machine: &Machine, name: &str, may_restart: bool) -> Result<(String, u32)> {
+    let mut unit = Unit::find(machine, name)?;
+    if may_restart && !trial::has_library(machine, &unit) {
+        note(&format!("Restarting {} with the pthread library.", unit.name));
+        trial::restart_with_library(machine, &unit)?;
+        unit = Unit::find(machine, name)?;
+    }
+    let pid = unit.main_process(&machine.root).context("it is not running")?;
+    Ok((unit.name, pid))
+}
+
 pub fn tune(machine: &Machine, args: Tune) -> Result<()> {
     require([architecture()])?;
     let Tune { command, trial_time, settle_time, metric, counter, lower_is_better, tail, .. } =
         args;
     // `--plan` is not passed as an input, because the output may replace it.
     check_output(args.output.as_deref(), [])?;
+    let plan = args.plan.as_deref().map(files::read_plan).transpose()?;
+    let find = |name: &String| service(machine, name, args.restart).with_context(|| name.clone());
+    let (unit, service_pid) = args.unit.as_ref().map(find).transpose()?.unzip();
     let request = Request {
-        plan: args.plan.as_deref().map(files::read_plan).transpose()?,
+        latest: plan.is_none().then(|| latest::find(machine)).flatten(),
+        plan,
         max_candidates: args.max_candidates,
         load: Load {
             command,
-            pid: args.pid.map(|pid| process(machine, pid)).transpose()?,
+            pid: args.pid.map(|pid| process(machine, pid)).transpose()?.or(service_pid),
+            unit,
             trial_time,
             settle_time,
         },

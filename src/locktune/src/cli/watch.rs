@@ -9,9 +9,12 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use locktune_core::order::Matrix;
-use locktune_core::plan::Plan;
+use locktune_core::plan::{Choice, Plan};
+use locktune_core::planner;
+use locktune_core::profile::Profile;
 use locktune_core::sample::{Metadata, Period};
 use locktune_core::topology::Topology;
+use locktune_system::latest::Latest;
 use locktune_system::machine::Machine;
 use locktune_system::machine::selection::Selection;
 use locktune_system::trace::Route;
@@ -19,10 +22,12 @@ use locktune_system::{daemon, files};
 
 use super::args::{Selected, seconds, within};
 use super::output::{check_output, note, try_print, warn};
-use super::values;
+use super::{latest, values};
 use crate::export::{self, Dialect, Format, Listener, Registry, Stream};
-use crate::monitor::live::Live;
+use crate::monitor::live::{Choices, Live};
+use crate::monitor::metric::Metric;
 use crate::monitor::recording::{Recorder, Recording};
+use crate::score::Pattern;
 use crate::tui;
 
 /// The longest sleep between samples, which bounds how late a signal is noticed.
@@ -40,16 +45,28 @@ pub struct Source {
     #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
     interval: Duration,
     /// This machine's profile, for the heat map, the modelled handover cost and the IPC curve
+    /// [default: the latest]
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
-    /// Show this plan's reasons too, beside those of the one that is applied
+    /// Show this plan's reasons too, beside those of the one that is applied [default: the plan
+    /// that follows from the latest profile]
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
+    /// Run this shell command at each sample, and show the number that it prints, such as the
+    /// load's throughput
+    #[arg(long, value_name = "COMMAND")]
+    metric: Option<String>,
+    /// The metric is a running total: show its rate
+    #[arg(long, requires = "metric")]
+    counter: bool,
+    /// Take the metric from the last match of this regular expression's group
+    #[arg(long, value_name = "PATTERN", requires = "metric", value_parser = Pattern::new)]
+    score: Option<Pattern>,
     /// Also write every sample to this new file
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// Read the samples from a recording
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["selected", "tracer", "interval", "profile", "plan", "record"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["selected", "tracer", "interval", "profile", "plan", "metric", "record"])]
     replay: Option<PathBuf>,
 }
 
@@ -100,26 +117,49 @@ struct Watched {
     recorder: Option<Recorder>,
 }
 
+/// What `top` and `stat` use of a profile.
+#[derive(Default)]
+struct Profiled {
+    metadata: Metadata,
+    matrix: Option<Matrix>,
+    /// The choices of the plan that follows from it, if it is the latest one.
+    choices: Vec<Choice>,
+}
+
+impl Profiled {
+    fn of(profile: &Profile, topology: &Topology) -> Result<Self> {
+        ensure!(
+            profile
+                .machine
+                .as_ref()
+                .is_none_or(|made_on| made_on.topology == topology.fingerprint()),
+            "it is another machine's profile; this one has {}",
+            topology.describe()
+        );
+        let metadata = Metadata::of_profile(profile)?;
+        let latency = profile.latency.as_ref().filter(|_| metadata.latency.is_some());
+        let matrix = latency.map(|latency| latency.matrix()).transpose()?;
+        Ok(Self { metadata, matrix, choices: Vec::new() })
+    }
+}
+
 impl Source {
-    /// Reads `--profile`, and returns the metadata and the latency matrix from it. The rest is
-    /// dropped at once, since a large machine's profile takes much memory.
-    fn profile(&self, topology: &Topology) -> Result<(Metadata, Option<Matrix>)> {
-        let Some(path) = &self.profile else { return Ok(Default::default()) };
-        let profile = files::read_profile(path)?;
-        let read = || {
-            ensure!(
-                profile
-                    .machine
-                    .as_ref()
-                    .is_none_or(|made_on| made_on.topology == topology.fingerprint()),
-                "it is another machine's profile; this one has {}",
-                topology.describe()
-            );
-            let metadata = Metadata::of_profile(&profile)?;
-            let latency = profile.latency.as_ref().filter(|_| metadata.latency.is_some());
-            Ok((metadata, latency.map(|latency| latency.matrix()).transpose()?))
+    /// Reads `--profile` or the latest one. Most of it is dropped at once, since a large machine's
+    /// profile takes much memory.
+    fn profile(&self, machine: &Machine, topology: &Topology) -> Result<Profiled> {
+        let Some(path) = &self.profile else {
+            let Some(Latest { profile, .. }) = latest::find(machine) else {
+                return Ok(Profiled::default());
+            };
+            let plan = self.plan.is_none().then(|| planner::plan(&profile).ok()).flatten();
+            let choices = plan.map(|plan| plan.choices()).unwrap_or_default();
+            return Ok(Profiled {
+                choices,
+                ..Profiled::of(&profile, topology).unwrap_or_default()
+            });
         };
-        read().with_context(|| path.display().to_string())
+        let profile = files::read_profile(path)?;
+        Profiled::of(&profile, topology).with_context(|| path.display().to_string())
     }
 
     fn watch(&self, machine: &Machine) -> Result<Watched> {
@@ -127,15 +167,18 @@ impl Source {
         let pid = selection.as_ref().and_then(Selection::only_process);
         let selected = selection.as_ref().filter(|_| pid.is_none()).map(Selection::to_string);
         let mut plan = self.plan.as_deref().map(files::read_plan).transpose()?.unwrap_or_default();
-        let (profiled, matrix) = self.profile(&topology)?;
+        let Profiled { metadata: profiled, matrix, choices } = self.profile(machine, &topology)?;
         let trusted = profiled.latency.as_ref().filter(|latency| latency.stable);
         let ring = trusted
             .map(|latency| &latency.ring)
             .filter(|ring| ring.len() == topology.online().len());
         plan.order = plan.order.or(ring.cloned());
 
+        let (pattern, is_counter) = (self.score.clone(), self.counter);
+        let metric = self.metric.clone().map(|command| Metric { command, pattern, is_counter });
+        let choices = Choices { given: plan.choices(), latest: choices };
         let live =
-            Live::start(machine, selection, self.tracer, self.interval, matrix, plan.choices());
+            Live::start(machine, selection, self.tracer, metric, self.interval, matrix, choices);
         let metadata = Metadata {
             machine: topology.describe(),
             kernel: machine.kernel().release,

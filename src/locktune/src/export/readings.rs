@@ -4,6 +4,8 @@
 use locktune_core::counters::causes::Causes;
 use locktune_core::sample::{Lock, Period, Source};
 
+use crate::monitor::figures;
+
 /// A metric's name, help text and type.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Family {
@@ -52,6 +54,7 @@ families! { true;
     SHOOTDOWNS "tlb_shootdowns" "Shootdowns that the machine's CPUs received."
     REQUESTS "tlb_requests" "Requests for a shootdown. One can reach many CPUs."
     AVOIDED "abis_avoided" "Flushes that ABIS avoided."
+    SWITCHES "context_switches" "Context switches on the whole machine."
     SENT "abis_sent" "Flushes that ABIS had to send."
 }
 
@@ -59,6 +62,10 @@ families! { false;
     AVAILABLE "source_available" "Whether this source gives figures."
     POLICY "lock_policy" "The number of tuned locks of this name that have this policy in force."
     MODELLED "modelled_handover_seconds" "What the latency matrix predicts for one of RON's handovers."
+    CPU_USE "cpu_busy_ratio" "The share of the machine's CPU time that was used."
+    RUNNABLE "runnable_tasks" "Tasks that were running or ready to."
+    THROTTLED "cpu_throttled_ratio" "The share of its quota's periods in which the most throttled busy cgroup was stopped."
+    METRIC "load_metric" "What --metric printed, or its rate."
     CACHE "bypass_cache_bytes" "Translated code in the kernel."
 }
 
@@ -103,10 +110,11 @@ impl<'a> Collector<'a> {
             self.counts([(HANDOVERS, queue.handovers), (COMBINED, queue.combined)]);
             self.counts([(BATCHES, queue.batch_count()), (PARKS, queue.parks)]);
             self.causes(FALLBACKS, &queue.fallbacks);
-            if queue.timed.samples > 0 {
-                self.counts([(TIMED, queue.timed.samples)]);
-                self.add(TIMED_COST, &[], queue.timed.total_ns as f64 / 1e9);
-            }
+        }
+        let timed = lock.timed_handovers();
+        if timed.samples > 0 {
+            self.counts([(TIMED, timed.samples)]);
+            self.add(TIMED_COST, &[], timed.total_ns as f64 / 1e9);
         }
         (self.lock, self.pid) = (None, None);
     }
@@ -131,6 +139,17 @@ pub fn of(period: &Period) -> Vec<Reading<'_>> {
     if let Some(ns) = period.handovers.as_ref().and_then(|all| all.in_ring_order.mean_ns()) {
         collector.add(MODELLED, &[], ns / 1e9);
     }
+    if let Some(activity) = &period.activity {
+        collector.counts([(SWITCHES, activity.context_switches)]);
+    }
+    for (family, figure) in [
+        (CPU_USE, &figures::CPU_USE),
+        (RUNNABLE, &figures::RUNNABLE),
+        (THROTTLED, &figures::THROTTLED),
+        (METRIC, &figures::METRIC),
+    ] {
+        (figure.of)(period).into_iter().for_each(|value| collector.add(family, &[], value));
+    }
     if let Some(bypass) = &period.bypass {
         let total = &bypass.total;
         collector.counts([(HITS, total.hits), (MISSES, total.misses), (CHAINS, total.chains)]);
@@ -147,4 +166,26 @@ pub fn of(period: &Period) -> Vec<Reading<'_>> {
         collector.add(REQUESTS, &labels, sender.requests as f64);
     }
     collector.readings
+}
+
+#[cfg(test)]
+mod tests {
+    use regex_lite::Regex;
+
+    use crate::export::{Dialect, Registry};
+    use crate::monitor::examples::busy;
+
+    #[test]
+    fn the_dashboard_and_the_alerts_name_only_metrics_that_exist() {
+        let mut registry = Registry::new(50);
+        registry.add(&busy(1));
+        let exported = registry.text(Dialect::Prometheus);
+        let queries = [
+            include_str!("../../../../packaging/monitoring/alerts.yml"),
+            include_str!("../../../../packaging/monitoring/grafana-dashboard.json"),
+        ];
+        for name in Regex::new(r"locktune_\w+").unwrap().find_iter(&queries.concat()) {
+            assert!(exported.contains(&format!("# TYPE {} ", name.as_str())), "{}", name.as_str());
+        }
+    }
 }

@@ -3,11 +3,12 @@
 
 use locktune_core::format::{count, duration, or_dash, percent, printable};
 use locktune_core::plan::{Candidate, Choice, Plan, Trial};
+use locktune_core::sample::lock::Waits;
 use locktune_core::sample::{Lock, Period};
 use locktune_core::statistics::mean;
 use maud::{Markup, html};
 
-use super::{Subject, table};
+use super::{Subject, breakable, table};
 use crate::monitor::figures::{OF_A_LOCK, OF_A_QUEUE};
 
 const MAX_ROWS: usize = 100;
@@ -18,10 +19,27 @@ fn left_out(total: usize, shown: usize) -> Markup {
     html! { @if total > shown { p.note { "And " (total - shown) " more." } } }
 }
 
+/// Draws how many waits were of each length, and beside that where the time went. Many brief waits
+/// can matter less than a few long ones.
+fn histogram(waits: &Waits) -> Markup {
+    let (buckets, shares) = (waits.buckets(), waits.time_shares());
+    let most = buckets.iter().map(|bucket| bucket.1).max().unwrap_or(0) as f64;
+    let largest = shares.iter().copied().fold(0.0, f64::max);
+    let bar = |part: f64| html! { td.bar { i style=(format!("width:{:.1}%", 100.0 * part.max(0.0))) {} } };
+    html! { table.histogram {
+        tr { th.figure { "Wait from" } th.figure { "Count" } th {} th colspan="2" { "Time (estimated)" } }
+        @for (&(from_ns, waits), &share) in buckets.iter().zip(&shares) { tr {
+            td.figure { (duration(from_ns as f64)) }
+            td.figure { (count(waits as f64)) }
+            (bar(waits as f64 / most))
+            td.figure { (percent(share)) }
+            (bar(share / largest))
+        } }
+    } }
+}
+
 fn detail(lock: &Lock, period: &Period, is_open: bool) -> Markup {
     let waits = lock.waits.clone().unwrap_or_default();
-    let buckets = waits.buckets();
-    let most = buckets.iter().map(|bucket| bucket.1).max().unwrap_or(0);
     let sites = waits.ranked_sites().into_iter().take(MAX_SITES).map(|(function, site)| {
         vec![
             function.into(),
@@ -33,19 +51,12 @@ fn detail(lock: &Lock, period: &Period, is_open: bool) -> Markup {
         .iter()
         .filter_map(|of| Some(format!("{} {}", of.name, (of.show)((of.of)(lock, period)?))));
     html! { details open[is_open] {
-        summary { (printable(&lock.id.to_string())) }
+        summary { (breakable(&lock.id.to_string())) }
         @if let Some(why) = &lock.fallback_reason { p { "It fell back to stock: " (printable(why)) } }
         @if let Some(adaptation) = &lock.adaptation { p { "Mode " (printable(&adaptation.to_string())) } }
-        @if lock.queue.is_some() { p { (queue.collect::<Vec<_>>().join(", ")) } }
+        @if lock.queue.is_some() || lock.stock_handovers.is_some() { p { (queue.collect::<Vec<_>>().join(", ")) } }
         .beside {
-            @if !buckets.is_empty() { table.histogram {
-                tr { th.figure { "Wait from" } th.figure { "Count" } th {} }
-                @for (from_ns, waits) in buckets { tr {
-                    td.figure { (duration(from_ns as f64)) }
-                    td.figure { (count(waits as f64)) }
-                    td { i style=(format!("width:{:.1}%", 100.0 * mean(waits, most).unwrap_or(0.0))) {} }
-                } }
-            } }
+            @if !waits.histogram.is_empty() { (histogram(&waits)) }
             @if !waits.sites.is_empty() { (table(&["Call site", ">Wait", ">Waits"], sites)) }
         }
     } }
@@ -79,7 +90,7 @@ pub fn measured(subject: &Subject) -> Option<Markup> {
 
 fn reason(title: &str, outcome: &str, why: Option<&str>, trial: Option<Trial>) -> Markup {
     html! {
-        h4 { (printable(title)) ": " (outcome) }
+        h4 { (breakable(title)) ": " (outcome) }
         @if let Some(why) = why { p { (printable(why)) } }
         @if let Some(Trial { origin, gain, interval: [low, high], rounds }) = trial {
             p { (format!("In trials: {gain:.2}x ({origin}; {low:.2} to {high:.2}, from {rounds} rounds).")) }

@@ -31,6 +31,19 @@ const SECTIONS: [(&str, Section); 9] = [
     ("TLB shootdowns", sections::shootdowns),
 ];
 
+/// Draws a name with the places marked at which a line may break: after the punctuation between
+/// its parts. A short name stays whole.
+fn breakable(name: &str) -> Markup {
+    const MAX_WHOLE_CHARS: usize = 32;
+    let name = printable(name);
+    let is_boundary = |c| name.chars().count() > MAX_WHOLE_CHARS && ":.,<(+/".contains(c);
+    html! { @for (index, part) in name.split_inclusive(is_boundary).enumerate() {
+        // The two colons of a scope stay together.
+        @if index > 0 && !part.starts_with(':') { wbr; }
+        (part)
+    } }
+}
+
 /// Draws a table. A heading that starts with `>` marks a column of figures, and a row of one cell
 /// is a subheading.
 fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Markup {
@@ -45,7 +58,7 @@ fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Markup
                     th colspan=(header.len()) scope="colgroup" { (printable(subheading)) }
                 } @else {
                     @for (column, cell) in row.iter().enumerate() {
-                        td.figure[is_figure(column)] { (printable(cell)) }
+                        td.figure[is_figure(column)] { @if column == 0 { (breakable(cell)) } @else { (printable(cell)) } }
                     }
                 }
             } }
@@ -89,4 +102,18 @@ pub fn page(subjects: &[Subject]) -> String {
         }
     };
     page.into_string() + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_breaks_only_between_its_parts() {
+        assert_eq!(breakable("files_struct.file_lock").0, "files_struct.file_lock");
+        assert_eq!(
+            breakable("librocksdb.so:rocksdb::port::Mutex<int>+0x1c").0,
+            "librocksdb.<wbr>so:<wbr>rocksdb::<wbr>port::<wbr>Mutex&lt;<wbr>int&gt;+<wbr>0x1c"
+        );
+    }
 }

@@ -10,8 +10,8 @@ use maud::{Markup, html};
 use super::charts::{self, Plot};
 use super::{Subject, table};
 use crate::monitor::figures::{
-    ALL_WAITING, AVOIDED, COMBINED_SHARE, HANDOVER, HIT_RATE, MODELLED_HANDOVER, OVERALL, Overall,
-    SHOOTDOWNS,
+    ALL_WAITING, AVOIDED, COMBINED_SHARE, CPU_USE, HANDOVER, HIT_RATE, METRIC, MODELLED_HANDOVER,
+    OVERALL, Overall, RON_HANDOVER, SHOOTDOWNS, THROTTLED,
 };
 
 const TIMELINE_POINTS: usize = 320;
@@ -48,10 +48,14 @@ pub fn summary(subject: &Subject) -> Option<Markup> {
 }
 
 pub fn timeline(subject: &Subject) -> Option<Markup> {
-    const PLOTS: [&[&Overall]; 6] = [
+    const PLOTS: [&[&Overall]; 10] = [
+        &[&METRIC],
         &[&ALL_WAITING],
+        &[&CPU_USE],
+        &[&THROTTLED],
         &[&COMBINED_SHARE],
-        &[&HANDOVER, &MODELLED_HANDOVER],
+        &[&HANDOVER],
+        &[&RON_HANDOVER, &MODELLED_HANDOVER],
         &[&HIT_RATE],
         &[&SHOOTDOWNS],
         &[&AVOIDED],

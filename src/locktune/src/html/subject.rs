@@ -10,7 +10,7 @@ use locktune_core::format::{clock, duration, or_dash};
 use locktune_core::plan::{self, Choice, Plan};
 use locktune_core::profile::{self, Origin, Profile};
 use locktune_core::sample::{Metadata, Period, Total};
-use locktune_core::stack;
+use locktune_core::{planner, stack};
 use locktune_system::files;
 use locktune_system::machine::Sysroot;
 use locktune_system::symbols::source::Resolver;
@@ -43,7 +43,7 @@ pub struct Subject {
 impl Subject {
     /// Reads a profile, a plan or a recording, and tells which it is from its contents.
     pub fn load(path: &Path) -> Result<Self> {
-        let mut subject = if recording::is_one(path) {
+        let subject = if recording::is_one(path) {
             Self::of_recording(Recording::open(path)?)?
         } else {
             files::read(path, profile::MAX_FILE_MIB, |text| {
@@ -58,10 +58,19 @@ impl Subject {
                 Ok(Self::default().with_plan(plan))
             })?
         };
-        if subject.ring.is_empty() {
-            subject.ring.extend(subject.metadata.latency.iter().flat_map(|latency| &latency.ring));
+        Ok(subject.named(path.display().to_string()))
+    }
+
+    /// Makes one subject of a profile and the plan that follows from it.
+    pub fn planned_from(name: &str, profile: &Profile) -> Result<Self> {
+        Ok(Self::of_profile(profile)?.with_plan(planner::plan(profile)?).named(name.into()))
+    }
+
+    fn named(mut self, name: String) -> Self {
+        if self.ring.is_empty() {
+            self.ring.extend(self.metadata.latency.iter().flat_map(|latency| &latency.ring));
         }
-        Ok(Self { name: path.display().to_string(), ..subject })
+        Self { name, ..self }
     }
 
     /// Names the frames that had no symbol, from the debug files that this machine has or can fetch.

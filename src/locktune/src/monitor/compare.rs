@@ -13,7 +13,9 @@ use locktune_core::lock::{Kind, Scope};
 use locktune_core::sample::lock::{Counting, Waits};
 use locktune_core::sample::{Lock, Period};
 
-use super::figures::{ALL_WAITING, DEPTH, MEAN_WAIT, OVERALL, OfALock, P99_WAIT, WAITING, WAITS};
+use super::figures::{
+    ALL_WAITING, COST, DEPTH, MEAN_WAIT, METRIC, OVERALL, OfALock, P99_WAIT, WAITING, WAITS,
+};
 
 const MAX_LOCKS: usize = 50;
 /// The figures that depend on what counts as one wait.
@@ -83,10 +85,14 @@ fn overall(periods: [&Period; 2]) -> Section {
         let shared = period.locks.iter().filter(|lock| on_both(lock.id.scope));
         is_comparable.then(|| period.waiting(sum(shared.map(Lock::wait_ns))))
     });
-    let title = match change(waiting) {
-        Some(change) => format!("Overall: total waiting {change}"),
-        None if is_comparable => "Overall".into(),
-        None => "Overall: no locks were watched on both sides".into(),
+    let headlines = [
+        change(periods.map(METRIC.of)).map(|change| format!("{} {change}", METRIC.name)),
+        change(waiting).map(|change| format!("total waiting {change}")),
+        (!is_comparable).then(|| "no locks were watched on both sides".into()),
+    ];
+    let title = match Vec::from_iter(headlines.into_iter().flatten()).join(", ") {
+        headlines if headlines.is_empty() => "Overall".into(),
+        headlines => format!("Overall: {headlines}"),
     };
     let others = OVERALL.iter().filter(|figure| figure.name != ALL_WAITING.name);
     let others = others.filter_map(|of| row(of.name, of.show, periods.map(of.of), true));
@@ -132,7 +138,12 @@ fn of_a_lock(periods: [&Period; 2], (name, scope, kind): Key, sides: &Sides) -> 
     let caveat = caveat(&old, &new).filter(|_| sides.iter().all(|locks| !locks.is_empty()));
     let per_wait: Vec<_> = PER_WAIT.iter().filter_map(|of| row(of, caveat.is_none())).collect();
     let caveat = caveat.filter(|_| !per_wait.is_empty()).map(Row::Caveat);
-    let rows = row(&WAITING, true).into_iter().chain(caveat).chain(per_wait).collect();
+    let rows = [&WAITING, &COST]
+        .into_iter()
+        .filter_map(|of| row(of, true))
+        .chain(caveat)
+        .chain(per_wait)
+        .collect();
 
     let [old, new] = [old, new].map(|lock| match lock.counting {
         Counting::Mixed => "several policies".into(),
@@ -238,8 +249,19 @@ mod tests {
     }
 
     #[test]
+    fn the_loads_metric_leads_and_is_a_mean_over_time() {
+        let mut after = Total::default();
+        for (seconds, metric) in [(3.0, Some(60_000.0)), (1.0, Some(80_000.0)), (9.0, None)] {
+            after.add(&Period { seconds, metric, ..Period::default() });
+        }
+        let found = lines(&busy(1), after.so_far(), "Overall");
+        assert_eq!(found[0], "Overall: the load's metric +25%, total waiting -100%");
+        assert_eq!(found[2], "the load's metric | 52.0k | 65.0k | +25%");
+    }
+
+    #[test]
     fn locks_that_one_side_did_not_watch_are_left_out_of_the_total() {
-        let mut without_root = busy(1);
+        let mut without_root = Period { metric: None, ..busy(1) };
         without_root.locks.retain(|lock| lock.id.scope == Scope::User);
         without_root.unavailable.insert(Source::KernelLocks, "It needs root.".into());
         assert_eq!(

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use locktune_core::attribution::Throttling;
 use locktune_core::counters::merge::Merge;
 use locktune_core::counters::queue::{Cost, QueueCounters};
 use locktune_core::cpu::CpuId;
@@ -11,6 +12,7 @@ use locktune_core::order::Matrix;
 use locktune_core::plan::Choice;
 use locktune_core::policy::Policy;
 use locktune_core::profile::{IpcPoint, Latency, Profile, Syscall, TlbSender};
+use locktune_core::sample::activity::{Activity, BusyProcess};
 use locktune_core::sample::{Metadata, Period};
 use locktune_system::components::abis::counters::Counters as AbisCounters;
 use locktune_system::components::bypass::counters::Counters as BypassCounters;
@@ -68,6 +70,7 @@ pub(super) fn program(seconds: u64) -> Program {
             combined: 600_000 * seconds,
             batches: [0, 0, 5000, 10_000, 30_000, 5000, 0].map(|count| count * seconds),
             parks: 30 * seconds,
+            timed: Cost { samples: 300 * seconds, total_ns: 27_000 * seconds },
             ..QueueCounters::default()
         },
         ..UserLock::default()
@@ -122,6 +125,22 @@ fn module(seconds: u64) -> Counters {
     }
 }
 
+fn activity() -> Activity {
+    let process =
+        |pid, name: &str, threads, cpu_us| BusyProcess { pid, name: name.into(), threads, cpu_us };
+    Activity {
+        span_us: 1_000_000,
+        cpus: 8,
+        user_us: 4_000_000,
+        kernel_us: 3_000_000,
+        stolen_us: 0,
+        runnable_us: 11_000_000,
+        context_switches: 41_000,
+        throttling: Some(Throttling { periods: 10, throttled: 2 }),
+        processes: vec![process(4321, "server", 16, 5_500_000), process(900, EVIL, 1, 750_000)],
+    }
+}
+
 /// Makes the sample of a machine that has been under a steady load for `seconds`.
 pub(super) fn sample(seconds: u64) -> Sample {
     let evil = format!("evil{EVIL}");
@@ -141,6 +160,8 @@ pub(super) fn sample(seconds: u64) -> Sample {
         shootdowns: Ok(Shootdowns([(CpuId(0), 1500 * seconds as u32)].into())),
         senders: Ok(vec![sender(812, "java", "madvise", 700), sender(900, EVIL, "munmap", 50)]),
         abis: Ok(abis_counters(seconds)),
+        activity: Ok(activity()),
+        metric: Some(Ok(52_000.0)),
         programs: vec![program(seconds)],
         choices: vec![Choice {
             scope: Scope::Kernel,
@@ -161,6 +182,8 @@ pub(super) fn bare_sample(seconds: u64) -> Sample {
         shootdowns: Err("/proc/interrupts has no TLB row".into()),
         senders: Err("tracing needs root".into()),
         abis: Err("ABIS is off.".into()),
+        activity: Err("cannot read /proc/stat".into()),
+        metric: None,
         programs: Vec::new(),
         choices: Vec::new(),
     }
@@ -173,7 +196,7 @@ fn matrix() -> Matrix {
 
 /// Returns a busy machine's one-second period that ends at `second`.
 pub fn busy(second: u64) -> Period {
-    let mut builder = PeriodBuilder::new(Some(matrix()), Vec::new());
+    let mut builder = PeriodBuilder::new(Some(matrix()), Default::default());
     let period = builder.between(&sample(1), &sample(2));
     Period { end_s: second as f64, ..period }
 }

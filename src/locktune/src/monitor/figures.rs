@@ -3,7 +3,7 @@
 
 use locktune_core::counters::merge::sum;
 use locktune_core::counters::queue::QueueCounters;
-use locktune_core::format::{duration, fine_percent, or_dash, rate};
+use locktune_core::format::{duration, fine_percent, or_dash, percent, rate};
 use locktune_core::lock::Scope;
 use locktune_core::sample::Period;
 use locktune_core::sample::lock::{Lock, Waits};
@@ -40,6 +40,15 @@ fn hundredths(value: f64) -> String {
     if value < 99.995 { format!("{value:.2}") } else { rate(value) }
 }
 
+/// Formats a number of any size and unit.
+fn significant(value: f64) -> String {
+    match value.abs() {
+        100.0.. => format!("{}{}", if value < 0.0 { "-" } else { "" }, rate(value.abs())),
+        1.0.. | 0.0 => format!("{value:.2}"),
+        _ => format!("{value:.2e}"),
+    }
+}
+
 fn tenths(value: f64) -> String {
     format!("{value:.1}")
 }
@@ -54,6 +63,7 @@ macro_rules! figures {
 
 figures! {
     OVERALL: Overall;
+    METRIC = "the load's metric", "METRIC", significant, |period| period.metric;
     ALL_WAITING = "tasks waiting for locks", "WAITING", hundredths, |period| {
         let is_watched = period.watches(Scope::Kernel) || period.watches(Scope::User);
         is_watched.then(|| period.waiting(sum(period.locks.iter().map(Lock::wait_ns))))
@@ -61,10 +71,11 @@ figures! {
     COMBINED_SHARE = "sections combined", "COMBINED", fine_percent, |period| {
         period.delegation().and_then(|queue| queue.share(queue.combined))
     };
-    HANDOVER = "handover cost", "HANDOVER", duration, |period| {
+    HANDOVER = "handover cost", "HANDOVER", duration, |period| period.timed_handovers().mean_ns();
+    RON_HANDOVER = "kernel RON's handover cost", "RON", duration, |period| {
         period.handovers.as_ref()?.timed.mean_ns()
     };
-    MODELLED_HANDOVER = "modelled handover cost", "MODELLED", duration, |period| {
+    MODELLED_HANDOVER = "kernel RON's modelled cost", "MODELLED", duration, |period| {
         period.handovers.as_ref()?.in_ring_order.mean_ns()
     };
     HIT_RATE = "BTC hit rate", "BTC HITS", fine_percent, |period| {
@@ -75,6 +86,16 @@ figures! {
     };
     AVOIDED = "flushes avoided/s", "AVOIDED/S", rate, |period| {
         Some(period.per_s(period.abis.as_ref()?.avoided.total()))
+    };
+    CPU_USE = "CPU use", "CPU", percent, |period| period.activity.as_ref()?.busy_share();
+    RUNNABLE = "runnable tasks", "RUNNABLE", tenths, |period| {
+        period.activity.as_ref().and_then(|it| it.on_average(it.runnable_us))
+    };
+    SWITCHES = "context switches/s", "SWITCHES/S", rate, |period| {
+        period.activity.as_ref().and_then(|it| Some(it.on_average(it.context_switches)? * 1e6))
+    };
+    THROTTLED = "quota periods throttled", "THROTTLED", percent, |period| {
+        period.activity.as_ref()?.throttled_share()
     };
 }
 
@@ -107,7 +128,7 @@ figures! {
         Some(period.per_s(lock.queue.as_ref()?.fallbacks.total()))
     };
     PARKS = "parks/s", "PARKS/S", rate, |lock, period| Some(period.per_s(lock.queue.as_ref()?.parks));
-    COST = "handover cost", "COST", duration, |lock, _| lock.queue.as_ref()?.timed.mean_ns();
+    COST = "handover cost", "COST", duration, |lock, _| lock.timed_handovers().mean_ns();
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use locktune_system::machine::selection::Selection;
 use locktune_system::trace::Route;
 
 use super::handovers::{self, Expectation};
+use super::metric::Metric;
 use super::sampler::{NO_RON, Sample, Sampler};
 use super::{Available, bypass, kernel_locks, marks, observed, user_locks};
 
@@ -23,12 +24,20 @@ const NO_PROGRAMS: &str =
 /// The seconds for which a lock stays listed after its last wait, so that rows do not flicker.
 const LINGER_S: f64 = 60.0;
 
+/// The choices to show beside those of the applied plan.
+#[derive(Default)]
+pub struct Choices {
+    /// Those of `--plan`, which take precedence.
+    pub given: Vec<Choice>,
+    /// Those that follow from the latest profile, for the locks that the applied plan leaves out.
+    pub latest: Vec<Choice>,
+}
+
 /// Turns samples into periods.
 #[derive(Default)]
 pub(super) struct PeriodBuilder {
     expectation: Option<Expectation>,
-    /// The choices of the plan given with `--plan`. They are listed before the applied plan's.
-    choices: Vec<Choice>,
+    choices: Choices,
     tuning: Rc<Tuning>,
     last_active_s: HashMap<LockId, f64>,
 }
@@ -44,7 +53,7 @@ fn both<'a, T>(before: &'a Available<T>, after: &'a Available<T>) -> Result<[&'a
 }
 
 impl PeriodBuilder {
-    pub fn new(matrix: Option<Matrix>, choices: Vec<Choice>) -> Self {
+    pub fn new(matrix: Option<Matrix>, choices: Choices) -> Self {
         Self { expectation: matrix.map(Expectation::new), choices, ..Self::default() }
     }
 
@@ -71,13 +80,15 @@ impl PeriodBuilder {
             sent: ranked(&now.sent_by_reason, &old.sent_by_reason).into_iter().collect(),
         });
         period.abis = keep(&mut period, Source::Abis, abis);
+        period.activity = keep(&mut period, Source::Activity, after.activity.clone());
+        period.metric = after.metric.clone().and_then(|it| keep(&mut period, Source::Metric, it));
         period
     }
 
     fn tuning(&mut self, sample: &Sample) -> Rc<Tuning> {
         let now = Tuning {
             ring: sample.module.as_ref().map(|module| module.order.clone()).unwrap_or_default(),
-            choices: [&self.choices[..], &sample.choices].concat(),
+            choices: [&self.choices.given[..], &sample.choices, &self.choices.latest].concat(),
         };
         if *self.tuning != now {
             self.expectation.iter_mut().for_each(|expectation| expectation.follow(&now.ring));
@@ -126,11 +137,12 @@ impl Live {
         machine: &Machine,
         selection: Option<Selection>,
         route: Route,
+        metric: Option<Metric>,
         interval: Duration,
         matrix: Option<Matrix>,
-        choices: Vec<Choice>,
+        choices: Choices,
     ) -> Self {
-        let mut sampler = Sampler::start(machine, selection, route);
+        let mut sampler = Sampler::start(machine, selection, route, metric);
         let (previous, builder) = (sampler.sample(), PeriodBuilder::new(matrix, choices));
         Self { sampler, builder, previous, interval, due: Instant::now() + interval }
     }

@@ -13,6 +13,7 @@ mod handovers;
 mod kernel_locks;
 pub mod live;
 mod marks;
+pub mod metric;
 mod observed;
 pub mod recording;
 mod sampler;

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 use locktune_core::lock::Kind;
 use locktune_core::plan::Choice;
 use locktune_core::profile::TlbSender;
+use locktune_core::sample::activity::Activity;
 use locktune_system::components::abis::counters::Counters as AbisCounters;
 use locktune_system::components::bypass::counters::Counters as BypassCounters;
 use locktune_system::components::locks::counters::Counters;
 use locktune_system::components::pthread::programs::{self, Program};
 use locktune_system::contention::{Interpreter, Observations, Watcher};
 use locktune_system::machine::Machine;
+use locktune_system::machine::activity::ActivityMeter;
 use locktune_system::machine::interrupts::Shootdowns;
 use locktune_system::machine::selection::Selection;
 use locktune_system::trace::kernel_map::KernelMap;
@@ -24,6 +26,7 @@ use locktune_system::trace::{Filter, Route};
 use locktune_system::transaction::journal;
 
 use super::Available;
+use super::metric::{Metric, MetricReader};
 
 pub const NO_RON: &str = "No kernel lock has RON. To try it, pick a spinlock in top and press s, \
                           or run locktune probe, plan and apply.";
@@ -49,6 +52,10 @@ pub struct Sample {
     pub senders: Available<Vec<TlbSender>>,
     /// The counters of ABIS, which are available only while it is on.
     pub abis: Available<AbisCounters>,
+    /// This and `metric` cover only the time since the last sample too.
+    pub activity: Available<Activity>,
+    /// The load's own figure, or `None` without `--metric`.
+    pub metric: Option<Available<f64>>,
     pub programs: Vec<Program>,
     /// The choices of the plan that was last applied.
     pub choices: Vec<Choice>,
@@ -71,6 +78,8 @@ pub struct Sampler {
     waits: Available<(Watcher, Interpreter)>,
     locks: Available<(LockTracer, Namer)>,
     senders: Available<TlbTracer>,
+    activity: ActivityMeter,
+    metric: Option<MetricReader>,
 }
 
 fn reason(error: anyhow::Error) -> String {
@@ -83,7 +92,12 @@ fn loaded<T>(found: anyhow::Result<Option<T>>, otherwise: &str) -> Available<T> 
 
 impl Sampler {
     /// Attaches the tracers that this machine permits. Each sample says why any other is missing.
-    pub fn start(machine: &Machine, selection: Option<Selection>, route: Route) -> Self {
+    pub fn start(
+        machine: &Machine,
+        selection: Option<Selection>,
+        route: Route,
+        metric: Option<Metric>,
+    ) -> Self {
         let (root, filter) =
             (&machine.root, selection.clone().map_or(Filter::Machine, Filter::Selected));
         let permitted = route.check(&machine.kernel()).map_err(reason);
@@ -102,7 +116,16 @@ impl Sampler {
                 Namer::new(kernel),
             ))
         });
-        Self { machine: machine.clone(), started: Instant::now(), selection, waits, locks, senders }
+        Self {
+            machine: machine.clone(),
+            started: Instant::now(),
+            selection,
+            waits,
+            locks,
+            senders,
+            activity: ActivityMeter::default(),
+            metric: metric.map(MetricReader::new),
+        }
     }
 
     fn contention(&mut self) -> Available<Contention> {
@@ -133,8 +156,9 @@ impl Sampler {
             .as_ref()
             .map_err(String::clone)
             .and_then(|(it, _)| it.take().map_err(reason));
+        let time = self.started.elapsed();
         Sample {
-            time: self.started.elapsed(),
+            time,
             contention: self.contention(),
             module: loaded(Counters::read(&self.machine.root), NO_RON),
             bypass: self.bypass(),
@@ -143,6 +167,11 @@ impl Sampler {
             abis: abis.and_then(|abis| abis.is_on().then_some(abis).ok_or(ABIS_OFF.into())),
             programs: programs::running(&self.machine, self.selection.as_ref()).0,
             choices: journal::choices(&self.machine),
+            activity: self
+                .activity
+                .take(&self.machine.root, self.selection.as_ref(), time)
+                .map_err(reason),
+            metric: self.metric.as_mut().map(|metric| metric.take().map_err(reason)),
             // Reading debug files can be slow too, so this comes last.
             observed: tally.and_then(|tally| {
                 Ok(self.waits.as_mut().map_err(|why| why.clone())?.1.interpret(tally))

@@ -15,6 +15,7 @@ pub fn id(lock: &UserLock) -> LockId {
 fn growth(earlier: &UserLock, now: &UserLock) -> Lock {
     let grown = |total: fn(&UserLock) -> u64| total(now).saturating_sub(total(earlier));
     let queue = now.queue.since(&earlier.queue);
+    let has_policy = now.planned_policy != Policy::Stock || queue.handovers > 0;
     Lock {
         id: id(now),
         observed_by: Some(Observer::Preload),
@@ -27,7 +28,8 @@ fn growth(earlier: &UserLock, now: &UserLock) -> Lock {
             histogram: lock::histogram(&now.waits, &earlier.waits),
             ..Waits::default()
         }),
-        queue: (now.planned_policy != Policy::Stock || queue.handovers > 0).then_some(queue),
+        stock_handovers: (!has_policy && queue.timed.samples > 0).then_some(queue.timed),
+        queue: has_policy.then_some(queue),
         counting: Counting::ByPolicy,
         ..Lock::default()
     }

@@ -8,6 +8,7 @@ use locktune_system::components::Change;
 use locktune_system::components::bypass::coverage::Planned;
 use locktune_system::components::component::Component;
 use locktune_system::components::locks::resolve::Target;
+use locktune_system::services;
 use locktune_system::transaction::Outcome;
 
 use super::status::abis::describe;
@@ -79,6 +80,26 @@ pub fn reverted(unloaded: &[Component]) -> String {
     } else {
         unloaded.iter().map(line).collect()
     }
+}
+
+pub fn services(outcomes: &[services::Outcome], dry_run: bool) -> String {
+    let line = |services::Outcome { unit, is_kept, has_library, .. }: &services::Outcome| match (
+        dry_run,
+        is_kept,
+        has_library,
+    ) {
+        (true, true, _) => format!("Would give {unit} its policies at each start, by a drop-in.\n"),
+        (true, false, _) => format!("Would take the policies of {unit} away.\n"),
+        (_, true, true) => format!("{unit} has its policies now, and at each start.\n"),
+        (_, true, false) => format!(
+            "{unit} gets its policies from its next start on. When it suits you: systemctl restart {unit}\n"
+        ),
+        (_, false, true) => {
+            format!("{unit} has stock locks now, and loses the library at its next start.\n")
+        }
+        (_, false, false) => format!("{unit} has no drop-in any more.\n"),
+    };
+    outcomes.iter().map(line).collect()
 }
 
 fn locks(lead: &str, target: &Target) -> String {

@@ -11,7 +11,7 @@ use locktune_core::{findings, stack};
 const WIDTH: usize = 100;
 const FRAMES_SHOWN: usize = 4;
 
-fn paragraph(first_indent: &str, text: &str) -> String {
+pub fn paragraph(first_indent: &str, text: &str) -> String {
     let indent = " ".repeat(first_indent.len());
     let options =
         textwrap::Options::new(WIDTH).initial_indent(first_indent).subsequent_indent(&indent);

@@ -8,13 +8,13 @@ mod heat_map;
 mod hot_syscalls;
 mod machine;
 mod order;
+pub mod outlook;
 mod period;
 mod plan;
 mod profile;
 mod status;
 
-pub use self::apply::{applied, reverted};
-
+pub use self::apply::{applied, reverted, services};
 pub use self::machine::{checks, topology};
 pub use self::order::order;
 pub use self::period::period;

@@ -138,7 +138,10 @@ fn last_line(frame: &mut Frame, area: Rect, screen: &mut Screen) {
     let now_s = screen.period.as_ref().map_or(0.0, |period| period.end_s);
     let mark =
         screen.timeline.marks.iter().rfind(|(at_s, _)| (0.0..NEWS_S).contains(&(now_s - at_s)));
-    let text = match (&screen.dialog, &screen.notice, mark) {
+    let deadline = screen
+        .confirm_within_s
+        .map(|left| format!("y keeps the plan, or it is undone in {}", clock(left)));
+    let text = match (&screen.dialog, screen.notice.as_ref().or(deadline.as_ref()), mark) {
         (Some(Dialog::Filter), ..) => format!("/{}▏ Enter keeps, Esc clears", screen.list.filter),
         (_, Some(notice), _) => notice.clone(),
         (.., Some((at_s, mark))) => format!("▲ {} {mark}", clock(*at_s)),

@@ -69,6 +69,7 @@ fn of_key(key: KeyEvent, dialog: Option<&Dialog>) -> Option<Action> {
             'c' => NextGrouping,
             's' => Switch,
             'b' => SetBaseline,
+            'y' => Confirm,
             'p' | ' ' => Pause,
             ',' => Skip(-1),
             '.' => Skip(1),

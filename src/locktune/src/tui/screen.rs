@@ -38,6 +38,8 @@ pub enum Request {
     Seek(usize),
     Switch(LockId, Policy),
     Mark(String),
+    /// Keep the plan that the guard would undo.
+    KeepPlan,
 }
 
 /// The position and speed of a replay.
@@ -61,6 +63,8 @@ pub struct Screen {
     /// Whether `--record` is still writing, or `None` if it was not given.
     pub recording: Option<bool>,
     pub is_paused: bool,
+    /// The seconds that are left to confirm the applied plan, if it is waiting for that.
+    pub confirm_within_s: Option<f64>,
 
     pub view: View,
     pub list: LockList,
@@ -89,6 +93,7 @@ impl Screen {
             playback: None,
             recording: None,
             is_paused: false,
+            confirm_within_s: None,
             view: View::Overview,
             list: LockList::default(),
             detail: None,
@@ -138,7 +143,7 @@ impl Screen {
 
     fn arrange(&mut self) {
         if let Some(period) = &self.period {
-            self.list.arrange(period, self.view == View::Batches);
+            self.list.arrange(period, self.view);
         }
     }
 
@@ -267,6 +272,7 @@ impl Screen {
                 self.notice = Some(news.into());
                 return is_set.then(|| Request::Mark(baseline::MARK.into()));
             }
+            Action::Confirm => return self.confirm_within_s.map(|_| Request::KeepPlan),
             Action::Pause => self.is_paused = !self.is_paused,
             _ => return self.steer_replay(action),
         }

@@ -196,8 +196,9 @@ fn only_the_theme_brings_colour_and_text_has_none() {
 #[test]
 fn locks_are_sorted_filtered_and_followed() {
     let mut screen = watching(examples::metadata(), [busy(1)]);
+    press(&mut screen, "2");
     assert_eq!(names(&screen)[..3], ["file", "hot_", "evil"]);
-    press(&mut screen, "2o");
+    press(&mut screen, "o");
     assert_eq!(names(&screen)[..3], ["hot_", "file", "log_"]);
     click(&mut screen, "MEAN");
     click(&mut screen, "MEAN");
@@ -219,6 +220,7 @@ fn locks_are_sorted_filtered_and_followed() {
 #[test]
 fn only_y_switches_and_only_to_a_policy_that_fits() {
     let mut screen = watching(examples::metadata(), [busy(1)]);
+    press(&mut screen, "2");
     for cancelled in ["s\x1b", "sq", "s\nn", "s\n\n", "s\nq", "y"] {
         assert_eq!(press(&mut screen, cancelled), []);
         assert!(screen.dialog.is_none());
@@ -229,6 +231,32 @@ fn only_y_switches_and_only_to_a_policy_that_fits() {
     // No plan can name this lock, so no policy is offered.
     assert_eq!(press(&mut screen, "js"), []);
     assert!(screen.notice.unwrap().ends_with(&format!("mutex {}.", mutex.name)));
+}
+
+#[test]
+fn the_overview_folds_a_lock_away_once_it_has_been_idle_for_a_while() {
+    let mut screen = watching(examples::metadata(), [busy(1)]);
+    let is_listed = |screen: &Screen| names(screen).iter().any(|name| name == "hot_");
+    let idle = |second| {
+        let mut period = busy(second);
+        period.locks.iter_mut().flat_map(|lock| &mut lock.waits).for_each(|it| it.total_ns = 1000);
+        period
+    };
+    feed(&mut screen, [idle(10)]);
+    assert!(is_listed(&screen));
+    feed(&mut screen, [idle(11)]);
+    assert!(!is_listed(&screen) && names(&screen).iter().any(|name| name == "file"));
+    assert!(drawn(&mut screen, 80, 24).contains("Idle locks: 3"));
+    press(&mut screen, "2");
+    assert!(is_listed(&screen));
+}
+
+#[test]
+fn y_keeps_a_plan_that_the_guard_would_undo() {
+    let mut screen = watching(examples::metadata(), [busy(1)]);
+    screen.confirm_within_s = Some(61.0);
+    assert!(drawn(&mut screen, 80, 24).contains("y keeps the plan, or it is undone in 1:01"));
+    assert_eq!(press(&mut screen, "y"), [Request::KeepPlan]);
 }
 
 #[test]

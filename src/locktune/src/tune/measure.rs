@@ -10,7 +10,7 @@ use locktune_system::components::pthread::{self, Preload};
 use super::Load;
 use super::ab_test::Outcome;
 use super::job::Runner;
-use super::score::{self, Pattern};
+use crate::score::{self, Pattern};
 
 /// The options that say how a trial is scored. With neither a pattern nor a metric, the score comes
 /// from the command's run time.
@@ -43,12 +43,7 @@ impl Scoring {
     }
 
     fn read(&self, output: &str) -> Result<f64> {
-        match &self.pattern {
-            Some(pattern) => pattern.find(output).context("--score"),
-            None => {
-                score::number(output).context("without --score, --metric must print one number")
-            }
-        }
+        score::of_metric(self.pattern.as_ref(), output)
     }
 
     /// Runs the load once, and returns a score for which more is better. Each command that it runs

@@ -9,7 +9,6 @@ mod job;
 pub mod measure;
 mod probe;
 pub mod report;
-pub mod score;
 mod server;
 pub mod text;
 mod trials;
@@ -21,6 +20,7 @@ use anyhow::{Context, Result, bail, ensure};
 use locktune_core::plan::Plan;
 use locktune_core::planner;
 use locktune_core::profile::{Profile, USER_LOCKS};
+use locktune_system::latest::Latest;
 use locktune_system::machine::Machine;
 use locktune_system::machine::processes::Process;
 use locktune_system::progress::Progress;
@@ -44,6 +44,8 @@ pub struct Load {
     pub command: Vec<OsString>,
     /// The running server that is switched between trials.
     pub pid: Option<u32>,
+    /// The systemd service whose main process that is.
+    pub unit: Option<String>,
     /// The length of a trial that has no command.
     pub trial_time: Duration,
     /// The pause between switching a live load and measuring it.
@@ -61,6 +63,8 @@ impl Load {
 pub struct Request {
     /// The plan that the candidates come from. Without one, the load is probed and planned first.
     pub plan: Option<Plan>,
+    /// This machine's latest profile, which spares some or all of that probe.
+    pub latest: Option<Latest>,
     pub max_candidates: usize,
     pub load: Load,
     pub scoring: Scoring,
@@ -73,7 +77,7 @@ struct Source {
     plan: Plan,
     /// The reason why the program's critical sections must not be delegated, if there is one.
     delegation_obstacle: Option<String>,
-    /// Sentences for the report that say what cannot be seen or tried.
+    /// Sentences for the report that say where the candidates are from, and what cannot be seen or tried.
     blind_spots: Vec<String>,
 }
 
@@ -94,30 +98,43 @@ fn source(
         );
         probed
     };
+    let mut blind_spots = Vec::new();
     let (mut plan, profile) = match &request.plan {
         Some(plan) => {
             let delegates = candidates::of_plan(plan).iter().any(Candidate::delegates_in_program);
             (plan.clone(), (delegates && !load.is_live()).then(|| probe(probe::locks)).transpose()?)
         }
         None => {
-            let mut profile = probe(probe::whole)?;
+            let mut profile =
+                match request.latest.as_ref().filter(|it| probe::is_of(&it.profile, load)) {
+                    Some(latest) => {
+                        blind_spots.push(format!(
+                            "The candidates are from the latest profile, {}.",
+                            latest.describe()
+                        ));
+                        latest.profile.clone()
+                    }
+                    None => probe(probe::whole)?,
+                };
+            if let Some(latest) = request.latest.as_ref().filter(|_| profile.latency.is_none()) {
+                profile.adopt_latency(latest.profile.clone());
+            }
             // The sentences below say more exactly what can be seen of a server's own locks.
             profile.unavailable.retain(|gap| !load.is_live() || gap.what != USER_LOCKS);
             (planner::plan(&profile)?, Some(profile))
         }
     };
-    let mut blind_spots = Vec::new();
     if request.plan.is_none() && load.is_live() {
         match server {
             Ok(server) => drop(plan.locks.splice(..0, server.contended_locks()?)),
             Err(why) => blind_spots
                 .push(format!("The program's own locks can be neither seen nor tried: {why:#}.")),
         }
-        blind_spots.push(
-            "Core latency was not measured, to spare the live load; for RON on kernel locks, pass \
-             a --plan from locktune probe."
-                .into(),
-        );
+        blind_spots.extend(plan.order.is_none().then(|| {
+            "Core latency was not measured, to spare the live load; for RON on kernel locks, run \
+             locktune probe first."
+                .into()
+        }));
     }
     let delegation_obstacle = match (server, profile) {
         (Ok(server), _) => server.delegation_obstacle()?,
@@ -157,8 +174,8 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     let server = request
         .load
         .pid
-        .context("no program was given: add --pid")
-        .and_then(|pid| Server::find(machine, pid));
+        .context("no program was given: add --pid or --unit")
+        .and_then(|pid| Server::find(machine, pid, request.load.unit.as_deref()));
     let watched = request.load.pid.map(|pid| Process::of(&machine.root, pid)).transpose()?;
     let source = source(request, &runner, &server, progress);
     check_alive(machine, watched, "while it was probed")?;
@@ -195,6 +212,7 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
         elapsed: runner.elapsed(),
         interrupted: runner.is_interrupted(),
         source,
+        unit: request.load.unit.clone(),
         blind_spots,
     })
 }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use locktune_core::lock::Scope;
 use locktune_core::plan::{LockPlan, Plan, Trial};
 use locktune_core::profile::Origin;
 use locktune_core::statistics::precise;
@@ -19,6 +20,8 @@ pub struct Report {
     pub measure: &'static str,
     /// The plan that the candidates came from.
     pub source: Plan,
+    /// The service that was tuned, if it was named as one.
+    pub unit: Option<String>,
     /// Sentences that say what could not be seen or tried.
     pub blind_spots: Vec<String>,
     pub candidates: Vec<Candidate>,
@@ -105,6 +108,10 @@ impl Report {
             let (candidate, trial) = (&self.candidates[winner.candidates[0]], self.trial(winner)?);
             Some(candidate.clone().with_result(trial, self.claim(trial)))
         });
-        Plan { summary: Some(self.conclusion()), ..candidates::plan_of(&self.source, winners) }
+        let mut plan = candidates::plan_of(&self.source, winners);
+        for lock in plan.locks.iter_mut().filter(|lock| lock.scope == Scope::User) {
+            lock.unit = self.unit.clone().or(lock.unit.take());
+        }
+        Plan { summary: Some(self.conclusion()), ..plan }
     }
 }

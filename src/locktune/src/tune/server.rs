@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
-//! A program that `run` started, whose policies are switched while it serves.
+//! A program that has the pthread library, and whose policies are switched while it serves.
 
 use std::cmp::Reverse;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use locktune_core::lock::{Scope, check_user_name};
 use locktune_core::plan::{Candidate, Evidence, LockPlan};
 use locktune_core::policy::{Mechanism, Policy};
@@ -31,8 +31,15 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn find(machine: &Machine, pid: u32) -> Result<Self> {
-        let (root, segment) = (&machine.root, switch::segment_of(machine, pid)?);
+    /// Finds the program of process `pid`, which may be the main process of the service `unit`.
+    pub fn find(machine: &Machine, pid: u32, unit: Option<&str>) -> Result<Self> {
+        let (root, segment) = (&machine.root, switch::segment_of(machine, pid));
+        let segment = segment.map_err(|error| match unit {
+            Some(unit) => {
+                anyhow!("{unit} runs without the pthread library; --restart gives it that")
+            }
+            None => error,
+        })?;
         let (mut coverage, found) = (Coverage::default(), segment.read()?);
         coverage.inspect(root, pid, &segment.path, segment.owner);
         if let Some(why) = coverage.unseen().or(found.unseen).filter(|_| found.classes.is_empty()) {

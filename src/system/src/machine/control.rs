@@ -50,7 +50,8 @@ pub trait Control: Send + Sync {
     /// still be exiting.
     fn kill(&self, pid: Pid, is_meant: &dyn Fn() -> Result<bool>) -> Result<Option<OwnedFd>>;
 
-    fn systemctl(&self, arguments: &[&str]) -> Result<()>;
+    /// Runs `systemctl`, and returns what it printed.
+    fn systemctl(&self, arguments: &[&str]) -> Result<String>;
 
     /// Waits for `time`. A fake machine advances its uptime instead.
     fn sleep(&self, time: Duration);
@@ -113,7 +114,7 @@ impl Control for LiveControl {
         }
     }
 
-    fn systemctl(&self, arguments: &[&str]) -> Result<()> {
+    fn systemctl(&self, arguments: &[&str]) -> Result<String> {
         let output =
             Command::new("systemctl").args(arguments).output().context("cannot run systemctl")?;
         let said = String::from_utf8_lossy(&output.stderr);
@@ -123,7 +124,7 @@ impl Control for LiveControl {
             arguments.join(" "),
             said.trim()
         );
-        Ok(())
+        Ok(String::from_utf8_lossy(&output.stdout).into())
     }
 
     fn sleep(&self, time: Duration) {

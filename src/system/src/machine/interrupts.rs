@@ -58,24 +58,32 @@ pub struct BusySeconds {
     pub stolen: f64,
 }
 
-pub fn busy_seconds(root: &Sysroot) -> Option<BusySeconds> {
-    let ticks_per_second = clock_ticks_per_second();
+/// Parses `/proc/stat`.
+pub fn kernel_stats(root: &Sysroot) -> Result<KernelStats> {
     // Only the ticks matter here.
     let system = ExplicitSystemInfo {
-        ticks_per_second,
+        ticks_per_second: clock_ticks_per_second(),
         boot_time_secs: 0,
         page_size: 0,
         is_little_endian: true,
     };
-    let time =
-        KernelStats::from_buf_read(root.read("proc/stat").ok()?.as_bytes(), &system).ok()?.total;
-    let seconds = |ticks: u64| ticks as f64 / ticks_per_second as f64;
-    let in_kernel = seconds(time.system + time.irq? + time.softirq?);
-    let (all, stolen) = (in_kernel + seconds(time.user + time.nice), seconds(time.steal?));
-    Some(BusySeconds { all, in_kernel, stolen })
+    KernelStats::from_buf_read(root.read("proc/stat")?.as_bytes(), &system)
+        .context("cannot parse /proc/stat")
+}
+
+pub fn busy_seconds(root: &Sysroot) -> Option<BusySeconds> {
+    BusySeconds::of(&kernel_stats(root).ok()?)
 }
 
 impl BusySeconds {
+    pub fn of(stats: &KernelStats) -> Option<Self> {
+        let (time, seconds) =
+            (&stats.total, |ticks: u64| ticks as f64 / clock_ticks_per_second() as f64);
+        let in_kernel = seconds(time.system + time.irq? + time.softirq?);
+        let (all, stolen) = (in_kernel + seconds(time.user + time.nice), seconds(time.steal?));
+        Some(Self { all, in_kernel, stolen })
+    }
+
     /// Returns the share of the CPU time that was wanted since `earlier` and that the host kept, or
     /// `None` if too little was wanted to tell.
     pub fn stolen_share_since(self, earlier: Self) -> Option<f64> {

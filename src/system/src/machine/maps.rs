@@ -2,11 +2,13 @@
 //! What a process has mapped.
 
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
+use rustix::fs::{major, minor};
 
 use super::Sysroot;
 
@@ -57,11 +59,19 @@ impl Maps {
         self.0.is_empty()
     }
 
-    /// Whether `file` is mapped. It must be given by its real path, because the kernel lists that.
+    /// Whether `file` is mapped. It must be given by its real path, because the kernel lists that,
+    /// or else by way of another process's root.
     pub fn has(&self, file: &Path) -> bool {
         // For a process in another mount namespace, the kernel may put more in front of the path.
         let tail = file.strip_prefix("/").unwrap_or(file);
-        self.0.iter().filter_map(file_of).any(|path| path.ends_with(tail))
+        let id = file.metadata().ok().map(|found| FileId {
+            device: (major(found.dev()) as i32, minor(found.dev()) as i32),
+            inode: found.ino(),
+        });
+        self.0.iter().any(|mapping| {
+            file_of(mapping).is_some_and(|path| path.ends_with(tail))
+                || id == Some(FileId { device: mapping.dev, inode: mapping.inode })
+        })
     }
 
     /// Returns the name of what is mapped at `address`, such as `libc.so.6` or `[vdso]`, and the

@@ -5,10 +5,12 @@
 //! files. Only the program's entry point calls [`Machine::live`], so a test can pass a fake.
 //! Timing threads and tracing act on this process itself, and cannot be faked that way.
 
+pub mod activity;
 pub mod affinity;
 pub mod cgroups;
 pub mod clock;
 pub mod control;
+pub mod glibc;
 pub mod interrupts;
 pub mod kallsyms;
 pub mod kernel;
@@ -38,6 +40,9 @@ use self::kernel::{Hypervisor, Kernel};
 pub use self::sysroot::{Sysroot, unescape};
 use crate::cache;
 
+/// The folder for the segments, unless `LOCKTUNE_RUN_DIR` names another.
+pub const DEFAULT_SEGMENTS: &str = "/dev/shm";
+
 /// A machine's files, its folders for locktune, and the means to change it. It is cheap to clone.
 #[derive(Clone)]
 pub struct Machine {
@@ -49,6 +54,8 @@ pub struct Machine {
     pub cache: PathBuf,
     /// The folder for the segments that are shared with running programs.
     pub segments: PathBuf,
+    /// The folder for the latest profile, or `None` if none is remembered.
+    pub state: Option<PathBuf>,
     pub control: Arc<dyn Control>,
 }
 
@@ -61,7 +68,8 @@ impl Machine {
             hypervisor: Hypervisor::detect(),
             clock_origin: if kernel::is_emulated() { Origin::Emulated } else { Origin::Measured },
             cache: cache::default_folder(),
-            segments: segments.map_or_else(|| "/dev/shm".into(), PathBuf::from),
+            segments: segments.map_or_else(|| DEFAULT_SEGMENTS.into(), PathBuf::from),
+            state: cache::default_state_folder(),
             control: Arc::new(LiveControl),
         }
     }

@@ -69,6 +69,14 @@ impl Cgroup {
         bail!("the unit {unit} is not running")
     }
 
+    /// Returns the oldest process in this cgroup or below it. In a service, that is the main one.
+    pub fn oldest_member(&self, root: &Sysroot) -> Option<u32> {
+        let mut members = BTreeSet::new();
+        self.collect(root, &mut members);
+        let started = |pid| Some((processes::start_time(root, pid)?, pid));
+        members.into_iter().filter_map(started).min().map(|(_, pid)| pid)
+    }
+
     fn children(&self, root: &Sysroot) -> Vec<Self> {
         let entries = fs::read_dir(root.path(&self.folder)).into_iter().flatten().flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));

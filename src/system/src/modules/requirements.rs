@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: MIT
 //! What building and loading a module needs of a machine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use locktune_core::format::alternatives;
 
 use super::module::Module;
 use super::{build, dkms, signing};
 use crate::check::{Check, architecture};
-use crate::machine::Machine;
 use crate::machine::kernel::{Capability, Kernel};
+use crate::machine::{Machine, Sysroot};
 
 /// Checks that this process has `CAP_SYS_MODULE` and `CAP_SYS_ADMIN`.
 pub fn module_privilege(kernel: &Kernel) -> Check {
@@ -51,25 +53,49 @@ pub fn loading(kernel: &Kernel) -> [Check; 4] {
 }
 
 /// Checks that a file of the module that the kernel accepts either exists or can be built.
-pub fn module_file(machine: &Machine, module: Module) -> [Check; 2] {
+pub fn module_file(machine: &Machine, module: Module) -> [Check; 3] {
     let kernel = &machine.kernel();
-    [headers(machine, kernel, module), signature(machine, kernel, module)]
+    let is_unbuilt = build::ready_module(machine, &kernel.release, module).is_none();
+    [headers(kernel, is_unbuilt), tools(kernel, is_unbuilt), signature(machine, kernel, module)]
 }
 
-fn headers(machine: &Machine, kernel: &Kernel, module: Module) -> Check {
+/// Returns the compiler that these headers call, unless they know where to find it.
+fn compiler_of(headers: &Path) -> Option<String> {
+    let config = Sysroot::new(headers).read(".config").unwrap_or_default();
+    let version = config.lines().find_map(|line| line.strip_prefix("CONFIG_CC_VERSION_TEXT=\""));
+    // The text starts with the compiler's name, unless that is clang, which a vendor's name may precede.
+    let name =
+        version.and_then(|text| text.split(' ').find(|it| it.contains("gcc") || *it == "clang"));
+    let name = name.unwrap_or("gcc");
+    // Debian's headers call the compiler by that very name, and may give its folder. Others call gcc.
+    let own_setting = Sysroot::new(headers).read(".kernelvariables").unwrap_or_default();
+    let is_elsewhere = own_setting.contains("CROSS_COMPILE = /");
+    let called = if own_setting.is_empty() && name != "clang" { "gcc" } else { name };
+    (!is_elsewhere).then(|| called.into())
+}
+
+fn headers(kernel: &Kernel, is_unbuilt: bool) -> Check {
     let release = &kernel.release;
-    let unbuilt = || build::ready_module(machine, release, module).is_none();
-    Check::new("kernel headers", "build and apply")
-        .fails_if(
-            kernel.headers.is_none() && unbuilt(),
-            format!("there are no headers for {release} to build the module with"),
-            format!("apt install linux-headers-{release}, or run locktune build --kernel-dir DIR"),
-        )
-        .fails_if(
-            which::which("make").is_err() && unbuilt(),
-            "there is no make to build the module with",
-            "apt install build-essential",
-        )
+    Check::new("kernel headers", "build and apply").fails_if(
+        is_unbuilt && kernel.headers.is_none(),
+        format!("there are no headers for {release} to build the module with"),
+        format!(
+            "apt install linux-headers-{release} or dnf install kernel-devel-{release}, or run \
+             locktune build --kernel-dir DIR"
+        ),
+    )
+}
+
+fn tools(kernel: &Kernel, is_unbuilt: bool) -> Check {
+    let compiler = kernel.headers.as_deref().map_or(Some("gcc".into()), compiler_of);
+    let missing =
+        compiler.into_iter().chain(["make".into()]).filter(|it| which::which(it).is_err());
+    let missing = Vec::from_iter(missing);
+    Check::new("compiler", "build and apply").fails_if(
+        is_unbuilt && !missing.is_empty(),
+        format!("there is no {} to build the module with", alternatives(&missing)),
+        "apt install build-essential, or dnf install gcc make",
+    )
 }
 
 fn signature(machine: &Machine, kernel: &Kernel, module: Module) -> Check {
@@ -85,4 +111,24 @@ fn signature(machine: &Machine, kernel: &Kernel, module: Module) -> Check {
         format!("the kernel {cause}loads only signed modules"),
         "locktune build --sign-key KEY --sign-cert CERT, with a key that mokutil has enrolled",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use locktune_fixtures::folder_with;
+
+    use super::*;
+
+    #[test]
+    fn the_compiler_is_the_one_that_the_headers_call() {
+        let called = |version: &str, own_setting: &str| {
+            let config = format!("CONFIG_CC_VERSION_TEXT=\"{version} (Debian) 1.0\"\n");
+            let headers = folder_with(&[(".config", &*config), (".kernelvariables", own_setting)]);
+            compiler_of(headers.path())
+        };
+        assert_eq!(called("gcc-1", "CC = $(CROSS_COMPILE)gcc-1").as_deref(), Some("gcc-1"));
+        assert_eq!(called("gcc-1", "CROSS_COMPILE = /opt/bin/"), None);
+        assert_eq!(called("gcc-1", "").as_deref(), Some("gcc"));
+        assert_eq!(called("Android clang version", "").as_deref(), Some("clang"));
+    }
 }

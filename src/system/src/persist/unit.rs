@@ -18,7 +18,7 @@ const OWN: &str = "etc/systemd/system/locktune.service";
 const WANTED: &str = "etc/systemd/system/multi-user.target.wants/locktune.service";
 /// The first line of a unit that locktune wrote. An administrator's own unit of the same name has
 /// no such line, and is left alone.
-const STAMP: &str = "# Written by locktune, which replaces or removes it.\n";
+pub(crate) const STAMP: &str = "# Written by locktune, which replaces or removes it.\n";
 
 /// The unit to enable. The default is the unit that the package installs.
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct Unit {
     own_text: Option<String>,
 }
 
-fn has_systemd(root: &Sysroot) -> bool {
+pub(crate) fn has_systemd(root: &Sysroot) -> bool {
     root.path("run/systemd/system").exists()
 }
 
@@ -45,26 +45,28 @@ fn is_written(root: &Sysroot) -> bool {
     fs::read_to_string(root.path(OWN)).is_ok_and(|text| text.starts_with(STAMP))
 }
 
-fn text_for(program: &Path) -> Result<String> {
+/// Returns the text of a packaged unit, changed to run `program`.
+fn text_for(packaged: &str, program: &Path) -> Result<String> {
     let is_plain = |c: char| c.is_alphanumeric() || "/._+-".contains(c);
     let program = program.to_str().filter(|path| path.chars().all(is_plain));
     let program = program.context("its path has characters that systemd would interpret")?;
-    Ok(STAMP.to_owned() + &TEXT.replace(PACKAGED_PROGRAM, program))
+    Ok(STAMP.to_owned() + &packaged.replace(PACKAGED_PROGRAM, program))
+}
+
+/// Returns the text of a packaged unit, changed to run this binary. Fails if root could not safely
+/// run that at boot.
+pub(crate) fn text_for_this_binary(packaged: &str) -> Result<String> {
+    let text = || text_for(packaged, &trust::resolve_for_root(&env::current_exe()?)?);
+    text().context("this locktune cannot be run at boot (fix: install it in /usr/local/bin)")
 }
 
 impl Unit {
     /// Chooses the unit for this binary, without changing anything. Fails if root could not safely
     /// run this binary at boot.
     pub fn prepare(root: &Sysroot) -> Result<Self> {
-        let own_text = || {
-            let program = trust::resolve_for_root(&env::current_exe()?)?;
-            let is_packaged =
-                program == Path::new(PACKAGED_PROGRAM) && root.path(PACKAGED).exists();
-            (!is_packaged).then(|| text_for(&program)).transpose()
-        };
-        let own_text = own_text()
-            .context("this locktune cannot be run at boot (fix: install it in /usr/local/bin)")?;
-        Ok(Self { own_text })
+        let text = text_for_this_binary(TEXT)?;
+        let is_packaged = text.ends_with(TEXT) && root.path(PACKAGED).exists();
+        Ok(Self { own_text: (!is_packaged).then_some(text) })
     }
 
     /// Installs, enables and starts the unit. It must be started, or systemd would not stop it at
@@ -80,14 +82,13 @@ impl Unit {
             _ => remove_own(root)?,
         }
         machine.control.systemctl(&["reenable", NAME])?;
-        machine.control.systemctl(&["start", NAME]).map(|()| true)
+        machine.control.systemctl(&["start", NAME]).map(|_| true)
     }
 }
 
 fn remove_own(root: &Sysroot) -> Result<()> {
     if is_written(root) {
-        let path = root.path(OWN);
-        fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+        files::remove(&root.path(OWN))?;
     }
     Ok(())
 }
@@ -102,7 +103,15 @@ pub(super) fn disable(machine: &Machine) -> Result<()> {
     }
     machine.control.systemctl(&["disable", NAME])?;
     remove_own(root)?;
-    if has_systemd(root) { machine.control.systemctl(&["daemon-reload"]) } else { Ok(()) }
+    reload(machine)
+}
+
+/// Has systemd read its units again, if it is running. That restarts nothing.
+pub(crate) fn reload(machine: &Machine) -> Result<()> {
+    if has_systemd(&machine.root) {
+        machine.control.systemctl(&["daemon-reload"])?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -111,11 +120,11 @@ mod tests {
 
     #[test]
     fn the_unit_runs_this_binary_and_its_path_stays_a_path() {
-        let text = text_for(Path::new("/opt/lock-tune_1.0/locktune")).unwrap();
+        let text = text_for(TEXT, Path::new("/opt/lock-tune_1.0/locktune")).unwrap();
         assert!(text.contains("\nExecStop=/opt/lock-tune_1.0/locktune boot stop\n"));
         assert!(!text.contains(PACKAGED_PROGRAM));
         for path in ["/a b/locktune", "/%h/locktune", "/$HOME/locktune", "/a\nExecStart=/b"] {
-            assert!(text_for(Path::new(path)).is_err(), "{path}");
+            assert!(text_for(TEXT, Path::new(path)).is_err(), "{path}");
         }
     }
 }

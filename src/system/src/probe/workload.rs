@@ -115,10 +115,16 @@ impl Workload {
         }
         let failure = status.filter(|status| !status.success()).map(|status| status.to_string());
         let (origin, description) = (machine.clock_origin, self.describe());
-        Ok((
-            profile::Workload { origin, description, duration_s, busy_cpus, kernel_cpus, failure },
-            result,
-        ))
+        let watched = profile::Workload {
+            origin,
+            description,
+            duration_s,
+            busy_cpus,
+            kernel_cpus,
+            is_exercise: false,
+            failure,
+        };
+        Ok((watched, result))
     }
 }
 

@@ -61,10 +61,10 @@ impl Serialize for LockStatus {
             }
         };
         queue.plain_counts().iter().try_for_each(|(key, count)| map.serialize_entry(key, count))?;
+        map.serialize_entry("mean_handover_ns", &queue.timed.mean_ns())?;
         match self {
             Self::Kernel(_) => {
                 map.serialize_entry("collisions", &queue.fallbacks.count("collision"))?;
-                map.serialize_entry("mean_handover_ns", &queue.timed.mean_ns())?;
                 map.serialize_entry("mean_batch", &queue.mean_batch().map(rounded))?;
                 map.serialize_entry("batch_sizes", &batch_sizes(queue))?;
                 map.serialize_entry("fallbacks", &queue.fallbacks)?;

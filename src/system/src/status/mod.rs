@@ -22,6 +22,7 @@ use crate::components::pthread::programs::{self, Program};
 use crate::machine::Machine;
 use crate::machine::kernel::Capability;
 use crate::persist::{self, Persisted};
+use crate::services::state::{self, ServiceStatus, State};
 use crate::transaction::guard::Record;
 use crate::transaction::journal::{self, Entry, Phase};
 
@@ -36,6 +37,8 @@ pub struct Status {
     /// the module is not loaded.
     pub draining: Option<u64>,
     pub programs: Vec<Program>,
+    /// The systemd services that have a plan.
+    pub services: Vec<ServiceStatus>,
     pub locks: Vec<LockStatus>,
     pub pairs: Vec<PairStatus>,
     /// The number of slow paths, on any lock, that stayed stock because they interrupted a wait in
@@ -125,6 +128,12 @@ impl Status {
             status.warnings.extend(warnings.map(|why| format!("program {}: {why}", program.pid)));
         }
         status.warnings.extend(problems);
+        match state::all(root, &programs) {
+            Ok(services) => status.services = services,
+            Err(error) => status.warnings.push(format!("{error:#}")),
+        }
+        let left_stock = status.services.iter().filter(|it| matches!(it.state, State::Stock(_)));
+        status.warnings.extend(left_stock.map(|it| format!("{} {}", it.unit, it.state)));
         Ok(Self { programs, ..status })
     }
 

@@ -103,6 +103,7 @@ impl FakeMachine {
         }
 
         let machine = Machine {
+            state: None,
             hypervisor: Hypervisor::None,
             clock_origin: Origin::Measured,
             cache: root.path("cache"),
@@ -242,8 +243,9 @@ impl Control for FakeKernel {
         Ok(None)
     }
 
-    fn systemctl(&self, arguments: &[&str]) -> Result<()> {
-        Ok(self.begin(format!("systemctl {}", arguments.join(" ")))?)
+    fn systemctl(&self, arguments: &[&str]) -> Result<String> {
+        self.begin(format!("systemctl {}", arguments.join(" ")))?;
+        Ok(String::new())
     }
 
     fn sleep(&self, time: Duration) {

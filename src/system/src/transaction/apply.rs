@@ -30,6 +30,13 @@ pub struct Outcome {
     pub confirm_within: Option<Duration>,
 }
 
+impl Outcome {
+    /// Whether the kernel was stock, and stays so.
+    pub fn changes_nothing(&self) -> bool {
+        [self.locks, self.bypass, self.abis].iter().all(|change| matches!(change, Change::None))
+    }
+}
+
 /// Makes the kernel match `plan`, or on a dry run only checks that it could. With `confirm_within`,
 /// a guard undoes the change unless it is confirmed in that time.
 pub fn apply(

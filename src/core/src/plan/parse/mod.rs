@@ -12,9 +12,12 @@ use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
 use self::parts::Part;
-use super::{Bypass, LockPlan, MAX_EXECUTABLES, MAX_LOCKS, Plan, SCHEMA_VERSION};
+use super::{
+    Bypass, LockPlan, MAX_EXECUTABLES, MAX_LOCKS, MAX_SERVICES, Plan, SCHEMA_VERSION, Service,
+};
 use crate::cpu;
 use crate::document::{self, Version};
+use crate::lock::Scope;
 use crate::policy::parameters::Parameters;
 
 /// A part of a plan that has one `[[lock]]` table.
@@ -63,13 +66,25 @@ impl Plan {
             cpu::distinct(order).map(drop).context("order")
         })?;
         let mut names = BTreeSet::new();
-        check_each(line_of_lock, &plan.locks, |lock @ LockPlan { scope, name, .. }| {
+        check_each(line_of_lock, &plan.locks, |lock @ LockPlan { scope, name, unit, .. }| {
             ensure!(!name.is_empty(), "it has no name");
-            ensure!(names.insert((scope, name)), "the lock {name} is listed twice");
+            ensure!(names.insert((scope, unit, name)), "the lock {name} is listed twice");
+            ensure!(
+                unit.is_none() || *scope == Scope::User,
+                "{name} has a unit, so it needs scope = \"user\""
+            );
             let alternatives = lock.candidates.iter().map(|candidate| &candidate.parameters);
             (alternatives.chain([&lock.parameters]).try_for_each(Parameters::check))
                 .with_context(|| name.clone())
         })?;
+        let mut units = BTreeSet::new();
+        check_each(line_in_rest("service"), &plan.services, |Service { unit, .. }| {
+            ensure!(units.insert(unit), "the unit {unit} is listed twice");
+            Ok(())
+        })?;
+        let count = plan.locks.iter().filter_map(|lock| lock.unit.as_ref()).chain(units);
+        let count = BTreeSet::from_iter(count).len();
+        ensure!(count <= MAX_SERVICES, "{count} services exceed the limit of {MAX_SERVICES}");
         let mut paths = BTreeSet::new();
         check_each(line_in_rest("bypass"), &plan.bypass, |Bypass { exe, .. }| {
             ensure!(!exe.is_empty(), "it has no exe");
@@ -172,6 +187,13 @@ mod tests {
             ("[[bypass]]\nexe = \"/a\\u0000\"", "has a NUL"),
             ("bypass = [{ exe = '/a/b' }, { exe = '/a/.//b' }]", "listed twice"),
             ("[lock]\nname = 'a'", "line 2: invalid type: map, expected a sequence; a table that"),
+            (
+                "[[service]]\nunit = 'a'\n[[service]]\nunit = 'a.service'",
+                "line 4: the unit a.service is",
+            ),
+            ("[[service]]\nname = 'a'", "line 3: unknown field `name`"),
+            ("[[service]]\nunit = 'a.timer'", "line 3: a.timer is not a service"),
+            ("[[lock]]\nname = 'a'\nunit = 'b'", "it needs scope = \"user\""),
             ("[abis]\nenable = true", "did you mean `enabled`?"),
             ("[abis]\nprocesses = 'choosen'", "did you mean `chosen`?"),
             ("order = [0, 1, 0]", "line 2: order: CPU 0 is listed twice"),

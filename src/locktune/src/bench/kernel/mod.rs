@@ -119,11 +119,7 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
             None => bail!("none of these policies applies to these workloads"),
         }
     }
-    let is_tmpfs = rustix::fs::statfs(SCRATCH).is_ok_and(|found| found.f_type == libc::TMPFS_MAGIC);
-    ensure!(is_tmpfs, "the workloads need a tmpfs at {SCRATCH}");
-    // Each thread or process takes two descriptors, and a large server has more than 512 CPUs.
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+    prepare_for_workers()?;
 
     let stop = daemon::catch_signals()?;
     progress.begin("loading the module", false);
@@ -146,14 +142,16 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     })
 }
 
-fn trial(
-    module: &Locks,
-    case: Case,
-    target: Option<&Target>,
-    duration: Duration,
-    stop: &AtomicBool,
-) -> Result<Trial> {
-    module.set(target)?;
+/// Fails if the workloads cannot run here, and raises the limit that they would meet.
+fn prepare_for_workers() -> Result<()> {
+    let is_tmpfs = rustix::fs::statfs(SCRATCH).is_ok_and(|found| found.f_type == libc::TMPFS_MAGIC);
+    ensure!(is_tmpfs, "the workloads need a tmpfs at {SCRATCH}");
+    // Each thread or process takes two descriptors, and a large server has more than 512 CPUs.
+    let limit = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
+}
+
+fn run_workers(case: Case, duration: Duration, stop: &AtomicBool) -> Result<Speeds> {
     let folder = trust::scratch_in(SCRATCH.as_ref())?;
     let Case { workload, threads } = case;
     let (processes, threads) = if workload.needs_processes() { (threads, 1) } else { (1, threads) };
@@ -163,7 +161,24 @@ fn trial(
         Worker::start(process::command(&job)?.arg("--kernel"))
     };
     let workers = (0..processes).map(start).collect::<Result<_>>()?;
-    let speeds = Speeds::of(&process::finish(workers, duration, stop)?);
+    Ok(Speeds::of(&process::finish(workers, duration, stop)?))
+}
+
+/// Runs one case on whatever locks the kernel has, for a probe to watch.
+pub fn run_alone(case: Case, duration: Duration) -> Result<()> {
+    prepare_for_workers()?;
+    run_workers(case, duration, &*daemon::catch_signals()?).map(drop)
+}
+
+fn trial(
+    module: &Locks,
+    case: Case,
+    target: Option<&Target>,
+    duration: Duration,
+    stop: &AtomicBool,
+) -> Result<Trial> {
+    module.set(target)?;
+    let speeds = run_workers(case, duration, stop)?;
     if target.is_none() {
         return Ok(Trial { speeds, counters: None });
     }

@@ -22,11 +22,15 @@ pub fn status(status: &Status) -> String {
     let modules = kernel.into_iter().chain(status.bypass.as_ref().map(bypass));
     let modules = modules.chain(status.tlb.as_ref().and_then(abis));
     let sections: Vec<_> = modules.chain(status.programs.iter().map(program)).collect();
-    let persisted = if status.persisted { "A plan is persisted for each boot.\n" } else { "" };
+    let mut persisted =
+        String::from(if status.persisted { "A plan is persisted for each boot.\n" } else { "" });
+    for service in &status.services {
+        persisted += &(printable(&format!("{} {}.", service.unit, service.state)) + "\n");
+    }
     if sections.is_empty() {
         return format!("Nothing is loaded: every lock is stock.\n{persisted}");
     }
-    sections.join("\n") + persisted
+    sections.join("\n") + &persisted
 }
 
 fn kernel(status: &Status) -> String {
@@ -120,12 +124,21 @@ fn program(program: &Program) -> String {
             lock.queue.combined.to_string(),
             lock.queue.batch_count().to_string(),
             lock.queue.parks.to_string(),
+            or_dash(lock.queue.timed.mean_ns(), duration),
         ]
     });
-    text += &table(
-        ["LOCK", "KIND", "POLICY", ">CONTENDED", ">HANDOVERS", ">COMBINED", ">BATCHES", ">PARKS"],
-        rows,
-    );
+    let header = [
+        "LOCK",
+        "KIND",
+        "POLICY",
+        ">CONTENDED",
+        ">HANDOVERS",
+        ">COMBINED",
+        ">BATCHES",
+        ">PARKS",
+        ">COST",
+    ];
+    text += &table(header, rows);
     for lock in &program.locks {
         if let Some(reason) = &lock.fallback_reason {
             text += &format!("  {} fell back from {}: {reason}\n", lock.name, lock.planned_policy);

@@ -11,6 +11,7 @@ use locktune_core::sample::{LockId, Metadata};
 use locktune_system::components::pthread::switch::{self, Change};
 use locktune_system::machine::Machine;
 use locktune_system::transaction::amend::Amendment;
+use locktune_system::transaction::guard;
 
 use super::Feed;
 use crate::monitor::live::Live;
@@ -83,6 +84,9 @@ impl Watch {
             screen.alert(&format!("The recording has stopped: {error:#}"));
             self.recorder = Some(Err(error));
         }
+        let guard = guard::Record::read(&self.machine).ok().flatten();
+        let time_left = guard.and_then(|guard| guard.confirm_within(&self.machine));
+        screen.confirm_within_s = time_left.map(|left| left.as_secs_f64());
         screen.timeline.push(&period);
         screen.receive(period);
     }
@@ -127,6 +131,13 @@ impl Feed for Watch {
                 self.switching =
                     Some(thread::spawn(move || switch(&machine, &lock, policy, &base)));
             }
+            Request::KeepPlan => match guard::confirm(&self.machine) {
+                Ok(()) => {
+                    (screen.confirm_within_s, screen.notice) =
+                        (None, Some("Confirmed: the plan stays.".into()))
+                }
+                Err(error) => screen.alert(&format!("{error:#}")),
+            },
             Request::Mark(mark) => self.marks = vec![mark],
             Request::Seek(_) | Request::Quit => {}
         }

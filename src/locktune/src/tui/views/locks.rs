@@ -68,7 +68,9 @@ pub fn policy_width(period: &Period) -> u16 {
 /// Returns the notes below the table, which say what it lacks and how to get that.
 fn notes(screen: &Screen, period: &Period) -> Vec<String> {
     let (is_empty, mut notes) = (screen.list.rows.is_empty(), Vec::new());
-    if is_empty && (period.watches(Scope::Kernel) || period.watches(Scope::User)) {
+    if let folded @ 1.. = screen.list.folded {
+        notes.push(format!("Idle locks: {folded}; view 2 lists them."));
+    } else if is_empty && (period.watches(Scope::Kernel) || period.watches(Scope::User)) {
         let why = if period.locks.is_empty() {
             "has been contended in the last minute"
         } else {

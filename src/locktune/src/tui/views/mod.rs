@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! The views, one to a file.
 
+mod activity;
 mod batches;
 mod bypass;
 mod compare;
@@ -23,8 +24,7 @@ use ratatui::layout::Rect;
 use super::action::View;
 use super::screen::Screen;
 
-const NEEDS_PROFILE: &str =
-    "Run locktune probe -o profile.json, and give top --profile profile.json.";
+const NEEDS_PROFILE: &str = "Run locktune probe, and start top again.";
 
 pub fn draw(frame: &mut Frame, area: Rect, screen: &mut Screen, period: &Period) {
     let view = match screen.view {

@@ -42,6 +42,7 @@ pub struct Class {
     /// The number of waits under way and the sum of their start times, packed as
     /// `preload/segment.h` describes.
     unfinished: u64,
+    timed: Cost,
     totals: [u64; layout::COUNTERS],
 }
 
@@ -78,7 +79,7 @@ impl Class {
             sent_home: self.total(Counter::SentHome),
             parks: self.total(Counter::Parks),
             batches: std::array::from_fn(|size| self.totals[Counter::BatchSizes as usize + size]),
-            timed: Cost::default(),
+            timed: self.timed,
             // The library does not count why it left a wait to glibc.
             fallbacks: [("glibc", self.total(Counter::FellBack))].into_iter().collect(),
         }
@@ -120,6 +121,7 @@ impl Class {
         self.max_depth = self.max_depth.max(other.max_depth);
         self.waits.iter_mut().zip(other.waits).for_each(|(ours, theirs)| ours.merge(&theirs));
         self.unfinished = self.unfinished.wrapping_add(other.unfinished);
+        self.timed.merge(&other.timed);
         self.totals.merge(&other.totals);
     }
 
@@ -165,6 +167,7 @@ impl Class {
             build: raw.build,
             unfinished: (raw.counters.iter().map(|shard| shard[Counter::Unfinished as usize]))
                 .fold(0, u64::wrapping_add),
+            timed: Cost { samples: raw.timed_handovers, total_ns: raw.timed_handover_ns },
             totals: std::array::from_fn(sum),
         })
     }

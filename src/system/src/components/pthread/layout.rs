@@ -9,7 +9,8 @@ use locktune_core::policy::parameters::Parameters;
 
 pub const VARIABLE: &str = "LOCKTUNE_SEGMENT";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"LOCKTUNE");
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
+pub const FILTERS_UNCOUNTED: u32 = u32::MAX;
 
 pub const MAX_NODES: usize = 64;
 pub const MAX_RULES: usize = 512;
@@ -180,7 +181,9 @@ pub struct LockClass {
     pub penalty: u64,
     pub shown: ShownMode,
     pub mode_changes: u64,
-    pub padding: [u64; 3],
+    pub timed_handovers: u64,
+    pub timed_handover_ns: u64,
+    pub padding: u64,
     pub waits: [u64; WAIT_BUCKETS],
     pub counters: [[u64; COUNTERS]; SHARDS],
 }
@@ -265,7 +268,8 @@ mod tests {
         same!("rule" = Rule: policy parameters build name selector);
         same!("lock_class" = LockClass: hash ready kind choice fallen_back parameters rule
             forwent_delegation reserved build name fallback_reason recent_locks max_wait_ns
-            max_hold_ns max_depth penalty shown mode_changes waits counters);
+            max_hold_ns max_depth penalty shown mode_changes timed_handovers timed_handover_ns waits
+            counters);
         same!("shown_mode" = ShownMode: choice lock reviewed_ns waiters_percent);
         same!("cleared_file" = ClearedFile: inode size);
         same!("segment" = Layout: settings code_hazard hazard unseen places rules classes files
@@ -274,6 +278,7 @@ mod tests {
         same!(BATCH_BUCKETS MAX_FILES PATH_BYTES REASON_BYTES RECENT_LOCKS);
 
         let shout = |word: String| word.to_uppercase().replace('-', "_");
+        fact("FILTERS_UNCOUNTED".into(), FILTERS_UNCOUNTED as usize);
         fact("POLICIES".into(), Policy::ALL.len());
         for policy in Policy::ALL {
             fact(shout(format!("policy_{policy}")), policy as usize);

@@ -14,10 +14,14 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::geteuid;
 
 use crate::check::{architecture, require};
+use crate::machine::glibc;
 use crate::{cache, trust};
 
 /// The compiled preload library.
 pub const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblocktune.so"));
+/// The same for a glibc before 2.34, whose functions lie in several libraries.
+const BYTES_FOR_SPLIT_GLIBC: &[u8] =
+    include_bytes!(concat!(env!("OUT_DIR"), "/liblocktune-split-glibc.so"));
 pub const VARIABLE: &str = "LD_PRELOAD";
 /// The start of the unpacked library's file name.
 pub const PREFIX: &str = "liblocktune-";
@@ -42,7 +46,8 @@ fn unpack_in_first(folders: &[PathBuf]) -> Result<PathBuf> {
     bail!("no folder can hold the library (fix: set LOCKTUNE_CACHE_DIR): {}", problems.join("; "))
 }
 
-fn unpack_in(folder: &Path) -> Result<PathBuf> {
+/// Does the same in this one folder. A service may have temporary folders of its own.
+pub fn unpack_in(folder: &Path) -> Result<PathBuf> {
     if !folder.exists() {
         DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
         // The mode must not depend on the umask, since a server's children may run as another user.
@@ -51,11 +56,12 @@ fn unpack_in(folder: &Path) -> Result<PathBuf> {
     let folder = trust::resolve(folder)?;
     check_loadable(&folder)?;
 
-    let library = folder.join(format!("{PREFIX}{}.so", cache::fingerprint([BYTES])));
-    if !fs::read(&library).is_ok_and(|bytes| bytes == BYTES) {
+    let bytes = if glibc::version() < [2, 34] { BYTES_FOR_SPLIT_GLIBC } else { BYTES };
+    let library = folder.join(format!("{PREFIX}{}.so", cache::fingerprint([bytes])));
+    if !fs::read(&library).is_ok_and(|found| found == bytes) {
         // Replace the file by a rename, because running programs have the old file mapped.
         let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
-        draft.write_all(BYTES)?;
+        draft.write_all(bytes)?;
         draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
         draft.persist(&library)?;
     }

@@ -4,11 +4,11 @@
 
 pub mod class;
 pub mod code;
+mod containers;
 pub mod coverage;
 pub mod executable;
 pub mod layout;
 pub mod library;
-
 mod names;
 pub mod places;
 pub mod programs;
@@ -16,8 +16,9 @@ pub mod registry;
 pub mod review;
 pub mod rules;
 pub mod segment;
+pub(crate) mod service_environment;
+pub mod service_segment;
 mod sigpipe;
-
 pub mod switch;
 mod tick;
 
@@ -69,16 +70,20 @@ pub fn describe(words: &[OsString]) -> String {
 }
 
 /// Replaces this process with the command, so that its pid, signals and exit status need no
-/// forwarding. Without a `setup`, the command runs with stock locks.
-pub fn exec(machine: &Machine, words: &[OsString], setup: Option<&Setup>) -> Result<Infallible> {
-    for outer in Registry::scan(machine).live {
+/// forwarding. Without a `preload`, the command runs with stock locks.
+pub fn exec(
+    machine: &Machine,
+    words: &[OsString],
+    preload: Option<&Preload>,
+) -> Result<Infallible> {
+    for outer in Registry::of_own_folder(machine).live {
         // An outer `run` created its segment for this very process, which is about to stop using
         // it.
-        if outer.settings.pid == std::process::id() && outer.is_creator_running(&machine.root) {
+        let is_outer = preload.is_none_or(|preload| preload.segment.path != outer.path);
+        if is_outer && outer.pid == std::process::id() && outer.is_creator_running(&machine.root) {
             let _ = Segment::open(&outer.path, true).map(|outer| outer.disown());
         }
     }
-    let preload = setup.map(|setup| Preload::prepare(machine, setup)).transpose()?;
-    let mut command = command(words, preload.as_ref())?;
+    let mut command = command(words, preload)?;
     Err(command.exec()).with_context(|| format!("cannot run {}", command.get_program().display()))
 }

@@ -19,7 +19,7 @@ use super::registry::Registry;
 use super::segment::{Segment, Snapshot};
 use super::switch::unmatched;
 use crate::machine::selection::Selection;
-use crate::machine::{Machine, Sysroot};
+use crate::machine::{Machine, Sysroot, processes};
 
 /// A running program that was started with the preload library.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -28,7 +28,10 @@ pub struct Program {
     pub pid: u32,
     pub uid: u32,
     pub command: String,
-    /// The path of the program's segment. Unlike the pid, it is unique.
+    /// The systemd service that the program is, if it got the library from its drop-in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// The path of the program's segment, or of a service's folder. Unlike the pid, it is unique.
     pub segment: String,
     /// The policy for locks that no rule names.
     pub policy: Policy,
@@ -76,9 +79,9 @@ fn unseen_warning(why: &str) -> String {
 }
 
 impl Program {
-    fn of(segment: &Segment, snapshot: Snapshot) -> Self {
+    fn of(root: &Sysroot, segment: &Segment, snapshot: Snapshot) -> Self {
         let Snapshot { settings, rules, classes, unseen, .. } = snapshot;
-        let (pid, measuring) = (settings.pid, settings.measuring != 0);
+        let (pid, measuring) = (segment.pid, settings.measuring != 0);
         let is_tuned = settings.attached > 0 && !measuring;
         let lock = |class: &Class| {
             let planned_policy = rules.policy_of(class.selected_by());
@@ -109,13 +112,21 @@ impl Program {
         let tuned =
             rules.named().filter(|(_, rule)| rule.policy != Policy::Stock && !classes.is_empty());
         let unmatched = tuned.filter_map(|(name, _)| unmatched(name, &classes));
+        // A service's segment is not its user's, and the name of the file is a secret.
+        let (uid, shown_path) = match (&segment.unit, segment.path.parent()) {
+            (Some(_), Some(folder)) => {
+                (processes::user(root, pid).unwrap_or(segment.owner), folder)
+            }
+            _ => (segment.owner, &*segment.path),
+        };
         Self {
             warnings: unmatched.chain(unseen.as_deref().map(unseen_warning)).collect(),
             segment_path: segment.path.clone(),
             pid,
-            uid: segment.owner,
+            uid,
+            unit: segment.unit.clone(),
             command: printable(&format::from_field(&settings.command)),
-            segment: printable(&segment.path.to_string_lossy()),
+            segment: printable(&shown_path.to_string_lossy()),
             policy: rules.default,
             measuring,
             attached: settings.attached,
@@ -150,13 +161,12 @@ pub fn running(machine: &Machine, of: Option<&Selection>) -> (Vec<Program>, Vec<
     let is_selected = of.map(|selection| selection.membership(root));
     let mut programs = Vec::new();
     for segment in std::mem::take(&mut registry.live) {
-        if !above.contains(&segment.path)
-            && is_selected.as_ref().is_some_and(|is| !is(segment.settings.pid))
+        if !above.contains(&segment.path) && is_selected.as_ref().is_some_and(|is| !is(segment.pid))
         {
             continue;
         }
         match segment.read() {
-            Ok(snapshot) => programs.push(Program::of(&segment, snapshot)),
+            Ok(snapshot) => programs.push(Program::of(root, &segment, snapshot)),
             Err(error) => registry.skip(&segment.path, &error),
         }
     }

@@ -28,7 +28,7 @@ use super::review::Review;
 use super::rules::{Rule, Rules};
 use super::{names, tick};
 use crate::machine::quota::Quota;
-use crate::machine::{Machine, Sysroot, affinity, processes};
+use crate::machine::{DEFAULT_SEGMENTS, Machine, Sysroot, affinity, processes};
 
 /// The start of a segment's file name, which has the form `locktune-PID-RANDOM.segment`.
 pub const PREFIX: &str = "locktune-";
@@ -54,6 +54,11 @@ pub struct Segment {
     pub path: PathBuf,
     /// The uid of the file's owner.
     pub owner: u32,
+    /// The program's first process. Only the registry knows it for a service or a container, whose
+    /// `settings` have no pid or one from another namespace.
+    pub pid: u32,
+    /// The service that the segment was made for, if the registry found it in such a folder.
+    pub unit: Option<String>,
     /// The settings as they were when the file was opened.
     pub settings: Settings,
     /// Whether this process created the file, and so removes it on drop. An exec leaves it in
@@ -97,6 +102,13 @@ fn clock_needs_call(root: &Sysroot) -> bool {
     !source.is_ok_and(|name| name == "tsc")
 }
 
+/// Returns the root folder of the program whose segment is at `path`. A container's segment is
+/// reached by way of `/proc/PID/root`.
+fn root_of_program(path: &Path) -> &Path {
+    let top = path.parent().and_then(|folder| folder.to_str()?.strip_suffix(DEFAULT_SEGMENTS));
+    Path::new(top.filter(|top| top.ends_with("/root")).unwrap_or("/"))
+}
+
 fn read_at<T: Pod>(file: &File, offset: usize, count: usize) -> Result<Vec<T>> {
     let mut values = bytemuck::zeroed_vec(count);
     file.read_exact_at(bytemuck::cast_slice_mut(&mut values), offset as u64)
@@ -114,54 +126,80 @@ fn read_settings(file: &File) -> Result<Settings> {
     Ok(settings)
 }
 
+/// Returns the settings of a new segment for this process and whatever it runs.
+pub(super) fn settings(machine: &Machine, setup: &Setup) -> Result<Settings> {
+    let (root, stderr) = (&machine.root, rustix::fs::fstat(io::stderr()).ok());
+    let cpus = affinity::allowed()?.len();
+    Ok(Settings {
+        magic: layout::MAGIC,
+        version: layout::VERSION,
+        bytes: size_of::<Layout>() as u32,
+        pid: std::process::id(),
+        measuring: setup.measuring.into(),
+        started: processes::start_time(root, "self").context("cannot read /proc/self/stat")?,
+        stderr_device: stderr.map_or(0, |found| found.st_dev),
+        stderr_inode: stderr.map_or(0, |found| found.st_ino),
+        ring_size: setup.places.ring_size,
+        node_count: setup.places.node_count,
+        generation: 1,
+        filters: own_filters(root),
+        clock_needs_call: clock_needs_call(root).into(),
+        tick_ps: tick::picoseconds(),
+        usable_cpus: cpus as u32,
+        quota_millicpus: Quota::read(root, cpus).map_or(0, |it| (it.cpus * 1e3).ceil() as u32),
+        command: layout::to_field(setup.command),
+        ..Settings::zeroed()
+    })
+}
+
 impl Segment {
     /// Creates a segment for this process and whatever it runs.
     pub fn create(machine: &Machine, setup: &Setup) -> Result<Self> {
-        let (pid, root, folder) = (std::process::id(), &machine.root, &machine.segments);
-        let stderr = rustix::fs::fstat(io::stderr()).ok();
-        let cpus = affinity::allowed()?.len();
-        let settings = Settings {
-            magic: layout::MAGIC,
-            version: layout::VERSION,
-            bytes: size_of::<Layout>() as u32,
-            pid,
-            measuring: setup.measuring.into(),
-            started: processes::start_time(root, "self").context("cannot read /proc/self/stat")?,
-            stderr_device: stderr.map_or(0, |found| found.st_dev),
-            stderr_inode: stderr.map_or(0, |found| found.st_ino),
-            ring_size: setup.places.ring_size,
-            node_count: setup.places.node_count,
-            generation: 1,
-            filters: own_filters(root),
-            clock_needs_call: clock_needs_call(root).into(),
-            tick_ps: tick::picoseconds(),
-            usable_cpus: cpus as u32,
-            quota_millicpus: Quota::read(root, cpus).map_or(0, |it| (it.cpus * 1e3).ceil() as u32),
-            command: layout::to_field(setup.command),
-            ..Settings::zeroed()
-        };
-        let create = || -> Result<Self> {
+        let (folder, settings) = (&machine.segments, settings(machine, setup)?);
+        let create = || {
             fs::create_dir_all(folder)?;
-            let (file, path) = (tempfile::Builder::new().prefix(&format!("{PREFIX}{pid}-")))
-                .suffix(SUFFIX)
-                .tempfile_in(folder.canonicalize()?)?
-                .keep()?;
-            let owner = rustix::process::geteuid().as_raw();
-            let segment = Self { file, path, owner, settings, temporary: true };
-            segment.file.set_permissions(Permissions::from_mode(0o600))?;
-            // This lock is the only sign of life that a locktune in another pid namespace can see.
-            flock(&segment.file, FlockOperation::LockShared)?;
-            // Every page is written, since a hole on a full disk is a SIGBUS in the program.
-            segment.write_at(0, &vec![0u8; size_of::<Layout>()])?;
-            segment.write_at(offset_of!(Layout, places), &setup.places.by_cpu)?;
-            segment.write_at(0, &[settings])?;
-            segment.write_rules(setup.rules)?;
-            setup.review.map_or(Ok(()), |review| segment.write_review(review))?;
-            Ok(segment)
+            let prefix = format!("{PREFIX}{}-", settings.pid);
+            Self::create_in(&folder.canonicalize()?, &prefix, settings, setup)
         };
         create().with_context(|| {
             format!("cannot make a segment in {} (fix: set LOCKTUNE_RUN_DIR)", folder.display())
         })
+    }
+
+    /// Creates a segment for its owner alone, whose name starts with `prefix`.
+    pub(super) fn create_in(
+        folder: &Path,
+        prefix: &str,
+        settings: Settings,
+        setup: &Setup,
+    ) -> Result<Self> {
+        let (file, path) =
+            tempfile::Builder::new().prefix(prefix).suffix(SUFFIX).tempfile_in(folder)?.keep()?;
+        let (owner, pid) = (rustix::process::geteuid().as_raw(), settings.pid);
+        let segment = Self { file, path, owner, pid, unit: None, settings, temporary: true };
+        segment.file.set_permissions(Permissions::from_mode(0o600))?;
+        // This lock is the only sign of life that a locktune in another pid namespace can see.
+        flock(&segment.file, FlockOperation::LockShared)?;
+        // Every page is written, since a hole on a full disk is a SIGBUS in the program.
+        segment.write_at(0, &vec![0u8; size_of::<Layout>()])?;
+        segment.write_at(offset_of!(Layout, places), &setup.places.by_cpu)?;
+        segment.write_at(0, &[settings])?;
+        segment.write_rules(setup.rules)?;
+        setup.review.map_or(Ok(()), |review| segment.write_review(review))?;
+        Ok(segment)
+    }
+
+    /// Leaves the file in place, for a program that this process does not start.
+    pub fn keep(mut self) {
+        self.temporary = false;
+    }
+
+    /// Opens the same segment for writing.
+    pub fn writable(&self) -> Result<Self> {
+        let mut segment =
+            Self::open(&self.path, true).with_context(|| self.path.display().to_string())?;
+        (segment.pid, segment.unit) = (self.pid, self.unit.clone());
+        Ok(segment)
     }
 
     pub fn open(path: &Path, writable: bool) -> Result<Self> {
@@ -171,7 +209,8 @@ impl Segment {
         let found = file.metadata()?;
         ensure!(found.is_file(), "it is not a regular file");
         let settings = read_settings(&file)?;
-        Ok(Self { file, path: path.into(), owner: found.uid(), settings, temporary: false })
+        let (owner, pid) = (found.uid(), settings.pid);
+        Ok(Self { file, path: path.into(), owner, pid, unit: None, settings, temporary: false })
     }
 
     fn write_at<T: Pod>(&self, offset: usize, values: &[T]) -> io::Result<()> {
@@ -180,20 +219,17 @@ impl Segment {
 
     /// Whether the process that created the segment still runs, as the program or as its parent.
     pub fn is_creator_running(&self, root: &Sysroot) -> bool {
-        let Settings { pid, started, .. } = self.settings;
+        let (pid, started) = (self.pid, self.settings.started);
         processes::running(root, pid).is_some() && processes::start_time(root, pid) == Some(started)
     }
 
-    /// Whether the segment is in use: its creator still runs, or some process has it mapped.
-    pub fn is_live(&self, root: &Sysroot) -> bool {
-        let is_mapped = || {
-            let refused = flock(&self.file, FlockOperation::NonBlockingLockExclusive).is_err();
-            if !refused {
-                let _ = flock(&self.file, FlockOperation::Unlock);
-            }
-            refused
-        };
-        self.is_creator_running(root) || is_mapped()
+    /// Whether some process has the segment mapped.
+    pub fn is_mapped(&self) -> bool {
+        let refused = flock(&self.file, FlockOperation::NonBlockingLockExclusive).is_err();
+        if !refused {
+            let _ = flock(&self.file, FlockOperation::Unlock);
+        }
+        refused
     }
 
     /// Detaches the segment from its creator, so that it stays live only while some process maps
@@ -248,7 +284,11 @@ impl Segment {
             read_at::<layout::File>(&self.file, offset_of!(Layout, files), layout::MAX_FILES)?;
         let decode = |file: &layout::File| {
             let path = file.path.split(|&byte| byte == 0).next().unwrap_or_default();
-            ListedFile { path: OsStr::from_bytes(path).into(), inode: file.inode, size: file.size }
+            let path = match path.strip_prefix(b"/") {
+                Some(below) => root_of_program(&self.path).join(OsStr::from_bytes(below)),
+                None => OsStr::from_bytes(path).into(),
+            };
+            ListedFile { path, inode: file.inode, size: file.size }
         };
         Ok(all.iter().filter(|file| file.is_in_use != 0).map(decode).collect())
     }

@@ -38,8 +38,7 @@ pub fn segment_of(machine: &Machine, pid: u32) -> Result<Segment> {
         let doubts: String = registry.problems.iter().map(|why| format!(", or {why}")).collect();
         bail!("process {pid} was not started by locktune run{doubts}");
     };
-    let segment =
-        Segment::open(&found.path, true).with_context(|| found.path.display().to_string())?;
+    let segment = found.writable()?;
     ensure!(segment.settings.measuring == 0, "probe is measuring process {pid} with stock locks");
     Ok(segment)
 }
@@ -66,6 +65,7 @@ pub fn switch(machine: &Machine, pid: u32, change: &Change) -> Result<Switched> 
         segment.write_review(&review)?;
         warnings.extend(asked.refusal(&review).as_deref().map(format::printable));
     }
+    let first_process = segment.pid;
     let before = segment.change_rules(|now| match change {
         Change::All(rules, _) => Ok(rules.clone()),
         Change::One { lock, policy } => {
@@ -88,7 +88,7 @@ pub fn switch(machine: &Machine, pid: u32, change: &Change) -> Result<Switched> 
     let refusal = before.hazard.and_then(|hazard| asked.refusal_for(&hazard, Policy::delegates));
     warnings.extend(refusal.as_deref().map(format::printable));
     let command = format::printable(&format::from_field(&before.settings.command));
-    Ok(Switched { pid: before.settings.pid, command, warnings })
+    Ok(Switched { pid: first_process, command, warnings })
 }
 
 /// Returns a warning if a rule of this name selects none of the locks that have been contended.

@@ -62,7 +62,10 @@ struct Findings {
 /// because the library knows what they do.
 fn is_known(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    ["libc.so.", "ld-linux-", library::PREFIX].iter().any(|known| name.starts_with(known))
+    // Before 2.34, glibc had more files, and their real names had its version.
+    let glibc = ["libc", "libpthread", "libdl"].map(|it| [format!("{it}.so."), format!("{it}-2.")]);
+    let others = ["ld-linux-", "ld-2.", library::PREFIX];
+    glibc.as_flattened().iter().map(String::as_str).chain(others).any(|it| name.starts_with(it))
 }
 
 fn identify(path: &Path) -> Option<ClearedFile> {
@@ -104,8 +107,14 @@ impl Review {
     /// Scans a program and the libraries that it is linked with. Programs that it starts, and
     /// libraries that it loads later, are not covered.
     pub fn of_command(program: &OsStr) -> Self {
+        Self::of_commands([program])
+    }
+
+    /// Scans several programs in that way.
+    pub fn of_commands(programs: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let mut review = Self::default();
-        executable::files(program).iter().for_each(|path| review.read(path, |_| true));
+        let files = programs.into_iter().flat_map(|program| executable::files(program.as_ref()));
+        files.for_each(|path| review.read(&path, |_| true));
         review
     }
 

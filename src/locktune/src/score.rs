@@ -34,6 +34,14 @@ impl Pattern {
     }
 }
 
+/// Reads what `--metric` printed: the match of `--score`, or else one number.
+pub fn of_metric(pattern: Option<&Pattern>, output: &str) -> Result<f64> {
+    match pattern {
+        Some(pattern) => pattern.find(output).context("--score"),
+        None => number(output).context("without --score, --metric must print one number"),
+    }
+}
+
 /// Parses a finite number. A comma is refused, since it may mark thousands or decimals.
 pub fn number(text: &str) -> Result<f64> {
     let text = text.trim();
