@@ -15,7 +15,10 @@
 #define URGENT_BURST	256
 #define URGENT_NS	1000000
 
-enum budget { FUTEX_WAITERS, FUTEX_HOLDERS, KERNEL_WAITERS, KERNEL_HOLDERS, BUDGETS };
+/* The budget for IDLE_WORDS is smaller, since a program may wait for work on ever new words. */
+#define IDLE_WORDS_PER_S 10
+
+enum budget { FUTEX_WAITERS, IDLE_WORDS, FUTEX_HOLDERS, KERNEL_WAITERS, KERNEL_HOLDERS, BUDGETS };
 
 struct spinlock_wait {
 	__u64 lock;
@@ -40,7 +43,7 @@ __u64 spent_until_ns[BUDGETS];
 
 static __always_inline bool can_afford(enum budget budget, bool is_urgent, __u64 now)
 {
-	const __u64 cost_ns = 1000000000 / STACKS_PER_S;
+	const __u64 cost_ns = 1000000000 / (budget == IDLE_WORDS ? IDLE_WORDS_PER_S : STACKS_PER_S);
 	__u64 spent = spent_until_ns[budget] > now ? spent_until_ns[budget] : now;
 
 	if (spent - now > cost_ns * (is_urgent ? URGENT_BURST : BURST))

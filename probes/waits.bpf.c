@@ -120,9 +120,23 @@ static __always_inline struct place *place_of(const struct futex_wait *futex, __
 	return slot(&places, *hash, 0, PLACE_BITS);
 }
 
+/*
+ * A wait for a lock can share its path with waits for work. If those were seen first, only its
+ * word tells it from them. Returns the place of a word whose stack should be copied, or NULL.
+ */
+static __always_inline struct place *unseen_word(const struct futex_wait *futex, __u64 *hash,
+						 __u64 now)
+{
+	struct place *place;
+
+	*hash = mix(futex->path ^ futex->address);
+	place = slot(&places, *hash, 0, PLACE_BITS);
+	return place && place->hash != *hash && can_afford(IDLE_WORDS, true, now) ? place : NULL;
+}
+
 static __always_inline void offer_waiter_stack(void *context, struct thread *thread, __u64 now)
 {
-	bool is_useful = !is_idle(&thread->futex), is_new;
+	bool is_useful = !is_idle(&thread->futex), is_new, is_due;
 	struct stack_record *record;
 	struct place *place;
 	__u64 hash;
@@ -131,9 +145,10 @@ static __always_inline void offer_waiter_stack(void *context, struct thread *thr
 	if (!place)
 		return;
 	is_new = place->hash != hash;
-	if (!is_new && now - place->copied_ns < (is_useful ? REFRESH_NS : IDLE_REFRESH_NS))
-		return;
-	if (!can_afford(FUTEX_WAITERS, is_new && is_useful, now))
+	is_due = is_new || now - place->copied_ns >= (is_useful ? REFRESH_NS : IDLE_REFRESH_NS);
+	if (!is_due || !can_afford(FUTEX_WAITERS, is_new && is_useful, now))
+		place = is_useful ? NULL : unseen_word(&thread->futex, &hash, now);
+	if (!place)
 		return;
 	record = begin_stack(FUTEX_WAITER, 0);
 	if (!record)

@@ -106,6 +106,12 @@ fn a_pool_that_lacks_work_is_no_finding() {
     assert_eq!(busiest(&profile.other_waits), "await_job");
 }
 
+#[test]
+fn a_lock_is_not_hidden_by_idle_threads_that_sleep_at_the_same_depth() {
+    let Some((profile, own_ns)) = observe(|sandbox| scene(sandbox, "lookalike", 4)) else { return };
+    assert_similar(&profile, own_ns);
+}
+
 /// Most waiters are woken by another victim, and the culprit's frame is gone when it unlocks.
 #[test]
 fn the_slow_holder_gets_the_blame_and_not_the_victims_that_pass_the_lock_on() {

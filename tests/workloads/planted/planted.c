@@ -248,6 +248,50 @@ static NAMED void idle_pool(long id)
 	pthread_mutex_unlock(&queue_lock);
 }
 
+static NAMED void nap_on_own_condition(long id)
+{
+	static pthread_cond_t conditions[MAX_THREADS];
+	pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += (deadline.tv_nsec += 5000000) / 1000000000;
+	deadline.tv_nsec %= 1000000000;
+	pthread_mutex_lock(&mutex);
+	pthread_cond_timedwait(&conditions[id], &mutex, &deadline);
+	pthread_mutex_unlock(&mutex);
+}
+
+/* Only their names tell these two apart. The second is that of a wait for Python's lock. */
+static NAMED void look_for_work(long id, long *waited_ns)
+{
+	long started = now_ns();
+
+	nap_on_own_condition(id);
+	*waited_ns = now_ns() - started;
+}
+
+static NAMED void take_gil(long id, long *waited_ns)
+{
+	long started = now_ns();
+
+	nap_on_own_condition(id);
+	*waited_ns = now_ns() - started;
+}
+
+/* The waits for a lock begin once an idle thread has been seen with the same depth of stack. */
+static void lookalike(long id)
+{
+	static __thread bool has_begun;
+	long waited_ns;
+
+	if (id && !has_begun)
+		usleep(300000);
+	has_begun = true;
+	(id ? take_gil : look_for_work)(id, &waited_ns);
+	common->waited_ns += id ? waited_ns : 0;
+}
+
 static NAMED void format_time(long id)
 {
 	time_t when = 1700000000 + id;
@@ -351,6 +395,7 @@ static const struct scene {
 	{ .name = "readers", .step = read_keys },
 	{ .name = "herd", .step = consume },
 	{ .name = "idle", .step = idle_pool },
+	{ .name = "lookalike", .step = lookalike },
 	{ .name = "localtime", .step = format_time },
 	{ .name = "malloc", .step = allocate },
 	{ .name = "purge", .step = allocate_large },
