@@ -69,10 +69,10 @@ def live(folder: Path) -> None:
     load = f"{CHECKOUT}/target/guest/churn mmap 2 600 & sysbench threads --threads=4 --time=600 run"
     profile = folder / "profile.json"
     run(LOCKTUNE, "probe", "--only=latency,syscall", "--latency-budget=1", "-o", profile)
-    with started(LOCKTUNE, "run", "--policy=tclock", "--", "sh", "-c", load) as program:
+    with started(LOCKTUNE, "run", "--policy=cst", "--", "sh", "-c", load) as program:
         options = [f"--pid={program.pid}", f"--profile={profile}", f"--record={folder}/live"]
         with opened(folder, *options) as top:
-            top.wait_for("tclock")
+            top.wait_for("cst")
             before = top.cpu_ms()
             time.sleep(LIVE_S)
             share = (top.cpu_ms() - before) / 1000 / LIVE_S
