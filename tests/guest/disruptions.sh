@@ -4,6 +4,7 @@
 # shellcheck source=tests/guest/lib.sh
 . tests/guest/lib.sh
 
+load_module emulator_repair
 load_module locktune_table
 # Each plan has all three policies, and each of these locks changes its policy between them.
 write_plan first.toml 1,3,0,2 files_struct.file_lock=ron table_{spinlock,mutex}=tclock table_rwsem=cst \
