@@ -22,6 +22,8 @@ c_decl {
 #define PAGE 2
 #define FULL 3
 
+/* The value that a PROT_NONE entry replaced, while the PTE is such an entry. */
+byte revoked;
 byte value = 1, newest = 1, oldest_allowed = 1;
 bool accessed, tracked = true;
 byte owner = NOBODY, version;
@@ -126,8 +128,8 @@ inline remove(own_gathers)
 inline install()
 {
 	if
-	:: d_step { newest++; value = newest; tracked = true; owner = NOBODY; version = generation }
-	:: d_step { newest++; value = newest; accessed = true }
+	:: d_step { revoked = 0; newest++; value = newest; tracked = true; owner = NOBODY; version = generation }
+	:: d_step { revoked = 0; newest++; value = newest; accessed = true }
 	fi
 }
 
@@ -157,7 +159,8 @@ inline gather()
 	gathers++; lock();
 	if :: batched -> sweep(); batched = false :: else fi;
 	if
-	:: value != NONE -> remove(1); if :: install() :: true fi
+	:: value != NONE -> remove(1); if :: install() :: revoked = old :: true fi
+	:: d_step { revoked -> old = revoked; revoked = 0; reach = (gathers > 1 -> PAGE : QUIET) }
 	:: else
 	fi;
 	locked = false;
@@ -198,6 +201,8 @@ end:	do
 			/* Copy-on-write and write-back. */
 			:: value != NONE -> remove(0); flush(); install(); finish(); locked = false
 			:: value != NONE -> batch()
+			:: d_step { revoked -> old = revoked; revoked = 0; reach = (gathers && FAULT != 7 -> PAGE : QUIET) };
+				flush(); finish(); locked = false
 			/* Direct insertion. */
 			:: d_step { untouched && running[me] && (owner == NOBODY || owner == me) ->
 					tlb[me] = (tlb[me] == NONE -> value : tlb[me]) };

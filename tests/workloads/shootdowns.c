@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The workloads that ABIS's paper takes from vm-scalability, at a size for an emulator, and two more.
+ * The workloads that ABIS's paper takes from vm-scalability, at a size for an emulator, and more.
  * Each does a fixed amount of work while the process runs on every CPU. It prints the TLB shootdowns
  * that the machine received meanwhile.
  *
@@ -129,6 +129,39 @@ static void discard_page_by_page(long cpu)
 		must(madvise((void *)area + offset, PAGE, MADV_DONTNEED), "madvise");
 }
 
+/* Runtimes decommit memory in this way. The pages were in use until then. */
+static void revoke_and_discard(long cpu)
+{
+	if (!cpu)
+		must(mprotect((void *)area, cpus * share, PROT_NONE), "mprotect");
+	discard_page_by_page(cpu);
+}
+
+static long hinted_pages(void)
+{
+	FILE *file = fopen("/proc/vmstat", "r");
+	char name[64];
+	long count;
+
+	while (file && fscanf(file, "%63s %ld", name, &count) == 2) {
+		if (!strcmp(name, "numa_pte_updates")) {
+			fclose(file);
+			return count;
+		}
+	}
+	errx(1, "this kernel has no NUMA balancing");
+}
+
+/* NUMA balancing must be on. It turns the PTEs into hints once the process has run for a while. */
+static void write_until_hinted(long cpu)
+{
+	long before = hinted_pages();
+
+	read_then_write(cpu);
+	while (hinted_pages() < before + cpus * share / PAGE)
+		;
+}
+
 /* Each revocation interrupts the other CPUs, whether or not any CPU has used the page. */
 static void make_barriers(long cpu)
 {
@@ -172,6 +205,9 @@ int main(int argc, char **argv)
 		{ "msync-mt", MIB / 8, MAP_SHARED, NULL, write_and_sync },
 		{ "anon-r-seq", 16 * MIB, MAP_PRIVATE | MAP_ANONYMOUS, NULL, read_share },
 		{ "synced-unmap", MIB / 2, MAP_SHARED, write_and_sync, discard_page_by_page },
+		{ "discard", MIB / 2, MAP_PRIVATE | MAP_ANONYMOUS, read_then_write, discard_page_by_page },
+		{ "decommit", MIB / 2, MAP_PRIVATE | MAP_ANONYMOUS, read_then_write, revoke_and_discard },
+		{ "hinted", MIB / 2, MAP_PRIVATE | MAP_ANONYMOUS, write_until_hinted, discard_page_by_page },
 		{ "barrier", PAGE, MAP_PRIVATE | MAP_ANONYMOUS, read_then_write, make_barriers },
 		{}
 	};

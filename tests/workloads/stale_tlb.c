@@ -182,7 +182,13 @@ static void change(struct slot *slot)
 	case DISCARD:
 		if (below(2))
 			advise(slot->pages, MADV_FREE);
+		if (below(4)) {
+			advise(slot->pages, MADV_DONTNEED);
+			break;
+		}
+		must(mprotect(slot->pages, SLOT_BYTES, PROT_NONE), "mprotect");
 		advise(slot->pages, MADV_DONTNEED);
+		must(mprotect(slot->pages, SLOT_BYTES, PROT_READ | PROT_WRITE), "mprotect");
 		break;
 	case PROTECT:
 		slot->protection = (int[]){ PROT_NONE, PROT_READ, PROT_READ | PROT_WRITE }[below(3)];

@@ -37,6 +37,12 @@ inserts_on 0
 inserts_on 1
 ok "CPUs that are fit for insertion use it only when the plan asks"
 
+inserts_written_pages || fail "only $written of 512 written pages were inserted"
+ok "pages that are written between write-backs are inserted: about $written of 512"
+echo 9 >$fault
+! inserts_written_pages || fail "a kernel that leaves them out went unnoticed"
+echo 0 >$fault
+
 note
 deadline=$((SECONDS + patience))
 until have_grown avoided/private sent/one_cpu; do

@@ -11,6 +11,10 @@ fault=/sys/module/kernel/parameters/abis_fault
 disk=/mnt
 [[ -e /usr/local/bin/stale_tlb ]] || {
 	cp "$fixtures"/{page_tables,shootdowns,stale_tlb} /usr/local/bin/
+	if [[ ! -e /dev/ram0 ]]; then
+		modprobe brd rd_nr=2 rd_size=262144
+		modprobe --all crc32c ext4
+	fi
 	mkfs.ext2 -q -b 4096 /dev/ram0
 	mount /dev/ram0 $disk
 	mkswap -q /dev/ram1
@@ -36,13 +40,16 @@ have_grown() {
 	for counter; do (($(<"$abis/$counter") > noted[$counter])) || return; done
 }
 
-# The workload discards 128 pages a CPU that write-back has flushed. There is no shootdown to avoid
-# while the other CPU runs something else, so this can fail once in a while.
-is_spared() {
+# spares WORKLOAD: the workload discards 128 pages a CPU. There is no shootdown to avoid while the other
+# CPU runs something else, so this can fail once in a while.
+spares() {
 	note
-	shootdowns synced-unmap $disk >/dev/null
+	shootdowns "$1" $disk >/dev/null
 	(($(growth avoided/uncached) > 128))
 }
+
+# Write-back has flushed the pages that this workload discards.
+is_spared() { spares synced-unmap; }
 
 # The workload makes 200 barriers. The other CPU needs no interrupt while it runs something else, so
 # this can fail once in a while.
@@ -69,4 +76,16 @@ charge_for() {
 	done <$cgroup/memory.stat
 	finish
 	rmdir $cgroup
+}
+
+# Whether the 512 write faults of msync-mt insert their pages. The other workload starts up alike, and has none.
+inserts_written_pages() {
+	local first second third
+	first=$(<$abis/inserted)
+	shootdowns barrier $disk >/dev/null
+	second=$(<$abis/inserted)
+	shootdowns msync-mt $disk >/dev/null
+	third=$(<$abis/inserted)
+	written=$((third - second - (second - first)))
+	((written > 384))
 }

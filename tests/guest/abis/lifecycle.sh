@@ -23,6 +23,22 @@ ok "a plan that asks for insertion fails its self-test, and changes nothing"
 eventually barriers_interrupt
 ok "mprotect interrupts the other CPU: $(growth sent/mprotect) times for 200 barriers"
 
+! spares discard || fail "pages that were in use were spared"
+eventually spares decommit
+ok "after PROT_NONE, $(growth avoided/uncached) of 256 discards need no shootdown"
+echo 1 >/proc/sys/kernel/numa_balancing
+eventually spares hinted
+echo 0 >/proc/sys/kernel/numa_balancing
+ok "after NUMA balancing's hints, $(growth avoided/uncached) of 256 need none"
+
+stale_tlb "$patience" $disk >/dev/null &
+racer=$!
+eventually status_holds ".tlb | .avoided as \$all | .by_process[0]
+	| .pid == $racer and .process == \"stale_tlb\" and .sent > 0 and .avoided > 0 and .avoided < \$all"
+kill -USR1 $racer
+wait $racer
+ok "status counts shootdowns by process"
+
 revert
 # Each page table's software PTEs take 2 KiB.
 charge_for never

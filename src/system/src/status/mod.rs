@@ -104,7 +104,7 @@ impl Status {
         let problem = Persisted::read(root)
             .and_then(|found| found.map_or(Ok(None), |it| it.problem(machine)));
         status.warnings.extend(problem.unwrap_or_else(|error| Some(format!("{error:#}"))));
-        status.tlb = abis::counters::Counters::read(root)?;
+        status.tlb = abis::counters::Counters::read(root)?.map(|it| it.with_processes(root));
         let has_abis = status.tlb.as_ref().is_some_and(abis::counters::Counters::is_on);
         status.components.extend(has_abis.then_some(InUse::Abis));
         status.warnings.extend(abis::warnings(root));

@@ -29,13 +29,20 @@ pub fn abis(counters: &Counters) -> Option<String> {
         })
     });
     let reasons = table(["SHOOTDOWNS", "REASON", ">COUNT", ">SHARE"], rows);
+    let processes = counters.by_process.as_deref().filter(|it| !it.is_empty()).map(|processes| {
+        let rows = processes.iter().map(|it| {
+            [it.pid.to_string(), it.process.clone(), it.avoided.to_string(), it.sent.to_string()]
+        });
+        format!("\n{}", table([">PID", "PROCESS", ">AVOIDED", ">SENT"], rows))
+    });
     Some(format!(
-        "ABIS is on for {}: {} shootdowns avoided and {} sent since boot\nDirect insertion: {}\n{}",
+        "ABIS is on for {}: {} shootdowns avoided and {} sent since boot\nDirect insertion: {}\n{}{}",
         whom(counters.processes?),
         counters.avoided,
         counters.sent,
         printable(&insertion::describe(&counters.insertion)),
-        if all > 0 { &reasons } else { "" }
+        if all > 0 { &reasons } else { "" },
+        processes.unwrap_or_default()
     ))
 }
 

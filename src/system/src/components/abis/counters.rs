@@ -12,6 +12,8 @@ use serde::Serialize;
 use super::{FOLDER, insertion};
 use crate::machine::Sysroot;
 
+const MAX_PROCESSES: usize = 20;
+
 /// Counts of shootdowns, keyed by the kernel's name for the reason.
 pub type ByReason = BTreeMap<String, u64>;
 
@@ -26,6 +28,32 @@ pub struct Counters {
     pub sent: u64,
     pub avoided_by_reason: ByReason,
     pub sent_by_reason: ByReason,
+    /// The processes with the most shootdowns, or `None` if they were not read or the kernel does
+    /// not count them.
+    pub by_process: Option<Vec<ProcessCounts>>,
+}
+
+/// The shootdowns of one running process, since it began.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ProcessCounts {
+    pub pid: u32,
+    pub process: String,
+    pub avoided: u64,
+    pub sent: u64,
+}
+
+impl ProcessCounts {
+    /// Returns `None` for a process that has ended, has no memory or is another user's.
+    fn read(root: &Sysroot, pid: u32) -> Option<Self> {
+        let text = root.read(format!("proc/{pid}/abis_stat")).ok()?;
+        let count = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
+        let (avoided, sent) = (count("avoided ")?, count("sent ")?);
+        Some(Self { pid, process: root.read(format!("proc/{pid}/comm")).ok()?, avoided, sent })
+    }
+
+    fn total(&self) -> u64 {
+        self.avoided.saturating_add(self.sent)
+    }
 }
 
 impl Counters {
@@ -47,7 +75,21 @@ impl Counters {
             sent: sent_by_reason.values().sum(),
             avoided_by_reason,
             sent_by_reason,
+            by_process: None,
         }))
+    }
+
+    /// Adds the busiest processes, which takes a read for each process on the machine.
+    pub fn with_processes(self, root: &Sysroot) -> Self {
+        let by_process = root.exists("proc/self/abis_stat").then(|| {
+            let pids = root.numbered("proc", "").into_iter();
+            let mut found: Vec<_> = pids.filter_map(|pid| ProcessCounts::read(root, pid)).collect();
+            found.retain(|it| it.total() > 0);
+            found.sort_by_key(|it| Reverse(it.total()));
+            found.truncate(MAX_PROCESSES);
+            found
+        });
+        Self { by_process, ..self }
     }
 }
 
@@ -89,5 +131,23 @@ mod tests {
             [("uncached", 40_000), ("idle", 18_000)]
         );
         assert_eq!(Counters::read(&fake(&[]).1).unwrap(), None);
+    }
+
+    #[test]
+    fn the_busiest_processes_come_first_and_an_older_kernel_lists_none() {
+        let (_folder, root) = fake(&[
+            ("proc/self/abis_stat", ""),
+            ("proc/2/abis_stat", ""),
+            ("proc/7/abis_stat", "avoided 1\nsent 2\n"),
+            ("proc/7/comm", "quiet"),
+            ("proc/8/abis_stat", "avoided 0\nsent 0\n"),
+            ("proc/8/comm", "idle"),
+            ("proc/9/abis_stat", "avoided 30\nsent 4\n"),
+            ("proc/9/comm", "busy"),
+        ]);
+        let found = counters(1).with_processes(&root).by_process.unwrap();
+        let found: Vec<_> = found.iter().map(|it| (&*it.process, it.avoided, it.sent)).collect();
+        assert_eq!(found, [("busy", 30, 4), ("quiet", 1, 2)]);
+        assert_eq!(counters(1).with_processes(&fake(&[]).1).by_process, None);
     }
 }
