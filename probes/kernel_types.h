@@ -20,7 +20,7 @@ typedef __u32 __be32;
 typedef __u32 __wsum;
 
 enum { BPF_MAP_TYPE_HASH = 1, BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_PERCPU_ARRAY = 6 };
-enum { BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4, BPF_MAP_TYPE_TASK_STORAGE = 29 };
+enum { BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4, BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_TASK_STORAGE = 29 };
 enum { BPF_NOEXIST = 1 };
 enum { BPF_F_NO_PREALLOC = 1, BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
 
@@ -104,6 +104,9 @@ struct mm_struct {
 	struct file *exe_file;
 	unsigned long start_stack;
 	unsigned long end_code;
+	struct {
+		int counter;
+	} tlb_flush_pending;
 };
 
 struct files_struct {
@@ -167,6 +170,7 @@ struct task_struct {
 	struct pid *thread_pid;
 	const struct cred *cred;
 	struct mm_struct *mm;
+	struct reclaim_state *reclaim_state;
 	struct fs_struct *fs;
 	struct files_struct *files;
 	struct sighand_struct *sighand;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Counts requests for remote TLB flushes, by the process and cause behind them. */
+#include "page_use.h"
 #include "workload.h"
 
 /* From the kernel's enum tlb_flush_reason. */
@@ -17,6 +18,9 @@ struct sender {
 /* This tracepoint is outside the lock slow paths, so a hash map is safe. */
 MAP(senders, BPF_MAP_TYPE_HASH, 16384, struct sender, __u64);
 VARIABLE(__u64, lost);
+/* The requests whose pages were, or may have been, unused. */
+VARIABLE(__u64, unused);
+VARIABLE(__u64, maybe_unused);
 
 static __always_inline __s32 cause_of(struct task_struct *task)
 {
@@ -37,6 +41,7 @@ TRACEPOINT(tlb_flush)
 	struct sender sender = {};
 	struct task_struct *leader;
 	__u64 zero = 0, *count;
+	enum page_use use;
 
 	if ((int)args[0] != REMOTE_SEND_IPI || !in_workload(task))
 		return 0;
@@ -52,5 +57,11 @@ TRACEPOINT(tlb_flush)
 		count = bpf_map_lookup_elem(&senders, &sender);
 	}
 	__sync_fetch_and_add(count ?: (__u64 *)&lost, 1);
+
+	use = use_of_pages(task, sender.pid, sender.cause);
+	if (count && use == UNUSED)
+		__sync_fetch_and_add((__u64 *)&unused, 1);
+	else if (count && use == MAYBE_UNUSED)
+		__sync_fetch_and_add((__u64 *)&maybe_unused, 1);
 	return 0;
 }

@@ -188,6 +188,32 @@ build_debug_kernel() {
 	rm -r "${tree%/*}" "$dir"/{config,source}
 }
 
+# build_debian_abis_kernel DIR: runs `locktune build --abis` with no options, where it finds Debian's source
+# archive and Debian's own config. Of that config's modules, only those that a guest loads are kept.
+build_debian_abis_kernel() {
+	local dir=$1 work=$1/work
+	need_packages bc bison cpio debhelper dwarves flex libssl-dev python3 rsync
+	build_locktune --quiet
+	cached "$dev_cache/kernel-stock" unpack_debian_kernel linux-image-6.12-amd64
+	cached "$linux_source" unpack_source
+	mkdir -p "$work"/{boot,config}
+	unpack_packages "$work" linux-source-6.12
+
+	cp "$dev_cache"/kernel-stock/boot/config-* "$work/config/.config"
+	printf '%s 0 0\n' Module virtio_pci virtio_console 9pnet_virtio 9p overlay brd ext4 crc32c_generic >"$work/lsmod"
+	make -s -C "$linux_source" O="$work/config" LSMOD="$work/lsmod" localmodconfig </dev/null >/dev/null
+	cp "$work/config/.config" "$work/boot/config-$(uname -r)"
+
+	say "building Debian's kernel with ABIS; this takes up to 40 minutes on 2 cores, once"
+	# shellcheck disable=SC2016 # The inner shell expands it.
+	(cd "$dir" && unshare --user --map-root-user --mount sh -ec \
+		'mount --bind work/boot /boot; mount --bind work/usr/src /usr/src; exec "$0" build --abis' \
+		"$checkout/target/release/locktune")
+	rm -r "$work"
+	extract_packages "$dir"
+	link_kernel "$dir" "$(ls "$dir/lib/modules")"
+}
+
 # build_slice_kernel DIR: builds a kernel with the time-slice extension, which Debian's own builds
 # leave out. DIR/glibc gets Debian 13's C library, since an older one cannot use the extension.
 build_slice_kernel() {
@@ -245,6 +271,10 @@ need_kernel() {
 	debug | abis | abis-faulty)
 		kernel_root=$(kernel_folder debug "$checkout"/{kernel,tests/guest}/abis/*.patch "$emulated_host")
 		cached "$kernel_root" build_debug_kernel
+		;;
+	abis-debian)
+		kernel_root=$dev_cache/kernel-$1-$(cat "$checkout"/kernel/abis/*.patch | sha256sum | cut -c-12)
+		cached "$kernel_root" build_debian_abis_kernel
 		;;
 	frame-pointer)
 		kernel_root=$(kernel_folder frame-pointer "$emulated_host")

@@ -114,6 +114,23 @@ fn a_grandchilds_locks_and_shootdowns_are_attributed() {
 }
 
 #[test]
+fn only_the_discarding_of_revoked_pages_is_taken_to_be_avoidable() {
+    if !can_trace() {
+        return;
+    }
+    let program = compile(&in_checkout("tests/workloads/shootdowns.c"), "shootdowns", &[]);
+    let folder = tempfile::tempdir().unwrap();
+    let avoidable = |workload| {
+        let mut probe = locktune();
+        probe.args(["probe", "--only", "tlb", "--"]).arg(&program).arg(workload);
+        profile(probe.arg(folder.path())).tlb.unwrap().avoidable.unwrap()
+    };
+    // The other half of the requests are the first writes to pages that had been read.
+    let (used, revoked) = (avoidable("discard"), avoidable("decommit"));
+    assert!(used.at_most < 0.1 && revoked.likely > 0.4, "{used:?} {revoked:?}");
+}
+
+#[test]
 fn a_running_process_is_seen_and_a_bystander_is_not() {
     if !can_trace() {
         return;

@@ -7,71 +7,77 @@ use crate::findings::SHOOTDOWNS;
 use crate::format::{count, duration, of_a_cpu, percent};
 use crate::plan::Abis;
 use crate::plan::abis::HOW_TO_GET;
-use crate::profile::{Finding, Origin, Profile, Tlb};
+use crate::profile::{Avoidable, Broadcast, Finding, Origin, Profile, Tlb};
 
 /// The rate of shootdowns below which the plan does not mention ABIS.
 const MIN_SHOOTDOWNS_PER_S: f64 = 1000.0;
-/// The causes of shootdowns that ABIS can avoid. Without direct insertion, it spares only pages
-/// that have gone unused, and these causes seek such pages out. A page that a program frees, copies
-/// or syncs has just been used.
-const AVOIDABLE_CAUSES: [&str; 2] = ["reclaim", "migration"];
-/// The share of the shootdowns with an avoidable cause that ABIS is assumed to avoid. Emulated
-/// guests avoid over 90% on idle pages, and a page that is in use is never spared.
-const AVOIDED_SHARE: f64 = 0.5;
 /// The time that ABIS is assumed to add to a page fault. It is the paper's 550 cycles for an
 /// insertion, taken as a bound on the cost of tracking alone.
 const FAULT_NS: f64 = 250.0;
-/// How many times the cost the saving must be, because [`AVOIDED_SHARE`] and [`FAULT_NS`] are
-/// guesses.
+/// How many times the cost the saving must be, because the saving is an estimate and
+/// [`FAULT_NS`] a guess.
 const MARGIN: f64 = 2.0;
 /// The least net saving for which ABIS is enabled, which is 2% of one CPU.
 const MIN_NET_NS_PER_S: f64 = 2e7;
 
-/// Returns the share of the shootdowns that have one of the [`AVOIDABLE_CAUSES`]. `shootdowns` is
-/// their rate per second.
-fn avoidable_share(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> Option<f64> {
-    let (mut avoidable, mut all) = (0.0, 0.0);
-    for sender in tlb.senders.as_ref()? {
-        all += sender.requests as f64;
-        if AVOIDABLE_CAUSES.contains(&&*sender.cause) {
-            avoidable += sender.requests as f64;
-        }
-    }
+const FLUSHES_BY_BROADCAST: &str = "this kernel flushes busy processes by hardware broadcast, which \
+                                    ABIS's Linux 6.12 cannot do";
+const COULD_BROADCAST: &str =
+    "; try Linux 6.15 or later first, which flushes by broadcast on this CPU";
+
+/// Returns the share of the machine's shootdowns that ABIS would avoid. `shootdowns` is their rate
+/// per second.
+fn avoidable_share(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> Option<Avoidable> {
     // The shootdowns are the whole machine's, but only the workload's requests were traced. Each
     // of those reaches at most every other CPU.
-    let most = || {
+    let workloads_part = || {
+        let requests: f64 = tlb.senders.as_ref()?.iter().map(|it| it.requests as f64).sum();
         let others =
             cpu::parse_list(&profile.machine.as_ref()?.online).ok()?.len().checked_sub(1)?;
         let seconds = profile.workload.as_ref()?.duration_s;
-        Some(avoidable * others as f64 / seconds / shootdowns)
+        Some(requests * others as f64 / seconds / shootdowns)
     };
-    (all > 0.0).then(|| (avoidable / all).min(most().unwrap_or(1.0)))
+    let (of_workload, part) = (tlb.avoidable?, workloads_part().unwrap_or(1.0).min(1.0));
+    Some(Avoidable { likely: of_workload.likely * part, at_most: of_workload.at_most * part })
 }
 
 /// Returns whether ABIS pays without direct insertion, and a reason that gives the figures.
 fn weigh(profile: &Profile, tlb: &Tlb, shootdowns: f64) -> (bool, String) {
+    if tlb.broadcast == Some(Broadcast::Used) {
+        return (false, FLUSHES_BY_BROADCAST.into());
+    }
     let Some((cost_ns, faults)) = tlb.cost_ns.zip(tlb.faults_per_s) else {
         let missing = if tlb.cost_ns.is_none() { "cost of a shootdown" } else { "fault rate" };
         return (false, format!("the {missing} was not measured"));
     };
     let Some(share) = avoidable_share(profile, tlb, shootdowns) else {
-        return (false, "the causes of the shootdowns were not traced".into());
+        return (false, "the profile does not say how many shootdowns it would avoid".into());
     };
-    let (saved, spent) = (AVOIDED_SHARE * share * shootdowns * cost_ns, faults * FAULT_NS);
-    let pays = saved >= MARGIN * spent && saved - spent >= MIN_NET_NS_PER_S;
-    let figures = format!(
-        "{}{} shootdowns/s at {} each, {} of them from reclaim or migration, against {} faults/s: \
+    let (saved, spent) = (|share: f64| share * shootdowns * cost_ns, faults * FAULT_NS);
+    let pays = |share| saved(share) >= MARGIN * spent && saved(share) - spent >= MIN_NET_NS_PER_S;
+    let mut figures = format!(
+        "{}{} shootdowns/s at {} each, {} of them for unused pages, against {} faults/s: \
          without direct insertion it saves {} and costs {} (modelled{})",
-        if pays { "" } else { "too little to gain from " },
+        if pays(share.likely) { "" } else { "too little to gain from " },
         count(shootdowns.round()),
         duration(cost_ns),
-        percent(share),
+        percent(share.likely),
         count(faults.round()),
-        of_a_cpu(saved),
+        of_a_cpu(saved(share.likely)),
         of_a_cpu(spent),
         if tlb.origin == Origin::Emulated { " from emulated times" } else { "" },
     );
-    (pays, figures)
+    if pays(share.at_most) && !pays(share.likely) {
+        figures += &format!(
+            "; it would avoid up to {} if the program does not read the pages that it moves or \
+             discards, which a stock kernel cannot show",
+            percent(share.at_most)
+        );
+    }
+    if tlb.broadcast == Some(Broadcast::Unused) {
+        figures += COULD_BROADCAST;
+    }
+    (pays(share.likely), figures)
 }
 
 /// Returns the plan's `[abis]` table and a sentence for its summary, or `None` if too few
@@ -105,35 +111,37 @@ pub(super) mod tests {
     use crate::plan::Plan;
     use crate::profile::{TlbSender, Workload};
 
-    pub fn senders(causes: &[(&str, u64)]) -> Option<Vec<TlbSender>> {
-        let sender = |&(cause, requests): &(&str, u64)| TlbSender {
-            pid: 1,
-            process: "server".into(),
-            cause: cause.into(),
-            requests,
-        };
-        Some(causes.iter().map(sender).collect())
+    /// Returns the measurements of a workload whose shootdowns are half for unused pages.
+    pub fn tlb(shootdowns: f64, faults_per_s: Option<f64>) -> Tlb {
+        let sender =
+            TlbSender { pid: 1, process: "server".into(), cause: "reclaim".into(), requests: 2000 };
+        Tlb {
+            cost_ns: Some(2000.0),
+            shootdowns_per_s: Some(shootdowns),
+            faults_per_s,
+            senders: Some(vec![sender]),
+            avoidable: Some(Avoidable { likely: 0.5, at_most: 0.5 }),
+            ..Tlb::default()
+        }
     }
 
     fn profile(shootdowns: f64, faults_per_s: Option<f64>) -> Profile {
-        let (cost_ns, shootdowns_per_s) = (Some(2000.0), Some(shootdowns));
-        let senders = senders(&[("reclaim", 1000)]);
-        let tlb = Tlb { cost_ns, shootdowns_per_s, faults_per_s, senders, ..Tlb::default() };
-        Profile { tlb: Some(tlb), ..Profile::default() }
+        Profile { tlb: Some(tlb(shootdowns, faults_per_s)), ..Profile::default() }
     }
 
     #[test]
-    fn only_shootdowns_of_unused_pages_count() {
-        let in_use = ["munmap", "madvise", "mprotect", "write-back", "page fault or interrupt"];
-        for (senders, enabled, said) in [
-            (senders(&in_use.map(|cause| (cause, 9))), false, "0.0% of them"),
-            (senders(&[("munmap", 6), ("migration", 3), ("reclaim", 1)]), true, "saves 12%"),
-            (senders(&[]), false, "not traced"),
-            (None, false, "not traced"),
+    fn only_shootdowns_of_pages_that_are_known_to_be_unused_count() {
+        for (avoidable, broadcast, enabled, said) in [
+            (Some((0.0, 0.0)), None, false, "0.0% of them"),
+            (Some((0.2, 0.9)), Some(Broadcast::Absent), true, "saves 12%"),
+            (Some((0.0, 0.9)), None, false, "up to 90% if the program does not read"),
+            (None, None, false, "does not say how many"),
+            (Some((1.0, 1.0)), Some(Broadcast::Used), false, "by hardware broadcast"),
+            (Some((1.0, 1.0)), Some(Broadcast::Unused), true, "try Linux 6.15"),
         ] {
-            let mut profile = profile(300e3, Some(100e3));
-            profile.tlb.as_mut().unwrap().senders = senders;
-            let (abis, _) = choose(&profile, true).unwrap();
+            let avoidable = avoidable.map(|(likely, at_most)| Avoidable { likely, at_most });
+            let tlb = Some(Tlb { avoidable, broadcast, ..tlb(300e3, Some(100e3)) });
+            let (abis, _) = choose(&Profile { tlb, ..Profile::default() }, true).unwrap();
             assert!(abis.reason.as_ref().unwrap().contains(said), "{abis:?}");
             assert_eq!((abis.enabled, abis.insertion), (enabled, false), "{said}");
         }

@@ -456,10 +456,8 @@ mod tests {
     #[test]
     fn a_kernel_without_abis_does_not_cost_the_locks_their_plan() {
         let mut profile = favourable();
-        let [cost_ns, shootdowns_per_s, faults_per_s] = [2000.0, 3e5, 1e5].map(Some);
-        let senders = abis::tests::senders(&[("reclaim", 1_000_000)]);
-        let tlb = profile::Tlb { cost_ns, shootdowns_per_s, faults_per_s, ..Default::default() };
-        profile.tlb = Some(profile::Tlb { senders, ..tlb });
+        profile.tlb = Some(abis::tests::tlb(3e5, Some(1e5)));
+        profile.tlb.as_mut().unwrap().senders = None;
         for (has_abis, has_locks, enabled, said) in [
             (true, true, true, "confirm it under load."),
             (false, true, false, "then plan again."),

@@ -190,12 +190,41 @@ pub struct Tlb {
     /// The workload's shootdown requests by process and cause, most frequent first. One request can
     /// interrupt many CPUs, or none.
     pub senders: Option<Vec<TlbSender>>,
+    /// The share of those requests that ABIS would avoid, without direct insertion. It is an
+    /// estimate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub avoidable: Option<Avoidable>,
+    /// Whether the machine flushes other CPUs' TLBs by hardware broadcast.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub broadcast: Option<Broadcast>,
     /// The number of shootdown requests that the tracer could not record.
     pub lost_events: Option<u64>,
     /// The stacks in which the workload waited for other CPUs to flush their TLBs, from samples.
     /// They come with the locks part.
     #[serde(skip_serializing_if = "Parties::is_empty")]
     pub waiters: Parties,
+}
+
+/// The share of a workload's shootdown requests that ABIS would avoid.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Avoidable {
+    /// The share whose pages were known to be unused.
+    pub likely: f64,
+    /// That share, and the one whose pages were unused unless the program had read them since their
+    /// last flush. A stock kernel keeps no trace of such reads.
+    pub at_most: f64,
+}
+
+/// Whether a machine flushes TLBs by hardware broadcast, which interrupts no CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Broadcast {
+    /// The CPU cannot do it.
+    Absent,
+    /// The CPU can, but this kernel does not use it.
+    Unused,
+    /// The CPU can, and the kernel uses it.
+    Used,
 }
 
 /// The shootdown requests that one process made for one cause.

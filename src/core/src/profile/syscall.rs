@@ -85,7 +85,8 @@ pub struct Executable {
     pub processes: u64,
     pub threads: u64,
     pub calls_per_s: f64,
-    /// The share of calls that bypass would never see, by cause, such as `seccomp`.
+    /// The share of calls that bypass would leave native, by cause, such as `audit`. A plan can
+    /// allow those under `seccomp`, so the sites count them as bypassable.
     pub native: BTreeMap<String, f64>,
     /// Modelled: the CPU time that bypassing would save each second. It can be negative.
     pub saved_ns_per_s: Option<f64>,

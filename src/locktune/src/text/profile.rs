@@ -6,7 +6,7 @@ use locktune_core::findings::culprit;
 use locktune_core::format::{count, duration, or_dash, percent, printable, table};
 use locktune_core::lock::Scope;
 use locktune_core::order::matrix::pairs;
-use locktune_core::profile::{Latency, Lock, Origin, Profile, Syscall, Tlb};
+use locktune_core::profile::{Avoidable, Broadcast, Latency, Lock, Origin, Profile, Syscall, Tlb};
 use locktune_core::sample::Period;
 use locktune_core::statistics::{mean, median, quantile};
 
@@ -145,6 +145,14 @@ fn tlb(tlb: &Tlb) -> String {
         tlb.origin,
         or_dash(tlb.cost_ns, duration)
     );
+    if tlb.broadcast == Some(Broadcast::Used) {
+        text += "This kernel flushes busy processes by hardware broadcast, which is not counted.\n";
+    } else if let Some(Avoidable { likely, at_most }) = tlb.avoidable {
+        let [likely, at_most] = [likely, at_most].map(percent);
+        text += &format!(
+            "ABIS would avoid {likely} of the workload's, at most {at_most} (estimated)\n"
+        );
+    }
     if let Some(senders) = tlb.senders.as_ref().filter(|senders| !senders.is_empty()) {
         let rows = senders.iter().take(ROWS_SHOWN).map(|sender| {
             [

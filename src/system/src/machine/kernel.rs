@@ -40,6 +40,18 @@ pub(super) fn is_emulated() -> bool {
     hypervisor_signature() == b"TCGTCGTCGTCG"
 }
 
+/// Whether the CPU has AMD's INVLPGB, with which it flushes other CPUs' TLBs without interrupts.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn has_broadcast_flush() -> bool {
+    cpuid(0x8000_0008).ebx >> 3 & 1 == 1
+}
+
+/// Every arm64 CPU flushes other TLBs by broadcast.
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) fn has_broadcast_flush() -> bool {
+    true
+}
+
 impl Hypervisor {
     #[cfg(target_arch = "x86_64")]
     pub fn detect() -> Self {

@@ -22,6 +22,7 @@ pub mod processes;
 pub mod quota;
 pub mod selection;
 mod sysroot;
+pub mod tlb_broadcast;
 pub mod topology;
 pub mod users;
 

@@ -28,6 +28,7 @@ use self::user_locks::{Follower, Meter};
 use self::workload::{Target, Workload};
 use crate::machine::interrupts::{Shootdowns, busy_seconds, page_faults};
 use crate::machine::kernel::Kernel;
+use crate::machine::tlb_broadcast;
 use crate::machine::{Machine, affinity};
 use crate::progress::Progress;
 use crate::trace::tlb::TlbTracer;
@@ -188,14 +189,15 @@ impl<'a> Probe<'a> {
             let per_s = |count: u64| rounded(count as f64 / watched.duration_s);
             let shootdowns = before.0.and_then(|before| Ok(after.0?.since(&before)));
             let faults = before.1.and_then(|before| Ok(after.1?.saturating_sub(before)));
-            let (senders, lost_events) =
-                senders.and_then(|sent| self.profile.keep("tlb.senders", sent)).unzip();
+            let requests = senders.and_then(|sent| self.profile.keep("tlb.senders", sent));
             self.profile.tlb = Some(profile::Tlb {
                 origin: machine.clock_origin,
                 shootdowns_per_s: self.profile.keep("tlb.shootdowns_per_s", shootdowns).map(per_s),
                 faults_per_s: self.profile.keep("tlb.faults_per_s", faults).map(per_s),
-                senders,
-                lost_events,
+                avoidable: requests.as_ref().and_then(|it| it.avoidable),
+                lost_events: requests.as_ref().map(|it| it.lost),
+                senders: requests.map(|it| it.senders),
+                broadcast: self.profile.keep("tlb.broadcast", tlb_broadcast::detect(root)),
                 waiters: waiters.unwrap_or_default(),
                 ..Default::default()
             });

@@ -22,12 +22,13 @@ use crate::trust;
 /// The distribution's Python interpreter, for which the distribution installs BCC's bindings.
 const PYTHON: &str = "/usr/bin/python3";
 const SCRIPT: &str = checkout_file!("scripts/load_with_bcc.py");
-const HEADERS: [(&str, &str); 6] = [
+const HEADERS: [(&str, &str); 7] = [
     ("bcc.h", checkout_file!("probes/bcc.h")),
     ("hashing.h", checkout_file!("probes/hashing.h")),
     ("lock_identity.h", checkout_file!("probes/lock_identity.h")),
     ("lock_waits.h", checkout_file!("probes/lock_waits.h")),
     ("libbpf.h", checkout_file!("probes/libbpf.h")),
+    ("page_use.h", checkout_file!("probes/page_use.h")),
     ("workload.h", checkout_file!("probes/workload.h")),
 ];
 

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use libbpf_rs::{MapCore, MapFlags};
 use locktune_core::format;
-use locktune_core::profile::TlbSender;
+use locktune_core::profile::{Avoidable, TlbSender};
+use locktune_core::statistics::precise;
 
 use self::skeleton::types;
 use super::attached::{Attached, Probe};
@@ -34,6 +35,15 @@ pub struct TlbTracer {
     probe: Attached,
     /// The number of requests that have been returned so far, for each key of the probe's map.
     reported: HashMap<Vec<u8>, u64>,
+}
+
+/// The shootdown requests of one watch.
+pub struct Requests {
+    pub senders: Vec<TlbSender>,
+    /// The share that ABIS would avoid, or `None` if there were no requests.
+    pub avoidable: Option<Avoidable>,
+    /// The number that could not be recorded.
+    pub lost: u64,
 }
 
 impl TlbTracer {
@@ -69,12 +79,23 @@ impl TlbTracer {
         Ok(senders)
     }
 
-    /// Detaches the probe, and returns the last [`Self::new_requests`] and the number of events lost.
-    pub fn finish(mut self) -> Result<(Vec<TlbSender>, u64)> {
+    /// Detaches the probe, and returns all that it saw. [`Self::new_requests`] must not have been
+    /// called.
+    pub fn finish(mut self) -> Result<Requests> {
         self.probe.detach();
-        let overflowed: u64 = decode(&self.probe.variable("lost")?)?;
-        let lost = overflowed + self.probe.recursion_misses(&self.root, "tlb_flush")?;
-        Ok((self.new_requests()?, lost))
+        let senders = self.new_requests()?;
+        let count = |name| decode::<u64>(&self.probe.variable(name)?);
+        let all: u64 = senders.iter().map(|sender| sender.requests).sum();
+        let share = |count: u64| precise(count as f64 / all as f64);
+        let (unused, maybe_unused) = (count("unused")?, count("maybe_unused")?);
+        Ok(Requests {
+            senders,
+            avoidable: (all > 0).then(|| Avoidable {
+                likely: share(unused),
+                at_most: share(unused + maybe_unused),
+            }),
+            lost: count("lost")? + self.probe.recursion_misses(&self.root, "tlb_flush")?,
+        })
     }
 }
 
