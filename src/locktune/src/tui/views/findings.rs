@@ -16,8 +16,9 @@ pub fn draw(frame: &mut Frame, area: Rect, period: &Period) -> Rect {
     let mut texts: Vec<_> = (findings::of(period).into_iter().zip(1..))
         .map(|(found, rank)| {
             let waiting = period.waiting(found.wait_ns);
+            let keeps = if found.lock == findings::SHOOTDOWNS { "keep" } else { "keeps" };
             format!(
-                "{rank}. {} keeps {waiting:.2} tasks waiting. {} {}",
+                "{rank}. {} {keeps} {waiting:.2} tasks waiting. {} {}",
                 found.lock, found.cause, found.advice
             )
         })
