@@ -55,7 +55,7 @@ struct site {
 	__u64 awake;		/* returned without having slept */
 	__u64 short_paths;
 	__u64 short_path_ns;
-	__u64 bypassable;	/* awake, then a short path, and not native */
+	__u64 bypassable;	/* awake, then a short path, and not native, unless only for seccomp */
 	__u64 native[NATIVE_CAUSES];
 	__u64 process_age_ns;
 	__u64 offset;
@@ -132,8 +132,6 @@ static __always_inline int native_cause(struct task_struct *task, const __u32 *u
 
 	if (task->ptrace)
 		return PTRACE;
-	if (work & WORK_SECCOMP)
-		return SECCOMP;
 	if (work & WORK_AUDIT)
 		return AUDIT;
 	if (work & WORK_DISPATCH)
@@ -141,6 +139,9 @@ static __always_inline int native_cause(struct task_struct *task, const __u32 *u
 	/* A plan's users never cover root in a user namespace. */
 	if (task->cred->user_ns->level && !(uids[0] && uids[1] && uids[2] && uids[3]))
 		return USER_NAMESPACE;
+	/* This comes last, because a plan can allow it. */
+	if (work & WORK_SECCOMP)
+		return SECCOMP;
 	return NATIVE_CAUSES;
 }
 
@@ -169,7 +170,7 @@ static __always_inline void begin_call(struct task_struct *task, struct call *ca
 	site->calls++;
 	if (cause < NATIVE_CAUSES) {
 		site->native[cause]++;
-		call->can_chain = false;
+		call->can_chain &= cause == SECCOMP;
 	}
 	/* This fails while the address space is locked, so the next call tries again. */
 	if (!site->located)

@@ -11,20 +11,21 @@
 #define UB_FRAME_R10		0
 #define UB_FRAME_R11		8
 #define UB_FRAME_SCRATCH	16	/* four words */
-#define UB_FRAME_TARGET		48	/* where an indirect branch would have gone */
-#define UB_FRAME_FS_BASE	56
-#define UB_FRAME_BUDGET		64
-#define UB_FRAME_BYTES		72
+#define UB_FRAME_FLAGS		48	/* the program's, while the real ones are in use */
+#define UB_FRAME_TARGET		56	/* where an indirect branch would have gone */
+#define UB_FRAME_FS_BASE	64
+#define UB_FRAME_MASK		72	/* the highest user address */
+#define UB_FRAME_BUDGET		80
+#define UB_FRAME_BYTES		88
 
 #define UB_BUDGET		256
 
 /*
- * The module fills in an image's header: the mask of user addresses, and a
- * jump back to the module. Code leaves through that jump, with the address of
- * the program's next instruction in r11 and an enum ub_exit in its top byte.
+ * The module fills in an image's header with a jump back to the module. Code leaves
+ * through that jump, with the address of the program's next instruction in r11 and
+ * an enum ub_exit in its top byte.
  */
-#define UB_HEADER_MASK		0
-#define UB_HEADER_LEAVE		8
+#define UB_HEADER_LEAVE		0
 #define UB_HEADER_BYTES		16
 #define UB_EXIT_SHIFT		56
 
@@ -59,10 +60,11 @@ enum ub_exit {
 /*
  * A request to add an executable to the plan, which must come before UB_ENABLE. It covers
  * the tasks that run as @users and are in or below @cgroup. One of the two may be empty,
- * and is then not checked.
+ * and is then not checked. With @seccomp, it covers them under a seccomp filter too.
  */
 struct ub_add {
 	__s32 descriptor;
+	__u32 seccomp;
 	__u32 nr_users;
 	__u32 users[UB_MAX_USERS];
 	char cgroup[UB_CGROUP_BYTES];	/* as in /proc/PID/cgroup, for version 2 */
@@ -89,7 +91,8 @@ struct ub_report {
 	__u32 id;
 	__u32 pid;
 	__u32 drops;		/* when this changes, the code read so far is stale */
-	__u16 exited;
+	__u8 exited;
+	__u8 executable;	/* counted from 0, in the order of UB_ADD */
 	__u16 native;
 	struct ub_site_report sites[UB_SITES];
 	struct ub_lesson lessons[UB_LESSONS];

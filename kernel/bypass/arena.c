@@ -13,6 +13,7 @@
 #include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/smp.h>
+#include <linux/topology.h>
 #include <linux/vmalloc.h>
 
 #include <asm/extable.h>
@@ -31,6 +32,19 @@ static DECLARE_BITMAP(taken, ARENA_PAGES);
 static DECLARE_BITMAP(trained, ARENA_PAGES);
 /* Protects both bitmaps. */
 static DEFINE_MUTEX(taken_lock);
+/* The CPUs of each core that has run a path. No other has predictions that lead into the arena. */
+static struct cpumask has_run __read_mostly;
+
+/*
+ * Code is written through this one page of addresses, which only the writing CPU uses. A new
+ * mapping for each image would have to be flushed from every CPU, isolated ones too.
+ */
+static struct {
+	struct page *placeholder;	/* what it shows between writes */
+	void *address;
+	pte_t *pte;
+} window;
+static DEFINE_SPINLOCK(window_lock);
 
 static void set_fixup(struct exception_table_entry *entry, const u8 *instruction,
 		      const u8 *handler)
@@ -51,59 +65,6 @@ static void clear_fixups(unsigned int first, unsigned int pages)
 	}
 }
 
-/**
- * ub_arena_init() - Install the arena's exception table, with no fixups in it yet.
- *
- * Return: 0, or -EINVAL if the module has exception table entries of its own.
- */
-int ub_arena_init(void)
-{
-	/* The table below replaces the module's own, which must therefore be empty. */
-	if (WARN_ON(THIS_MODULE->num_exentries))
-		return -EINVAL;
-
-	/* Another module's code may have been at these addresses. */
-	bitmap_fill(trained, ARENA_PAGES);
-	clear_fixups(0, ARENA_PAGES);
-	THIS_MODULE->extable = table;
-	/* A search sees no entries, or all of them. */
-	smp_store_release(&THIS_MODULE->num_exentries, ARRAY_SIZE(table));
-	return 0;
-}
-
-/* Copies @code into the pages through a temporary writable alias, and fills the rest with int3. */
-static int write_pages(u8 *start, unsigned int pages, const u8 *code, size_t bytes)
-{
-	struct page **frames = kmalloc_array(pages, sizeof(*frames), GFP_KERNEL);
-	unsigned int i;
-	u8 *alias;
-
-	if (!frames)
-		return -ENOMEM;
-	for (i = 0; i < pages; i++)
-		frames[i] = vmalloc_to_page(start + i * PAGE_SIZE);
-	alias = vmap(frames, pages, VM_MAP, PAGE_KERNEL);
-	kfree(frames);
-	if (!alias)
-		return -ENOMEM;
-
-	memcpy_and_pad(alias, pages * PAGE_SIZE, code, bytes, INT3_INSN_OPCODE);
-	vunmap(alias);
-	vm_unmap_aliases();
-	return 0;
-}
-
-static void fill_header(u8 *code, const u8 *start)
-{
-	s32 distance = ub_leave - (start + UB_HEADER_LEAVE + JMP32_INSN_SIZE);
-	u64 mask = __VIRTUAL_MASK;
-
-	memset(code, INT3_INSN_OPCODE, UB_HEADER_BYTES);
-	memcpy(code + UB_HEADER_MASK, &mask, sizeof(mask));
-	code[UB_HEADER_LEAVE] = JMP32_INSN_OPCODE;
-	memcpy(code + UB_HEADER_LEAVE + 1, &distance, sizeof(distance));
-}
-
 static void flush_own_predictors(void *unused)
 {
 	/* The kernel's helpers would add an exception table entry, which this module cannot have. */
@@ -115,18 +76,114 @@ static void flush_own_predictors(void *unused)
  * kernel into the middle of new code, whose bytes a program chose. The BPF JIT
  * does this before it reuses memory, on the condition in cpu_wants_ibpb_bpf().
  */
-static void flush_predictors(void)
+static void flush_predictors(const struct cpumask *cpus)
 {
 	bool has_retpolines = boot_cpu_has(X86_FEATURE_RETPOLINE) &&
 			      !boot_cpu_has(X86_FEATURE_RETPOLINE_LFENCE);
 
 	if (boot_cpu_has(X86_FEATURE_IBPB) && !has_retpolines)
-		on_each_cpu(flush_own_predictors, NULL, 1);
+		on_each_cpu_mask(cpus, flush_own_predictors, NULL, true);
+}
+
+static int open_window(void)
+{
+	unsigned int level;
+
+	window.placeholder = alloc_page(GFP_KERNEL);
+	if (!window.placeholder)
+		return -ENOMEM;
+	window.address = vmap(&window.placeholder, 1, VM_MAP, PAGE_KERNEL);
+	if (!window.address) {
+		__free_page(window.placeholder);
+		return -ENOMEM;
+	}
+	window.pte = lookup_address((unsigned long)window.address, &level);
+	return 0;
+}
+
+/**
+ * ub_arena_init() - Prepare the arena, and install its exception table with no fixups in it yet.
+ *
+ * Return: 0, -ENOMEM, or -EINVAL if the module has exception table entries of its own.
+ */
+int ub_arena_init(void)
+{
+	int err;
+
+	/* The table below replaces the module's own, which must therefore be empty. */
+	if (WARN_ON(THIS_MODULE->num_exentries))
+		return -EINVAL;
+	err = open_window();
+	if (err)
+		return err;
+
+	/* Another module's code may have been at these addresses. */
+	flush_predictors(cpu_online_mask);
+	clear_fixups(0, ARENA_PAGES);
+	THIS_MODULE->extable = table;
+	/* A search sees no entries, or all of them. */
+	smp_store_release(&THIS_MODULE->num_exentries, ARRAY_SIZE(table));
+	return 0;
+}
+
+/**
+ * ub_arena_exit() - Free what ub_arena_init() allocated.
+ */
+void ub_arena_exit(void)
+{
+	vunmap(window.address);
+	__free_page(window.placeholder);
+}
+
+/**
+ * ub_arena_note_cpu() - Record that this CPU is about to run code in the arena.
+ *
+ * Context: Interrupts must be disabled.
+ */
+void ub_arena_note_cpu(void)
+{
+	unsigned int cpu = smp_processor_id(), sibling;
+
+	if (likely(cpumask_test_cpu(cpu, &has_run)))
+		return;
+	for_each_cpu(sibling, topology_sibling_cpumask(cpu))
+		cpumask_set_cpu(sibling, &has_run);
+}
+
+/* The module refuses Xen PV, so no hypervisor needs to hear of this. */
+static void point_window(pte_t pte)
+{
+	WRITE_ONCE(*window.pte, pte);
+	asm volatile("invlpg (%0)" : : "r" (window.address) : "memory");
+}
+
+/* Copies @code into the pages, and fills the rest with int3. */
+static void write_pages(u8 *start, unsigned int pages, const u8 *code, size_t bytes)
+{
+	size_t done;
+
+	for (done = 0; done < pages * PAGE_SIZE; done += PAGE_SIZE) {
+		size_t from = min(done, bytes);
+
+		guard(spinlock)(&window_lock);
+		point_window(pfn_pte(vmalloc_to_pfn(start + done), PAGE_KERNEL));
+		memcpy_and_pad(window.address, PAGE_SIZE, code + from, bytes - from, INT3_INSN_OPCODE);
+		point_window(pfn_pte(page_to_pfn(window.placeholder), PAGE_KERNEL));
+	}
+}
+
+static void fill_header(u8 *code, const u8 *start)
+{
+	s32 distance = ub_leave - (start + UB_HEADER_LEAVE + JMP32_INSN_SIZE);
+
+	memset(code, INT3_INSN_OPCODE, UB_HEADER_BYTES);
+	code[UB_HEADER_LEAVE] = JMP32_INSN_OPCODE;
+	memcpy(code + UB_HEADER_LEAVE + 1, &distance, sizeof(distance));
 }
 
 /*
  * Allocates a run of pages, and returns the first or -ENOSPC. Flushing the branch
- * predictors slows every CPU, so pages that need no flush are used up first.
+ * predictors is costly, so pages that need no flush are used up first.
  */
 static int claim(unsigned int pages)
 {
@@ -138,7 +195,7 @@ static int claim(unsigned int pages)
 		first = bitmap_find_next_zero_area(taken, ARENA_PAGES, 0, pages, 0);
 		if (first >= ARENA_PAGES)
 			return -ENOSPC;
-		flush_predictors();
+		flush_predictors(&has_run);
 		bitmap_copy(trained, taken, ARENA_PAGES);
 	}
 	bitmap_set(taken, first, pages);
@@ -161,7 +218,7 @@ static void release(unsigned int first, unsigned int pages)
  *   against @bytes.
  * @nr_fixups: The length of @fixups.
  *
- * Return: 0, -ENOSPC if the arena is full, or -ENOMEM.
+ * Return: 0, or -ENOSPC if the arena is full.
  */
 int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub_fixup *fixups,
 		 unsigned int nr_fixups)
@@ -170,7 +227,7 @@ int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub
 	unsigned int pages = DIV_ROUND_UP(bytes + 1, PAGE_SIZE), i;
 	struct exception_table_entry *entries;
 	u8 *start, *last;
-	int first, err;
+	int first;
 
 	first = claim(pages);
 	if (first < 0)
@@ -178,11 +235,7 @@ int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub
 
 	start = ub_arena + first * PAGE_SIZE;
 	fill_header(code, start);
-	err = write_pages(start, pages, code, bytes);
-	if (err) {
-		release(first, pages);
-		return err;
-	}
+	write_pages(start, pages, code, bytes);
 
 	entries = &table[first * FIXUPS_PER_PAGE];
 	last = start + pages * PAGE_SIZE - 1;
@@ -204,7 +257,6 @@ void ub_arena_remove(struct ub_image *image)
 {
 	unsigned int first = (image->code - ub_arena) / PAGE_SIZE;
 
-	/* Nothing leads to the old code, so it does no harm if this fails. */
 	write_pages(image->code, image->pages, "", 0);
 	clear_fixups(first, image->pages);
 	release(first, image->pages);

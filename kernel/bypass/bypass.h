@@ -72,6 +72,7 @@ struct ub_totals {
 struct ub_executable {
 	struct path path;
 	unsigned int index;
+	bool seccomp;
 	unsigned int nr_users;
 	kuid_t users[UB_MAX_USERS];
 	struct cgroup *cgroup_root;	/* where @cgroup starts */
@@ -128,6 +129,7 @@ struct ub_caller {
 	struct ub_callers *list;
 	struct task_struct *task;
 	bool recalled;
+	bool in_filter;
 };
 
 /* main.c */
@@ -136,6 +138,8 @@ extern struct workqueue_struct *ub_workqueue;
 
 /* arena.c */
 int ub_arena_init(void);
+void ub_arena_exit(void);
+void ub_arena_note_cpu(void);
 int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub_fixup *fixups,
 		 unsigned int nr_fixups);
 void ub_arena_remove(struct ub_image *image);
@@ -152,6 +156,7 @@ void ub_cache_discard(struct ub_process *process);
 void ub_callers_init(void);
 void ub_caller_enter(struct ub_caller *caller);
 void ub_caller_leave(struct ub_caller *caller, struct pt_regs *regs);
+void ub_caller_abandon(void);
 unsigned int ub_callers_count(void);
 void ub_callers_start_recall(void);
 void ub_callers_stop_recall(void);
@@ -176,7 +181,9 @@ int ub_file_watch(struct ub_file *watched, struct ub_process *process, struct fi
 bool ub_file_has_changed(const struct ub_file *watched);
 
 /* hook.c */
-unsigned long ub_dispatcher(unsigned int nr);
+bool ub_can_dispatch(unsigned int nr);
+long ub_dispatch(struct pt_regs *regs, unsigned int nr);
+void ub_hook_link(void);
 bool ub_hook_is_installed(void);
 int ub_hook_install(void);
 void ub_hook_remove(void);
@@ -198,6 +205,23 @@ struct ub_site *ub_site_claim(struct ub_process *process, unsigned long address)
 long lt_resume(struct pt_regs *regs, unsigned long nr, long unused3, long unused4, long unused5,
 	       unsigned long body);
 
+/**
+ * ub_resume() - Run a kernel function that is not exported.
+ * @first: Its first argument.
+ * @second: Its second argument.
+ * @body: Its ftrace site, or the address after that.
+ *
+ * Return: The function's result.
+ */
+static __always_inline long ub_resume(void *first, unsigned long second, unsigned long body)
+{
+	long result = lt_resume(first, second, 0, 0, 0, body);
+
+	/* objtool would follow a tail call into lt_resume(), and object to its stack. */
+	barrier();
+	return result;
+}
+
 /* run.S */
 extern u8 ub_arena[], ub_leave[];
 
@@ -207,12 +231,21 @@ extern u8 ub_arena[], ub_leave[];
  * @entry: Where to start, in the arena.
  * @target: Receives the target of the indirect branch that ended the run, if one did.
  * @fs_base: The program's FS base.
+ * @mask: The highest user address.
  *
  * Context: Interrupts and page faults must be disabled.
  * Return: The address of the program's next instruction, with an enum ub_exit in the top
  * byte.
  */
-u64 ub_run(struct pt_regs *regs, const u8 *entry, u64 *target, unsigned long fs_base);
+u64 ub_run(struct pt_regs *regs, const u8 *entry, u64 *target, unsigned long fs_base,
+	   unsigned long mask);
+
+/* seccomp.c */
+int ub_seccomp_start(void);
+void ub_seccomp_link(void);
+void ub_seccomp_stop(void);
+unsigned long ub_seccomp_work(const struct ub_executable *executable);
+bool ub_seccomp_permits(struct ub_caller *caller);
 
 /* stats.c */
 DECLARE_PER_CPU(struct ub_totals, ub_totals);
@@ -224,8 +257,25 @@ bool ub_is_chainable(unsigned long nr);
 bool ub_is_restartable(const struct pt_regs *regs);
 
 /* task.c */
-enum ub_native ub_why_native(const struct pt_regs *regs);
-bool ub_work_pending(void);
+enum ub_native ub_why_native(const struct pt_regs *regs, unsigned long own_work);
+bool ub_work_pending(unsigned long own_work);
+
+/**
+ * ub_may_link() - Test whether a static call may lead past the start of a kernel function.
+ *
+ * Such a call spares lt_resume()'s mispredicted return. Under call depth tracking, the kernel
+ * expects a function's padding before each target.
+ *
+ * Return: True if it may.
+ */
+static inline bool ub_may_link(void)
+{
+#ifdef X86_FEATURE_CALL_DEPTH
+	return !boot_cpu_has(X86_FEATURE_CALL_DEPTH);
+#else
+	return true;
+#endif
+}
 
 /**
  * ub_cache_of() - Get a process's cache.

@@ -61,6 +61,29 @@ void ub_caller_leave(struct ub_caller *caller, struct pt_regs *regs)
 		regs->ax = -ERESTARTNOHAND;
 }
 
+/**
+ * ub_caller_abandon() - Drop the current task's record, if it has one.
+ *
+ * Context: The task is exiting from inside a chain, so its stack is about to be freed.
+ */
+void ub_caller_abandon(void)
+{
+	struct ub_caller *caller;
+	unsigned int cpu;
+
+	for_each_possible_cpu(cpu) {
+		struct ub_callers *list = per_cpu_ptr(&callers, cpu);
+
+		guard(spinlock)(&list->lock);
+		hlist_for_each_entry(caller, &list->head, node) {
+			if (caller->task == current) {
+				hlist_del(&caller->node);
+				return;
+			}
+		}
+	}
+}
+
 /* No path runs any more, so the task's registers hold its last call. */
 static void recall(struct ub_caller *caller)
 {
@@ -68,6 +91,10 @@ static void recall(struct ub_caller *caller)
 
 	if (!(READ_ONCE(task->__state) & TASK_INTERRUPTIBLE) ||
 	    !ub_is_restartable(task_pt_regs(task)))
+		return;
+	/* A seccomp supervisor may already be acting on the call. The flag is set before the sleep. */
+	smp_rmb();
+	if (READ_ONCE(caller->in_filter))
 		return;
 
 	caller->recalled = true;

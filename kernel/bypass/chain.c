@@ -77,10 +77,11 @@ static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct
 	if (!__is_defined(HAVE_KVM_ONLY_EXPORTS) && test_thread_flag(TIF_NEED_FPU_LOAD))
 		switch_fpu_return();
 	amd_clear_divider();
+	ub_arena_note_cpu();
 
 	/* Every fault then goes to its fixup, and the instruction runs again in user mode. */
 	pagefault_disable();
-	exit = ub_run(regs, entry, &target, rdfsbase());
+	exit = ub_run(regs, entry, &target, rdfsbase(), __VIRTUAL_MASK);
 	pagefault_enable();
 
 	regs->ip = exit & GENMASK_ULL(UB_EXIT_SHIFT - 1, 0);
@@ -110,8 +111,19 @@ static void enter_syscall(struct pt_regs *regs)
 	regs->orig_ax = regs->ax;
 }
 
-/* Returns true if @regs now hold the next call. @length is how many have been chained. */
-static bool reach_next_call(struct pt_regs *regs, unsigned int length)
+/* Has the program make the call in @regs again, from user mode. */
+static void rewind_syscall(struct pt_regs *regs)
+{
+	regs->ip -= SYSCALL_BYTES;
+	regs->ax = regs->orig_ax;
+	regs->orig_ax = -1;
+}
+
+/*
+ * Returns true if @regs now hold the next call. @length is how many have been chained.
+ * @own_work receives the entry work that the caller must do for that call.
+ */
+static bool reach_next_call(struct pt_regs *regs, unsigned int length, unsigned long *own_work)
 {
 	struct ub_process *process = ub_process_find(current->mm);
 	struct ub_site *site = process ? ub_site_claim(process, regs->ip) : NULL;
@@ -120,7 +132,10 @@ static bool reach_next_call(struct pt_regs *regs, unsigned int length)
 	enum ub_exit cause = UB_EXIT_PENDING;
 
 	/* The task may have been moved to another cgroup during its call. */
-	if (!entry || !ub_covers_current(process->executable) || ub_why_native(regs))
+	if (!entry || !ub_covers_current(process->executable))
+		return false;
+	*own_work = ub_seccomp_work(process->executable);
+	if (ub_why_native(regs, *own_work))
 		return false;
 
 	/*
@@ -128,15 +143,15 @@ static bool reach_next_call(struct pt_regs *regs, unsigned int length)
 	 * speculation on the way in, and would not clear the CPU's buffers on the way back.
 	 */
 	local_irq_disable();
-	if (length < MAX_CHAIN && !ub_work_pending() && ub_cache_enter(cache)) {
+	if (length < MAX_CHAIN && !ub_work_pending(*own_work) && ub_cache_enter(cache)) {
 		cause = run_path(process, entry, regs);
 		ub_cache_leave();
 	}
 	local_irq_enable();
 
-	if (cause == UB_EXIT_SYSCALL && ub_work_pending())
+	if (cause == UB_EXIT_SYSCALL && ub_work_pending(*own_work))
 		cause = UB_EXIT_PENDING;
-	if (cause != UB_EXIT_SYSCALL || !ub_is_chainable(regs->ax) || !ub_dispatcher(regs->ax)) {
+	if (cause != UB_EXIT_SYSCALL || !ub_is_chainable(regs->ax) || !ub_can_dispatch(regs->ax)) {
 		count(site, exits[cause]);
 		return false;
 	}
@@ -146,6 +161,22 @@ static bool reach_next_call(struct pt_regs *regs, unsigned int length)
 		count(site, chains);
 	enter_syscall(regs);
 	return true;
+}
+
+/* Returns true if a path has led to another call, which is in @regs. */
+static bool follow_path(struct pt_regs *regs, unsigned int length, unsigned long *own_work)
+{
+	bool more;
+
+	/*
+	 * This keeps the vector registers the program's. It also keeps the
+	 * task on its CPU, so no rseq critical section is cut short unseen.
+	 */
+	fpregs_lock();
+	scoped_guard(rcu)
+		more = reach_next_call(regs, length, own_work);
+	fpregs_unlock();
+	return more;
 }
 
 /**
@@ -162,26 +193,27 @@ long ub_chain(struct pt_regs *regs, unsigned int nr, unsigned long body)
 {
 	struct ub_caller caller;
 	unsigned int length = 0;
-	bool more;
+	unsigned long own_work;
 
 	ub_caller_enter(&caller);
-	do {
-		regs->ax = lt_resume(regs, nr, 0, 0, 0, body);
+	/* The kernel's entry code has already shown this call to any filter. */
+	regs->ax = ub_resume(regs, nr, body);
 
-		/*
-		 * This keeps the vector registers the program's. It also keeps the
-		 * task on its CPU, so no rseq critical section is cut short unseen.
-		 */
-		fpregs_lock();
-		scoped_guard(rcu)
-			more = reach_next_call(regs, length++);
-		fpregs_unlock();
+	while (follow_path(regs, length++, &own_work)) {
+		nr = array_index_nospec(regs->orig_ax, NR_syscalls);
 
-		if (more) {
-			nr = array_index_nospec(regs->orig_ax, NR_syscalls);
-			body = ub_dispatcher(nr);
+		/* The flag is read after the path, since another thread may add a filter at any time. */
+		if (READ_ONCE(current_thread_info()->syscall_work) & own_work) {
+			if (!ub_seccomp_permits(&caller))
+				continue;
+			/* A tracer that has only just attached may have chosen any other call. */
+			if (regs->orig_ax != nr) {
+				rewind_syscall(regs);
+				break;
+			}
 		}
-	} while (more);
+		regs->ax = ub_dispatch(regs, nr);
+	}
 	ub_caller_leave(&caller, regs);
 	return regs->ax;
 }

@@ -60,6 +60,11 @@ static int report(struct ub_report *report)
 	unsigned long id = report->id;
 	struct ub_process *process = xa_find(&ub_processes, &id, U32_MAX, XA_PRESENT);
 
+	/* The hooks cannot patch code themselves, so it is done as each round of reports begins. */
+	if (!report->id) {
+		ub_hook_link();
+		ub_seccomp_link();
+	}
 	if (!process)
 		return -ESRCH;
 	memset(report, 0, sizeof(*report));

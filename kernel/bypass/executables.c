@@ -151,11 +151,15 @@ int ub_executable_add(const struct ub_add *request)
 
 	if (nr_executables == UB_MAX_EXECUTABLES || !is_valid(request))
 		return -EINVAL;
+	err = request->seccomp ? ub_seccomp_start() : 0;
+	if (err)
+		return err;
 	executable = kzalloc(sizeof(*executable), GFP_KERNEL);
 	if (!executable)
 		return -ENOMEM;
 
 	executable->index = nr_executables;
+	executable->seccomp = request->seccomp;
 	executable->nr_users = request->nr_users;
 	for (i = 0; i < request->nr_users; i++)
 		executable->users[i] = KUIDT_INIT(request->users[i]);
@@ -215,6 +219,8 @@ void ub_show_executables(struct seq_file *file)
 			seq_puts(file, " cgroup=");
 			seq_escape(file, executable->cgroup, ESCAPED);
 		}
+		if (executable->seccomp)
+			seq_puts(file, " seccomp=1");
 		seq_puts(file, " path=");
 		seq_path(file, &executable->path, ESCAPED);
 		seq_putc(file, '\n');

@@ -10,6 +10,7 @@
 #include <linux/ftrace.h>
 #include <linux/module.h>
 #include <linux/nospec.h>
+#include <linux/static_call.h>
 
 #include <asm/unistd.h>
 
@@ -24,17 +25,53 @@ static unsigned long dispatcher_body __read_mostly;
 /* Otherwise, the ftrace site of each handler that a planned executable has called. */
 static unsigned long handlers[NR_syscalls] __read_mostly;
 
-/**
- * ub_dispatcher() - Find the code that makes a system call for a chain.
- * @nr: The number of a chainable call.
- *
- * A handler is entered at its ftrace site, so that whoever traces it sees the call.
- *
- * Return: The address to give to lt_resume(), or 0 if it is not known yet.
- */
-unsigned long ub_dispatcher(unsigned int nr)
+/* A handler is entered at its ftrace site, so that whoever traces it sees the call. */
+static unsigned long code_for(unsigned int nr)
 {
 	return READ_ONCE(dispatcher_body) ?: READ_ONCE(handlers[array_index_nospec(nr, NR_syscalls)]);
+}
+
+static long resume_call(struct pt_regs *regs, unsigned int nr)
+{
+	return ub_resume(regs, nr, code_for(nr));
+}
+
+DEFINE_STATIC_CALL(ub_make_call, resume_call);
+
+/**
+ * ub_can_dispatch() - Test whether the code that makes a system call has been found yet.
+ * @nr: The number of a chainable call.
+ *
+ * Return: True if ub_dispatch() may be given @nr.
+ */
+bool ub_can_dispatch(unsigned int nr)
+{
+	return code_for(nr);
+}
+
+/**
+ * ub_dispatch() - Make a system call for a chain.
+ * @regs: The task's user registers, with the call's arguments.
+ * @nr: The call's number.
+ *
+ * Return: The call's result.
+ */
+long ub_dispatch(struct pt_regs *regs, unsigned int nr)
+{
+	return static_call(ub_make_call)(regs, nr);
+}
+
+/**
+ * ub_hook_link() - Make ub_dispatch() a direct call, once the dispatcher has been found.
+ *
+ * Context: The caller holds ub_lock. It does nothing more after it has succeeded.
+ */
+void ub_hook_link(void)
+{
+	typeof(&resume_call) body = (void *)READ_ONCE(dispatcher_body);
+
+	if (body && ub_may_link())
+		static_call_update(ub_make_call, body);
 }
 
 static bool should_chain(struct pt_regs *regs, const struct ub_executable *executable)
@@ -46,7 +83,7 @@ static bool should_chain(struct pt_regs *regs, const struct ub_executable *execu
 	/* A task that is not covered gets no record, so the service translates nothing for it. */
 	if (ub_covers_current(executable)) {
 		process = process ?: ub_process_add(executable);
-		native = process ? ub_why_native(regs) : UB_NATIVE_FULL;
+		native = process ? ub_why_native(regs, ub_seccomp_work(executable)) : UB_NATIVE_FULL;
 	}
 
 	__this_cpu_inc(ub_totals.calls);

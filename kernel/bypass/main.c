@@ -51,6 +51,8 @@ static void stop(void)
 	rcu_barrier();
 	destroy_workqueue(ub_workqueue);
 	ub_hook_free();
+	ub_seccomp_stop();
+	ub_arena_exit();
 }
 
 static int __init bypass_init(void)
@@ -61,8 +63,10 @@ static int __init bypass_init(void)
 		return err;
 	ub_callers_init();
 	ub_workqueue = alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
-	if (!ub_workqueue)
+	if (!ub_workqueue) {
+		ub_arena_exit();
 		return -ENOMEM;
+	}
 
 	proc_dir = proc_mkdir(KBUILD_MODNAME, NULL);
 	if (proc_dir && proc_create("control", 0600, proc_dir, &ub_control_ops) &&

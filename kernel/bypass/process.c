@@ -173,6 +173,7 @@ void ub_process_report(struct ub_process *process, struct ub_report *report)
 	}
 
 	report->id = process->id;
+	report->executable = process->executable->index;
 	report->pid = pid_vnr(process->pid);
 	report->drops = process->drops;
 	report->native = READ_ONCE(process->native);

@@ -58,6 +58,7 @@
 
 	/* The frame. All of it is written, since the code may read all of it. */
 	pushq	$UB_BUDGET
+	pushq	%r8
 	pushq	%rcx
 	.rept	(UB_FRAME_FS_BASE - UB_FRAME_SCRATCH) / 8
 	pushq	$0
@@ -124,7 +125,7 @@
 .endm
 
 /*
- * u64 ub_run(regs, entry, target, fs_base)
+ * u64 ub_run(regs, entry, target, fs_base, mask)
  *
  * Runs translated code on @regs, and returns the word that it left in r11.
  * Interrupts must be off. SMAP is open from here to ub_leave, and nowhere else.

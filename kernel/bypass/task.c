@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Finds out whether the kernel's entry and exit code has work for the current task.
- * None of it is done here: a task that needs any of it goes the ordinary way.
+ * A chain does none of it but seccomp's: a task that needs more goes the ordinary way.
  */
 #include <linux/entry-common.h>
 #include <linux/sched/mm.h>
@@ -50,13 +50,14 @@ static bool uses_rseq_fence(void)
 /**
  * ub_why_native() - Find a reason why the current task must not run translated code.
  * @regs: Its user registers.
+ * @own_work: The flags of syscall_work whose work a chain can do for this task.
  *
  * Context: Preemption must be disabled.
  * Return: The first reason found, or UB_NATIVE_NONE.
  */
-enum ub_native ub_why_native(const struct pt_regs *regs)
+enum ub_native ub_why_native(const struct pt_regs *regs, unsigned long own_work)
 {
-	unsigned long work = READ_ONCE(current_thread_info()->syscall_work);
+	unsigned long work = READ_ONCE(current_thread_info()->syscall_work) & ~own_work;
 
 	if (current->ptrace)
 		return UB_NATIVE_PTRACE;
@@ -80,11 +81,12 @@ enum ub_native ub_why_native(const struct pt_regs *regs)
 /**
  * ub_work_pending() - Test whether the current task must pass through the kernel's exit
  * code.
+ * @own_work: As for ub_why_native().
  *
  * Context: Preemption must be disabled.
  * Return: True if a signal, a reschedule or other such work is waiting.
  */
-bool ub_work_pending(void)
+bool ub_work_pending(unsigned long own_work)
 {
 #ifdef X86_FEATURE_IBPB_EXIT_TO_USER
 	if (cpu_feature_enabled(X86_FEATURE_IBPB_EXIT_TO_USER) &&
@@ -95,5 +97,5 @@ bool ub_work_pending(void)
 	if (__is_defined(HAVE_KVM_ONLY_EXPORTS) && test_thread_flag(TIF_NEED_FPU_LOAD))
 		return true;
 	return read_thread_flags() & (EXIT_TO_USER_MODE_WORK | _TIF_USER_RETURN_NOTIFY) ||
-	       READ_ONCE(current_thread_info()->syscall_work);
+	       READ_ONCE(current_thread_info()->syscall_work) & ~own_work;
 }

@@ -145,10 +145,13 @@ fn every_sample_path_runs_translated_with_the_native_result() {
     let report = json(bench().arg("--json"));
     let rows = report["results"].as_array().unwrap();
     let paths: Vec<_> = rows.iter().map(|row| row["path"].as_str().unwrap()).collect();
-    assert_eq!(paths, ["checksum", "filter", "parse", "lookup", "format", "copy", "clock"]);
+    assert_eq!(paths[..7], ["checksum", "filter", "parse", "lookup", "format", "copy", "clock"]);
+    // Each server gives two paths, or a reason why not.
+    assert_eq!(paths.len() + 2 * report["left_out"].as_array().unwrap().len(), 11);
+    assert!(report["slowdown_with_entry"].as_f64() > report["slowdown"].as_f64(), "{report}");
     let slowdowns =
         rows.iter().map(|row| row["slowdown"].as_f64().unwrap_or_else(|| panic!("{row}")));
-    let mean = slowdowns.product::<f64>().powf(1.0 / 7.0);
+    let mean = slowdowns.product::<f64>().powf(1.0 / paths.len() as f64);
     assert!((mean / report["slowdown"].as_f64().unwrap() - 1.0).abs() < 1e-6, "{report}");
     bench().assert().success().stdout(contains("Geometric mean: "));
 }

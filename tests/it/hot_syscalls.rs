@@ -123,7 +123,7 @@ fn sleepers_filters_and_deleted_files_are_reported() {
     let poll = site(sleepy, "poll");
     assert!(poll.name.starts_with("libc") && poll.slept_share > 0.5, "{poll:?}");
     assert!(sleepy.path_problem.as_ref().unwrap().contains("deleted"));
-    assert!(filtered.native["seccomp"] > 0.9 && site(filtered, "pread64").bypassable_share == 0.0);
+    assert!(filtered.native["seccomp"] > 0.9 && site(filtered, "pread64").bypassable_share > 0.5);
     assert_eq!(planner::plan(&found).unwrap().bypass, []);
 }
 

@@ -6,14 +6,15 @@ use bytemuck::{Pod, Zeroable};
 pub const FRAME_R10: i64 = 0;
 pub const FRAME_R11: i64 = 8;
 pub const FRAME_SCRATCH: i64 = 16;
-pub const FRAME_TARGET: i64 = 48;
-pub const FRAME_FS_BASE: i64 = 56;
-pub const FRAME_BUDGET: i64 = 64;
-pub const FRAME_BYTES: usize = 72;
+pub const FRAME_FLAGS: i64 = 48;
+pub const FRAME_TARGET: i64 = 56;
+pub const FRAME_FS_BASE: i64 = 64;
+pub const FRAME_MASK: i64 = 72;
+pub const FRAME_BUDGET: i64 = 80;
+pub const FRAME_BYTES: usize = 88;
 pub const BUDGET: u64 = 256;
 
-pub const HEADER_MASK: u64 = 0;
-pub const HEADER_LEAVE: u64 = 8;
+pub const HEADER_LEAVE: u64 = 0;
 pub const HEADER_BYTES: usize = 16;
 pub const EXIT_SHIFT: u32 = 56;
 
@@ -84,6 +85,9 @@ impl Exit {
 #[derive(Clone, Debug, Default)]
 pub struct Image {
     pub code: Vec<u8>,
+    /// The number of bytes at the end of `code` that are no instructions, but the addresses with
+    /// which indirect branches compare their targets.
+    pub constant_bytes: usize,
     pub fixups: Vec<Fixup>,
     /// The offset in `code` at which each site's path starts.
     pub entries: Vec<u32>,
@@ -100,6 +104,7 @@ pub struct Fixup {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Add {
     pub descriptor: i32,
+    pub seccomp: u32,
     pub nr_users: u32,
     pub users: [u32; MAX_USERS],
     pub cgroup: [u8; CGROUP_BYTES],
@@ -127,7 +132,8 @@ pub struct Report {
     pub id: u32,
     pub pid: u32,
     pub drops: u32,
-    pub exited: u16,
+    pub exited: u8,
+    pub executable: u8,
     pub native: u16,
     pub sites: [SiteReport; SITES],
     pub lessons: [Lesson; LESSONS],
@@ -180,9 +186,9 @@ mod tests {
             };
         }
         let constants = constants!(
-            FRAME_R10 FRAME_R11 FRAME_SCRATCH FRAME_TARGET FRAME_FS_BASE FRAME_BUDGET FRAME_BYTES
-            BUDGET HEADER_MASK HEADER_LEAVE HEADER_BYTES EXIT_SHIFT MAX_IMAGE_BYTES BYTES_PER_FIXUP
-            MAX_EXECUTABLES MAX_USERS CGROUP_BYTES SITES LESSONS SITE_NAME_BYTES
+            FRAME_R10 FRAME_R11 FRAME_SCRATCH FRAME_FLAGS FRAME_TARGET FRAME_FS_BASE FRAME_MASK
+            FRAME_BUDGET FRAME_BYTES BUDGET HEADER_LEAVE HEADER_BYTES EXIT_SHIFT MAX_IMAGE_BYTES
+            BYTES_PER_FIXUP MAX_EXECUTABLES MAX_USERS CGROUP_BYTES SITES LESSONS SITE_NAME_BYTES
         );
         let sizes = sizes!(ub_add Add, ub_report Report, ub_read Read, ub_load Load);
         let causes = Cause::ALL.map(|it| format!("UB_EXIT_{it:?} == {}", it as u8).to_uppercase());

@@ -105,6 +105,17 @@ pub fn is_allowed(instruction: &Instruction) -> bool {
             && !instruction.has_repne_prefix()
 }
 
+/// Whether an instruction whose first operand is a 32-bit register always clears that register's
+/// upper half. `bsf` does not, nor `tzcnt` on a CPU that runs it as `bsf`.
+#[rustfmt::skip]
+pub fn clears_upper_half(instruction: &Instruction) -> bool {
+    matches!(
+        instruction.mnemonic(),
+        M::Mov | M::Movzx | M::Movsx | M::Lea | M::Add | M::Sub | M::Inc | M::Dec | M::Neg | M::Not
+        | M::And | M::Or | M::Xor | M::Shl | M::Shr | M::Pmovmskb | M::Vpmovmskb | M::Kmovd
+    )
+}
+
 pub fn has_memory_operand(instruction: &Instruction) -> bool {
     instruction.op_kinds().any(|kind| kind == OpKind::Memory)
 }

@@ -83,9 +83,9 @@ check 'seccomp seccomp_from_thread' hot seccomp
 check ptrace hot ptrace hot
 passed "filters and tracers that arrive midway"
 
-# lifecycle.sh, coverage.sh and migration.sh have the rest.
+# lifecycle.sh, coverage.sh, migration.sh and seccomp.sh have the rest.
 for name in $($native/awkward); do
-	[[ $listed == *" $name "* || $name == @(asleep_|change_user|migrate_)* ]] || fail "$name is never run"
+	[[ $listed == *" $name "* || $name == @(asleep_|change_user|filter_|long_path|migrate_)* ]] || fail "$name is never run"
 done
 revert
 assert_native

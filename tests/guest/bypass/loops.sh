@@ -40,6 +40,19 @@ tmux kill-server
 ends_as_native
 ok "top shows the program's hit rate, and other users see only totals"
 
+# images_until_hot: for a new process, whose code lies at other addresses each time.
+images_until_hot() {
+	launch $planned/awkward long_path
+	becomes_hot
+	images=$((total[loads] - earlier[loads]))
+	ends_as_native
+}
+images_until_hot
+first=$images
+images_until_hot
+((first > 20 && images < 4)) || fail "the first process took $first images, and the second $images"
+ok "a new process starts from what its executable has taught: $images images in place of $first"
+
 launch $planned/awkward serialising
 eventually process_holds 'any(.sites[]; .state == "retired" and .hits == 0 and .exits.instruction > 0)'
 remember earlier

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: MIT
 # Debian's redis-server and nginx answer correctly on loopback, with hits after their writes.
-# Prints the share of crossings avoided in a last round, after WARM_UP more.
+# Prints the share of crossings avoided in a last round. Before that, up to WARM_UP more rounds run,
+# until the service has stopped learning.
 # usage: servers.sh [WARM_UP]
 set -euo pipefail
 # shellcheck source=tests/guest/bypass/lib.sh
@@ -41,13 +42,22 @@ round_hits() {
 
 # serves NAME ROUND FUNCTION
 serves() {
-	local round hits calls
+	local round hits calls cause
 	eventually round_hits "$2" "$3"
-	for ((round = 0; round < warm_up; round++)); do round_hits "$2" "$3" || true; done
+	for ((round = 0; round < warm_up; round++)); do
+		round_hits "$2" "$3" || true
+		has_grown loads || break
+	done
 	read_totals
 	hits=$((total[hits] - earlier[hits])) calls=$((total[calls] - earlier[calls]))
 	ok "$1 answers correctly, with hits after $3: $((100 * hits / (hits + calls)))% of $((hits + calls)) crossings avoided"
-	((warm_up == 0)) || grep -E '^(cache|site)' $stats
+	((warm_up)) || return 0
+	printf '  after %s rounds and %s images in all, its misses were' $round "${total[loads]}"
+	for cause in untranslated target instruction code fault budget syscall pending; do
+		printf ' %s=%s' $cause $((total[$cause] - earlier[$cause]))
+	done
+	echo
+	grep -E '^(cache|site)' $stats
 }
 
 # On one CPU, each answer would wake a client that then preempts the server.

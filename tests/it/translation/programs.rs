@@ -70,8 +70,7 @@ impl Writer {
         let mut this = Self { rng, code, pointers, functions, keeps_stack: true };
         for _ in 0..this.rng.u8(..3) {
             let start = this.here();
-            this.block(1);
-            this.code.push(0xc3);
+            this.function();
             this.functions.push(start);
             this.pointers.clear();
         }
@@ -93,6 +92,21 @@ impl Writer {
         }
         this.code.extend([0x0f, 0x0b]);
         (this.code, start)
+    }
+
+    /// Half of the functions end as compiled ones do, with flags that depend on the stack pointer.
+    fn function(&mut self) {
+        let (has_frame, saved) = (self.rng.bool(), self.register());
+        if has_frame {
+            self.put(Instruction::with1(Code::Push_r64, saved));
+            self.put(Instruction::with2(Code::Sub_rm64_imm8, RSP, 24));
+        }
+        self.block(1);
+        if has_frame {
+            self.put(Instruction::with2(Code::Add_rm64_imm8, RSP, 24));
+            self.put(Instruction::with1(Code::Pop_r64, saved));
+        }
+        self.code.push(0xc3);
     }
 
     fn here(&self) -> u64 {
@@ -154,8 +168,6 @@ impl Writer {
 
     fn is_wanted(&mut self, it: &Instruction) -> bool {
         let names_stack = (0..it.op_count()).any(|n| it.op_register(n).full_register() == RSP);
-        let has_high_byte =
-            (0..2).any(|n| (Register::AH..=Register::BH).contains(&it.op_register(n)));
         let base = it.memory_base();
         let can_aim = base.is_gpr64() && (base != RSP || it.segment_prefix() != FS)
             || base == RIP && it.segment_prefix() != FS;
@@ -166,8 +178,7 @@ impl Writer {
             && !allow::is_block_move(it)
             && !matches!(it.mnemonic(), Mnemonic::Rdtsc | Mnemonic::Rdtscp)
             && (!names_stack || !self.keeps_stack && self.rng.u8(..8) == 0)
-            && (!allow::accesses_memory(it)
-                || can_aim && base != it.memory_index() && !has_high_byte)
+            && (!allow::accesses_memory(it) || can_aim && base != it.memory_index())
             && (!often_traps || self.rng.u8(..4) == 0)
     }
 
@@ -202,7 +213,10 @@ impl Writer {
 
         let is_thread_local = it.segment_prefix() == FS;
         let is_near = !is_thread_local && displacement.abs() < 4096;
-        let known = self.rng.choice(self.pointers.iter().copied()).filter(|_| is_near);
+        // These cannot be encoded together with r8 to r15.
+        let has_high_byte =
+            (0..2).any(|n| (Register::AH..=Register::BH).contains(&it.op_register(n)));
+        let known = self.rng.choice(self.pointers.clone()).filter(|_| is_near && !has_high_byte);
         if let Some(known) = known.filter(|_| self.rng.u8(..3) == 0) {
             return it.set_memory_base(known);
         }
@@ -232,12 +246,18 @@ impl Writer {
         let address = pointer(&mut self.rng);
         self.hide(base, address);
         let (step, narrow) = (self.rng.i32(-140..140), compared.full_register32());
-        let setter = match self.rng.u8(..6) {
+        let setter = match self.rng.u8(..9) {
             0 => Instruction::with2(Code::Cmp_r64_rm64, compared, other),
             1 => Instruction::with2(Code::Test_rm32_imm32, narrow, step),
             2 => Instruction::with2(Code::Or_rm64_imm32, compared, step),
             3 => Instruction::with2(Code::Add_rm64_imm32, compared, step),
             4 => Instruction::with2(Code::Sub_rm64_imm32, compared, step),
+            5 => Instruction::with2(Code::Add_rm64_r64, compared, other),
+            6 => Instruction::with2(Code::Sub_r32_rm32, narrow, other.full_register32()),
+            7 => {
+                self.hide(other, 8);
+                Instruction::with2(Code::Sub_rm64_r64, base, other)
+            }
             _ => Instruction::with2(Code::Sub_rm32_imm32, narrow, step),
         };
         self.put(setter);
@@ -257,8 +277,12 @@ impl Writer {
             let (register, offset) = (self.register(), self.rng.i64(-64..64));
             let place = MemoryOperand::with_base_index_scale_displ_size(base, index, 4, offset, 1);
             self.put(Instruction::with2(Code::Add_rm64_r64, place, register));
-            if self.rng.bool() {
-                self.put(Instruction::with1(Code::Inc_rm64, register));
+            let (moved, step) = (self.rng.choice([base, index]).unwrap(), self.rng.i32(-9..9));
+            match self.rng.u8(..4) {
+                0 => self.put(Instruction::with1(Code::Inc_rm64, register)),
+                1 => self.put(Instruction::with2(Code::Sub_rm64_imm8, moved, step)),
+                2 => self.put(Instruction::with2(Code::Add_rm64_imm8, moved, step)),
+                _ => {}
             }
         }
         self.pointers.clear();
@@ -344,7 +368,9 @@ impl Writer {
 
     fn repeat(&mut self, depth: u64) {
         let counter = MemoryOperand::with_base_displ(RIP, (COUNTERS + self.here() % 4096) as i64);
-        self.put(Instruction::with2(Code::Mov_rm8_imm8, counter, 3));
+        // An unrolled loop goes back to its head after at most eight turns.
+        let turns = self.rng.choice([2, 3, 11]).unwrap();
+        self.put(Instruction::with2(Code::Mov_rm8_imm8, counter, turns));
         self.pointers.clear();
         let head = self.here();
         self.block(depth - 1);

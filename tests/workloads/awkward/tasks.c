@@ -78,6 +78,18 @@ static void tell_child(int signal, siginfo_t *info __attribute__((unused)), void
 	kill(child, signal);
 }
 
+/* The path between two calls is far longer than what the service takes in after one miss. */
+ONE_PATH static void go_far_through_phase(const char *name)
+{
+	for (begin_phase(name); !told; seek(0))
+		__asm__ volatile(".rept 4000; add $1, %%eax; .endr" : : : "eax", "cc");
+}
+
+CASE(long_path)
+{
+	go_far_through_phase("far");
+}
+
 CASE(fork)
 {
 	sigset_t all, before;

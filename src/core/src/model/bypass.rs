@@ -12,15 +12,15 @@ use crate::profile::{Executable, Syscall, SyscallSite};
 pub const SHORT_PATH_NS: f64 = 4000.0;
 /// The same limit as [`SHORT_PATH_NS`], in instructions.
 const SHORT_PATH_INSTRUCTIONS: u64 = 1024;
-/// The run time of translated code divided by that of native code, from
+/// The run time of translated code divided by that of native code, from the servers' paths in
 /// `locktune bench --translation`.
-const TRANSLATED_SLOWDOWN: f64 = 1.6;
+const TRANSLATED_SLOWDOWN: f64 = 1.5;
 /// The cost of entering and leaving translated code.
 const CHAINED_CALL_NS: f64 = 60.0;
 /// The time that the module's hook adds to every real system call on the machine.
 pub const HOOK_NS: f64 = 25.0;
-/// The time that a new process takes to have its paths translated. Each process starts afresh, and
-/// needs several rounds of translation.
+/// The time that a new process takes to have its paths translated. The service has to notice
+/// it, and to make its first image.
 pub const LEARNING_TIME: Duration = Duration::from_millis(50);
 /// The hit rate below which the runtime retires a site.
 pub const MIN_HIT_RATE: f64 = 0.5;

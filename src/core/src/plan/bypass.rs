@@ -26,6 +26,10 @@ pub struct Bypass {
     /// Covers the processes in this cgroup or below it, such as `/system.slice/redis.service`.
     #[serde(deserialize_with = "read_cgroup")]
     pub cgroup: Option<String>,
+    /// Covers those processes under a seccomp filter too, which then sees each chained call. It
+    /// needs `users` or `cgroup`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub seccomp: bool,
     /// Why the program is or is not bypassed. It is only for the reader.
     pub reason: Option<String>,
     pub trial: Option<Trial>,
@@ -38,6 +42,17 @@ impl Bypass {
         ensure!(!exe.contains('\0'), "the exe {exe:?} has a NUL in it");
         Ok(())
     }
+
+    /// Fails unless the table is valid in a plan.
+    pub fn check(&self) -> Result<()> {
+        Self::check_path(&self.exe)?;
+        ensure!(
+            !self.seccomp || self.users.is_some() || self.cgroup.is_some(),
+            "seccomp = true lets sandboxed code run in the kernel, so the table must say whose: \
+             add `users` or `cgroup`"
+        );
+        Ok(())
+    }
 }
 
 impl fmt::Display for Bypass {
@@ -45,7 +60,8 @@ impl fmt::Display for Bypass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.exe)?;
         self.users.iter().try_for_each(|users| write!(f, " as {}", users::list(users)))?;
-        self.cgroup.iter().try_for_each(|cgroup| write!(f, " in {cgroup}"))
+        self.cgroup.iter().try_for_each(|cgroup| write!(f, " in {cgroup}"))?;
+        f.write_str(if self.seccomp { ", also under seccomp" } else { "" })
     }
 }
 

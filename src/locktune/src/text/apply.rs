@@ -171,7 +171,8 @@ mod tests {
     #[test]
     fn each_component_has_its_own_change() {
         let said = |locks, bypass| {
-            let coverage = Coverage { users: [].into(), cgroup: Some("/\x1b".into()) };
+            let coverage =
+                Coverage { users: [].into(), cgroup: Some("/\x1b".into()), seccomp: true };
             let executables =
                 vec![Planned::for_root("/bin/a"), Planned { path: "/bin/\x1b".into(), coverage }];
             let wanted = Wanted { executables, ..Wanted::default() };
@@ -188,11 +189,11 @@ mod tests {
         The plan bypasses no program. Unloaded the bypass module.
         Restarted Userspace Bypass for /bin/a, /bin/\u{1b}: its service had died
           /bin/a: for the processes of root
-          /bin/\u{1b}: for the processes of any user in the cgroup /\u{1b}
+          /bin/\u{1b}: for the processes of any user in the cgroup /\u{1b}, also under seccomp
         The plan tunes no kernel lock. Unloaded the module.
         Already applied: Userspace Bypass for /bin/a, /bin/\u{1b}
           /bin/a: for the processes of root
-          /bin/\u{1b}: for the processes of any user in the cgroup /\u{1b}
+          /bin/\u{1b}: for the processes of any user in the cgroup /\u{1b}, also under seccomp
         ");
     }
 }

@@ -86,6 +86,26 @@ impl Maps {
         Some((name.into(), address - mapping.address.0 + mapping.offset))
     }
 
+    /// Returns the address at which `other` has the code that this process has at `address`.
+    pub fn same_code_in(&self, other: &Self, address: u64) -> Option<u64> {
+        let ours = self.executable().find(|it| (it.address.0..it.address.1).contains(&address))?;
+        let offset = address - ours.address.0 + ours.offset;
+        let is_same = |it: &&MemoryMap| match ours.pathname {
+            MMapPath::Path(_) => (it.dev, it.inode) == (ours.dev, ours.inode),
+            MMapPath::Vdso => it.pathname == MMapPath::Vdso,
+            _ => false,
+        };
+        other.executable().filter(is_same).find_map(|theirs| {
+            let found = theirs.address.0 + offset.checked_sub(theirs.offset)?;
+            (found < theirs.address.1).then_some(found)
+        })
+    }
+
+    /// Drops the mappings that hold no code.
+    pub fn only_code(self) -> Self {
+        Self(self.executable().cloned().collect())
+    }
+
     /// Returns the mappings that are not private anonymous memory, by address.
     pub fn files(&self) -> impl Iterator<Item = FileMapping> {
         self.0.iter().filter_map(|mapping| {
@@ -129,6 +149,22 @@ impl Maps {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn code_is_found_again_by_its_file_and_offset() {
+        let maps = |text: &str| Maps::parse(text).unwrap();
+        let first = maps(
+            "1000-3000 r-xp 00001000 fe:00 7 /a\n3000-4000 r-xp 00000000 fe:00 8 /b\n\
+             4000-5000 r-xp 00000000 00:00 0 [vdso]\n5000-6000 r-xp 00000000 00:00 0 \n",
+        );
+        let second = maps(
+            "7000-8000 r-xp 00002000 fe:00 7 /a\n8000-9000 r-xp 00000000 fe:00 9 /b\n\
+             9000-a000 r-xp 00000000 00:00 0 [vdso]\na000-b000 r-xp 00000000 00:00 0 \n",
+        );
+        let found =
+            [0x1010, 0x2010, 0x3010, 0x4010, 0x5010].map(|it| first.same_code_in(&second, it));
+        assert_eq!(found, [None, Some(0x7010), None, Some(0x9010), None]);
+    }
 
     #[test]
     fn code_is_told_from_data_and_from_generated_code() {

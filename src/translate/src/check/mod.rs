@@ -5,7 +5,7 @@
 //! code, even if the CPU mispredicts the jumps on it:
 //!
 //! - each instruction is allowed, and each jump goes to the start of one or to the header's exit;
-//! - each access is to the frame, or to within reach of a masked address;
+//! - each access is to the frame, to a constant, or to within reach of a masked address;
 //! - whatever can fault has a fixup, and no atomic access is misaligned;
 //! - the budget is charged every [`MAX_UNCHARGED`] instructions, and nothing loops once it is
 //!   spent.
@@ -14,9 +14,10 @@
 //! 8 TiB above the user half, even for a CPU that ignores an address's top bits while it
 //! speculates.
 
-use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
+use foldhash::{HashMap, HashSet};
 use iced_x86::Register::{self, FS, GS, None as NoRegister, R10, R11, RCX, RSP};
 use iced_x86::{
     Code, CodeSize, Decoder, DecoderOptions, Instruction, InstructionInfo, InstructionInfoFactory,
@@ -142,23 +143,22 @@ impl State {
         if register.is_gpr32() {
             return match (it.mnemonic(), constant) {
                 (M::And, Some(mask)) => Some(Bounds::up_to((mask as u32).into())),
-                (M::Mov | M::Movzx | M::Lea | M::Add | M::Sub, _)
-                | (M::And | M::Or | M::Xor | M::Shl | M::Shr, _) => {
-                    Some(Bounds::up_to(u32::MAX.into()))
-                }
-                _ => None,
+                _ => allow::clears_upper_half(it).then(|| Bounds::up_to(u32::MAX.into())),
             };
         }
         let old = *self.bounds(Some(register).filter(|it| it.is_gpr64())?);
         Some(match (it.mnemonic(), constant.map(|constant| constant as i64)) {
             (M::And, None) if is_mask(it) => Bounds::at_least(0),
-            (M::And, Some(mask @ -16..0)) if old.floor >= Some(0) => {
+            (M::And, Some(mask @ 0..)) => Bounds::up_to(mask as u64),
+            (M::And, Some(mask @ -4096..0)) if old.floor >= Some(0) => {
                 Bounds { alignment: 1 << mask.trailing_zeros(), ..Bounds::at_least(0) }
             }
             (M::Mov, Some(0..0x8000_0000_0000)) => Bounds::at_least(0),
             (M::Mov, None) if it.op1_kind() == OpKind::Register => *self.bounds(it.op1_register()),
             (M::Add, Some(step)) => old.plus(step),
             (M::Sub, Some(step)) => old.plus(-step),
+            (M::Inc, _) => old.plus(1),
+            (M::Dec, _) => old.plus(-1),
             (M::Lea, _) if it.memory_base().is_gpr64() && it.memory_index() == NoRegister => {
                 self.bounds(it.memory_base()).plus(it.memory_displacement64() as i64)
             }
@@ -168,12 +168,17 @@ impl State {
 
     /// Checks an instruction that is not a jump, and applies its effects. Returns whether it can
     /// fault.
-    fn execute(&mut self, it: &Instruction, info: &InstructionInfo) -> Result<bool> {
+    fn execute(
+        &mut self,
+        it: &Instruction,
+        info: &InstructionInfo,
+        constants: &Range<u64>,
+    ) -> Result<bool> {
         ensure!(allow::is_allowed(it) && !it.is_privileged(), "it is not on the allow-list");
         let other_flags = RflagsBits::DF | RflagsBits::IF | RflagsBits::AC;
         ensure!(it.rflags_modified() & other_flags == 0, "it sets more than arithmetic flags");
 
-        let is_own = is_mask(it) || is_frame_access(it);
+        let is_own = is_mask(it) || is_frame_access(it) || compares_with_one_of(constants, it);
         if !is_own {
             let uses_rsp =
                 info.used_registers().iter().any(|it| it.register().full_register() == RSP);
@@ -204,9 +209,17 @@ impl State {
 fn is_mask(it: &Instruction) -> bool {
     matches!(it.code(), Code::And_r64_rm64 | Code::Cmp_r64_rm64)
         && it.op0_register() != RSP
+        && frame_slot(it) == Some(abi::FRAME_MASK)
+}
+
+fn compares_with_one_of(constants: &Range<u64>, it: &Instruction) -> bool {
+    let start = it.memory_displacement64();
+    it.code() == Code::Cmp_r64_rm64
+        && it.op0_register() == R11
         && it.memory_base() == Register::RIP
-        && it.memory_displacement64() == abi::HEADER_MASK
         && !it.has_segment_prefix()
+        && constants.contains(&start)
+        && start + 8 <= constants.end
 }
 
 fn frame_slot(it: &Instruction) -> Option<i64> {
@@ -223,7 +236,7 @@ fn is_charge(it: &Instruction) -> bool {
 
 fn is_frame_access(it: &Instruction) -> bool {
     let (register, last_slot) = match it.code() {
-        Code::Mov_r64_rm64 => (it.op0_register(), abi::FRAME_FS_BASE),
+        Code::Mov_r64_rm64 | Code::Add_r64_rm64 => (it.op0_register(), abi::FRAME_FS_BASE),
         Code::Mov_rm64_r64 => (it.op1_register(), abi::FRAME_TARGET),
         _ => return is_charge(it),
     };
@@ -233,7 +246,6 @@ fn is_frame_access(it: &Instruction) -> bool {
 /// Returns the target of a direct jump. Only the plain encodings count, on which all CPUs agree.
 fn jump_target(it: &Instruction) -> Option<u64> {
     let length = match it.code() {
-        Code::Jrcxz_rel8_64 => 2,
         Code::Jmp_rel32_64 => 5,
         _ if it.is_jcc_near() => 6,
         _ => return None,
@@ -247,6 +259,7 @@ struct Checker {
     arrivals: HashMap<u64, State>,
     loop_heads: HashSet<u64>,
     handlers: HashMap<u64, u64>,
+    constants: Range<u64>,
     info: InstructionInfoFactory,
 }
 
@@ -292,7 +305,7 @@ impl Checker {
         ensure!(state.uncharged <= MAX_UNCHARGED, "the budget has not been charged for too long");
 
         let Some(target) = jump_target(it) else {
-            if state.execute(it, self.info.info(it))? {
+            if state.execute(it, self.info.info(it), &self.constants)? {
                 let handler = self.handlers.remove(&it.ip()).context("it has no fixup")?;
                 self.go_to(handler, &mut State { budget_is_spent: true, ..State::default() })?;
             }
@@ -316,7 +329,9 @@ pub fn check(image: Image) -> Result<Checked> {
     // An endbr64 inside a constant would be a valid landing place for a mispredicted or hijacked
     // branch.
     ensure!(!code.windows(4).any(|bytes| bytes == ENDBR64), "the image spells out an endbr64");
-    let decoder = Decoder::with_ip(64, code, abi::HEADER_BYTES as u64, DecoderOptions::NONE);
+    let length = code.len().checked_sub(image.constant_bytes).context("the image has no code")?;
+    let decoder =
+        Decoder::with_ip(64, &code[..length], abi::HEADER_BYTES as u64, DecoderOptions::NONE);
     let instructions: Vec<_> = decoder.into_iter().collect();
 
     let goes_back = |it: &Instruction| jump_target(it).filter(|&target| target <= it.ip());
@@ -327,9 +342,10 @@ pub fn check(image: Image) -> Result<Checked> {
 
     let handlers = image.fixups.iter().map(|it| (it.instruction.into(), it.handler.into()));
     let mut checker = Checker {
-        arrivals: HashMap::new(),
+        arrivals: HashMap::default(),
         loop_heads,
         handlers: handlers.collect(),
+        constants: (abi::HEADER_BYTES + length) as u64..image.code.len() as u64,
         info: InstructionInfoFactory::new(),
     };
     ensure!(checker.handlers.len() == image.fixups.len(), "an instruction has two fixups");

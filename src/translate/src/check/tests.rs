@@ -19,13 +19,13 @@ fn image(text: &str) -> Image {
     };
     for word in text.split_whitespace() {
         match word {
-            "mask" => refer(&mut code, &[0x48, 0x23, 0x05], 0),
-            "mask11" => refer(&mut code, &[0x4c, 0x23, 0x1d], 0),
+            "mask" => code.extend([0x48, 0x23, 0x44, 0x24, abi::FRAME_MASK as u8]),
+            "mask11" => code.extend([0x4c, 0x23, 0x5c, 0x24, abi::FRAME_MASK as u8]),
             "!" => faulting.push(code.len() as u32),
             "head" => head = code.len(),
             "back" => refer(&mut code, &[0x0f, 0x85], head),
             "charge" | "cheat" => {
-                code.extend([0x48, 0x83, 0x6c, 0x24, 0x40, 0x01, 0x0f, 0x88, 0, 0, 0, 0]);
+                code.extend([0x48, 0x83, 0x6c, 0x24, 0x50, 0x01, 0x0f, 0x88, 0, 0, 0, 0]);
                 to_exit.extend((word == "charge").then_some(code.len()));
             }
             hex => code.extend(
@@ -44,6 +44,7 @@ fn image(text: &str) -> Image {
     let fixup = |instruction| Fixup { instruction, handler: exit as u32 };
     Image {
         code,
+        constant_bytes: 0,
         fixups: faulting.into_iter().map(fixup).collect(),
         entries: vec![HEADER_BYTES as u32],
     }
@@ -63,11 +64,13 @@ fn each_planted_fault_is_caught_and_its_twin_passes() {
         ("mask ! 488b18", "mask 488b18", "no fixup"),
         ("mask 48ffc1 ! 488b18", "mask 48f7d8 ! 488b18", "not masked"),
         ("mask 48f7e9 mask ! 488b18", "mask 48f7e9 ! 488b18", "not masked"),
-        ("mask 0f8400000000 ! 488b18", "0f8407000000 mask ! 488b18", "not masked"),
+        ("mask 0f8400000000 ! 488b18", "0f8405000000 mask ! 488b18", "not masked"),
         ("head charge mask ! 488b18 back", "mask head charge ! 488b18 back", "not masked"),
         // A displacement, an index, a constant address, and steps from a masked one.
         ("mask ! 488b980000ffff", "mask ! 488b980000c0ff", "not masked"),
         ("mask 89c9 ! 488b1cc8", "mask 4863c9 ! 488b1cc8", "index is unbounded"),
+        ("mask 4883e17f ! 488b1cc8", "mask 4883e180 ! 488b1cc8", "index is unbounded"),
+        ("mask f7d1 ! 488b1cc8", "mask 0fbcca ! 488b1cc8", "index is unbounded"),
         ("48b80000000000400000 ! 488b18", "48b80000000000c0ffff ! 488b18", "not masked"),
         ("! 488b1c2500000040", "! 488b1c2500000081", "not masked"),
         ("mask 482d00800000 ! 488b18", "mask 482d00000100 4883e801 ! 488b18", "not masked"),
@@ -76,8 +79,12 @@ fn each_planted_fault_is_caught_and_its_twin_passes() {
         ("! 64488b1c2528000000", "! 65488b1c2528000000", "kernel's segment"),
         ("! 64488b1c2528000000", "mask ! 64488b18", "FS base"),
         // The kernel's stack, the budget and the image's own address.
-        ("488b442438", "488b442448", "kernel address"),
-        ("4889442430", "4889442440", "kernel address"),
+        ("488b442440", "488b442458", "kernel address"),
+        ("4803442440", "4803442458", "kernel address"),
+        ("4889442438", "4889442440", "kernel address"),
+        ("4889442438", "4889442448", "kernel address"),
+        ("4889442438", "4889442450", "kernel address"),
+        ("mask ! 488b18", "4823442438 ! 488b18", "kernel address"),
         ("4889d8", "4889e0", "kernel address"),
         ("4889d8", "4889c4", "kernel address"),
         ("488d4308", "488d0500000000", "kernel address"),
@@ -137,8 +144,24 @@ fn entries_and_handlers_are_starts_of_instructions() {
     for entry in [0, 8, 17, 4096] {
         assert_ne!(complaint(Image { entries: vec![16, entry], ..good.clone() }), "", "{entry}");
     }
-    for handler in [8, 16, 23, 24, 4096] {
-        let fixups = vec![Fixup { instruction: 23, handler }];
+    for handler in [0, 8, 16, 21, 22, 4096] {
+        let fixups = vec![Fixup { instruction: 21, handler }];
         assert_ne!(complaint(Image { fixups, ..good.clone() }), "", "{handler}");
     }
+}
+
+#[test]
+fn only_constants_are_compared_with_and_they_never_run() {
+    // `cmp r11, [rip + distance]`, whose next instruction is 6 bytes before the one constant.
+    let comparing = |distance: i32| {
+        let mut image = image(&format!("4c3b1d{:08x}", distance.swap_bytes()));
+        image.code.extend([0x90; 8]);
+        Image { constant_bytes: 8, ..image }
+    };
+    assert_eq!(complaint(comparing(6)), "");
+    for distance in [-23, 5, 7, 4096] {
+        assert!(complaint(comparing(distance)).contains("kernel address"), "{distance}");
+    }
+    assert!(complaint(Image { entries: vec![16, 29], ..comparing(6) }).contains("no instruction"));
+    assert!(complaint(Image { constant_bytes: 4096, ..comparing(6) }).contains("no code"));
 }

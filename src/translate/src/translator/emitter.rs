@@ -1,19 +1,22 @@
 // SPDX-License-Identifier: MIT
 //! The sequences that every translation is made of: masks, budget charges and exits.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
-use iced_x86::Register::{self, AL, ECX, R11L, RAX, RCX, RIP, RSP};
+use foldhash::HashMap;
+use iced_x86::Register::{self, AL, ECX, R10, R11, R11L, RAX, RCX, RSP};
 use iced_x86::{
     Code, ConditionCode, IcedError, Instruction, InstructionInfoFactory, InstructionInfoOptions,
     MemoryOperand,
 };
 
 use super::assembler::{Assembler, LEAVE, Label};
-use super::facts::{Facts, SCRATCH, STACK};
+use super::facts::{Facts, SCRATCH, STACK, may_change_flags, writes};
 use super::flags_replay::FlagsReplay;
-use crate::abi::{Cause, Exit, FRAME_BUDGET, FRAME_SCRATCH, FRAME_TARGET, HEADER_MASK, Image};
+use super::layout::ALL_FLAGS;
+use crate::abi::{
+    Cause, Exit, FRAME_BUDGET, FRAME_FLAGS, FRAME_FS_BASE, FRAME_MASK, FRAME_SCRATCH, FRAME_TARGET,
+    Image,
+};
 
 /// The most elements that `rep movs` and `rep stos` may handle. It must be one less than a power of
 /// two, because it is used as a mask.
@@ -63,13 +66,22 @@ struct Deviation {
     stack_delta: i64,
 }
 
-/// Where the program's arithmetic flags are while translated code uses the real ones.
+/// Where the program's arithmetic flags are. They are put back only when an instruction or an exit
+/// needs them, and most are needed only by an exit that is never taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 enum Flags {
     #[default]
     InPlace,
-    InAx,
+    InFrame,
     ToReplay(FlagsReplay),
+}
+
+/// The emitter's state at a jump, from which it carries on where that jump lands.
+pub struct Fork {
+    facts: Facts,
+    deviation: Deviation,
+    address: u64,
+    flags_matter: bool,
 }
 
 /// Emits translated code, and tracks what is known of the registers as it goes.
@@ -80,6 +92,8 @@ pub struct Emitter {
     address: u64,
     /// Whether the flags at that instruction must be kept.
     flags_matter: bool,
+    /// Whether that instruction needs them in place.
+    needs_flags: bool,
     deviation: Deviation,
     exits: Vec<(Label, Exit, Deviation)>,
     known_exits: HashMap<(Exit, Deviation), Label>,
@@ -93,16 +107,65 @@ impl Emitter {
             facts: Facts::least(),
             address: 0,
             flags_matter: true,
+            needs_flags: false,
             deviation: Deviation::default(),
             exits: Vec::new(),
-            known_exits: HashMap::new(),
+            known_exits: HashMap::default(),
             info: InstructionInfoFactory::new(),
         }
     }
 
     /// Declares that the code emitted next comes before the program's instruction at `address`.
     pub fn move_to(&mut self, address: u64, flags_matter: bool) {
-        (self.address, self.flags_matter) = (address, flags_matter);
+        (self.address, self.flags_matter, self.needs_flags) = (address, flags_matter, false);
+        if !flags_matter {
+            self.deviation.flags = Flags::InPlace;
+        }
+    }
+
+    /// Puts the flags back in place if the program's `instruction` uses them, or changes a register
+    /// from which they would be recomputed. The masks for that instruction then do so too.
+    pub fn prepare_for(&mut self, instruction: &Instruction) {
+        let replay = match self.deviation.flags {
+            Flags::InPlace => self.facts.flags,
+            Flags::InFrame => None,
+            Flags::ToReplay(replay) => Some(replay),
+        };
+        let only_moves_stack =
+            instruction.is_stack_instruction() && instruction.code() != Code::Leaveq;
+        let info = self.info.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE);
+        let spoils_replay = info.used_registers().iter().any(|used| {
+            let register = match used.register().full_register() {
+                // Any borrowed register may stand in for these.
+                R10 | R11 => return replay.is_some(),
+                RSP if only_moves_stack => return false,
+                RSP => STACK,
+                other => other,
+            };
+            writes(used.access()) && replay.is_some_and(|it| it.depends_on(register))
+        });
+        let uses_flags =
+            instruction.rflags_read() & ALL_FLAGS != 0 || may_change_flags(instruction);
+        self.needs_flags = uses_flags || spoils_replay;
+        if self.needs_flags {
+            self.restore_flags();
+            self.facts.flags.take_if(|replay| replay.hides_masks());
+        }
+    }
+
+    /// Declares that only jumps lead to the code emitted next. They leave no deviation.
+    pub fn start_afresh(&mut self) {
+        self.deviation = Deviation::default();
+    }
+
+    pub fn fork(&self) -> Fork {
+        let Self { facts, address, flags_matter, .. } = *self;
+        Fork { facts, deviation: self.deviation.clone(), address, flags_matter }
+    }
+
+    pub fn resume(&mut self, fork: Fork) {
+        self.move_to(fork.address, fork.flags_matter);
+        (self.facts, self.deviation) = (fork.facts, fork.deviation);
     }
 
     pub fn emit(&mut self, instruction: Built) {
@@ -133,8 +196,19 @@ impl Emitter {
         })
     }
 
-    /// Emits the jump back to the runtime, with `exit` in r11.
+    /// Returns the label of an exit that takes the stack pointer back by `bytes` as well.
+    pub fn exit_undoing_stack_move(&mut self, cause: Cause, bytes: i64) -> Label {
+        self.deviation.stack_delta -= bytes;
+        let label = self.exit(cause);
+        self.deviation.stack_delta += bytes;
+        label
+    }
+
+    /// Undoes every deviation, and emits the jump back to the runtime with `exit` in r11.
     pub fn leave(&mut self, exit: Exit) {
+        while self.give_back().is_some() {}
+        self.restore_flags();
+        self.settle_stack();
         self.emit(constant(SCRATCH, exit.word()));
         self.assembler.jump(LEAVE);
     }
@@ -150,20 +224,6 @@ impl Emitter {
         let register = self.deviation.borrowed.pop()?;
         self.emit(load(register, scratch_slot(self.deviation.borrowed.len())));
         Some(register)
-    }
-
-    /// Saves rcx for code that branches several ways, and returns the label of an exit that
-    /// restores it. Each of the other branches must call [`Self::return_rcx`].
-    pub fn take_rcx(&mut self, cause: Cause) -> Label {
-        self.borrow(RCX);
-        let exit = self.exit(cause);
-        self.deviation.borrowed.pop();
-        exit
-    }
-
-    pub fn return_rcx(&mut self) {
-        self.deviation.borrowed.push(RCX);
-        self.give_back();
     }
 
     /// Emits an access at `offset` from the program's stack pointer.
@@ -185,39 +245,56 @@ impl Emitter {
     /// Applies any deferred change to the program's stack pointer.
     pub fn settle_stack(&mut self) {
         let delta = std::mem::take(&mut self.deviation.stack_delta);
-        if delta != 0 {
-            self.emit(lea(STACK, at(STACK, delta)));
+        if delta == 0 {
+            return;
         }
+        if let Flags::ToReplay(replay) = self.deviation.flags {
+            match replay.after_stack_move(delta) {
+                Some(moved) => self.deviation.flags = Flags::ToReplay(moved),
+                None => self.restore_flags(),
+            }
+        }
+        let replay = self.facts.flags.and_then(|replay| replay.after_stack_move(delta));
+        self.emit(lea(STACK, at(STACK, delta)));
+        self.facts.flags = replay;
     }
 
-    /// Whether `register` keeps its value while a mask is emitted. Saving the flags overwrites rax.
+    /// Whether what is known of `register` outlasts a mask. Saving and restoring flags takes rax.
     pub fn mask_keeps(&self, register: Register) -> bool {
-        register != RAX || !self.flags_matter || self.facts.flags.is_some()
+        let is_cheap = self.deviation.flags != Flags::InPlace || self.facts.flags.is_some();
+        register != RAX || !self.flags_matter || is_cheap
     }
 
     /// Emits a check that exits unless `register` holds a user address with the given alignment. An
     /// alignment can be asked only of r11.
     pub fn mask(&mut self, register: Register, alignment: Option<u32>) {
-        let mask = at(RIP, HEADER_MASK as i64);
+        self.with_flags_free(|this| this.emit_mask(register, alignment));
+    }
+
+    /// Adds the FS base to r11, and masks the sum.
+    pub fn mask_thread_local(&mut self, alignment: Option<u32>) {
         self.with_flags_free(|this| {
-            let refuse = this.exit(Cause::Fault);
-            this.emit(Instruction::with2(Code::Cmp_r64_rm64, register, mask));
-            this.assembler.jump_if(ConditionCode::a, refuse);
-            // The `and` changes nothing, unless the CPU has mispredicted that jump.
-            this.emit(Instruction::with2(Code::And_r64_rm64, register, mask));
-            if let Some(alignment) = alignment {
-                this.emit(Instruction::with2(Code::Test_rm8_imm8, R11L, alignment - 1));
-                this.assembler.jump_if(ConditionCode::ne, refuse);
-                this.emit(Instruction::with2(Code::And_rm64_imm8, SCRATCH, -(alignment as i32)));
-            }
+            this.emit(Instruction::with2(Code::Add_r64_rm64, SCRATCH, at(RSP, FRAME_FS_BASE)));
+            this.emit_mask(SCRATCH, alignment);
         });
+    }
+
+    fn emit_mask(&mut self, register: Register, alignment: Option<u32>) {
+        let (mask, refuse) = (at(RSP, FRAME_MASK), self.exit(Cause::Fault));
+        self.emit(Instruction::with2(Code::Cmp_r64_rm64, register, mask));
+        self.assembler.jump_if(ConditionCode::a, refuse);
+        // The `and` changes nothing, unless the CPU has mispredicted that jump.
+        self.emit(Instruction::with2(Code::And_r64_rm64, register, mask));
+        if let Some(alignment) = alignment {
+            self.emit(Instruction::with2(Code::Test_rm8_imm8, R11L, alignment - 1));
+            self.assembler.jump_if(ConditionCode::ne, refuse);
+            self.emit(Instruction::with2(Code::And_rm64_imm8, SCRATCH, -(alignment as i32)));
+        }
         self.facts.masked(register);
     }
 
     /// Emits a check that exits unless the count of a block move is at most [`MAX_BLOCK`].
     pub fn limit_block(&mut self) {
-        // Replaying an instruction that writes rcx would hide its bound from the checker.
-        self.facts.flags = None;
         self.with_flags_free(|this| {
             let refuse = this.exit(Cause::Budget);
             this.emit(Instruction::with2(Code::Cmp_rm64_imm32, RCX, MAX_BLOCK));
@@ -237,26 +314,41 @@ impl Emitter {
     }
 
     fn with_flags_free(&mut self, body: impl FnOnce(&mut Self)) {
-        self.deviation.flags = match self.facts.flags {
-            _ if !self.flags_matter => Flags::InPlace,
-            Some(replay) => Flags::ToReplay(replay),
-            None => {
-                // pushf would move the kernel's stack pointer, and popf can set any flag.
-                self.borrow(RAX);
-                self.emit(Ok(Instruction::with(Code::Lahf)));
-                self.emit(Instruction::with1(Code::Seto_rm8, AL));
-                Flags::InAx
-            }
-        };
+        self.free_flags();
         body(self);
-        self.restore_flags();
+        self.facts.flags = None;
+        if self.needs_flags {
+            self.restore_flags();
+        }
     }
 
-    fn restore_flags(&mut self) {
+    /// Makes sure that the program's flags can be had back after the real ones have changed.
+    pub fn free_flags(&mut self) {
+        let replay = self.facts.flags.take();
+        if !self.flags_matter || self.deviation.flags != Flags::InPlace {
+            return;
+        }
+        self.deviation.flags = replay.map_or(Flags::InFrame, Flags::ToReplay);
+        if replay.is_none() {
+            // pushf would move the kernel's stack pointer, and popf can set any flag.
+            self.borrow(RAX);
+            self.emit(Ok(Instruction::with(Code::Lahf)));
+            self.emit(Instruction::with1(Code::Seto_rm8, AL));
+            self.emit(store(at(RSP, FRAME_FLAGS), RAX));
+            self.give_back();
+        }
+    }
+
+    pub fn restore_flags(&mut self) {
         match std::mem::take(&mut self.deviation.flags) {
             Flags::InPlace => {}
-            Flags::ToReplay(replay) => replay.instructions().for_each(|it| self.emit(Ok(it))),
-            Flags::InAx => {
+            Flags::ToReplay(replay) => {
+                replay.instructions().for_each(|it| self.emit(Ok(it)));
+                self.facts.flags = Some(replay);
+            }
+            Flags::InFrame => {
+                self.borrow(RAX);
+                self.emit(load(RAX, at(RSP, FRAME_FLAGS)));
                 // This addition sets the overflow flag exactly if al is 1.
                 self.emit(Instruction::with2(Code::Add_AL_imm8, AL, 0x7f));
                 self.emit(Ok(Instruction::with(Code::Sahf)));
@@ -274,9 +366,6 @@ impl Emitter {
             if exit.cause == Cause::Target {
                 self.emit(store(at(RSP, FRAME_TARGET), SCRATCH));
             }
-            self.restore_flags();
-            while self.give_back().is_some() {}
-            self.settle_stack();
             self.leave(exit);
         }
         self.assembler.finish(entries)

@@ -7,6 +7,7 @@ use iced_x86::{Instruction, InstructionInfo, Mnemonic, OpAccess, OpKind, Registe
 
 use super::flags_replay::FlagsReplay;
 use super::step::LOW_ADDRESSES;
+use crate::allow;
 
 /// The register that holds the program's stack pointer.
 pub const STACK: Register = Register::R10;
@@ -83,6 +84,13 @@ impl Address {
         (is_alike && distance.abs() <= REACH).then_some(distance)
     }
 
+    /// Returns the same address, in terms of registers of which one has moved by `step`.
+    fn after_step(self, register: Register, step: i64) -> Self {
+        let scale = i64::from(self.base == register)
+            + i64::from(self.index == register) * i64::from(self.scale);
+        Self { displacement: self.displacement - scale * step, ..self }
+    }
+
     pub fn depends_on(self, register: Register) -> bool {
         [self.base, self.index].contains(&register.full_register())
     }
@@ -156,14 +164,22 @@ impl Facts {
     /// Updates the facts for the effects of `instruction`.
     pub fn follow(&mut self, instruction: &Instruction, info: &InstructionInfo) {
         let result = self.result_of(instruction);
+        // A loop's accesses stay within reach of one masked address for several turns.
+        let moved = match (self.scratch, step_of(instruction), instruction.op0_register()) {
+            (Some(Scratch::Masked(held)), Some(step), register) if register != SCRATCH => {
+                Some(Scratch::Masked(held.after_step(register, step)))
+            }
+            _ => None,
+        };
         for used in info.used_registers().iter().filter(|used| used.register().is_gpr()) {
             if writes(used.access()) {
                 self.forget(used.register());
             }
         }
-        if instruction.rflags_modified() != 0 {
+        if may_change_flags(instruction) {
             self.flags = FlagsReplay::after(instruction);
         }
+        self.scratch = moved.or(self.scratch);
         if result != Value::Unknown {
             self.set(instruction.op0_register(), result);
         }
@@ -179,7 +195,7 @@ impl Facts {
     }
 
     fn result_of(&self, instruction: &Instruction) -> Value {
-        use Mnemonic::{Add, And, Lea, Mov, Movzx, Or, Shl, Shr, Sub, Xor};
+        use Mnemonic::{And, Lea, Mov};
         let destination = instruction.op0_register();
         if instruction.op0_kind() != OpKind::Register {
             return Value::Unknown;
@@ -187,22 +203,22 @@ impl Facts {
         let constant = instruction.try_immediate(1).ok().filter(|_| instruction.op_count() == 2);
         let (base, index) = (instruction.memory_base(), instruction.memory_index());
         match (instruction.mnemonic(), constant) {
-            (Mov | Movzx | Lea | Add | Sub | And | Or | Xor | Shl | Shr, _)
-                if destination.is_gpr32() =>
-            {
-                Value::Small
-            }
+            _ if destination.is_gpr32() && allow::clears_upper_half(instruction) => Value::Small,
             _ if !destination.is_gpr64() => Value::Unknown,
             (Mov, Some(constant)) if constant < LOW_ADDRESSES => Value::AtLeast(0),
             (Mov, None) if instruction.op1_kind() == OpKind::Register => {
                 self.get(instruction.op1_register())
             }
-            (Add, Some(constant)) => self.get(destination).plus(constant as i64),
-            (Sub, Some(constant)) => self.get(destination).plus(-(constant as i64)),
+            (And, Some(mask)) if mask as i64 >= 0 => Value::Small,
+            (And, Some(mask))
+                if mask as i64 >= -4096 && self.get(destination).floor() >= Some(0) =>
+            {
+                Value::AtLeast(0)
+            }
             (Lea, _) if base.is_gpr64() && index == Register::None => {
                 self.get(base).plus(instruction.memory_displacement64() as i64)
             }
-            _ => Value::Unknown,
+            _ => step_of(instruction).map_or(Value::Unknown, |it| self.get(destination).plus(it)),
         }
     }
 
@@ -213,6 +229,36 @@ impl Facts {
     fn set(&mut self, register: Register, value: Value) {
         self.registers[register.full_register().number()] = value;
     }
+}
+
+/// Returns the constant that an instruction adds to a 64-bit register, if that is what it does.
+fn step_of(instruction: &Instruction) -> Option<i64> {
+    let register = instruction.op0_register();
+    if instruction.op0_kind() != OpKind::Register || !register.is_gpr64() {
+        return None;
+    }
+    let constant = || instruction.try_immediate(1).ok().map(|it| it as i64);
+    let is_own_base =
+        instruction.memory_base() == register && instruction.memory_index() == Register::None;
+    match instruction.mnemonic() {
+        Mnemonic::Add => constant(),
+        Mnemonic::Sub => constant().map(|it| -it),
+        Mnemonic::Inc => Some(1),
+        Mnemonic::Dec => Some(-1),
+        Mnemonic::Lea if is_own_base => Some(instruction.memory_displacement64() as i64),
+        _ => None,
+    }
+}
+
+/// A shift or a rotation that comes to nothing is decoded as changing no flag, but a CPU may still
+/// change the overflow flag.
+pub fn may_change_flags(instruction: &Instruction) -> bool {
+    use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
+    instruction.rflags_modified() != 0
+        || matches!(
+            instruction.mnemonic(),
+            Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd
+        )
 }
 
 pub fn writes(access: OpAccess) -> bool {

@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: MIT
 //! Orders the instructions of an image, and finds where the arithmetic flags are live.
 
-use std::collections::HashMap;
-
 use iced_x86::{Instruction, Mnemonic, OpKind, RflagsBits};
 
+use super::graph::{Edge, Graph, Vertex};
 use super::paths::Paths;
 use super::step::{Node, Step};
 use crate::abi::{Cause, Exit};
 
-const ALL_FLAGS: u32 = RflagsBits::OF
+pub const ALL_FLAGS: u32 = RflagsBits::OF
     | RflagsBits::SF
     | RflagsBits::ZF
     | RflagsBits::AF
@@ -20,6 +19,7 @@ const ALL_FLAGS: u32 = RflagsBits::OF
 pub struct Place<'a> {
     pub address: u64,
     pub node: &'a Node,
+    pub edges: Vec<Edge>,
     /// Whether something at or after this place jumps back to it.
     pub is_loop_head: bool,
     /// The flags that may be read before they are next set, by translated code or by the program
@@ -29,47 +29,42 @@ pub struct Place<'a> {
 
 pub struct Layout<'a> {
     pub places: Vec<Place<'a>>,
-    index: HashMap<u64, usize>,
+    /// The way to each site.
+    pub entries: Vec<Edge>,
 }
 
 impl<'a> Layout<'a> {
     pub fn new(paths: &'a Paths, sites: &[u64]) -> Self {
-        let order = paths.in_order(sites);
-        let index: HashMap<_, _> = order.iter().copied().zip(0..).collect();
-        let place = |&address| {
-            Some(Place { address, node: paths.node(address)?, is_loop_head: false, live_flags: 0 })
-        };
-        let mut layout = Self { places: order.iter().filter_map(place).collect(), index };
-
-        let successors: Vec<Vec<_>> = (order.iter())
-            .map(|&from| paths.successors(from).map(|to| layout.index_of(to)).collect())
-            .collect();
-        for (from, targets) in successors.iter().enumerate() {
-            for &to in targets.iter().flatten().filter(|&&to| to <= from) {
-                layout.places[to].is_loop_head = true;
-            }
+        let Graph { vertices, entries } = Graph::new(paths, sites);
+        let mut is_loop_head = vec![false; vertices.len()];
+        for (from, vertex) in vertices.iter().enumerate() {
+            vertex.successors().filter(|&to| to <= from).for_each(|to| is_loop_head[to] = true);
         }
-        while layout.spread_live_flags(&successors) {}
+        let place = |(Vertex { address, edges }, is_loop_head)| {
+            Some(Place { address, node: paths.node(address)?, edges, is_loop_head, live_flags: 0 })
+        };
+        let places = vertices.into_iter().zip(is_loop_head).filter_map(place).collect();
+        let mut layout = Self { places, entries };
+        while layout.spread_live_flags() {}
         layout
     }
 
-    pub fn index_of(&self, address: u64) -> Option<usize> {
-        self.index.get(&address).copied()
+    fn live_flags_after(&self, edge: Edge) -> u32 {
+        edge.to.map_or(ALL_FLAGS, |to| self.places[to].live_flags)
     }
 
-    pub fn flags_matter_at(&self, address: u64) -> bool {
-        self.index_of(address).is_none_or(|index| self.places[index].flags_matter())
+    pub fn flags_matter_after(&self, edge: Edge) -> bool {
+        self.live_flags_after(edge) != 0
     }
 
     /// Makes one backward pass of the liveness analysis. Returns whether anything changed.
-    fn spread_live_flags(&mut self, successors: &[Vec<Option<usize>>]) -> bool {
+    fn spread_live_flags(&mut self) -> bool {
         let mut changed = false;
-        for (from, targets) in successors.iter().enumerate().rev() {
-            let Node { instruction, step } = self.places[from].node;
-            let at = |to: &Option<usize>| to.map_or(ALL_FLAGS, |to| self.places[to].live_flags);
+        for from in (0..self.places.len()).rev() {
+            let Place { node: Node { instruction, step }, edges, .. } = &self.places[from];
             let after = match step {
                 Step::IndirectJump | Step::IndirectCall | Step::Return | Step::Exit(_) => ALL_FLAGS,
-                _ => targets.iter().map(at).fold(0, |all, one| all | one),
+                _ => edges.iter().fold(0, |all, &edge| all | self.live_flags_after(edge)),
             };
             let live = (after & !always_set(instruction) | instruction.rflags_read()) & ALL_FLAGS;
             changed |= std::mem::replace(&mut self.places[from].live_flags, live) != live;
@@ -81,6 +76,12 @@ impl<'a> Layout<'a> {
 impl Place<'_> {
     pub fn flags_matter(&self) -> bool {
         self.live_flags != 0
+    }
+
+    /// Returns the edge to one of the addresses that can follow this instruction.
+    pub fn edge_to(&self, address: u64) -> Edge {
+        let known = self.edges.iter().find(|edge| edge.address == address);
+        known.copied().unwrap_or(Edge { address, to: None })
     }
 
     pub fn exit(&self, cause: Cause) -> Exit {

@@ -8,6 +8,7 @@ mod assembler;
 mod emitter;
 mod facts;
 mod flags_replay;
+mod graph;
 mod layout;
 mod lower;
 mod operands;
@@ -18,11 +19,11 @@ use anyhow::Result;
 
 use self::layout::Layout;
 use self::lower::Lowering;
-pub use self::paths::{Page, Paths, Program, Unreadable};
+pub use self::paths::{Outline, Page, Paths, Program, Unreadable};
 use crate::abi::Image;
 
 /// Returns an image with an entry for each of `sites`, in their order. The image has not been
 /// checked.
 pub fn translate(paths: &Paths, sites: &[u64]) -> Result<Image> {
-    Lowering::new(paths, &Layout::new(paths, sites)).run(sites)
+    Lowering::new(&Layout::new(paths, sites)).run()
 }

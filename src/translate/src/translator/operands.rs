@@ -5,14 +5,17 @@
 //! The program's rsp is in r10, and its r10 and r11 are in the frame. An instruction that names one
 //! of those two gets it in r11, or in a register that is borrowed temporarily.
 
-use iced_x86::Register::{self, FS, None as NoRegister, R8, R9, R10, R11, R12, R13, R14, RIP, RSP};
+use iced_x86::Register::{
+    self, FS, None as NoRegister, R8, R9, R10, R11, R12, R13, R14, RDI, RIP, RSI, RSP,
+};
 use iced_x86::{
     Code, Instruction, InstructionInfoFactory, MemoryOperand, Mnemonic, OpAccess, OpKind,
 };
 
-use super::emitter::{Emitter, at, constant, lea, load, store};
+use super::emitter::{Emitter, at, constant, copy, lea, load, store};
 use super::facts::{Address, REACH, SCRATCH, STACK, Scratch, writes};
-use crate::abi::{FRAME_FS_BASE, FRAME_R10, FRAME_R11};
+use super::step::has_high_byte;
+use crate::abi::{FRAME_R10, FRAME_R11};
 use crate::allow;
 
 const IN_FRAME: [(Register, i64); 2] = [(R10, FRAME_R10), (R11, FRAME_R11)];
@@ -54,6 +57,9 @@ impl Rewritten {
         }
         if allow::accesses_memory(original) {
             make_address_safe(out, &mut this.instruction);
+            if has_high_byte(original) {
+                move_base_to_low_register(out, &mut this.instruction);
+            }
         } else if original.is_ip_rel_memory_operand() {
             load_address_as_constant(&mut this.instruction);
         }
@@ -127,7 +133,8 @@ fn address_registers(instruction: &Instruction) -> [Register; 2] {
     [instruction.memory_base(), instruction.memory_index()].map(Register::full_register)
 }
 
-fn names(instruction: &Instruction, register: Register) -> bool {
+/// Whether `register` is an operand of an instruction, or a part of its address.
+pub fn names(instruction: &Instruction, register: Register) -> bool {
     (0..instruction.op_count()).any(|operand| is_operand(instruction, operand, register))
         || address_registers(instruction).contains(&register)
 }
@@ -194,9 +201,10 @@ fn make_address_safe(out: &mut Emitter, instruction: &mut Instruction) {
     let (base, index) = (instruction.memory_base(), instruction.memory_index());
     let (offset, alignment) = (displacement(instruction), allow::atomic_alignment(instruction));
 
-    if alignment.is_none() && base != RIP {
+    if alignment.is_none() {
         // The runtime has checked the FS base, but not what a register adds to it.
-        let is_known = base == NoRegister && index == NoRegister || !is_thread_local(instruction);
+        let is_constant = base == NoRegister && index == NoRegister;
+        let is_known = is_constant || base != RIP && !is_thread_local(instruction);
         if is_known && out.facts.is_safe(base, index, offset) {
             if base == NoRegister {
                 instruction.set_memory_displ_size(8);
@@ -215,7 +223,9 @@ fn make_address_safe(out: &mut Emitter, instruction: &mut Instruction) {
     }
 
     compute_address(out, instruction);
-    if alignment.is_some() || base != RIP {
+    if is_thread_local(instruction) {
+        out.mask_thread_local(alignment);
+    } else if alignment.is_some() || base != RIP {
         out.mask(SCRATCH, alignment);
     }
     let address = Address::of(instruction);
@@ -223,6 +233,17 @@ fn make_address_safe(out: &mut Emitter, instruction: &mut Instruction) {
         out.facts.scratch = Some(Scratch::Masked(address));
     }
     point_at_scratch(instruction, 0);
+}
+
+/// Replaces r10 or r11 as the base of a safe address with a borrowed rsi or rdi.
+fn move_base_to_low_register(out: &mut Emitter, instruction: &mut Instruction) {
+    let base = instruction.memory_base();
+    if base == STACK || base == SCRATCH {
+        let spare = if instruction.memory_index() == RSI { RDI } else { RSI };
+        out.borrow(spare);
+        out.emit(copy(spare, base));
+        instruction.set_memory_base(spare);
+    }
 }
 
 /// Returns the distance of an operand from the masked address that r11 still holds, if it is within
@@ -245,18 +266,11 @@ fn point_at_scratch(instruction: &mut Instruction, distance: i64) {
     instruction.set_memory_displ_size(u32::from(distance != 0));
 }
 
-/// Puts the whole address in r11.
+/// Puts the address in r11, without any segment's base.
 fn compute_address(out: &mut Emitter, instruction: &Instruction) {
     if instruction.is_ip_rel_memory_operand() {
         return out.emit(constant(SCRATCH, instruction.ip_rel_memory_address()));
     }
     let operand = MemoryOperand { segment_prefix: NoRegister, ..memory_operand(instruction) };
     out.emit(lea(SCRATCH, operand));
-    if is_thread_local(instruction) {
-        // lea is used because add would overwrite the flags.
-        out.borrow(Register::RAX);
-        out.emit(load(Register::RAX, at(RSP, FRAME_FS_BASE)));
-        out.emit(lea(SCRATCH, MemoryOperand::with_base_index(SCRATCH, Register::RAX)));
-        out.give_back();
-    }
 }

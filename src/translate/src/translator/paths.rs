@@ -1,23 +1,28 @@
 // SPDX-License-Identifier: MIT
 //! The part of a program that is known so far. It grows from the places where paths ended.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet, VecDeque};
 
+use foldhash::{HashMap, HashSet};
+
+use super::graph::reverse_postorder;
 use super::step::{LOW_ADDRESSES, Node, Step};
 use crate::abi::{Cause, Exit, PAGE_BYTES};
 
 /// The number of instructions that are decoded after one miss. Looking further ahead saves rounds
 /// of translation, but takes in code that never runs.
 const LOOK_AHEAD: usize = 128;
-/// The most instructions that are kept for a program, which keeps an image well under the module's
-/// limit.
-const MAX_INSTRUCTIONS: usize = 32_000;
+/// The most instructions that are kept for a program, which keeps an image under the module's
+/// limit. Four commands of redis-server run about 20,000.
+const MAX_INSTRUCTIONS: usize = 64_000;
 /// The most targets that are kept for one indirect branch.
-pub const MAX_TARGETS: usize = 32;
+const MAX_TARGETS: usize = 256;
 /// The number of a return's targets beyond which no more are predicted, since a predicted target
 /// may never be used.
-const MAX_PREDICTED_TARGETS: usize = 12;
+const MAX_PREDICTED_TARGETS: usize = 32;
+/// The most return addresses that are remembered for one place in the code.
+const MAX_CALLERS: usize = 16;
 const MAX_INSTRUCTION_BYTES: usize = 15;
 
 pub type Page = [u8; PAGE_BYTES];
@@ -36,6 +41,28 @@ pub trait Program {
     fn page(&mut self, address: u64) -> Result<Box<Page>, Unreadable>;
 }
 
+/// Where a program's known instructions are, without their bytes. To a [`Paths`] it is only a hint
+/// of what to decode, so a wrong one does no harm.
+#[derive(Clone, Default)]
+pub struct Outline {
+    instructions: HashSet<u64>,
+    targets: HashMap<u64, Vec<u64>>,
+}
+
+impl Outline {
+    /// Returns the outline for a process in which the code lies elsewhere. What `relocate` finds no
+    /// address for is left out.
+    pub fn moved(&self, relocate: impl Fn(u64) -> Option<u64>) -> Self {
+        let all = |addresses: &[u64]| addresses.iter().filter_map(|&it| relocate(it)).collect();
+        let targets =
+            self.targets.iter().filter_map(|(&from, to)| Some((relocate(from)?, all(to))));
+        Self {
+            instructions: self.instructions.iter().filter_map(|&it| relocate(it)).collect(),
+            targets: targets.collect(),
+        }
+    }
+}
+
 /// The control-flow graph of the part of a program that has been decoded.
 #[derive(Default)]
 pub struct Paths {
@@ -43,20 +70,51 @@ pub struct Paths {
     nodes: HashMap<u64, Node>,
     /// Where each indirect jump, indirect call and return is known to go.
     targets: HashMap<u64, Vec<u64>>,
+    /// The return addresses of the calls that led to each place from which decoding may go on after
+    /// a miss. Without them, each of those returns would take a miss of its own.
+    callers: HashMap<u64, Vec<u64>>,
+    /// The code that is taken in as soon as it is reached, without waiting for a miss.
+    expected: Outline,
 }
 
 impl Paths {
+    /// Starts with no code, but expects the program to have that of `outline`.
+    pub fn expecting(outline: Outline) -> Self {
+        Self { expected: outline, ..Self::default() }
+    }
+
+    pub fn outline(&self) -> Outline {
+        Outline {
+            instructions: self.nodes.keys().copied().collect(),
+            targets: self.targets.clone(),
+        }
+    }
+
+    /// Whether little more code can be taken in.
+    pub fn is_nearly_full(&self) -> bool {
+        self.nodes.len() > MAX_INSTRUCTIONS / 4 * 3
+    }
+
+    /// Returns the number of instructions that have been decoded.
+    pub fn size(&self) -> usize {
+        self.nodes.len()
+    }
+
     /// Adds the code or the branch target whose absence caused `exit`. `target` is where an
     /// indirect branch would have gone. Returns whether anything was new.
     pub fn learn(&mut self, program: &mut dyn Program, exit: Exit, target: u64) -> bool {
         match exit.cause {
-            Cause::Untranslated => self.explore(program, exit.address),
+            Cause::Untranslated => {
+                self.explore_from(program, exit.address, self.callers_at(exit.address))
+            }
             Cause::Target => {
                 let is_new = self.add_target(exit.address, target);
                 if is_new {
                     let Node { instruction, step } = self.nodes[&exit.address];
-                    let caller = (step == Step::IndirectCall).then(|| instruction.next_ip());
-                    self.explore_from(program, target, caller.into_iter().collect());
+                    let mut callers =
+                        self.callers_at(if step == Step::Return { target } else { exit.address });
+                    callers.extend((step == Step::IndirectCall).then(|| instruction.next_ip()));
+                    self.explore_from(program, target, callers);
                 }
                 is_new
             }
@@ -69,11 +127,20 @@ impl Paths {
         self.explore_from(program, start, Vec::new())
     }
 
+    fn callers_at(&self, address: u64) -> Vec<u64> {
+        self.callers.get(&address).cloned().unwrap_or_default()
+    }
+
+    fn remember_callers(&mut self, address: u64, callers: &[u64]) {
+        let nearest = &callers[callers.len().saturating_sub(MAX_CALLERS)..];
+        self.callers.entry(address).or_insert_with(|| nearest.to_vec());
+    }
+
     /// Decodes code from `start`. Each address to visit comes with the return addresses of the
     /// calls that led to it, so that a return's target can be predicted.
     fn explore_from(&mut self, program: &mut dyn Program, start: u64, callers: Vec<u64>) -> bool {
         let before = self.nodes.len();
-        let limit = MAX_INSTRUCTIONS.min(before + LOOK_AHEAD);
+        let mut look_ahead = LOOK_AHEAD;
         let mut places = VecDeque::from([(start, callers)]);
         while let Some((address, mut callers)) = places.pop_front() {
             if self.nodes.contains_key(&address) {
@@ -82,7 +149,9 @@ impl Paths {
                 }
                 continue;
             }
-            if self.nodes.len() >= limit {
+            let is_expected = self.expected.instructions.contains(&address);
+            if self.nodes.len() >= MAX_INSTRUCTIONS || look_ahead == 0 && !is_expected {
+                self.remember_callers(address, &callers);
                 continue;
             }
             let node = match self.decode(program, address) {
@@ -91,6 +160,12 @@ impl Paths {
                 Err(Unreadable::NotNow) => continue,
             };
             self.nodes.insert(address, node);
+            look_ahead -= usize::from(!is_expected);
+            for target in self.expected.targets.remove(&address).into_iter().flatten() {
+                if self.add_target(address, target) {
+                    places.push_back((target, Vec::new()));
+                }
+            }
 
             let next = node.instruction.next_ip();
             match node.step {
@@ -98,8 +173,13 @@ impl Paths {
                     places.push_front((next, callers));
                 }
                 Step::Jump(target) => places.push_front((target, callers)),
-                Step::Branch(target) => places.extend([(next, callers.clone()), (target, callers)]),
+                Step::Branch(target) => {
+                    // Compilers put the likelier way straight ahead.
+                    places.push_back((target, callers.clone()));
+                    places.push_front((next, callers));
+                }
                 Step::Call(target) => {
+                    self.remember_callers(next, &callers);
                     callers.push(next);
                     places.push_front((target, callers));
                 }
@@ -109,7 +189,12 @@ impl Paths {
                         places.push_front((caller, callers));
                     }
                 }
-                Step::IndirectJump | Step::IndirectCall | Step::Exit(_) => {}
+                Step::IndirectJump => self.remember_callers(address, &callers),
+                Step::IndirectCall => {
+                    self.remember_callers(address, &callers);
+                    self.remember_callers(next, &callers);
+                }
+                Step::Exit(_) => {}
             }
         }
         self.nodes.len() > before
@@ -118,7 +203,7 @@ impl Paths {
     /// Adds `caller` as a target of the returns in the already decoded function that contains
     /// `start`. Returns whether that is new.
     fn predict_return(&mut self, start: u64, caller: u64) -> bool {
-        let (mut ahead, mut seen, mut is_new) = (vec![start], HashSet::new(), false);
+        let (mut ahead, mut seen, mut is_new) = (vec![start], HashSet::default(), false);
         while let Some(address) = ahead.pop().filter(|_| seen.len() < LOOK_AHEAD) {
             let Some(node) = self.node(address).filter(|_| seen.insert(address)) else { continue };
             match node.step {
@@ -138,6 +223,9 @@ impl Paths {
         let reached: HashSet<u64> = self.in_order(sites).into_iter().collect();
         self.nodes.retain(|address, _| reached.contains(address));
         self.targets.retain(|address, _| reached.contains(address));
+        if reached.is_empty() {
+            self.callers.clear();
+        }
     }
 
     pub(super) fn node(&self, address: u64) -> Option<&Node> {
@@ -170,18 +258,9 @@ impl Paths {
     /// Returns the known instructions that `sites` reach, in reverse postorder, so that only a
     /// cycle jumps backwards.
     pub(super) fn in_order(&self, sites: &[u64]) -> Vec<u64> {
-        let (mut order, mut seen) = (Vec::new(), HashSet::new());
-        let mut stack: Vec<_> = sites.iter().map(|&site| (site, false)).collect();
-        while let Some((address, is_done)) = stack.pop() {
-            if is_done {
-                order.push(address);
-            } else if self.nodes.contains_key(&address) && seen.insert(address) {
-                stack.push((address, true));
-                stack.extend(self.successors(address).map(|next| (next, false)));
-            }
-        }
-        order.reverse();
-        order
+        let is_known = |address: &u64| self.nodes.contains_key(address);
+        let known_successors = |address| self.successors(address).filter(is_known);
+        reverse_postorder(sites.iter().copied().filter(is_known), known_successors)
     }
 
     fn add_target(&mut self, branch: u64, target: u64) -> bool {

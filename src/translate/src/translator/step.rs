@@ -76,12 +76,17 @@ fn step_of(instruction: &Instruction) -> Option<Step> {
     can_rewrite_operands(instruction).then_some(step)
 }
 
+/// Whether an instruction names ah, bh, ch or dh, which cannot be encoded together with r10 or r11.
+pub fn has_high_byte(instruction: &Instruction) -> bool {
+    (0..instruction.op_count())
+        .any(|operand| (Register::AH..=Register::BH).contains(&instruction.op_register(operand)))
+}
+
 fn can_rewrite_operands(instruction: &Instruction) -> bool {
     let registers = || (0..instruction.op_count()).map(|operand| instruction.op_register(operand));
-    // ah, bh, ch and dh cannot be encoded in one instruction with r10 or r11.
-    let has_high_byte = registers().any(|it| (Register::AH..=Register::BH).contains(&it));
     if !allow::has_memory_operand(instruction) {
-        return !(has_high_byte && registers().any(|it| it.full_register() == Register::RSP));
+        return !(has_high_byte(instruction)
+            && registers().any(|it| it.full_register() == Register::RSP));
     }
 
     let (base, index) = (instruction.memory_base(), instruction.memory_index());
@@ -96,10 +101,7 @@ fn can_rewrite_operands(instruction: &Instruction) -> bool {
         (Register::None, Register::None) => i32::try_from(address as i64).is_ok(),
         _ => is_wide(base) && is_wide(index),
     };
-    is_reachable
-        && !has_high_byte
-        && !is_absolute_move(instruction)
-        && instruction.segment_prefix() != Register::GS
+    is_reachable && !is_absolute_move(instruction) && instruction.segment_prefix() != Register::GS
 }
 
 /// Whether an instruction is one of the forms of `mov` whose encoding has no base register.

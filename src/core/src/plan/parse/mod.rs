@@ -86,10 +86,10 @@ impl Plan {
         let count = BTreeSet::from_iter(count).len();
         ensure!(count <= MAX_SERVICES, "{count} services exceed the limit of {MAX_SERVICES}");
         let mut paths = BTreeSet::new();
-        check_each(line_in_rest("bypass"), &plan.bypass, |Bypass { exe, .. }| {
+        check_each(line_in_rest("bypass"), &plan.bypass, |table @ Bypass { exe, .. }| {
             ensure!(!exe.is_empty(), "it has no exe");
             ensure!(paths.insert(Path::new(exe)), "the exe {exe:?} is listed twice");
-            Bypass::check_path(exe)
+            table.check()
         })?;
         Ok(plan)
     }

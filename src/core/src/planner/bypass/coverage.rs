@@ -80,6 +80,15 @@ mod tests {
     }
 
     #[test]
+    fn a_sandboxed_program_gets_a_forecast_and_a_table_to_rename() {
+        let (is_chosen, table) =
+            outcome(|hot| hot.executables[0].native = [("seccomp".into(), 1.0)].into());
+        let reason = table.reason.as_ref().unwrap();
+        assert!(reason.contains("save 9.0% of one CPU") && reason.contains("rename"), "{reason}");
+        assert!(!is_chosen && table.seccomp && table.check().is_ok());
+    }
+
+    #[test]
     fn a_stored_profile_that_has_no_users_opens_and_proposes_nothing() {
         let stored = r#"{"schema_version": 1, "syscall": {"hot": {
             "whole_machine": false, "calls_per_s": 2e5,
@@ -130,6 +139,7 @@ mod tests {
             ("users = ['']", "no user's name"),
             (&crowd, "33 users exceed the limit of 32"),
             ("user = ['redis']", "did you mean `users`?"),
+            ("seccomp = true", "add `users` or `cgroup`"),
             ("cgroup = ''", "not a whole path"),
             (
                 "cgroup = 'redis.service'",

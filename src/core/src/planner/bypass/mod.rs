@@ -20,6 +20,11 @@ const MIN_CALLS_PER_S: f64 = 1000.0;
 /// running the program's code in the kernel.
 const MIN_SAVED_NS_PER_S: f64 = 2e7;
 const UNMEASURED: &str = "the cost of a system call was not measured";
+const SECCOMP: &str = "seccomp";
+/// The share of a program's calls under a filter above which its saving depends on `seccomp = true`.
+const MAX_FILTERED_SHARE: f64 = 0.01;
+const SANDBOXED: &str = "seccomp sandboxes it; rename this table to [[bypass]] if you trust its \
+                         code to run in the kernel, where the filter still sees each call";
 
 /// The programs that a plan does and does not bypass.
 #[derive(Default)]
@@ -37,17 +42,22 @@ fn share_of(program: &Executable, part: impl Fn(&SyscallSite) -> f64) -> f64 {
     calls.fold(0.0, |sum, calls| sum + calls) / program.calls_per_s
 }
 
+fn filtered_share(program: &Executable) -> f64 {
+    program.native.get(SECCOMP).copied().unwrap_or(0.0)
+}
+
 /// Describes the likeliest reason why a program's saving is too small.
 fn obstacle(program: &Executable, model: Option<&Model>) -> String {
     let most = 1.0 - MIN_HIT_RATE;
     let calls = |share| format!("{} of its calls", percent(share));
-    let native: f64 = program.native.values().sum();
+    let native: f64 = program.native.values().sum::<f64>() - filtered_share(program);
     let young = share_of(program, |site| site.young_share);
     let unchainable = share_of(program, |site| f64::from(!site.chainable));
     let slept = share_of(program, |site| site.slept_share);
     let short = share_of(program, |site| site.short_share);
     if native > most {
-        let causes: Vec<_> = program.native.keys().map(String::as_str).collect();
+        let causes = program.native.keys().map(String::as_str);
+        let causes: Vec<_> = causes.filter(|&cause| cause != SECCOMP).collect();
         format!("{} are under {}, and would stay native", calls(native), causes.join(" or "))
     } else if young > most {
         let young = calls(young);
@@ -58,6 +68,9 @@ fn obstacle(program: &Executable, model: Option<&Model>) -> String {
         format!("{} sleep, and return to user mode anyway", calls(slept))
     } else if short < MIN_HIT_RATE {
         format!("only {} reach a chainable call within {}", calls(short), duration(SHORT_PATH_NS))
+    } else if filtered_share(program) > most && share_of(program, |it| it.bypassable_share) == 0.0 {
+        // A stored profile may count no call under a filter as a hit.
+        format!("{} are under seccomp; probe it again", calls(filtered_share(program)))
     } else {
         model.map_or(UNMEASURED.into(), |model| balance(program, model))
     }
@@ -169,10 +182,9 @@ pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
     };
     let entry = |program: &Executable, reason| {
         let for_root = |_| Bypass { exe: program.path.clone(), ..Bypass::default() };
-        Bypass {
-            reason: Some(reason),
-            ..coverage::table_for(hot, program).unwrap_or_else(for_root)
-        }
+        let table = coverage::table_for(hot, program).unwrap_or_else(for_root);
+        let seccomp = table.users.is_some() && filtered_share(program) > MAX_FILTERED_SHARE;
+        Bypass { reason: Some(reason), seccomp, ..table }
     };
     let despite = |saved, objection: &str| {
         format!("it would save {} (modelled), but {objection}", of_a_cpu(saved))
@@ -184,6 +196,9 @@ pub fn choose(profile: &Profile, tunes_kernel_locks: bool) -> Choices {
             coverage::table_for(hot, program).map(|_| saved).map_err(|why| despite(saved, &why))
         });
         match verdict {
+            Ok(saved) if filtered_share(program) > MAX_FILTERED_SHARE => {
+                refused.push(entry(program, despite(saved, SANDBOXED)));
+            }
             Ok(saved) if gainers.len() < MAX_EXECUTABLES => gainers.push((program, saved)),
             Ok(_) => refused.push(entry(program, format!("{MAX_EXECUTABLES} others save more"))),
             Err(objection) => refused.push(entry(program, objection)),
@@ -294,7 +309,7 @@ pub(super) mod tests {
     #[test]
     fn each_refusal_has_its_reason() {
         type Change = fn(&mut Executable);
-        let cases: [(Change, &str); 12] = [
+        let cases: [(Change, &str); 13] = [
             (
                 |p| p.saved_ns_per_s = Some(1e7),
                 "only 1.0% of one CPU (modelled): the 10% of its calls that would miss",
@@ -312,9 +327,10 @@ pub(super) mod tests {
             (|p| p.path_problem = Some("it is gone".into()), "it is gone"),
             (|p| p.path = "server".into(), "not an absolute path"),
             (
-                |p| p.native = [("seccomp".into(), 1.0)].into(),
+                |p| (p.native, p.sites[0].bypassable_share) = ([(SECCOMP.into(), 1.0)].into(), 0.0),
                 "100% of its calls are under seccomp",
             ),
+            (|p| p.native = [("audit".into(), 1.0)].into(), "100% of its calls are under audit"),
             (|p| p.sites[0].young_share = 0.9, "first 50ms"),
             (|p| p.sites[0].chainable = false, "cannot be chained"),
             (|p| p.sites[0].slept_share = 0.8, "80% of its calls sleep"),

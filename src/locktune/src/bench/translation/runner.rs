@@ -16,7 +16,7 @@ use super::samples::{INPUTS, Inputs, Sample};
 use super::user_mode::{Loaded, Mapping, OwnCode, ThreadState};
 use crate::bench::rounds::Speeds;
 
-const BATCH: usize = 512 * INPUTS;
+const BATCH: usize = 128 * INPUTS;
 const STACK_BYTES: usize = 256 << 10;
 /// A budget that never runs out. Translated code decrements it as it does in the kernel, but here
 /// one entry into that code runs a whole batch of paths.
@@ -38,8 +38,9 @@ pub struct Runner<'a> {
     stack: Mapping,
     paths: Paths,
     image: Loaded,
-    /// The address at which a native batch ends, and the digest that it computes.
-    end: (u64, u64),
+    /// The address at which a native batch ends, and the digest that it computes, or `None` if it
+    /// crashes.
+    end: Option<(u64, u64)>,
 }
 
 fn load(paths: &Paths) -> Result<Loaded> {
@@ -50,19 +51,20 @@ impl<'a> Runner<'a> {
     pub fn new(sample: Sample, inputs: &'a Inputs) -> Result<Self> {
         let stack = Mapping::new(&[0; STACK_BYTES], MprotectFlags::READ | MprotectFlags::WRITE)?;
         let paths = Paths::default();
-        let mut this = Self { sample, inputs, stack, image: load(&paths)?, paths, end: (0, 0) };
-        this.end = finish(this.start());
+        let mut this = Self { sample, inputs, stack, image: load(&paths)?, paths, end: None };
+        this.end = finish(&mut this.start());
         Ok(this)
     }
 
     /// Times whole batches for at least `duration`. A batch that left the translated code early
     /// extends the translation, and is not counted.
     pub fn trial(&mut self, translated: bool, duration: Duration) -> Result<Speeds> {
+        ensure!(self.end.is_some(), "it crashes natively");
         let (mut runs, mut elapsed) = (0, Duration::ZERO);
         while runs == 0 || elapsed < duration {
             let (mut state, started) = (self.start(), Instant::now());
             if !translated {
-                finish(state);
+                finish(&mut state);
             } else if !self.run_translated(&mut state)? {
                 continue;
             }
@@ -86,8 +88,8 @@ impl<'a> Runner<'a> {
     fn run_translated(&mut self, state: &mut ThreadState) -> Result<bool> {
         // SAFETY: as in `finish`.
         let (exit, target) = unsafe { self.image.run(state, BUDGET) }?;
-        let is_whole = exit.address == self.end.0;
-        let end = if is_whole { (exit.address, state[REG_RAX]) } else { finish(state.clone()) };
+        let is_whole = self.end.is_some_and(|(address, _)| address == exit.address);
+        let end = if is_whole { Some((exit.address, state[REG_RAX])) } else { finish(state) };
         ensure!(end == self.end, "the translated code gave another result");
         if is_whole {
             return Ok(true);
@@ -101,9 +103,9 @@ impl<'a> Runner<'a> {
 }
 
 /// Runs the rest of a batch natively, so that libc is never left in the middle of a call. Returns
-/// the final address and the digest.
-fn finish(mut state: ThreadState) -> (u64, u64) {
+/// the final address and the digest, unless the batch crashed.
+fn finish(state: &mut ThreadState) -> Option<(u64, u64)> {
     // SAFETY: the batch is ordinary code on a stack of its own, and holds nothing when it ends.
     unsafe { state.run() };
-    (state[REG_RIP], state[REG_RAX])
+    (state.trap.0 == libc::SIGILL).then(|| (state[REG_RIP], state[REG_RAX]))
 }

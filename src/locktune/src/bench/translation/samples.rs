@@ -10,6 +10,8 @@ use std::{array, ptr};
 
 use fastrand::Rng;
 
+use super::servers::{Nginx, Redis};
+
 /// The number of different inputs. Successive runs take different ones, so that they do not all
 /// branch alike.
 pub const INPUTS: usize = 256;
@@ -18,15 +20,18 @@ const UDP: u8 = 17;
 
 pub struct Inputs {
     packets: [[u8; PACKET_BYTES]; INPUTS],
-    requests: [CString; INPUTS],
-    keys: [String; INPUTS],
+    pub requests: [CString; INPUTS],
+    pub commands: [CString; INPUTS],
+    pub keys: [String; INPUTS],
     values: HashMap<String, u64>,
+    pub redis: Option<Redis>,
+    pub nginx: Option<Nginx>,
 }
 
 /// A function that handles the input at an index, and returns a value that depends on all its work.
 pub type Sample = extern "C" fn(&Inputs, usize) -> u64;
 
-pub const SAMPLES: [(&str, Sample); 7] = [
+const SAMPLES: [(&str, Sample); 7] = [
     ("checksum", checksum),
     ("filter", filter),
     ("parse", parse),
@@ -37,7 +42,7 @@ pub const SAMPLES: [(&str, Sample); 7] = [
 ];
 
 impl Inputs {
-    pub fn new() -> Box<Self> {
+    pub fn new(redis: Option<Redis>, nginx: Option<Nginx>) -> Box<Self> {
         let rng = &mut Rng::with_seed(1);
         let keys: [_; INPUTS] = array::from_fn(|_| format!("user:{}", rng.u64(..) >> rng.u8(..56)));
         let request = |index: usize| {
@@ -49,8 +54,20 @@ impl Inputs {
             requests: array::from_fn(request),
             packets: array::from_fn(|_| packet(rng)),
             values: keys.iter().skip(INPUTS / 8).map(|key| (key.clone(), rng.u64(..))).collect(),
+            commands: array::from_fn(|it| {
+                CString::new(format!("GET {}", keys[it])).unwrap_or_default()
+            }),
             keys,
+            redis,
+            nginx,
         })
+    }
+
+    /// Returns the samples that can run on these inputs.
+    pub fn samples(&self) -> Vec<(&'static str, Sample)> {
+        let redis = self.redis.iter().flat_map(|_| Redis::SAMPLES);
+        let nginx = self.nginx.iter().flat_map(|_| Nginx::SAMPLES);
+        SAMPLES.into_iter().chain(redis).chain(nginx).collect()
     }
 }
 

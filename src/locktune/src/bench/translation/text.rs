@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Formats the results of `locktune bench --translation`.
 
-use locktune_core::format::{or_dash, table};
+use locktune_core::format::{or_dash, printable, table};
 
 use super::{Report, Row};
 use crate::bench::text::{heading, notes};
@@ -13,7 +13,19 @@ pub fn render(report: &Report) -> String {
     for row in &report.results {
         text += &notes(row.path, [("FAILED", &row.failure)]);
     }
-    text + &format!("\nGeometric mean: {}\n", times(report.slowdown))
+    for reason in &report.left_out {
+        text += &format!("Left out {}\n", printable(reason));
+    }
+    text + &format!(
+        "\nGeometric mean: {}, or {} with the {} that it takes to enter each path\n",
+        times(report.slowdown),
+        times(report.slowdown_with_entry),
+        time(report.entry_ns)
+    )
+}
+
+fn time(ns: Option<f64>) -> String {
+    or_dash(ns, |ns| format!("{ns:.1} ns"))
 }
 
 fn times(slowdown: Option<f64>) -> String {
@@ -21,7 +33,6 @@ fn times(slowdown: Option<f64>) -> String {
 }
 
 fn cells(row: &Row) -> [String; 5] {
-    let time = |ns| or_dash(ns, |ns: f64| format!("{ns:.1} ns"));
     [
         row.path.into(),
         time(row.native_ns),

@@ -62,8 +62,9 @@ impl ThreadState {
         HANDLERS.call_once(install_handlers);
         self.vectors.reserve(MAX_XSAVE_BYTES.saturating_sub(self.vectors.len()));
         let mut run = Run { other: self, has_started: false, base, fixups };
-        // The handler needs a stack of its own, since the code's stack pointer may be anything.
-        let mut stack = Vec::<u8>::with_capacity(HANDLER_STACK_BYTES);
+        // The handler needs a stack of its own, since the code's stack pointer may be anything. It
+        // is not on the heap, because the code may stop in the middle of `malloc`.
+        let mut stack = mem::MaybeUninit::<[u8; HANDLER_STACK_BYTES]>::uninit();
         let ss_sp = stack.as_mut_ptr().cast();
         let mut old = libc::stack_t { ss_sp, ss_flags: 0, ss_size: HANDLER_STACK_BYTES };
         // SAFETY: `stack` and `run` outlive their use. The handler comes back after the ud2 with
@@ -183,6 +184,28 @@ impl Mapping {
     pub fn address(&self) -> u64 {
         self.start as u64
     }
+
+    /// Copies `bytes` to `offset`. Those pages must be writable.
+    pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let start = self.checked(offset, bytes.len() as u64)?;
+        // SAFETY: the range is inside the mapping, to which there is no reference.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), start.cast(), bytes.len()) };
+        Ok(())
+    }
+
+    /// Makes the pages of a range executable, and no longer writable.
+    pub fn make_executable(&mut self, offset: u64, bytes: u64) -> Result<()> {
+        let before = offset % PAGE_BYTES as u64;
+        let start = self.checked(offset - before, before + bytes)?;
+        let protection = MprotectFlags::READ | MprotectFlags::EXEC;
+        // SAFETY: as in `write`.
+        Ok(unsafe { mm::mprotect(start, (before + bytes) as usize, protection) }?)
+    }
+
+    fn checked(&self, offset: u64, bytes: u64) -> Result<*mut c_void> {
+        ensure!(offset.saturating_add(bytes) <= self.bytes as u64, "an offset is out of range");
+        Ok(self.start.wrapping_byte_add(offset as usize))
+    }
 }
 
 impl Drop for Mapping {
@@ -203,7 +226,6 @@ impl Loaded {
     pub fn new(checked: &Checked) -> Result<Self> {
         let image = checked.image();
         let mut code = image.code.clone();
-        code[abi::HEADER_MASK as usize..][..8].copy_from_slice(&USER_MASK.to_le_bytes());
         code[abi::HEADER_LEAVE as usize..][..UD2.len()].copy_from_slice(&UD2);
         let code = Mapping::new(&code, MprotectFlags::READ | MprotectFlags::EXEC)?;
         Ok(Self { code, entry: image.entries[0], fixups: image.fixups.clone() })
@@ -220,6 +242,7 @@ impl Loaded {
         frame[slot(abi::FRAME_R10)] = state[REG_R10];
         frame[slot(abi::FRAME_R11)] = state[REG_R11];
         frame[slot(abi::FRAME_FS_BASE)] = fs_base();
+        frame[slot(abi::FRAME_MASK)] = USER_MASK;
         frame[slot(abi::FRAME_BUDGET)] = budget;
         (state[REG_R10], state[REG_R11]) = (state[REG_RSP], 0);
         state[REG_RSP] = frame.as_mut_ptr() as u64;

@@ -59,7 +59,7 @@ impl Process {
 /// Explains a reason from [`Process::native`] in plain words.
 pub fn explain(reason: &str) -> &str {
     match reason {
-        "seccomp" => "a seccomp filter must see each of its syscalls",
+        "seccomp" => "it is under seccomp, and its table lacks seccomp = true",
         "audit" => "audit must see each of its syscalls",
         "ptrace" => "a debugger or strace is attached to it",
         "tracing" => "syscall tracepoints are in use, as by probe or perf",
@@ -97,6 +97,7 @@ impl Hooked {
             coverage: Coverage {
                 users: users.into_iter().collect(),
                 cgroup: cgroup.map(|path| path.to_string_lossy().into_owned()),
+                seccomp: record.text("seccomp").is_ok(),
             },
         })
     }

@@ -10,7 +10,8 @@ use std::str::FromStr;
 
 use anyhow::Result;
 use locktune_core::cgroup;
-use locktune_core::users::{self, User};
+use locktune_core::plan::Bypass;
+use locktune_core::users;
 use serde::{Deserialize, Serialize};
 
 use super::cgroup_path;
@@ -27,18 +28,22 @@ pub struct Coverage {
     pub users: BTreeSet<u32>,
     /// The cgroup that the task must be in or below, or `None` for any cgroup.
     pub cgroup: Option<String>,
+    /// Whether the task may have a seccomp filter.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub seccomp: bool,
 }
 
 impl Default for Coverage {
     /// By default, only root's processes are covered.
     fn default() -> Self {
-        Self { users: [ROOT].into(), cgroup: None }
+        Self { users: [ROOT].into(), cgroup: None, seccomp: false }
     }
 }
 
 impl Coverage {
-    /// Resolves the `users` and `cgroup` keys of a `[[bypass]]` table on this machine.
-    pub fn resolve(root: &Sysroot, users: Option<&[User]>, cgroup: Option<&str>) -> Result<Self> {
+    /// Resolves a `[[bypass]]` table on this machine.
+    pub fn resolve(root: &Sysroot, table: &Bypass) -> Result<Self> {
+        let (users, cgroup) = (table.users.as_deref(), table.cgroup.as_deref());
         if users.is_none() && cgroup.is_none() {
             return Ok(Self::default());
         }
@@ -46,6 +51,7 @@ impl Coverage {
         Ok(Self {
             users: users.into_iter().flatten().map(uid_of).collect::<Result<_>>()?,
             cgroup: cgroup.map(|given| cgroup_path::resolve(root, given)).transpose()?,
+            seccomp: table.seccomp,
         })
     }
 
@@ -65,7 +71,8 @@ impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let users = if self.users.is_empty() { "any user".into() } else { names(&self.users) };
         write!(f, "the processes of {users}")?;
-        self.cgroup.iter().try_for_each(|cgroup| write!(f, " in the cgroup {cgroup}"))
+        self.cgroup.iter().try_for_each(|cgroup| write!(f, " in the cgroup {cgroup}"))?;
+        f.write_str(if self.seccomp { ", also under seccomp" } else { "" })
     }
 }
 
@@ -165,17 +172,23 @@ impl FromStr for Planned {
 mod tests {
     use std::os::unix::fs::symlink;
 
+    use locktune_core::users::User;
+
     use super::*;
     use crate::testing::fake;
 
     fn coverage(users: &[u32], cgroup: Option<&str>) -> Coverage {
-        Coverage { users: users.iter().copied().collect(), cgroup: cgroup.map(Into::into) }
+        let users = users.iter().copied().collect();
+        Coverage { users, cgroup: cgroup.map(Into::into), seccomp: false }
     }
 
     #[test]
     fn a_table_that_names_nobody_covers_root_alone() {
         let (_dir, root) = fake(&[]);
-        let resolve = |users, cgroup| Coverage::resolve(&root, users, cgroup);
+        let resolve = |users: Option<&[User]>, cgroup: Option<&str>| {
+            let (users, cgroup) = (users.map(Vec::from), cgroup.map(Into::into));
+            Coverage::resolve(&root, &Bypass { users, cgroup, ..Bypass::default() })
+        };
         let users = [User::Name("root".into()), User::Name("3999999".into()), User::Id(0)];
         assert_eq!(resolve(None, None).unwrap(), coverage(&[0], None));
         assert_eq!(resolve(None, Some("/a/")).unwrap(), coverage(&[], Some("/a")));

@@ -49,7 +49,7 @@ pub fn of_plan(root: &Sysroot, plan: &Plan) -> Result<Vec<Planned>> {
     for entry in &plan.bypass {
         let path = PathBuf::from(&entry.exe);
         let coverage = check(&path)
-            .and_then(|_| Coverage::resolve(root, entry.users.as_deref(), entry.cgroup.as_deref()))
+            .and_then(|_| Coverage::resolve(root, entry))
             .with_context(|| format!("cannot bypass {}", path.display()))?;
         if let Some(twin) = all.iter().find(|other| identity(&other.path) == identity(&path)) {
             bail!("{} and {} are the same file; list it once", twin.path.display(), path.display());

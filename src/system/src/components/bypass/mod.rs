@@ -93,6 +93,7 @@ mod tests {
             (served(7), "a", "Reconfigure"),
             (served(7).replace("users=0", "users=0,1"), "a b", "Reconfigure"),
             (served(7).replace("users=0", "users=0 cgroup=/a"), "a b", "Reconfigure"),
+            (served(7).replace("users=0", "users=0 seccomp=1"), "a b", "Reconfigure"),
             (served(7).replace("users=0 ", ""), "a b", "Reconfigure"),
             (served(7) + r"\040(deleted)", "a b", "replaced"),
             (served(8), "a b", "another locktune"),

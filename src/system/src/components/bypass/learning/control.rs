@@ -58,11 +58,15 @@ impl Control {
         ensure!(users.len() <= MAX_USERS, "the limit is {MAX_USERS} users");
         ensure!(cgroup.len() < CGROUP_BYTES, "the cgroup's path is too long");
         let (descriptor, nr_users) = (executable.as_raw_fd(), users.len() as u32);
-        let mut request = Add { descriptor, nr_users, ..Add::zeroed() };
+        let mut request =
+            Add { descriptor, seccomp: coverage.seccomp.into(), nr_users, ..Add::zeroed() };
         request.users.iter_mut().zip(users).for_each(|(slot, &uid)| *slot = uid);
         request.cgroup[..cgroup.len()].copy_from_slice(cgroup.as_bytes());
         match self.request::<ADD, _>(&mut request) {
             Err(Errno::OPNOTSUPP) => anyhow::bail!("this kernel has no cgroups"),
+            Err(Errno::NOENT) => anyhow::bail!(
+                "this kernel's seccomp function cannot be traced (fix: remove seccomp = true)"
+            ),
             result => result.context("the module refused it"),
         }
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use bytemuck::Zeroable;
 use locktune_translate::abi::{Exit, Report, SITE_NAME_BYTES, SITES, SiteOrder};
 use locktune_translate::check::check;
-use locktune_translate::translator::{Page, Paths, Program, Unreadable, translate};
+use locktune_translate::translator::{Outline, Page, Paths, Program, Unreadable, translate};
 
 use super::control::Runtime;
 use super::site::{Site, Tally};
@@ -27,6 +27,13 @@ impl Program for Code<'_> {
     fn page(&mut self, address: u64) -> Result<Box<Page>, Unreadable> {
         self.0.page(self.1, address)
     }
+}
+
+/// What the service can find out about a process, apart from the module's reports.
+pub trait Background {
+    fn name_of_site(&self, address: u64) -> String;
+    /// Returns what other processes of the executable suggest that this one will run.
+    fn expected_code(&self) -> Outline;
 }
 
 /// What the service has learned about one process: its syscall sites and the paths that follow
@@ -58,6 +65,10 @@ impl Learner {
         }
     }
 
+    pub fn paths(&self) -> &Paths {
+        &self.paths
+    }
+
     pub fn has_translated(&self) -> bool {
         self.names.iter().any(Option::is_some)
     }
@@ -68,7 +79,7 @@ impl Learner {
         &mut self,
         runtime: &dyn Runtime,
         report: &Report,
-        name_of: impl Fn(u64) -> String,
+        background: &dyn Background,
         now: Instant,
     ) -> Result<bool> {
         let states = |sites: &[Site; SITES]| sites.map(|it| (it.is_active(), it.is_retired()));
@@ -84,11 +95,15 @@ impl Learner {
         let mut code = Code(runtime, report.id);
         let mut grew = false;
         if sites_changed {
-            self.paths.keep_only(&self.addresses(report));
+            let addresses = self.addresses(report);
+            self.paths.keep_only(&addresses);
+            if self.paths.size() == 0 && !addresses.is_empty() {
+                self.paths = Paths::expecting(background.expected_code());
+            }
         }
         for slot in (0..SITES).filter(|&slot| self.sites[slot].is_active()) {
             let address = report.sites[slot].address;
-            self.names[slot].get_or_insert_with(|| name_of(address));
+            self.names[slot].get_or_insert_with(|| background.name_of_site(address));
             grew |= self.paths.explore(&mut code, address);
         }
         if self.has_much_to_learn(report) {

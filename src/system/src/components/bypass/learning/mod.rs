@@ -3,6 +3,7 @@
 //! loads translated images that cover more of the process's paths.
 
 mod control;
+mod inheritance;
 mod learner;
 mod site;
 
@@ -13,9 +14,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use locktune_translate::abi::Report;
+use locktune_translate::translator::Outline;
 
 use self::control::Control;
-use self::learner::Learner;
+use self::inheritance::Inheritance;
+use self::learner::{Background, Learner};
 use super::coverage::Planned;
 use super::executables;
 use crate::machine::Sysroot;
@@ -42,6 +45,7 @@ struct Service<'a> {
     log: &'a dyn Fn(&str),
     control: Control,
     processes: HashMap<u32, Followed>,
+    inheritance: Inheritance,
     logged_errors: u32,
 }
 
@@ -62,7 +66,8 @@ pub fn run(
     control.enable()?;
     ready();
 
-    let mut service = Service { root, log, control, processes: HashMap::new(), logged_errors: 0 };
+    let (processes, inheritance) = Default::default();
+    let mut service = Service { root, log, control, processes, inheritance, logged_errors: 0 };
     loop {
         let (mut next_id, mut is_learning) = (0, false);
         while let Some(report) = service.control.report(next_id)? {
@@ -84,6 +89,28 @@ fn site_name(root: &Sysroot, pid: u32, address: u64) -> String {
     }
 }
 
+fn code_maps(root: &Sysroot, pid: u32) -> Option<Maps> {
+    Maps::read(root, pid).ok().map(Maps::only_code).filter(|maps| !maps.is_empty())
+}
+
+/// The process that a report is about.
+struct Subject<'a> {
+    root: &'a Sysroot,
+    report: &'a Report,
+    inheritance: &'a Inheritance,
+}
+
+impl Background for Subject<'_> {
+    fn name_of_site(&self, address: u64) -> String {
+        site_name(self.root, self.report.pid, address)
+    }
+
+    fn expected_code(&self) -> Outline {
+        let maps = || code_maps(self.root, self.report.pid);
+        self.inheritance.outline_for(self.report.executable, maps)
+    }
+}
+
 impl Service<'_> {
     /// Handles the module's report on one process, and returns whether the process got a new image.
     fn handle_report(&mut self, report: &Report) -> Result<bool> {
@@ -100,8 +127,13 @@ impl Service<'_> {
         }
 
         process.last_alive = now;
-        let name_of = |address| site_name(self.root, report.pid, address);
-        process.learner.update(&self.control, report, name_of, now).or_else(|error| {
+        let subject = Subject { root: self.root, report, inheritance: &self.inheritance };
+        let changed = process.learner.update(&self.control, report, &subject, now);
+        if matches!(changed, Ok(true)) {
+            let maps = || code_maps(self.root, report.pid);
+            self.inheritance.offer(report.executable, process.learner.paths(), maps);
+        }
+        changed.or_else(|error| {
             if self.logged_errors < MAX_LOGGED_ERRORS {
                 self.logged_errors += 1;
                 (self.log)(&format!("process {} stays native: {error:#}", report.pid));

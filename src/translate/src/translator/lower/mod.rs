@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: MIT
 //! Translates the instructions of a layout one by one, and joins them up.
 
-use std::collections::HashMap;
+mod dispatch;
 
 use anyhow::Result;
-use iced_x86::Register::{self, RBP, RCX, RDI, RSI, RSP};
-use iced_x86::{Code, Instruction, InstructionInfoFactory, MemoryOperand, OpKind};
+use foldhash::HashMap;
+use iced_x86::Register::{self, RBP, RDI, RSI, RSP};
+use iced_x86::{Code, Instruction, InstructionInfoFactory, OpKind};
 
 use super::assembler::Label;
 use super::emitter::{Emitter, at, constant, copy, lea, load, store};
 use super::facts::{Facts, SCRATCH, STACK, writes};
+use super::graph::Edge;
 use super::layout::{Layout, Place};
 use super::operands::{self, Rewritten};
-use super::paths::Paths;
 use super::step::{Node, Step};
 use crate::abi::{Cause, Exit, Image};
 use crate::allow;
@@ -24,13 +25,9 @@ const UNCHARGED_SOFT_LIMIT: u32 = 192;
 const UNCHARGED_HARD_LIMIT: u32 = 256;
 /// The number of instructions that a block move counts as.
 const BLOCK_MOVE_COST: u32 = 128;
-/// The number of an indirect branch's targets whose comparisons and landing code fit in the reach
-/// of a short jump.
-const TARGETS_PER_GROUP: usize = 3;
 const MASK_LOOK_AHEAD: usize = 8;
 
 pub struct Lowering<'a> {
-    paths: &'a Paths,
     layout: &'a Layout<'a>,
     out: Emitter,
     /// The index of the place being translated.
@@ -44,21 +41,20 @@ pub struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(paths: &'a Paths, layout: &'a Layout<'a>) -> Self {
+    pub fn new(layout: &'a Layout<'a>) -> Self {
         Self {
-            paths,
             layout,
             out: Emitter::new(),
             current: 0,
             count_before: 0,
-            arrivals: HashMap::new(),
-            loop_heads: HashMap::new(),
+            arrivals: HashMap::default(),
+            loop_heads: HashMap::default(),
             info: InstructionInfoFactory::new(),
         }
     }
 
-    pub fn run(mut self, sites: &[u64]) -> Result<Image> {
-        let entries: Vec<_> = sites.iter().map(|&site| self.label_for(site)).collect();
+    pub fn run(mut self) -> Result<Image> {
+        let entries: Vec<_> = self.layout.entries.iter().map(|&it| self.label_for(it)).collect();
         let mut falls_in = false;
         for (index, place) in self.layout.places.iter().enumerate() {
             self.current = index;
@@ -69,6 +65,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn arrive(&mut self, place: &Place, falls_in: bool) {
+        if !falls_in {
+            self.out.start_afresh();
+        }
         self.out.move_to(place.address, place.flags_matter());
         self.out.facts = self.facts();
         if let Some((label, facts)) = self.arrivals.remove(&self.current) {
@@ -95,10 +94,11 @@ impl<'a> Lowering<'a> {
         facts
     }
 
-    /// Returns the label for a jump from here to the program's `address`.
-    fn label_for(&mut self, address: u64) -> Label {
-        let Some(index) = self.layout.index_of(address) else {
-            return self.out.exit_to(Exit { cause: Cause::Untranslated, address });
+    /// Returns the label for a jump along `edge`. Only an exit can put the flags back, so for any
+    /// other jump they must be in place or dead.
+    fn label_for(&mut self, edge: Edge) -> Label {
+        let Some(index) = edge.to else {
+            return self.out.exit_to(Exit { cause: Cause::Untranslated, address: edge.address });
         };
         if let Some(&label) = self.loop_heads.get(&index) {
             return label;
@@ -110,29 +110,45 @@ impl<'a> Lowering<'a> {
         *label
     }
 
-    fn jump(&mut self, address: u64) {
-        let label = self.label_for(address);
+    fn is_next(&self, edge: Edge) -> bool {
+        edge.to == Some(self.current + 1)
+    }
+
+    /// Whether `edge` falls through to a place that nothing else leads to.
+    fn is_only_way(&self, edge: Edge) -> bool {
+        self.is_next(edge)
+            && !self.arrivals.contains_key(&(self.current + 1))
+            && !self.layout.places[self.current + 1].is_loop_head
+    }
+
+    /// Puts the flags where every way to the end of `edge` has them.
+    fn prepare_to_join(&mut self, edge: Edge) {
+        self.out.move_to(edge.address, self.layout.flags_matter_after(edge));
+        self.out.restore_flags();
+    }
+
+    fn jump(&mut self, edge: Edge) {
+        self.prepare_to_join(edge);
+        let label = self.label_for(edge);
         self.out.assembler.jump(label);
     }
 
-    fn is_next(&self, address: u64) -> bool {
-        self.layout.index_of(address) == Some(self.current + 1)
-    }
-
-    /// Continues at the program's `address`. Returns whether that falls through to the next place,
-    /// and so needs no jump.
-    fn go_on(&mut self, address: u64) -> bool {
-        let is_next = self.is_next(address);
-        if !is_next {
-            self.jump(address);
+    /// Continues along `edge`. Returns whether that falls through to the next place, and so needs
+    /// no jump.
+    fn go_on(&mut self, edge: Edge) -> bool {
+        if !self.is_next(edge) {
+            self.jump(edge);
+        } else if !self.is_only_way(edge) {
+            self.prepare_to_join(edge);
         }
-        is_next
+        self.is_next(edge)
     }
 
     /// Translates one instruction. Returns whether the translation falls through to the next place.
     fn translate(&mut self, place: &Place) -> bool {
         let Node { instruction, step } = place.node;
-        let mut next = instruction.next_ip();
+        let mut next = place.edge_to(instruction.next_ip());
+        self.out.prepare_for(instruction);
         match *step {
             Step::Nothing => {}
             Step::Plain if allow::is_block_move(instruction) => self.block_move(instruction),
@@ -143,9 +159,9 @@ impl<'a> Lowering<'a> {
             Step::Push => self.push(instruction),
             Step::Pop => self.pop(instruction),
             Step::Leave => self.leave_frame(),
-            Step::Jump(target) => next = target,
-            Step::Branch(mut target) => {
-                let mut branch = *instruction;
+            Step::Jump(target) => next = place.edge_to(target),
+            Step::Branch(target) => {
+                let (mut branch, mut target) = (*instruction, place.edge_to(target));
                 if self.is_next(target) {
                     branch.negate_condition_code();
                     std::mem::swap(&mut target, &mut next);
@@ -154,8 +170,8 @@ impl<'a> Lowering<'a> {
                 self.out.assembler.jump_if(branch.condition_code(), label);
             }
             Step::Call(target) => {
-                self.push_return_address(next);
-                next = target;
+                self.push_return_address(next.address);
+                next = place.edge_to(target);
             }
             Step::IndirectJump | Step::IndirectCall | Step::Return => return self.dispatch(place),
             Step::Exit(cause) => {
@@ -163,29 +179,27 @@ impl<'a> Lowering<'a> {
                 return false;
             }
         }
-        if !self.leads_to_stack_step(next) {
+        if !self.can_defer_stack(next) {
             self.out.settle_stack();
         }
         if self.out.facts.stack_needs_mask() {
             self.out.settle_stack();
-            self.out.move_to(next, self.layout.flags_matter_at(next));
+            self.out.move_to(next.address, self.layout.flags_matter_after(next));
             self.out.mask(STACK, None);
         }
         self.go_on(next)
     }
 
-    /// Whether `next` is a push, pop or call that can only be reached from here. A run of those
-    /// moves the stack pointer once, at its end.
-    fn leads_to_stack_step(&self, next: u64) -> bool {
-        if !self.is_next(next) || self.arrivals.contains_key(&(self.current + 1)) {
+    /// Whether a change to the stack pointer can still wait after `next`. A run of pushes, pops and
+    /// instructions that leave the stack alone moves it once, at its end.
+    fn can_defer_stack(&self, next: Edge) -> bool {
+        if !self.is_only_way(next) {
             return false;
         }
-        let place = &self.layout.places[self.current + 1];
-        let Node { instruction, step } = place.node;
-        matches!(step, Step::Push | Step::Pop | Step::Call(_))
-            && instruction.op0_kind() != OpKind::Memory
-            && instruction.op0_register() != RSP
-            && !place.is_loop_head
+        let Node { instruction, step } = self.layout.places[self.current + 1].node;
+        use Step::{Call, Nothing, Plain, Pop, Push, Return};
+        matches!(step, Nothing | Plain | Push | Pop | Call(_) | Return)
+            && !operands::names(instruction, RSP)
     }
 
     fn plain(&mut self, instruction: &Instruction) {
@@ -235,6 +249,9 @@ impl<'a> Lowering<'a> {
     /// direction flag, so it meets an unmapped page before any of the kernel's. A fault leaves the
     /// registers ready for the move to resume.
     fn block_move(&mut self, instruction: &Instruction) {
+        // A replay could hide the bounds of the three registers from the checker.
+        self.out.restore_flags();
+        self.out.facts.flags = None;
         self.out.mask(RDI, None);
         if instruction.op1_kind() == OpKind::MemorySegRSI {
             self.out.mask(RSI, None);
@@ -287,71 +304,5 @@ impl<'a> Lowering<'a> {
         self.out.emit_faulting(load(SCRATCH, at(RBP, 0)));
         self.out.emit(lea(STACK, at(RBP, 8)));
         self.out.emit(copy(RBP, SCRATCH));
-    }
-
-    /// Translates an indirect branch, by comparing its target with each known one. An unknown
-    /// target exits before the branch, with the flags intact because only lea and jrcxz have run.
-    /// Returns whether the translation falls through to the next place.
-    fn dispatch(&mut self, place: &Place) -> bool {
-        let Node { instruction, step } = place.node;
-        if *step == Step::Return {
-            self.out.use_stack(0, |top| load(SCRATCH, top));
-        } else {
-            let register = self.value_of(instruction);
-            if register != SCRATCH {
-                self.out.emit(copy(SCRATCH, register));
-            }
-        }
-        let miss = self.out.take_rcx(Cause::Target);
-        let targets = self.paths.targets(place.address);
-        if targets.is_empty() {
-            self.out.assembler.jump(miss);
-        }
-
-        let (facts, mut falls_through, mut previous) = (self.out.facts, false, None);
-        let groups = targets.len().div_ceil(TARGETS_PER_GROUP);
-        for (group, remaining) in targets.chunks(TARGETS_PER_GROUP).zip((0..groups).rev()) {
-            let compare = |&target| (target, self.compare(target, previous.replace(target)));
-            let landings: Vec<_> = group.iter().map(compare).collect();
-            let rest = if remaining == 0 { miss } else { self.out.assembler.label() };
-            self.out.assembler.jump(rest);
-
-            for (index, &(target, landing)) in landings.iter().enumerate().rev() {
-                self.out.assembler.bind(landing);
-                self.out.facts = facts;
-                self.out.return_rcx();
-                match step {
-                    Step::Return => self.out.move_stack(8),
-                    Step::IndirectCall => self.push_return_address(instruction.next_ip()),
-                    _ => {}
-                }
-                self.out.settle_stack();
-                if remaining == 0 && index == 0 {
-                    falls_through = self.go_on(target);
-                } else {
-                    self.jump(target);
-                }
-            }
-            if remaining != 0 {
-                self.out.assembler.bind(rest);
-            }
-        }
-        falls_through
-    }
-
-    /// Emits code that sets rcx to r11 minus `target`, and jumps if that is zero. Returns the label
-    /// that it jumps to.
-    fn compare(&mut self, target: u64, previous: Option<u64>) -> Label {
-        let step = previous.map(|previous| previous as i64 - target as i64);
-        match step.filter(|&step| i32::try_from(step).is_ok()) {
-            Some(step) => self.out.emit(lea(RCX, at(RCX, step))),
-            None => {
-                self.out.emit(constant(RCX, target.wrapping_neg()));
-                self.out.emit(lea(RCX, MemoryOperand::with_base_index(RCX, SCRATCH)));
-            }
-        }
-        let landing = self.out.assembler.label();
-        self.out.assembler.jump_if_rcx_is_zero(landing);
-        landing
     }
 }
