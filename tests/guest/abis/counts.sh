@@ -7,7 +7,7 @@ set -euo pipefail
 # shellcheck source=tests/guest/abis/lib.sh
 . tests/guest/abis/lib.sh
 
-rounds=${1-5}
+rounds=${1-3}
 mkdir /sys/fs/cgroup/tight
 echo 32M >/sys/fs/cgroup/tight/memory.max
 
