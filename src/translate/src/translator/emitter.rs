@@ -10,9 +10,10 @@ use iced_x86::{
 };
 
 use super::assembler::{Assembler, LEAVE, Label};
-use super::facts::{Facts, SCRATCH, STACK, may_change_flags, writes};
+use super::facts::{Facts, may_change_flags, writes};
 use super::flags_replay::FlagsReplay;
 use super::layout::ALL_FLAGS;
+use super::registers::{SCRATCH, STACK};
 use crate::abi::{
     Cause, Exit, FRAME_BUDGET, FRAME_FLAGS, FRAME_FS_BASE, FRAME_MASK, FRAME_SCRATCH, FRAME_TARGET,
     Image,

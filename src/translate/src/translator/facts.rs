@@ -6,13 +6,9 @@
 use iced_x86::{Instruction, InstructionInfo, Mnemonic, OpAccess, OpKind, Register};
 
 use super::flags_replay::FlagsReplay;
+use super::registers::{SCRATCH, STACK};
 use super::step::LOW_ADDRESSES;
 use crate::allow;
-
-/// The register that holds the program's stack pointer.
-pub const STACK: Register = Register::R10;
-/// The register that translated code uses for temporary values.
-pub const SCRATCH: Register = Register::R11;
 
 /// How far below zero the program's stack pointer may be between two of its instructions.
 const STACK_SLACK: i64 = 1024;

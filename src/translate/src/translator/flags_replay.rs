@@ -3,7 +3,7 @@
 
 use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
-use super::facts::{SCRATCH, STACK};
+use super::registers::{SCRATCH, STACK};
 use crate::allow;
 
 /// The largest constant whose addition is undone and redone. A larger one would lose what is known

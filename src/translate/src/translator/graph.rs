@@ -3,11 +3,11 @@
 //! that several turns share one charge to the budget and one mask of each pointer.
 
 use std::collections::BTreeSet;
-use std::hash::Hash;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::paths::Paths;
+use super::postorder::reverse_postorder;
 
 /// The most instructions that unrolling gives a loop.
 const MAX_UNROLLED: usize = 64;
@@ -39,25 +39,6 @@ impl Vertex {
 pub struct Graph {
     pub vertices: Vec<Vertex>,
     pub entries: Vec<Edge>,
-}
-
-/// Returns all that `roots` reach. Each comes just before its first successor, where that can be.
-pub fn reverse_postorder<T: Copy + Eq + Hash, Next: IntoIterator<Item = T>>(
-    roots: impl IntoIterator<Item = T>,
-    successors: impl Fn(T) -> Next,
-) -> Vec<T> {
-    let (mut order, mut seen) = (Vec::new(), HashSet::default());
-    let mut stack: Vec<_> = roots.into_iter().map(|root| (root, false)).collect();
-    while let Some((vertex, is_done)) = stack.pop() {
-        if is_done {
-            order.push(vertex);
-        } else if seen.insert(vertex) {
-            stack.push((vertex, true));
-            stack.extend(successors(vertex).into_iter().map(|next| (next, false)));
-        }
-    }
-    order.reverse();
-    order
 }
 
 impl Graph {

@@ -13,6 +13,8 @@ mod layout;
 mod lower;
 mod operands;
 mod paths;
+mod postorder;
+mod registers;
 mod step;
 
 use anyhow::Result;

@@ -13,7 +13,8 @@ use iced_x86::{
 };
 
 use super::emitter::{Emitter, at, constant, copy, lea, load, store};
-use super::facts::{Address, REACH, SCRATCH, STACK, Scratch, writes};
+use super::facts::{Address, REACH, Scratch, writes};
+use super::registers::{SCRATCH, STACK};
 use super::step::has_high_byte;
 use crate::abi::{FRAME_R10, FRAME_R11};
 use crate::allow;

@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::{HashMap, HashSet};
 
-use super::graph::reverse_postorder;
+use super::postorder::reverse_postorder;
 use super::step::{LOW_ADDRESSES, Node, Step};
 use crate::abi::{Cause, Exit, PAGE_BYTES};
 

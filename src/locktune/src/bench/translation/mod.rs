@@ -5,6 +5,7 @@ mod entry;
 mod executable;
 mod runner;
 mod samples;
+mod server_samples;
 mod servers;
 pub mod text;
 pub mod user_mode;
@@ -16,7 +17,7 @@ use locktune_system::progress::Progress;
 use serde::Serialize;
 
 use self::runner::Runner;
-use self::samples::Inputs;
+use self::samples::{Inputs, SAMPLES};
 use self::servers::{Nginx, Redis};
 use super::rounds::{Comparison, Conditions, Schedule, Speeds};
 
@@ -78,7 +79,7 @@ pub fn run(machine: &Machine, schedule: Schedule, progress: &mut dyn Progress) -
     let left_out = left_out.collect();
 
     let inputs = Inputs::new(redis.ok(), nginx.ok());
-    let samples = inputs.samples();
+    let samples = Vec::from_iter(SAMPLES.into_iter().chain(server_samples::available(&inputs)));
     let runners = samples.iter().map(|&(_, sample)| Runner::new(sample, &inputs));
     let mut runners = runners.collect::<Result<Vec<_>>>()?;
     // The last case is the entry.

@@ -31,7 +31,7 @@ pub struct Inputs {
 /// A function that handles the input at an index, and returns a value that depends on all its work.
 pub type Sample = extern "C" fn(&Inputs, usize) -> u64;
 
-const SAMPLES: [(&str, Sample); 7] = [
+pub const SAMPLES: [(&str, Sample); 7] = [
     ("checksum", checksum),
     ("filter", filter),
     ("parse", parse),
@@ -61,13 +61,6 @@ impl Inputs {
             redis,
             nginx,
         })
-    }
-
-    /// Returns the samples that can run on these inputs.
-    pub fn samples(&self) -> Vec<(&'static str, Sample)> {
-        let redis = self.redis.iter().flat_map(|_| Redis::SAMPLES);
-        let nginx = self.nginx.iter().flat_map(|_| Nginx::SAMPLES);
-        SAMPLES.into_iter().chain(redis).chain(nginx).collect()
     }
 }
 

@@ -7,9 +7,9 @@ use super::Lowering;
 use crate::abi::Cause;
 use crate::translator::assembler::Label;
 use crate::translator::emitter::{Fork, copy, load};
-use crate::translator::facts::SCRATCH;
 use crate::translator::graph::Edge;
 use crate::translator::layout::Place;
+use crate::translator::registers::SCRATCH;
 use crate::translator::step::{Node, Step};
 
 /// The most targets that are tried one after another. More are halved first.

@@ -10,10 +10,11 @@ use iced_x86::{Code, Instruction, InstructionInfoFactory, OpKind};
 
 use super::assembler::Label;
 use super::emitter::{Emitter, at, constant, copy, lea, load, store};
-use super::facts::{Facts, SCRATCH, STACK, writes};
+use super::facts::{Facts, writes};
 use super::graph::Edge;
 use super::layout::{Layout, Place};
 use super::operands::{self, Rewritten};
+use super::registers::{SCRATCH, STACK};
 use super::step::{Node, Step};
 use crate::abi::{Cause, Exit, Image};
 use crate::allow;
