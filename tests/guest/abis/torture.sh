@@ -22,7 +22,7 @@ races_until() {
 }
 
 apply abis.toml
-races_until avoided/{uncached,idle} sent/{accessed,recent,pending,untracked}
+races_until avoided/{uncached,idle} sent/{accessed,recent,pending}
 ok "no stale translation: $(growth avoided/uncached) uncached, $(growth avoided/idle) idle, $(growth sent/accessed) accessed; ${said##*$'\n'}"
 
 echo always >$large_folios
@@ -34,7 +34,7 @@ while true; do
 	done
 done &
 switcher=$!
-races_until avoided/uncached sent/accessed
+races_until avoided/uncached sent/{accessed,untracked}
 kill $switcher
 wait $switcher || true
 echo never >$large_folios
