@@ -33,6 +33,7 @@ disown $spinner
 kill -KILL $spinner
 same "$(found '[.latency.cpus, .syscall.cost_ns > 0]')" '[[0,1],true]'
 [[ $(why_skipped) == *"CPU 2: "*"real-time task"* ]] || fail "$(why_skipped)"
+same "$(found '[.locks, any(.unavailable[]; .what == "locks" and (.reason | contains("holds CPU 2")))]')" '[null,true]'
 ok "a CPU that a real-time task holds is given up, and the others are timed"
 
 cgroup=/sys/fs/cgroup/limited

@@ -14,7 +14,7 @@ pub mod workload;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use locktune_core::cpu::CpuSet;
 use locktune_core::findings;
 use locktune_core::profile::{self, HOT_SYSCALLS, Profile};
@@ -112,7 +112,18 @@ impl<'a> Probe<'a> {
     /// Returns the workload and the loader with which to trace it, or the reason why there is none.
     fn tracing(&self) -> Result<(&'a Workload, Route)> {
         let workload = self.request.workload.as_ref().context(NO_WORKLOAD)?;
-        Ok((workload, self.request.route.check(&self.kernel)?))
+        Ok((workload, self.route()?))
+    }
+
+    fn route(&self) -> Result<Route> {
+        let route = self.request.route.check(&self.kernel)?;
+        if let Some(cpu) = self.monopolised_cpu() {
+            bail!(
+                "a real-time task holds CPU {cpu} without limit, and the kernel would wait for \
+                 that CPU for ever to attach a tracer"
+            );
+        }
+        Ok(route)
     }
 
     fn start_tracer<T>(
@@ -137,8 +148,7 @@ impl<'a> Probe<'a> {
             Target::Command(words) => Some(Meter::prepare(machine, words, &self.topology)),
             _ => None,
         });
-        let observers = with_locks
-            .map(|it| Observers::start(machine, it, self.request.route.check(&self.kernel)));
+        let observers = with_locks.map(|it| Observers::start(machine, it, self.route()));
         let senders = wants_tlb
             .then(|| {
                 self.start_tracer("tlb.senders", |route, filter| {

@@ -83,6 +83,19 @@ fn sender_and_receiver<'a>(
 }
 
 impl Probe<'_> {
+    /// Returns a CPU on which the kernel's own workers may never run. That takes a machine on which
+    /// real-time tasks are not throttled.
+    pub(super) fn monopolised_cpu(&self) -> Option<CpuId> {
+        let root = &self.machine.root;
+        root.read("proc/sys/kernel/sched_rt_runtime_us").ok().filter(|limit| limit == "-1")?;
+        let ordinary = &self.allowed - &topology::isolated_cpus(root).ok()?;
+        let starved = pinned::starvation().to_string();
+        let is_starved =
+            |started: &Result<_>| matches!(started, Err(it) if it.to_string() == starved);
+        let mut threads = ordinary.iter().zip(PinnedThread::start_on(&ordinary));
+        threads.find(|(_, started)| is_starved(started)).map(|(&cpu, _)| cpu)
+    }
+
     fn timers(&self) -> Result<TimingThreads> {
         let isolated = &topology::isolated_cpus(&self.machine.root)? & &self.topology.online();
         let ordinary = &self.allowed - &isolated;
