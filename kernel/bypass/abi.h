@@ -98,9 +98,11 @@ struct ub_report {
 	struct ub_lesson lessons[UB_LESSONS];
 };
 
+/* A request for a page of code. With @fault_in, the process need not have used the page yet. */
 struct ub_read {
 	__u64 id;
 	__u64 address;
+	__u64 fault_in;
 	__u8 page[4096];
 };
 

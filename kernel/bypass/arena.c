@@ -12,6 +12,7 @@
 #include <linux/bitmap.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/slab.h>
 #include <linux/smp.h>
 #include <linux/topology.h>
 #include <linux/vmalloc.h>
@@ -30,8 +31,9 @@ static struct exception_table_entry table[ARENA_PAGES * FIXUPS_PER_PAGE];
 static DECLARE_BITMAP(taken, ARENA_PAGES);
 /* The pages that are taken, or have held code since the branch predictors were last flushed. */
 static DECLARE_BITMAP(trained, ARENA_PAGES);
-/* Protects both bitmaps. */
-static DEFINE_MUTEX(taken_lock);
+static LIST_HEAD(texts);
+/* Protects both bitmaps, the list of texts and their counts of users. */
+static DEFINE_MUTEX(arena_lock);
 /* The CPUs of each core that has run a path. No other has predictions that lead into the arena. */
 static struct cpumask has_run __read_mostly;
 
@@ -189,7 +191,6 @@ static int claim(unsigned int pages)
 {
 	unsigned long first;
 
-	guard(mutex)(&taken_lock);
 	first = bitmap_find_next_zero_area(trained, ARENA_PAGES, 0, pages, 0);
 	if (first >= ARENA_PAGES) {
 		first = bitmap_find_next_zero_area(taken, ARENA_PAGES, 0, pages, 0);
@@ -203,63 +204,102 @@ static int claim(unsigned int pages)
 	return first;
 }
 
-static void release(unsigned int first, unsigned int pages)
+static struct exception_table_entry *fixups_of(const struct ub_text *text)
 {
-	guard(mutex)(&taken_lock);
-	bitmap_clear(taken, first, pages);
+	return &table[(text->code - ub_arena) / PAGE_SIZE * FIXUPS_PER_PAGE];
 }
 
-/**
- * ub_arena_add() - Copy an image into the arena, and register its fixups.
- * @image: Receives the address and size of the copy.
- * @code: The image's bytes. This function writes the header into them.
- * @bytes: The length of @code.
- * @fixups: The fixups, in the order of their instructions. The caller has checked them
- *   against @bytes.
- * @nr_fixups: The length of @fixups.
- *
- * Return: 0, or -ENOSPC if the arena is full.
- */
-int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub_fixup *fixups,
-		 unsigned int nr_fixups)
+static bool is_equal(const struct ub_text *text, const u8 *code, size_t bytes,
+		     const struct ub_fixup *fixups, unsigned int nr_fixups)
 {
+	const struct exception_table_entry *entry = fixups_of(text);
+	unsigned int i;
+
+	if (text->bytes != bytes || text->nr_fixups != nr_fixups ||
+	    memcmp(text->code + UB_HEADER_BYTES, code + UB_HEADER_BYTES, bytes - UB_HEADER_BYTES))
+		return false;
+	for (i = 0; i < nr_fixups; i++, entry++) {
+		if ((u8 *)&entry->insn + entry->insn != text->code + fixups[i].instruction ||
+		    (u8 *)&entry->fixup + entry->fixup != text->code + fixups[i].handler)
+			return false;
+	}
+	return true;
+}
+
+static struct ub_text *add_text(u8 *code, size_t bytes, const struct ub_fixup *fixups,
+				unsigned int nr_fixups)
+{
+	struct ub_text *text __free(kfree) = kmalloc(sizeof(*text), GFP_KERNEL);
 	/* Unused table entries point at the last byte, so that byte must never be code. */
 	unsigned int pages = DIV_ROUND_UP(bytes + 1, PAGE_SIZE), i;
 	struct exception_table_entry *entries;
 	u8 *start, *last;
 	int first;
 
-	first = claim(pages);
+	first = text ? claim(pages) : -ENOMEM;
 	if (first < 0)
-		return first;
+		return ERR_PTR(first);
 
 	start = ub_arena + first * PAGE_SIZE;
+	*text = (struct ub_text){
+		.users = 1, .code = start, .bytes = bytes, .pages = pages, .nr_fixups = nr_fixups
+	};
 	fill_header(code, start);
 	write_pages(start, pages, code, bytes);
 
-	entries = &table[first * FIXUPS_PER_PAGE];
+	entries = fixups_of(text);
 	last = start + pages * PAGE_SIZE - 1;
 	for (i = 0; i < nr_fixups; i++)
 		set_fixup(&entries[i], start + fixups[i].instruction, start + fixups[i].handler);
 	for (; i < pages * FIXUPS_PER_PAGE; i++)
 		set_fixup(&entries[i], last, last);
 
-	image->code = start;
-	image->pages = pages;
-	return 0;
+	list_add(&text->node, &texts);
+	return no_free_ptr(text);
 }
 
 /**
- * ub_arena_remove() - Erase an image from the arena, and free its pages.
- * @image: An image that no CPU can be running.
+ * ub_text_get() - Find an image's code in the arena, or copy it there and register its fixups.
+ * @code: The image's bytes. This function may write the header into them.
+ * @bytes: The length of @code, which is more than that of the header.
+ * @fixups: The fixups, in the order of their instructions. The caller has checked them
+ *   against @bytes.
+ * @nr_fixups: The length of @fixups.
+ *
+ * Return: The text, to be released with ub_text_put(), or an error pointer: -ENOSPC if the
+ * arena is full, or -ENOMEM.
  */
-void ub_arena_remove(struct ub_image *image)
+struct ub_text *ub_text_get(u8 *code, size_t bytes, const struct ub_fixup *fixups,
+			    unsigned int nr_fixups)
 {
-	unsigned int first = (image->code - ub_arena) / PAGE_SIZE;
+	struct ub_text *text;
 
-	write_pages(image->code, image->pages, "", 0);
-	clear_fixups(first, image->pages);
-	release(first, image->pages);
+	guard(mutex)(&arena_lock);
+	list_for_each_entry(text, &texts, node) {
+		if (is_equal(text, code, bytes, fixups, nr_fixups)) {
+			text->users++;
+			return text;
+		}
+	}
+	return add_text(code, bytes, fixups, nr_fixups);
+}
+
+/**
+ * ub_text_put() - Release a text. Its last user erases it from the arena.
+ * @text: A text that no CPU can be running on the caller's behalf.
+ */
+void ub_text_put(struct ub_text *text)
+{
+	unsigned int first = (text->code - ub_arena) / PAGE_SIZE;
+
+	guard(mutex)(&arena_lock);
+	if (--text->users)
+		return;
+	list_del(&text->node);
+	write_pages(text->code, text->pages, "", 0);
+	clear_fixups(first, text->pages);
+	bitmap_clear(taken, first, text->pages);
+	kfree(text);
 }
 
 /**

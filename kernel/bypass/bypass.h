@@ -4,14 +4,15 @@
  * run of system calls whose paths all ran in the kernel. The service is the user
  * process that translates the paths.
  *
- * A process has sites and a cache, and the cache has an image:
+ * A process has sites and a cache, the cache has an image, and the image a text:
  *
  *   process  one address space of a planned executable
  *   site     the address after one of its syscall instructions
  *   cache    the code that the service has read from it, watched for changes
- *   image    the translation of that code, in the arena
+ *   image    the translation of that code, with an entry for each site
+ *   text     the image's bytes in the arena, shared by all images that are equal
  *
- * Programs reach all four under RCU, and hold none while they are in a system
+ * Programs reach them all under RCU, and hold none while they are in a system
  * call. The service changes them under ub_lock.
  */
 #ifndef LOCKTUNE_BYPASS_H
@@ -79,9 +80,17 @@ struct ub_executable {
 	char cgroup[UB_CGROUP_BYTES];
 };
 
-struct ub_image {
+struct ub_text {
+	struct list_head node;
+	unsigned int users;
 	u8 *code;
+	unsigned int bytes;
 	unsigned int pages;
+	unsigned int nr_fixups;
+};
+
+struct ub_image {
+	struct ub_text *text;
 	u32 entries[UB_SITES];
 	struct rcu_work free;
 };
@@ -140,13 +149,13 @@ extern struct workqueue_struct *ub_workqueue;
 int ub_arena_init(void);
 void ub_arena_exit(void);
 void ub_arena_note_cpu(void);
-int ub_arena_add(struct ub_image *image, u8 *code, size_t bytes, const struct ub_fixup *fixups,
-		 unsigned int nr_fixups);
-void ub_arena_remove(struct ub_image *image);
+struct ub_text *ub_text_get(u8 *code, size_t bytes, const struct ub_fixup *fixups,
+			    unsigned int nr_fixups);
+void ub_text_put(struct ub_text *text);
 size_t ub_arena_used(void);
 
 /* cache.c */
-int ub_cache_read(struct ub_process *process, unsigned long address, void *page);
+int ub_cache_read(struct ub_process *process, struct ub_read *request);
 bool ub_cache_is_fresh(struct ub_cache *cache);
 bool ub_cache_enter(struct ub_cache *cache);
 void ub_cache_leave(void);

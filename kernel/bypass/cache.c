@@ -133,31 +133,36 @@ static int watch_mapping(struct ub_process *process, struct vm_area_struct *vma)
 	return vma->vm_start == (unsigned long)vma->vm_mm->context.vdso ? 0 : -EPERM;
 }
 
-/* A page that is not present gives -EAGAIN: it has not run lately, and may be slow to fetch. */
-static int copy_page_of_code(struct mm_struct *mm, unsigned long address, void *copy)
+/*
+ * A page that is not present gives -EAGAIN, since it has not run lately. With fault_in, only
+ * one that would have to come from a disk does.
+ */
+static int copy_page_of_code(struct mm_struct *mm, struct ub_read *request)
 {
+	unsigned int flags = request->fault_in ? FOLL_NOWAIT : FOLL_NOFAULT;
 	struct page *page;
 	int err = 0;
 	long found;
 
 #ifdef HAVE_GUP_VMAS
-	found = get_user_pages_remote(mm, address, 1, FOLL_NOFAULT, &page, NULL, NULL);
+	found = get_user_pages_remote(mm, request->address, 1, flags, &page, NULL, NULL);
 #else
-	found = get_user_pages_remote(mm, address, 1, FOLL_NOFAULT, &page, NULL);
+	found = get_user_pages_remote(mm, request->address, 1, flags, &page, NULL);
 #endif
 	if (found != 1)
 		return -EAGAIN;
 	if (PageAnon(page))
 		err = -EPERM;
 	else
-		memcpy_from_page(copy, page, 0, PAGE_SIZE);
+		memcpy_from_page(request->page, page, 0, PAGE_SIZE);
 	put_page(page);
 	return err;
 }
 
-static int watch_and_copy(struct ub_process *process, unsigned long address, void *copy)
+static int watch_and_copy(struct ub_process *process, struct ub_read *request)
 {
 	struct ub_cache *cache = ub_cache_of(process);
+	unsigned long address = request->address;
 	struct mm_struct *mm = process->mm;
 	void *watched;
 	int err;
@@ -167,7 +172,7 @@ static int watch_and_copy(struct ub_process *process, unsigned long address, voi
 		return err;
 
 	watched = xa_store(&cache->pages, PFN_DOWN(address), xa_mk_value(0), GFP_KERNEL);
-	err = xa_err(watched) ?: copy_page_of_code(mm, address, copy);
+	err = xa_err(watched) ?: copy_page_of_code(mm, request);
 	if (err && !watched)
 		xa_erase(&cache->pages, PFN_DOWN(address));
 	return err;
@@ -199,19 +204,18 @@ static int create_cache(struct ub_process *process)
  * ub_cache_read() - Copy a page of a process's code for the service, and watch it for
  * changes.
  * @process: The process, which gets a cache if it has none.
- * @address: The page's address in the process.
- * @page: Receives PAGE_SIZE bytes.
+ * @request: Names the page, and receives its bytes.
  *
  * Context: The caller holds ub_lock.
  * Return: 0, -EPERM if the page may not be translated, -EAGAIN if it cannot be read just
  * now, -ESRCH if the process has exited, or another negative error.
  */
-int ub_cache_read(struct ub_process *process, unsigned long address, void *page)
+int ub_cache_read(struct ub_process *process, struct ub_read *request)
 {
 	struct mm_struct *mm = process->mm;
 	int err = 0;
 
-	if (!PAGE_ALIGNED(address))
+	if (!PAGE_ALIGNED(request->address))
 		return -EINVAL;
 	if (!mmget_not_zero(mm))
 		return -ESRCH;
@@ -221,7 +225,7 @@ int ub_cache_read(struct ub_process *process, unsigned long address, void *page)
 	if (!err)
 		err = mmap_read_lock_killable(mm);
 	if (!err) {
-		err = watch_and_copy(process, address, page);
+		err = watch_and_copy(process, request);
 		mmap_read_unlock(mm);
 	}
 	mmput(mm);

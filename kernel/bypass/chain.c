@@ -44,7 +44,7 @@ const u8 *ub_entry(struct ub_process *process, struct ub_cache *cache, struct ub
 	u32 entry = image ? image->entries[site - process->sites] : 0;
 
 	if (entry && ub_cache_is_fresh(cache))
-		return image->code + entry;
+		return image->text->code + entry;
 
 	if (READ_ONCE(site->heat) < MAX_HEAT)
 		WRITE_ONCE(site->heat, site->heat + 1);

@@ -90,7 +90,7 @@ static int serve(unsigned int command, union request *request)
 		return -ESRCH;
 	switch (command) {
 	case UB_READ:
-		return ub_cache_read(process, request->read.address, request->read.page);
+		return ub_cache_read(process, &request->read);
 	case UB_LOAD:
 		return ub_image_load(process, &request->load);
 	case UB_FORGET:

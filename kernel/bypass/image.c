@@ -67,16 +67,17 @@ static int copy_in(struct ub_image *image, const struct ub_load *request)
 	code = vmemdup_user(u64_to_user_ptr(request->code), request->code_bytes);
 	if (IS_ERR(code))
 		return PTR_ERR(no_free_ptr(code));
-	return ub_arena_add(image, code, request->code_bytes, fixups, request->nr_fixups);
+	image->text = ub_text_get(code, request->code_bytes, fixups, request->nr_fixups);
+	return PTR_ERR_OR_ZERO(image->text);
 }
 
 /**
- * ub_image_free() - Remove an image from the arena, and free it.
+ * ub_image_free() - Free an image, and its text unless another image shares that.
  * @image: An image that no CPU can be running.
  */
 void ub_image_free(struct ub_image *image)
 {
-	ub_arena_remove(image);
+	ub_text_put(image->text);
 	kfree(image);
 }
 

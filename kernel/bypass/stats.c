@@ -83,8 +83,8 @@ static void show_process(struct seq_file *file, struct ub_process *process)
 	seq_printf(file, "process id=%u pid=%d executable=%u exited=%d", process->id,
 		   pid_vnr(process->pid), process->executable->index, ub_has_exited(process));
 	seq_printf(file, " native=%s cache_bytes=%lu drops=%u\n",
-		   native_names[READ_ONCE(process->native)], image ? image->pages * PAGE_SIZE : 0,
-		   process->drops);
+		   native_names[READ_ONCE(process->native)],
+		   image ? image->text->pages * PAGE_SIZE : 0, process->drops);
 
 	for (site = process->sites; site < process->sites + UB_SITES; site++) {
 		if (!site->name)

@@ -144,6 +144,7 @@ pub struct Report {
 pub struct Read {
     pub id: u64,
     pub address: u64,
+    pub fault_in: u64,
     pub page: [u8; PAGE_BYTES],
 }
 

@@ -54,6 +54,7 @@ check endless_indirect hot,budget
 passed "wild jumps and endless loops"
 
 check 'rewrite_remap rewrite_from_thread' hot drops,hot drops,hot
+check rewrite_beside_forks hot,shared drops,translated drops,translated
 # The first write makes the page a private copy, which is never translated.
 check 'rewrite_mprotect rewrite_proc_mem' hot drops,code ''
 check rewrite_anonymous code '' ''

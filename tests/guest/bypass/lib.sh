@@ -142,10 +142,17 @@ stays_native() {
 	process_holds ".native == \"$1\""
 }
 
-# shows EVIDENCE: `hot`, `spinning`, `uncovered`, or counters that grow in this phase.
+# share_one_image COUNT: so many processes have an image, and the arena holds only one.
+share_one_image() {
+	status_holds ".bypass | .cache_bytes as \$all | [.processes[] | select(.cache_bytes == \$all)] | \$all > 0 and length >= $1"
+}
+
+# shows EVIDENCE: one of the words below, or counters that grow in this phase.
 shows() {
 	case $1 in
 	hot) becomes_hot ;;
+	shared) eventually share_one_image 3 ;;
+	translated) eventually process_holds '.cache_bytes > 0' ;;
 	spinning) runs_in_user_mode ;;
 	uncovered) is_left_native uncovered ;;
 	drops) eventually has_grown drops ;;

@@ -121,5 +121,22 @@ nginx_round() {
 serves nginx nginx_round writev
 kill $server
 wait $server
+
+if ((warm_up)); then
+	sed -i 's/^events/worker_processes 48;\n&/; s/:8080/& reuseport/' nginx.conf
+	taskset -c 0 nginx -p "$PWD" -c nginx.conf -e stderr &
+	server=$!
+	eventually is_listening 8080
+	# Each round makes those workers busy to which the kernel gives its connections.
+	for ((round = 0; round < warm_up; round++)); do
+		nginx_round
+		! share_one_image 40 || break
+	done
+	share_one_image 40 || fail "$(grep -E '^(cache|process)' $stats)"
+	eventually round_hits nginx_round writev
+	ok "40 of nginx's workers share one image of $((total[used] / 1024)) KiB"
+	kill $server
+	wait $server
+fi
 revert
 assert_native

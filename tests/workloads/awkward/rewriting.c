@@ -133,6 +133,29 @@ CASE(rewrite_remap)
 	rewrite(step_remap);
 }
 
+/* The forks share their parent's translation, and must keep the first version when it moves on. */
+CASE(rewrite_beside_forks)
+{
+	volatile bool *has_ended = (bool *)must((long)mmap(NULL, PAGE, PROT_READ | PROT_WRITE,
+							   MAP_SHARED | MAP_ANONYMOUS, -1, 0), "mmap");
+	int status;
+
+	map_from_executable();
+	for (int forks = 0; forks < 2; forks++) {
+		bool was_wrong = false;
+
+		if (must(fork(), "fork"))
+			continue;
+		while (!*has_ended)
+			was_wrong |= step_remap(false, 0) != 1;
+		_exit(was_wrong);
+	}
+	rewrite(step_remap);
+	*has_ended = true;
+	while (wait(&status) > 0)
+		printf("a fork's status is %#x\n", status);
+}
+
 ONE_PATH static int step_write_file(bool now, char next)
 {
 	int writer = must(open(paths[now], O_WRONLY), "open"), found;

@@ -22,7 +22,7 @@ const MAX_TARGETS: usize = 256;
 /// may never be used.
 const MAX_PREDICTED_TARGETS: usize = 32;
 /// The most return addresses that are remembered for one place in the code.
-const MAX_CALLERS: usize = 16;
+const MAX_STACK_DEPTH: usize = 16;
 const MAX_INSTRUCTION_BYTES: usize = 15;
 
 pub type Page = [u8; PAGE_BYTES];
@@ -50,6 +50,11 @@ pub struct Outline {
 }
 
 impl Outline {
+    /// Returns the number of instructions.
+    pub fn size(&self) -> usize {
+        self.instructions.len()
+    }
+
     /// Returns the outline for a process in which the code lies elsewhere. What `relocate` finds no
     /// address for is left out.
     pub fn moved(&self, relocate: impl Fn(u64) -> Option<u64>) -> Self {
@@ -72,7 +77,7 @@ pub struct Paths {
     targets: HashMap<u64, Vec<u64>>,
     /// The return addresses of the calls that led to each place from which decoding may go on after
     /// a miss. Without them, each of those returns would take a miss of its own.
-    callers: HashMap<u64, Vec<u64>>,
+    stacks: HashMap<u64, Vec<u64>>,
     /// The code that is taken in as soon as it is reached, without waiting for a miss.
     expected: Outline,
 }
@@ -90,6 +95,12 @@ impl Paths {
         }
     }
 
+    /// Returns every page that has been read, with its address. An image depends on nothing else in
+    /// the program.
+    pub fn pages(&self) -> impl Iterator<Item = (u64, &Page)> {
+        self.pages.iter().map(|(&address, page)| (address, &**page))
+    }
+
     /// Whether little more code can be taken in.
     pub fn is_nearly_full(&self) -> bool {
         self.nodes.len() > MAX_INSTRUCTIONS / 4 * 3
@@ -105,16 +116,16 @@ impl Paths {
     pub fn learn(&mut self, program: &mut dyn Program, exit: Exit, target: u64) -> bool {
         match exit.cause {
             Cause::Untranslated => {
-                self.explore_from(program, exit.address, self.callers_at(exit.address))
+                self.explore_from(program, exit.address, self.stack_at(exit.address))
             }
             Cause::Target => {
                 let is_new = self.add_target(exit.address, target);
                 if is_new {
                     let Node { instruction, step } = self.nodes[&exit.address];
-                    let mut callers =
-                        self.callers_at(if step == Step::Return { target } else { exit.address });
-                    callers.extend((step == Step::IndirectCall).then(|| instruction.next_ip()));
-                    self.explore_from(program, target, callers);
+                    let mut stack =
+                        self.stack_at(if step == Step::Return { target } else { exit.address });
+                    stack.extend((step == Step::IndirectCall).then(|| instruction.next_ip()));
+                    self.explore_from(program, target, stack);
                 }
                 is_new
             }
@@ -127,31 +138,32 @@ impl Paths {
         self.explore_from(program, start, Vec::new())
     }
 
-    fn callers_at(&self, address: u64) -> Vec<u64> {
-        self.callers.get(&address).cloned().unwrap_or_default()
+    fn stack_at(&self, address: u64) -> Vec<u64> {
+        self.stacks.get(&address).cloned().unwrap_or_default()
     }
 
-    fn remember_callers(&mut self, address: u64, callers: &[u64]) {
-        let nearest = &callers[callers.len().saturating_sub(MAX_CALLERS)..];
-        self.callers.entry(address).or_insert_with(|| nearest.to_vec());
+    fn remember_stack(&mut self, address: u64, stack: &[u64]) {
+        let nearest = &stack[stack.len().saturating_sub(MAX_STACK_DEPTH)..];
+        self.stacks.entry(address).or_insert_with(|| nearest.to_vec());
     }
 
     /// Decodes code from `start`. Each address to visit comes with the return addresses of the
     /// calls that led to it, so that a return's target can be predicted.
-    fn explore_from(&mut self, program: &mut dyn Program, start: u64, callers: Vec<u64>) -> bool {
+    fn explore_from(&mut self, program: &mut dyn Program, start: u64, stack: Vec<u64>) -> bool {
         let before = self.nodes.len();
         let mut look_ahead = LOOK_AHEAD;
-        let mut places = VecDeque::from([(start, callers)]);
-        while let Some((address, mut callers)) = places.pop_front() {
+        let mut places = VecDeque::from([(start, stack)]);
+        while let Some((address, mut stack)) = places.pop_front() {
             if self.nodes.contains_key(&address) {
-                if let Some(caller) = callers.pop().filter(|&it| self.predict_return(address, it)) {
-                    places.push_front((caller, callers));
+                if let Some(return_to) = stack.pop().filter(|&it| self.predict_return(address, it))
+                {
+                    places.push_front((return_to, stack));
                 }
                 continue;
             }
             let is_expected = self.expected.instructions.contains(&address);
             if self.nodes.len() >= MAX_INSTRUCTIONS || look_ahead == 0 && !is_expected {
-                self.remember_callers(address, &callers);
+                self.remember_stack(address, &stack);
                 continue;
             }
             let node = match self.decode(program, address) {
@@ -170,29 +182,29 @@ impl Paths {
             let next = node.instruction.next_ip();
             match node.step {
                 Step::Nothing | Step::Plain | Step::Push | Step::Pop | Step::Leave => {
-                    places.push_front((next, callers));
+                    places.push_front((next, stack));
                 }
-                Step::Jump(target) => places.push_front((target, callers)),
+                Step::Jump(target) => places.push_front((target, stack)),
                 Step::Branch(target) => {
                     // Compilers put the likelier way straight ahead.
-                    places.push_back((target, callers.clone()));
-                    places.push_front((next, callers));
+                    places.push_back((target, stack.clone()));
+                    places.push_front((next, stack));
                 }
                 Step::Call(target) => {
-                    self.remember_callers(next, &callers);
-                    callers.push(next);
-                    places.push_front((target, callers));
+                    self.remember_stack(next, &stack);
+                    stack.push(next);
+                    places.push_front((target, stack));
                 }
                 Step::Return => {
-                    if let Some(caller) = callers.pop() {
-                        self.add_target(address, caller);
-                        places.push_front((caller, callers));
+                    if let Some(return_to) = stack.pop() {
+                        self.add_target(address, return_to);
+                        places.push_front((return_to, stack));
                     }
                 }
-                Step::IndirectJump => self.remember_callers(address, &callers),
+                Step::IndirectJump => self.remember_stack(address, &stack),
                 Step::IndirectCall => {
-                    self.remember_callers(address, &callers);
-                    self.remember_callers(next, &callers);
+                    self.remember_stack(address, &stack);
+                    self.remember_stack(next, &stack);
                 }
                 Step::Exit(_) => {}
             }
@@ -200,15 +212,15 @@ impl Paths {
         self.nodes.len() > before
     }
 
-    /// Adds `caller` as a target of the returns in the already decoded function that contains
+    /// Adds `return_to` as a target of the returns in the already decoded function that contains
     /// `start`. Returns whether that is new.
-    fn predict_return(&mut self, start: u64, caller: u64) -> bool {
+    fn predict_return(&mut self, start: u64, return_to: u64) -> bool {
         let (mut ahead, mut seen, mut is_new) = (vec![start], HashSet::default(), false);
         while let Some(address) = ahead.pop().filter(|_| seen.len() < LOOK_AHEAD) {
             let Some(node) = self.node(address).filter(|_| seen.insert(address)) else { continue };
             match node.step {
                 Step::Return if self.targets(address).len() < MAX_PREDICTED_TARGETS => {
-                    is_new |= self.add_target(address, caller);
+                    is_new |= self.add_target(address, return_to);
                 }
                 Step::Return => {}
                 Step::Call(_) | Step::IndirectCall => ahead.push(node.instruction.next_ip()),
@@ -224,7 +236,7 @@ impl Paths {
         self.nodes.retain(|address, _| reached.contains(address));
         self.targets.retain(|address, _| reached.contains(address));
         if reached.is_empty() {
-            self.callers.clear();
+            self.stacks.clear();
         }
     }
 

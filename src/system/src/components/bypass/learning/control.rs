@@ -27,13 +27,23 @@ const LOAD: Opcode = opcode::write::<Load>(GROUP, 3);
 const FORGET: Opcode = opcode::write::<u64>(GROUP, 4);
 const ADD: Opcode = opcode::write::<Add>(GROUP, 5);
 
-/// The requests to the module that are needed to translate one process. `id` is the module's id for
-/// the process.
+/// What to do about a page of code that the process has not mapped yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absent {
+    /// Leave it unread, since the process has not run it lately.
+    Skip,
+    /// Map it if that takes no wait for a disk.
+    Map,
+}
+
+/// The requests to the module that concern one process. `id` is the module's id for the process.
 pub trait Runtime {
     /// Reads the page of the process's code at `address`.
-    fn page(&self, id: u32, address: u64) -> Result<Box<Page>, Unreadable>;
+    fn page(&self, id: u32, address: u64, absent: Absent) -> Result<Box<Page>, Unreadable>;
     /// Replaces the process's translated image, and tells the module how to treat each site.
     fn load(&self, id: u32, image: Option<&Checked>, sites: [SiteOrder; SITES]) -> io::Result<()>;
+    /// Tells the module to discard its record of a process that has exited.
+    fn forget(&self, id: u32) -> Result<()>;
 }
 
 /// The module's open `control` file.
@@ -86,24 +96,25 @@ impl Control {
         })
     }
 
-    /// Returns the report on the first process whose id is at least `id`, if there is one.
-    pub fn report(&self, id: u32) -> Result<Option<Report>> {
-        let mut report = Report { id, ..Report::zeroed() };
-        match self.request::<REPORT, _>(&mut report) {
-            Err(Errno::SRCH) => Ok(None),
-            result => result.map(|()| Some(report)).context("the module does not answer"),
+    /// Returns a report on each process.
+    pub fn reports(&self) -> Result<Vec<Report>> {
+        let mut reports = Vec::<Report>::new();
+        loop {
+            let id = reports.last().map_or(0, |last| last.id + 1);
+            let mut report = Report { id, ..Report::zeroed() };
+            match self.request::<REPORT, _>(&mut report) {
+                Err(Errno::SRCH) => return Ok(reports),
+                result => result.context("the module does not answer")?,
+            }
+            reports.push(report);
         }
-    }
-
-    /// Tells the module to discard its record of a process that has exited.
-    pub fn forget(&self, id: u32) -> Result<()> {
-        self.request::<FORGET, _>(&mut u64::from(id)).context("the module does not answer")
     }
 }
 
 impl Runtime for Control {
-    fn page(&self, id: u32, address: u64) -> Result<Box<Page>, Unreadable> {
-        let mut request = Read { id: id.into(), address, ..Read::zeroed() };
+    fn page(&self, id: u32, address: u64, absent: Absent) -> Result<Box<Page>, Unreadable> {
+        let fault_in = (absent == Absent::Map).into();
+        let mut request = Read { id: id.into(), address, fault_in, ..Read::zeroed() };
         match self.request::<READ, _>(&mut request) {
             Ok(()) => Ok(Box::new(request.page)),
             Err(Errno::PERM) => Err(Unreadable::Refused),
@@ -120,5 +131,9 @@ impl Runtime for Control {
             request.nr_fixups = image.fixups.len() as u32;
         }
         Ok(self.request::<LOAD, _>(&mut request)?)
+    }
+
+    fn forget(&self, id: u32) -> Result<()> {
+        self.request::<FORGET, _>(&mut u64::from(id)).context("the module does not answer")
     }
 }

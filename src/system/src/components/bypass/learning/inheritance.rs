@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Passes what one process has taught the service on to later processes of its executable, such as
-//! forked workers and a restarted server.
+//! a restarted server, which has its code at other addresses.
 //!
 //! Only addresses are passed on. Each process's code is still read from that process.
 
@@ -13,7 +13,6 @@ use crate::machine::maps::Maps;
 /// The outline of one process's code, and where that process had its files.
 struct Bequest {
     outline: Outline,
-    size: usize,
     maps: Maps,
 }
 
@@ -25,13 +24,12 @@ impl Inheritance {
     /// Keeps the outline of `paths` if no other process has taught as much. `maps` reads the
     /// process's mappings.
     pub fn offer(&mut self, executable: u8, paths: &Paths, maps: impl FnOnce() -> Option<Maps>) {
-        let size = paths.size();
         // A later process must have room for paths of its own.
         if !paths.is_nearly_full()
-            && self.0.get(&executable).is_none_or(|known| known.size <= size)
+            && self.0.get(&executable).is_none_or(|known| known.outline.size() <= paths.size())
             && let Some(maps) = maps()
         {
-            self.0.insert(executable, Bequest { outline: paths.outline(), size, maps });
+            self.0.insert(executable, Bequest { outline: paths.outline(), maps });
         }
     }
 

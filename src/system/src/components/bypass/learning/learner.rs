@@ -1,183 +1,326 @@
 // SPDX-License-Identifier: MIT
-//! Keeps one process's translated image up to date with the module's reports on that process.
+//! Keeps the processes' images up to date with the module's reports. In each round every process
+//! teaches its family, each family builds at most one image, and its members are given that.
 
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use bytemuck::Zeroable;
-use locktune_translate::abi::{Exit, Report, SITE_NAME_BYTES, SITES, SiteOrder};
-use locktune_translate::check::check;
-use locktune_translate::translator::{Outline, Page, Paths, Program, Unreadable, translate};
+use anyhow::{Context, Result, bail};
+use locktune_translate::abi::Report;
 
 use super::control::Runtime;
-use super::site::{Site, Tally};
+use super::family::{Family, Member};
+use super::inheritance::Inheritance;
+use super::process::Process;
+use crate::machine::Sysroot;
+use crate::machine::maps::Maps;
 
-/// A new image is worth building only if at least one path in this many ends in a miss that more
-/// translation could avoid.
-const RARE: u64 = 500;
-/// The number of dropped translations within [`DROP_WINDOW`] at which a process's sites are
-/// retired. Each drop means learning the process afresh, so code that keeps changing is left alone.
-const MAX_DROPS: u32 = 10;
-const DROP_WINDOW: Duration = Duration::from_secs(10);
+/// How long `locktune status` can still show a process that has exited.
+const KEPT_AFTER_EXIT: Duration = Duration::from_secs(10);
 
-/// The code of the process with this id, read through the module.
-struct Code<'a>(&'a dyn Runtime, u32);
+struct Followed {
+    process: Process,
+    /// The key of the process's family and its place there, for as long as it has an active site.
+    membership: Option<(u64, Member)>,
+    /// Whether a site has changed its state since the module was last told.
+    has_new_orders: bool,
+    last_alive: Instant,
+}
 
-impl Program for Code<'_> {
-    fn page(&mut self, address: u64) -> Result<Box<Page>, Unreadable> {
-        self.0.page(self.1, address)
+pub struct Learner<'a> {
+    root: &'a Sysroot,
+    runtime: &'a dyn Runtime,
+    /// The function that logs each reason why a process stays native.
+    log: &'a dyn Fn(&str),
+    processes: HashMap<u32, Followed>,
+    families: BTreeMap<u64, Family>,
+    inheritance: Inheritance,
+}
+
+/// Names a syscall site by the file and offset of `address`. The name is one word of ASCII, and is
+/// the same in every process.
+fn site_name(root: &Sysroot, pid: u32, address: u64) -> String {
+    match Maps::read(root, pid).ok().and_then(|maps| maps.locate(address)) {
+        Some((file, offset)) => {
+            format!("{}+{offset:#x}", file.replace(|letter: char| !letter.is_ascii_graphic(), "_"))
+        }
+        None => format!("{address:#x}"),
     }
 }
 
-/// What the service can find out about a process, apart from the module's reports.
-pub trait Background {
-    fn name_of_site(&self, address: u64) -> String;
-    /// Returns what other processes of the executable suggest that this one will run.
-    fn expected_code(&self) -> Outline;
+fn code_maps(root: &Sysroot, pid: u32) -> Option<Maps> {
+    Maps::read(root, pid).ok().map(Maps::only_code).filter(|maps| !maps.is_empty())
 }
 
-/// What the service has learned about one process: its syscall sites and the paths that follow
-/// them.
-pub struct Learner {
-    sites: [Site; SITES],
-    /// The name of each site that has ever been translated.
-    names: [Option<String>; SITES],
-    paths: Paths,
-    /// The time at which `paths` last grew.
-    learned: Instant,
-    /// The sum over all sites at the last call of [`Self::has_much_to_learn`].
-    tally: Tally,
-    drops: u32,
-    /// The start of the current [`DROP_WINDOW`], and the number of drops before it.
-    drop_window: (Instant, u32),
-}
-
-impl Learner {
-    pub fn new(now: Instant) -> Self {
+impl Followed {
+    fn new(now: Instant) -> Self {
         Self {
-            sites: [Site::new(now); SITES],
-            names: [const { None }; SITES],
-            paths: Paths::default(),
-            learned: now,
-            tally: Tally::default(),
-            drops: 0,
-            drop_window: (now, 0),
+            process: Process::new(now),
+            membership: None,
+            has_new_orders: false,
+            last_alive: now,
         }
     }
 
-    pub fn paths(&self) -> &Paths {
-        &self.paths
-    }
-
-    pub fn has_translated(&self) -> bool {
-        self.names.iter().any(Option::is_some)
-    }
-
-    /// Takes in a new report on the process, and loads a new image if one is needed. Returns
-    /// whether the image changed. After an error the process's sites are retired.
-    pub fn update(
-        &mut self,
-        runtime: &dyn Runtime,
-        report: &Report,
-        background: &dyn Background,
-        now: Instant,
-    ) -> Result<bool> {
-        let states = |sites: &[Site; SITES]| sites.map(|it| (it.is_active(), it.is_retired()));
-        let before = states(&self.sites);
-        if report.drops != self.drops {
-            self.start_again(report.drops, now);
-        }
-        for (site, report) in self.sites.iter_mut().zip(&report.sites) {
-            site.observe(report, self.learned, now);
-        }
-        let sites_changed = states(&self.sites) != before;
-
-        let mut code = Code(runtime, report.id);
-        let mut grew = false;
-        if sites_changed {
-            let addresses = self.addresses(report);
-            self.paths.keep_only(&addresses);
-            if self.paths.size() == 0 && !addresses.is_empty() {
-                self.paths = Paths::expecting(background.expected_code());
-            }
-        }
-        for slot in (0..SITES).filter(|&slot| self.sites[slot].is_active()) {
-            let address = report.sites[slot].address;
-            self.names[slot].get_or_insert_with(|| background.name_of_site(address));
-            grew |= self.paths.explore(&mut code, address);
-        }
-        if self.has_much_to_learn(report) {
-            for lesson in report.lessons.iter().filter(|lesson| lesson.exit != 0) {
-                grew |= self.paths.learn(&mut code, Exit::from_word(lesson.exit), lesson.target);
-            }
-        }
-        if grew {
-            self.learned = now;
-        } else if !sites_changed {
-            return Ok(false);
-        }
-
-        self.load(runtime, report).map(|()| true).or_else(|error| {
-            self.sites.iter_mut().for_each(|site| site.retire(now));
-            self.paths = Paths::default();
-            self.load(runtime, report)?;
-            Err(error)
-        })
-    }
-
-    fn start_again(&mut self, drops: u32, now: Instant) {
-        if now - self.drop_window.0 > DROP_WINDOW {
-            self.drop_window = (now, self.drops);
-        }
-        (self.paths, self.drops) = (Paths::default(), drops);
-        let keeps_changing = drops.wrapping_sub(self.drop_window.1) >= MAX_DROPS;
-        for site in &mut self.sites {
-            if keeps_changing { site.retire(now) } else { site.cool(now) }
-        }
-    }
-
-    fn has_much_to_learn(&mut self, report: &Report) -> bool {
-        let mut tally = Tally::default();
-        for site in report.sites.iter().map(Tally::of) {
-            tally.paths += site.paths;
-            tally.learnable += site.learnable;
-        }
-        let recent = tally.since(std::mem::replace(&mut self.tally, tally));
-        recent.learnable * RARE >= recent.paths && self.sites.iter().any(Site::is_active)
-    }
-
-    fn addresses(&self, report: &Report) -> Vec<u64> {
-        let slots = self.sites.iter().zip(&report.sites);
-        slots.filter(|(site, _)| site.is_active()).map(|(_, report)| report.address).collect()
-    }
-
-    fn load(&self, runtime: &dyn Runtime, report: &Report) -> Result<()> {
-        let addresses = self.addresses(report);
-        let build = || {
-            let image = translate(&self.paths, &addresses).context("cannot translate its code")?;
-            check(image).context("the checker refused its translation")
-        };
-        let image = (!addresses.is_empty()).then(build).transpose()?;
-
-        let mut entries = image.iter().flat_map(|it| &it.image().entries);
-        let mut orders = [SiteOrder::zeroed(); SITES];
-        for ((order, site), name) in orders.iter_mut().zip(&self.sites).zip(&self.names) {
-            if site.is_active() {
-                order.entry = *entries.next().context("a site has no entry")?;
-            }
-            order.retired = site.is_retired().into();
-            // If the name is too long, keep its end, which is the most specific part.
-            let name = name.as_deref().unwrap_or_default().as_bytes();
-            let name = &name[name.len().saturating_sub(SITE_NAME_BYTES - 1)..];
-            order.name[..name.len()].copy_from_slice(name);
-        }
-        match runtime.load(report.id, image.as_ref(), orders) {
+    /// Gives the module the process's orders, with the image of `family` if it has one.
+    fn load(&self, runtime: &dyn Runtime, report: &Report, family: Option<&Family>) -> Result<()> {
+        let (image, entry) = family.map(Family::image).transpose()?.unzip();
+        let orders = self.process.orders(report, |site| entry.as_ref().map_or(0, |of| of(site)));
+        match runtime.load(report.id, image, orders) {
             // The code has just changed, as the next report will say.
             Err(error) if error.raw_os_error() == Some(libc::ESTALE) => Ok(()),
             Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
-                anyhow::bail!("the translation cache is full")
+                bail!("the translation cache is full")
             }
             result => result.context("the module refused its translation"),
         }
+    }
+}
+
+impl<'a> Learner<'a> {
+    pub fn new(root: &'a Sysroot, runtime: &'a dyn Runtime, log: &'a dyn Fn(&str)) -> Self {
+        let (processes, families, inheritance) = Default::default();
+        Self { root, runtime, log, processes, families, inheritance }
+    }
+
+    /// Takes in a report on every process, and returns whether any of them got new orders.
+    pub fn update(&mut self, reports: &[Report], now: Instant) -> Result<bool> {
+        let (exited, alive): (Vec<_>, Vec<_>) = reports.iter().partition(|it| it.exited != 0);
+        exited.iter().try_for_each(|report| self.note_exit(report, now))?;
+        alive.iter().for_each(|report| self.learn_from(report, now));
+
+        self.families.retain(|_, family| family.is_wanted());
+        for family in self.families.values_mut() {
+            if family.rebuild() {
+                let maps = || code_maps(self.root, family.pid);
+                self.inheritance.offer(family.executable, family.paths(), maps);
+            }
+        }
+        Ok(alive.iter().fold(false, |any, report| any | self.give_orders(report, now)))
+    }
+
+    fn note_exit(&mut self, report: &Report, now: Instant) -> Result<()> {
+        let followed = self.processes.entry(report.id).or_insert_with(|| Followed::new(now));
+        let is_of_interest = followed.process.has_translated() || report.native != 0;
+        if !is_of_interest || now - followed.last_alive > KEPT_AFTER_EXIT {
+            self.processes.remove(&report.id);
+            self.runtime.forget(report.id)?;
+        }
+        Ok(())
+    }
+
+    fn learn_from(&mut self, report: &Report, now: Instant) {
+        let followed = self.processes.entry(report.id).or_insert_with(|| Followed::new(now));
+        let name = |address| site_name(self.root, report.pid, address);
+        followed.last_alive = now;
+        followed.has_new_orders |= followed.process.observe(report, name, now);
+        let lessons = followed.process.lessons(report);
+        let sites = followed.process.active_sites(report);
+        if sites.is_empty() {
+            followed.membership = None;
+            return;
+        }
+
+        let (key, member) = followed.membership.get_or_insert_with(|| {
+            let mut families = self.families.iter();
+            let joined =
+                families.find_map(|(&key, it)| Some((key, it.admit(self.runtime, report)?)));
+            joined.unwrap_or_else(|| {
+                let maps = || code_maps(self.root, report.pid);
+                let outline = self.inheritance.outline_for(report.executable, maps);
+                let key = self.families.last_key_value().map_or(0, |(last, _)| last + 1);
+                self.families.insert(key, Family::new(report, outline));
+                (key, Member::new(report.id))
+            })
+        });
+        let family = self.families.get_mut(key).expect("a family lasts while it has members");
+        family.pid = report.pid;
+        family.learn(self.runtime, member, &sites, &lessons);
+    }
+
+    /// Loads the process's orders and image if either is new, and returns whether one was. If that
+    /// fails, its sites are retired.
+    fn give_orders(&mut self, report: &Report, now: Instant) -> bool {
+        let followed = self.processes.get_mut(&report.id).expect("it has been learned from");
+        let family = followed.membership.as_ref().map(|(key, _)| &self.families[key]);
+        if let Some((family, (_, member))) = family.zip(followed.membership.as_mut())
+            && family.renew(member)
+        {
+            (followed.has_new_orders, followed.process.learned) = (true, now);
+            if !family.has_same_code(self.runtime, member) {
+                // Its old image is still right, and serves until it has found another family.
+                followed.membership = None;
+                return true;
+            }
+        }
+        if !std::mem::take(&mut followed.has_new_orders) {
+            return false;
+        }
+        if let Err(error) = followed.load(self.runtime, report, family) {
+            (self.log)(&format!("process {} stays native: {error:#}", report.pid));
+            followed.process.retire(now);
+            (followed.membership, followed.has_new_orders) = (None, family.is_some());
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::collections::HashSet;
+    use std::io;
+
+    use bytemuck::Zeroable;
+    use locktune_translate::abi::{Cause, Lesson, PAGE_BYTES, SITES, SiteOrder};
+    use locktune_translate::check::Checked;
+    use locktune_translate::translator::{Page, Unreadable};
+
+    use super::super::control::Absent;
+    use super::*;
+    use crate::testing::fake;
+
+    const SITE: u64 = 0x10_0000;
+    /// A page that only a process which has run it has mapped.
+    const FAR: u64 = 0x20_0000;
+    const JUMP_TO_RAX: [u8; 2] = [0xff, 0xe0];
+
+    /// A module whose processes have `jmp rax` at [`SITE`], and a system call at [`FAR`].
+    #[derive(Default)]
+    struct Module {
+        /// The number of the call at [`FAR`], for the processes in which it is not 0.
+        calls: RefCell<HashMap<u32, u8>>,
+        has_run_far: RefCell<HashSet<u32>>,
+        watched: RefCell<HashSet<(u32, u64)>>,
+        images: RefCell<HashMap<u32, Option<Vec<u8>>>>,
+        is_full: bool,
+    }
+
+    impl Runtime for Module {
+        fn page(&self, id: u32, address: u64, absent: Absent) -> Result<Box<Page>, Unreadable> {
+            let call = self.calls.borrow().get(&id).copied().unwrap_or_default();
+            let code: &[u8] = match address {
+                SITE => &JUMP_TO_RAX,
+                FAR if absent == Absent::Map || self.has_run_far.borrow().contains(&id) => {
+                    &[0xb8, call, 0, 0, 0, 0x0f, 0x05]
+                }
+                _ => return Err(Unreadable::NotNow),
+            };
+            self.watched.borrow_mut().insert((id, address));
+            let mut page = Box::new([0xcc; PAGE_BYTES]);
+            page[..code.len()].copy_from_slice(code);
+            Ok(page)
+        }
+
+        fn load(&self, id: u32, image: Option<&Checked>, _: [SiteOrder; SITES]) -> io::Result<()> {
+            if self.is_full && image.is_some() {
+                return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+            }
+            self.images.borrow_mut().insert(id, image.map(|it| it.image().code.clone()));
+            Ok(())
+        }
+
+        fn forget(&self, _: u32) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    impl Module {
+        fn image(&self, id: u32) -> Option<Vec<u8>> {
+            self.images.borrow()[&id].clone()
+        }
+
+        /// Returns the report on a process that has just missed on its way to [`FAR`].
+        fn goes_far(&self, id: u32) -> Report {
+            let mut report = hot(id);
+            self.has_run_far.borrow_mut().insert(id);
+            report.sites[0].exits[Cause::Target as usize] = 1;
+            report.lessons[0] = Lesson { exit: (Cause::Target as u64) << 56 | SITE, target: FAR };
+            report
+        }
+    }
+
+    fn hot(id: u32) -> Report {
+        let mut report = Report { id, pid: id, ..Report::zeroed() };
+        (report.sites[0].address, report.sites[0].heat) = (SITE, 1000);
+        report
+    }
+
+    /// Runs `test` with a function that makes one round of reports. Returns what was logged.
+    fn rounds(module: &Module, test: impl FnOnce(&mut dyn FnMut(&[Report]) -> bool)) -> String {
+        let ((_folder, root), logged) = (fake(&[]), RefCell::new(String::new()));
+        let log = |line: &str| logged.borrow_mut().push_str(line);
+        let mut learner = Learner::new(&root, module, &log);
+        test(&mut |reports| learner.update(reports, Instant::now()).unwrap());
+        logged.take()
+    }
+
+    #[test]
+    fn what_one_fork_teaches_is_given_to_all_and_watched_in_all() {
+        let module = Module::default();
+        rounds(&module, |round| {
+            round(&[hot(1), hot(2)]);
+            let first = module.image(2);
+            round(&[module.goes_far(1), hot(2)]);
+            round(&[hot(1), hot(2), hot(3)]);
+            assert!(module.image(1) != first);
+            for id in [2, 3] {
+                assert!(module.image(id) == module.image(1));
+                assert!(module.watched.borrow().contains(&(id, FAR)));
+            }
+            assert!(!round(&[hot(1), hot(2), hot(3)]));
+        });
+    }
+
+    #[test]
+    fn a_fork_with_other_code_never_gets_the_image_of_its_family() {
+        let module = Module::default();
+        module.calls.borrow_mut().extend([(2, 7), (3, 9)]);
+        rounds(&module, |round| {
+            round(&[hot(1), hot(2)]);
+            let first = module.image(2);
+            round(&[module.goes_far(1), hot(2)]);
+            assert!(module.image(2) == first);
+            round(&[hot(1), module.goes_far(2), module.goes_far(3)]);
+            round(&[hot(1), module.goes_far(2), module.goes_far(3)]);
+            assert_eq!(HashSet::from([1, 2, 3].map(|id| module.image(id))).len(), 3);
+        });
+    }
+
+    #[test]
+    fn after_a_drop_a_fork_is_compared_afresh() {
+        for (call, is_shared) in [(0, true), (7, false)] {
+            let module = Module::default();
+            rounds(&module, |round| {
+                round(&[hot(1), hot(2)]);
+                round(&[module.goes_far(1), hot(2)]);
+                module.calls.borrow_mut().insert(2, call);
+                module.watched.take();
+                let reports = [hot(1), Report { drops: 1, ..hot(2) }];
+                round(&reports);
+                assert!(module.image(2).is_none());
+                round(&reports);
+                assert!(module.watched.borrow().contains(&(2, SITE)));
+                assert_eq!(module.image(2) == module.image(1), is_shared);
+            });
+        }
+    }
+
+    #[test]
+    fn a_process_for_which_there_is_no_room_is_retired_and_logged_once() {
+        let module = Module { is_full: true, ..Module::default() };
+        let logged = rounds(&module, |round| {
+            assert_eq!([(); 3].map(|()| round(&[hot(1)])), [true, true, false]);
+        });
+        assert_eq!(logged, "process 1 stays native: the translation cache is full");
+        assert!(module.image(1).is_none());
+    }
+
+    #[test]
+    fn a_site_is_named_by_one_word() {
+        let maps = "1000-2000 r-xp 00028000 fe:00 7  /opt/my app/lib é.so (deleted)\n";
+        let (_folder, root) = fake(&[("proc/7/maps", maps)]);
+        let names = [0x1010, 0x2000].map(|address| site_name(&root, 7, address));
+        assert_eq!(names, ["lib__.so+0x28010", "0x2000"]);
     }
 }
