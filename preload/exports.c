@@ -135,6 +135,27 @@ void *export_of(const struct link_map *object, const char *name, const char *ver
 	return ELF64_ST_TYPE(search.symbols[index].st_info) == STT_GNU_IFUNC ? ((void *(*)(void))address)() : address;
 }
 
+Elf64_Sym *symbols_of(const struct link_map *object, unsigned int *count)
+{
+	Elf64_Sym *symbols = (Elf64_Sym *)dynamic_table(object, DT_SYMTAB);
+	const uint32_t *table = dynamic_table(object, DT_GNU_HASH);
+
+	*count = 0;
+	if (!table)
+		return symbols;
+
+	uint32_t bucket_count = table[0], first_hashed = table[1], bloom_words = table[2], last = 0;
+	const uint32_t *buckets = table + 4 + 2 * bloom_words, *hashes = buckets + bucket_count;
+
+	/* The symbols are in the order of their buckets. */
+	for (uint32_t bucket = bucket_count; bucket-- && !last;)
+		last = buckets[bucket];
+	while (last && !(hashes[last - first_hashed] & 1))
+		last++;
+	*count = last ? last + 1 - first_hashed : 0;
+	return symbols + first_hashed;
+}
+
 const struct link_map *exporter_of(const struct link_map *first, const char *name)
 {
 	while (first && !export_of(first, name, NULL))

@@ -6,6 +6,7 @@
 #ifndef EXPORTS_H
 #define EXPORTS_H
 
+#include <elf.h>
 #include <stdbool.h>
 
 struct link_map;
@@ -19,6 +20,8 @@ bool object_mentions(const struct link_map *object, const char *symbol);
 
 /* Returns the address of this @version of @name in the object, or NULL. Any version may be NULL, for the default. */
 void *export_of(const struct link_map *object, const char *name, const char *version);
+/* Returns the symbols that the object exports, and their @count. Without a GNU hash table, that is 0. */
+Elf64_Sym *symbols_of(const struct link_map *object, unsigned int *count);
 /* Returns the first object that exports @name, from @first onwards in the order of loading, or NULL. */
 const struct link_map *exporter_of(const struct link_map *first, const char *name);
 

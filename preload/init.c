@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "direct_writers.h"
 #include "filter.h"
 #include "hazards.h"
 #include "objects.h"
@@ -34,6 +35,7 @@ static const char *start(const struct process_status *status, bool is_sanitized)
 		return "there is no memory for the queues";
 	stacks_init();
 	scheduling_init();
+	direct_writers_init();
 	objects_init();
 	hazards_init(status);
 	check_plan_names();

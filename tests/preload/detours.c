@@ -7,17 +7,25 @@
 
 #include <dlfcn.h>
 
+/* Nothing touches a lock between the plugin's arrival and its write, so the writer must withdraw the readers. */
 static void check_plugin(const char *name, int flags)
 {
-	static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+	static const char *const writers[] = { "try_writing", "wait_to_write", "write_by_deadline", "write_by_clock" };
+	static pthread_rwlock_t locks[4];
 
-	spread_readers(&lock);
+	for (int i = 0; i < 4; i++)
+		spread_readers(&locks[i]);
 
 	void *plugin = dlopen(name, RTLD_NOW | flags);
 
 	CHECK(plugin);
-	read_often(&lock);
-	OK(((int (*)(pthread_rwlock_t *))dlsym(plugin, "try_writing"))(&lock));
+	for (int i = 0; i < 4; i++) {
+		int (*write)(pthread_rwlock_t *) = dlsym(plugin, writers[i]);
+
+		OK(write(&locks[i]));
+		read_often(&locks[i]);
+		OK(write(&locks[i]));
+	}
 	check_early_signal_arrives(dlsym(plugin, "send_signal"));
 }
 
