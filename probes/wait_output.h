@@ -28,6 +28,8 @@ struct spinlock_wait {
 
 struct cpu_state {
 	__u64 lost;
+	/* The waits that were taken for idle, because their word's stack could not be afforded. */
+	__u64 unexamined;
 	/* Set while the CPU's stack record is in use, since an interrupt can start another probe. */
 	__u64 is_busy;
 	struct spinlock_wait spinning;

@@ -114,10 +114,15 @@ static __always_inline void begin_futex_wait(struct thread *thread, struct task_
 	enqueue(thread, (process ^ regs->di) | 7, now);
 }
 
+static __always_inline struct place *place_at(__u64 path, __u64 word, __u64 *hash)
+{
+	*hash = mix(path ^ word);
+	return slot(&places, *hash, 0, PLACE_BITS);
+}
+
 static __always_inline struct place *place_of(const struct futex_wait *futex, __u64 *hash)
 {
-	*hash = mix(futex->path ^ (is_idle(futex) ? 0 : futex->address));
-	return slot(&places, *hash, 0, PLACE_BITS);
+	return place_at(futex->path, is_idle(futex) ? 0 : futex->address, hash);
 }
 
 /*
@@ -127,11 +132,17 @@ static __always_inline struct place *place_of(const struct futex_wait *futex, __
 static __always_inline struct place *unseen_word(const struct futex_wait *futex, __u64 *hash,
 						 __u64 now)
 {
-	struct place *place;
+	struct place *place = place_at(futex->path, futex->address, hash);
+	struct cpu_state *cpu;
 
-	*hash = mix(futex->path ^ futex->address);
-	place = slot(&places, *hash, 0, PLACE_BITS);
-	return place && place->hash != *hash && can_afford(IDLE_WORDS, true, now) ? place : NULL;
+	if (!place || place->hash == *hash)
+		return NULL;
+	if (can_afford(IDLE_WORDS, true, now))
+		return place;
+	cpu = only_entry(&cpu_states);
+	if (cpu)
+		cpu->unexamined++;
+	return NULL;
 }
 
 static __always_inline void offer_waiter_stack(void *context, struct thread *thread, __u64 now)

@@ -10,7 +10,8 @@ use locktune_core::attribution::HolderState;
 use locktune_core::lock::{Observer, Scope};
 use locktune_core::planner;
 use locktune_core::policy::Policy;
-use locktune_core::profile::Profile;
+use locktune_core::profile::{Profile, UNEXAMINED_WAITS};
+use locktune_core::sample::Period;
 use locktune_system::machine::{Sysroot, cgroups};
 
 use crate::planted::{
@@ -110,6 +111,14 @@ fn a_pool_that_lacks_work_is_no_finding() {
 fn a_lock_is_not_hidden_by_idle_threads_that_sleep_at_the_same_depth() {
     let Some((profile, own_ns)) = observe(|sandbox| scene(sandbox, "lookalike", 4)) else { return };
     assert_similar(&profile, own_ns);
+    assert_eq!(profile.gap(UNEXAMINED_WAITS), None);
+}
+
+#[test]
+fn waits_whose_stacks_could_not_be_read_are_a_gap_and_no_all_clear() {
+    let Some((profile, _)) = observe(|sandbox| scene(sandbox, "futures", 16)) else { return };
+    let period = Period::of_profile(&profile).unwrap();
+    assert!(period.blind_spots.iter().any(|gap| gap.what == UNEXAMINED_WAITS), "{period:#?}");
 }
 
 /// Most waiters are woken by another victim, and the culprit's frame is gone when it unlocks.

@@ -248,9 +248,10 @@ static NAMED void idle_pool(long id)
 	pthread_mutex_unlock(&queue_lock);
 }
 
-static NAMED void nap_on_own_condition(long id)
+static pthread_cond_t own_conditions[MAX_THREADS];
+
+static NAMED void nap_on(pthread_cond_t *condition)
 {
-	static pthread_cond_t conditions[MAX_THREADS];
 	pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 	struct timespec deadline;
 
@@ -258,7 +259,7 @@ static NAMED void nap_on_own_condition(long id)
 	deadline.tv_sec += (deadline.tv_nsec += 5000000) / 1000000000;
 	deadline.tv_nsec %= 1000000000;
 	pthread_mutex_lock(&mutex);
-	pthread_cond_timedwait(&conditions[id], &mutex, &deadline);
+	pthread_cond_timedwait(condition, &mutex, &deadline);
 	pthread_mutex_unlock(&mutex);
 }
 
@@ -267,7 +268,7 @@ static NAMED void look_for_work(long id, long *waited_ns)
 {
 	long started = now_ns();
 
-	nap_on_own_condition(id);
+	nap_on(&own_conditions[id]);
 	*waited_ns = now_ns() - started;
 }
 
@@ -275,7 +276,7 @@ static NAMED void take_gil(long id, long *waited_ns)
 {
 	long started = now_ns();
 
-	nap_on_own_condition(id);
+	nap_on(&own_conditions[id]);
 	*waited_ns = now_ns() - started;
 }
 
@@ -290,6 +291,15 @@ static void lookalike(long id)
 	has_begun = true;
 	(id ? take_gil : look_for_work)(id, &waited_ns);
 	common->waited_ns += id ? waited_ns : 0;
+}
+
+/* Each wait for work is on a word that is new, as with a future for each request. */
+static NAMED void await_reply(long id)
+{
+	static pthread_cond_t conditions[MAX_THREADS][1024];
+	static __thread unsigned int turn;
+
+	nap_on(&conditions[id][turn++ % 1024]);
 }
 
 static NAMED void format_time(long id)
@@ -396,6 +406,7 @@ static const struct scene {
 	{ .name = "herd", .step = consume },
 	{ .name = "idle", .step = idle_pool },
 	{ .name = "lookalike", .step = lookalike },
+	{ .name = "futures", .step = await_reply },
 	{ .name = "localtime", .step = format_time },
 	{ .name = "malloc", .step = allocate },
 	{ .name = "purge", .step = allocate_large },

@@ -23,7 +23,9 @@ use crate::lock::Scope;
 use crate::plan::{LockPlan, Plan, SCHEMA_VERSION};
 use crate::policy::Policy;
 use crate::primitives;
-use crate::profile::{EARLIER_WAITS, Lock, OTHER_KERNEL_LOCKS, Profile, USER_LOCKS};
+use crate::profile::{
+    EARLIER_WAITS, Lock, OTHER_KERNEL_LOCKS, Profile, UNEXAMINED_WAITS, USER_LOCKS,
+};
 
 /// Makes a plan for the machine that the profile was taken on.
 pub fn plan(profile: &Profile) -> Result<Plan> {
@@ -90,7 +92,8 @@ fn blind_spots(profile: &Profile) -> Vec<String> {
     if profile.locks.is_some() && profile.locks_of(Scope::Kernel).is_none() {
         sentences.push("The kernel's locks were not traced.".into());
     }
-    let unseen = [OTHER_KERNEL_LOCKS, EARLIER_WAITS].into_iter().filter_map(|it| profile.gap(it));
+    let unseen = [OTHER_KERNEL_LOCKS, EARLIER_WAITS, UNEXAMINED_WAITS];
+    let unseen = unseen.into_iter().filter_map(|it| profile.gap(it));
     sentences.extend(unseen.map(|why| format!("Some waiting was not seen: {why}.")));
     let is_measured = profile.locks_of(Scope::User).is_some();
     if let Some(why) = profile.gap(USER_LOCKS) {

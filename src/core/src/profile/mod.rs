@@ -84,6 +84,8 @@ pub const OTHER_USER_LOCKS: &str = "other user locks";
 /// The name of the [`Gap`] for threads that were blocked from before the watch began until after it
 /// ended.
 pub const EARLIER_WAITS: &str = "earlier waits";
+/// The name of the [`Gap`] for futex waits that were taken for idle without a look at their stacks.
+pub const UNEXAMINED_WAITS: &str = "unexamined waits";
 /// The gap for the kinds of kernel lock that the tracer cannot see on this kernel.
 pub const OTHER_KERNEL_LOCKS: &str = "other kernel locks";
 /// The name of the [`Gap`] for a workload whose system calls could not be traced.

@@ -19,7 +19,7 @@ use crate::counters::queue::{Cost, QueueCounters};
 use crate::cpu::CpuId;
 use crate::lock::{Observer, Scope, names_for};
 use crate::plan::Choice;
-use crate::profile::{Gap, Profile, TlbSender};
+use crate::profile::{Gap, Profile, TlbSender, UNEXAMINED_WAITS};
 use crate::{catalogue, primitives};
 
 /// The most senders of TLB shootdowns that a period lists.
@@ -212,8 +212,10 @@ impl Period {
     pub fn of_profile(profile: &Profile) -> Option<Self> {
         let seconds = profile.duration_s()?;
         let tlb = profile.tlb.as_ref();
-        let is_blind_spot =
-            |gap: &&Gap| primitives::blind_spots().iter().any(|it| it.what == gap.what);
+        let is_blind_spot = |gap: &&Gap| {
+            gap.what == UNEXAMINED_WAITS
+                || primitives::blind_spots().iter().any(|it| it.what == gap.what)
+        };
         let mut period = Self {
             end_s: seconds,
             seconds,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use locktune_core::attribution::Parties;
 use locktune_core::lock::Kind;
-use locktune_core::profile::Gap;
+use locktune_core::profile::{Gap, UNEXAMINED_WAITS};
 use locktune_core::{primitives, stack};
 
 use super::kernel_locks::{Callers, KernelLock};
@@ -50,7 +50,13 @@ fn blind_spots(tally: &Tally) -> Vec<Gap> {
         let reason = format!("in {programs}, {} (to see them, use {})", spot.why, spot.tool);
         Gap { what: spot.what.clone(), reason }
     });
-    gaps.collect()
+    let unexamined = (tally.missed.unexamined > 0).then(|| Gap {
+        what: UNEXAMINED_WAITS.into(),
+        reason: "threads slept on new futex words faster than their stacks could be read, so a \
+                 lock among them may have passed for idleness"
+            .into(),
+    });
+    gaps.chain(unexamined).collect()
 }
 
 impl Interpreter {
@@ -83,7 +89,7 @@ impl Interpreter {
             other_waits: writer.waiters(unclear.into_iter().take(MAX_OTHER_WAITS)),
             blind_spots: blind_spots(&tally),
             binaries: writer.binaries.into_iter().collect(),
-            lost: tally.lost,
+            lost: tally.missed.lost,
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::machine::quota::CpuGroup;
 use crate::symbols::address_space::Variable;
 use crate::symbols::unwind::Frame;
 use crate::trace::locks::Site;
-use crate::trace::waits::{Hold, WaitRecord};
+use crate::trace::waits::{Hold, Missed, WaitRecord};
 
 /// A shared value that is equal only to its own clones, and so is cheap as a key.
 pub struct Shared<T>(Arc<T>);
@@ -242,7 +242,7 @@ pub struct Tally {
     pub(super) throttling: HashMap<CpuGroup, Throttling>,
     /// The indices of the blind spots that apply, each with the programs that have it.
     pub(super) blind_spots: BTreeMap<usize, BTreeSet<String>>,
-    pub(super) lost: u64,
+    pub(super) missed: Missed,
 }
 
 impl Tally {

@@ -13,7 +13,7 @@ use super::tally::Tally;
 use super::thinning::Thinning;
 use crate::machine::Machine;
 use crate::trace::kernel_map::KernelMap;
-use crate::trace::waits::{Record, WaitTracer};
+use crate::trace::waits::{Missed, Record, WaitTracer};
 use crate::trace::{Filter, Route};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -41,7 +41,7 @@ struct Worker {
     thinning: [Thinning; 2],
     polled: Instant,
     tidied: Instant,
-    lost: u64,
+    missed: Missed,
 }
 
 impl Worker {
@@ -69,8 +69,8 @@ impl Worker {
 
         self.poll()?;
         self.tidied = Instant::now();
-        let earlier = std::mem::replace(&mut self.lost, self.tracer.lost()?);
-        Ok(Tally { lost: self.lost - earlier, ..self.collector.end_period(is_last) })
+        let earlier = std::mem::replace(&mut self.missed, self.tracer.missed()?);
+        Ok(Tally { missed: self.missed.since(earlier), ..self.collector.end_period(is_last) })
     }
 
     fn serve(
@@ -111,7 +111,7 @@ impl Watcher {
                     thinning: WAITS_PER_S.map(Thinning::new),
                     polled: Instant::now(),
                     tidied: Instant::now(),
-                    lost: 0,
+                    missed: Missed::default(),
                 }
                 .serve(&asked, &answers)
             });

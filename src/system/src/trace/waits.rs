@@ -229,17 +229,35 @@ impl WaitTracer {
         Ok(Controls(Self::variables(&mut self.skeleton)?))
     }
 
-    /// Returns the number of events that were lost so far.
-    pub fn lost(&self) -> Result<u64> {
+    /// Returns what has been missed so far.
+    pub fn missed(&self) -> Result<Missed> {
         let programs = &self.skeleton.progs;
-        let mut lost = recursion_misses(&self.root, &programs.sched_switch)?
+        let lost = recursion_misses(&self.root, &programs.sched_switch)?
             + recursion_misses(&self.root, &programs.sched_waking)?;
+        let mut missed = Missed { lost, unexamined: 0 };
         for bytes in
             self.skeleton.maps.cpu_states.lookup_percpu(FIRST, MapFlags::ANY)?.iter().flatten()
         {
-            lost += decode::<types::cpu_state>(bytes)?.lost;
+            let cpu = decode::<types::cpu_state>(bytes)?;
+            missed.lost += cpu.lost;
+            missed.unexamined += cpu.unexamined;
         }
-        Ok(lost)
+        Ok(missed)
+    }
+}
+
+/// The counts of what the probe could not report.
+#[derive(Clone, Copy, Default)]
+pub struct Missed {
+    /// The events for which there was no room.
+    pub lost: u64,
+    /// The waits that were taken for idle without a look at their stacks.
+    pub unexamined: u64,
+}
+
+impl Missed {
+    pub fn since(self, earlier: Self) -> Self {
+        Self { lost: self.lost - earlier.lost, unexamined: self.unexamined - earlier.unexamined }
     }
 }
 
