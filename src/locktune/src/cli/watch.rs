@@ -153,10 +153,9 @@ impl Source {
             };
             let plan = self.plan.is_none().then(|| planner::plan(&profile).ok()).flatten();
             let choices = plan.map(|plan| plan.choices()).unwrap_or_default();
-            return Ok(Profiled {
-                choices,
-                ..Profiled::of(&profile, topology).unwrap_or_default()
-            });
+            let profiled = Profiled::of(&profile, topology)
+                .inspect_err(|why| warn(&format!("the latest profile is not used: {why:#}")));
+            return Ok(Profiled { choices, ..profiled.unwrap_or_default() });
         };
         let profile = files::read_profile(path)?;
         Profiled::of(&profile, topology).with_context(|| path.display().to_string())
