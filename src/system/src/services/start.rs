@@ -27,8 +27,7 @@ const STARTING: Duration = Duration::from_secs(120);
 pub fn prepare(machine: &Machine, unit: &str) -> Result<Option<String>> {
     let (root, last) = (&machine.root, environment::read(&machine.root, unit));
     environment::remove(root, unit)?;
-    // The scan removes the segment of the last start.
-    Registry::of_own_folder(machine);
+    Registry::remove_ended(machine);
 
     let as_planned = || {
         let kept = stored(root)?.into_iter().find(|kept| kept.unit == unit);

@@ -85,6 +85,11 @@ impl Registry {
         registry
     }
 
+    /// Removes this user's segments of programs and services that have ended.
+    pub fn remove_ended(machine: &Machine) {
+        Self::of_own_folder(machine);
+    }
+
     fn visit_program(&mut self, root: &Sysroot, path: &Path, pid: u32) {
         match Segment::open(path, false) {
             Ok(segment) if segment.is_creator_running(root) || segment.is_mapped() => {
