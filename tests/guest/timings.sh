@@ -21,16 +21,36 @@ ok "an isolated CPU is timed only on request"
 
 echo -1 >/proc/sys/kernel/sched_rt_runtime_us
 # Linux 6.12 keeps a share of each CPU for ordinary tasks, which those who run real-time work remove.
-share=/sys/kernel/debug/sched/fair_server/cpu2
-[[ $(<$share/runtime) == 0 ]] || echo 0 >$share/runtime
+for share in /sys/kernel/debug/sched/fair_server/cpu[23]; do
+	[[ $(<"$share/runtime") == 0 ]] || echo 0 >"$share/runtime"
+done
+
+# spin_on CPU
+spin_on() {
+	taskset -c "$1" chrt --fifo 50 sh -c "echo >spinning$1; while :; do :; done" &
+	spinner=$!
+	disown $spinner
+	eventually test -e "spinning$1"
+}
+
+# holds_cpu CPU: whatever would attach to the kernel says so instead. Ends the spinner.
+holds_cpu() {
+	timeout $patience locktune stat --count 1 --interval 0.1 &>said
+	grep -q "holds CPU $1" said || fail "$(<said)"
+	refused "holds CPU $1" timeout $patience locktune apply plan.toml
+	kill -KILL $spinner
+}
+
+write_plan plan.toml '' files_struct.file_lock
 taskset -pc 0-1 $$ >/dev/null
-taskset -c 2 chrt --fifo 50 sh -c 'echo >spinning; while :; do :; done' &
-spinner=$!
-eventually test -e spinning
+spin_on 3
+holds_cpu 3
+ok "nothing is traced or applied while a real-time task holds an isolated CPU"
+
+spin_on 2
 taskset -pc 0-2 $$ >/dev/null
 probe --latency-budget 1
-disown $spinner
-kill -KILL $spinner
+holds_cpu 2
 same "$(found '[.latency.cpus, .syscall.cost_ns > 0]')" '[[0,1],true]'
 [[ $(why_skipped) == *"CPU 2: "*"real-time task"* ]] || fail "$(why_skipped)"
 same "$(found '[.locks, any(.unavailable[]; .what == "locks" and (.reason | contains("holds CPU 2")))]')" '[null,true]'

@@ -7,7 +7,7 @@ use locktune_system::check::Check;
 use locktune_system::components::{abis, bypass, locks};
 use locktune_system::contention::Watcher;
 use locktune_system::machine::interrupts::Shootdowns;
-use locktune_system::machine::{Machine, affinity, glibc};
+use locktune_system::machine::{Machine, affinity, glibc, real_time};
 use locktune_system::modules::module::Module;
 use locktune_system::modules::requirements::{loading, module_file};
 use locktune_system::ortools;
@@ -62,7 +62,8 @@ pub fn examine(machine: &Machine) -> Result<Vec<Check>> {
             .tries(Shootdowns::read(root), "none on this architecture"),
     ];
     checks.extend(tracing(kernel, Route::Auto));
-    if let Ok(route) = Route::Auto.check(kernel) {
+    checks.push(real_time::requirement(machine));
+    if let Ok(route) = Route::Auto.check(machine) {
         let tracer =
             LockTracer::start(machine, route, &Filter::OwnChildren, &KernelMap::read(root));
         checks.push(

@@ -38,7 +38,7 @@ pub fn probe(
     time: Duration,
     progress: &mut dyn Progress,
 ) -> Result<Profile> {
-    request.route.check(&machine.kernel()).context("--exercise has to trace the kernel's locks")?;
+    request.route.check(machine).context("--exercise has to trace the kernel's locks")?;
     let mut runs = Vec::new();
     for workload in kernel::Workload::value_variants().iter().filter(|it| !it.is_bystander()) {
         let words = [OWN_PROGRAM, COMMAND, &workload.to_string(), &time.as_secs_f64().to_string()];

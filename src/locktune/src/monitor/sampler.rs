@@ -100,7 +100,7 @@ impl Sampler {
     ) -> Self {
         let (root, filter) =
             (&machine.root, selection.clone().map_or(Filter::Machine, Filter::Selected));
-        let permitted = route.check(&machine.kernel()).map_err(reason);
+        let permitted = route.check(machine).map_err(reason);
         let permitted = permitted.map(|route| (route, Arc::new(KernelMap::read(root))));
         let waits = permitted.clone().and_then(|(route, kernel)| {
             let watcher =

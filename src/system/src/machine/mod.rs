@@ -20,6 +20,7 @@ pub mod pacer;
 pub mod pinned;
 pub mod processes;
 pub mod quota;
+pub mod real_time;
 pub mod selection;
 mod sysroot;
 pub mod tlb_broadcast;

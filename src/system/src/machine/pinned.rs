@@ -6,11 +6,12 @@
 //! watches its CPU time, and moves it to another CPU if that stands still.
 
 use std::cell::Cell;
+use std::fmt;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use locktune_core::cpu::{CpuId, CpuSet};
 
 use super::{affinity, clock};
@@ -108,11 +109,18 @@ impl Drop for PinnedThread {
     }
 }
 
-/// Returns the error for a job whose thread was starved.
-pub fn starvation() -> anyhow::Error {
-    let limit = CHECK_EVERY * MAX_IDLE_CHECKS;
-    anyhow!("a thread could not run for {limit:?}, as happens behind a real-time task")
+/// The error for a job whose thread was starved.
+#[derive(Debug)]
+pub struct Starved;
+
+impl fmt::Display for Starved {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let limit = CHECK_EVERY * MAX_IDLE_CHECKS;
+        write!(out, "a thread could not run for {limit:?}, as happens behind a real-time task")
+    }
 }
+
+impl std::error::Error for Starved {}
 
 /// A job that is being waited for.
 struct Watched<'a, T> {
@@ -136,7 +144,7 @@ impl<T> Watched<'_, T> {
                 if self.idle_checks == MAX_IDLE_CHECKS {
                     thread.is_starved.set(true);
                     affinity::unpin(&thread.parts().1);
-                    self.outcome = Some(Err(starvation()));
+                    self.outcome = Some(Err(Starved.into()));
                 }
             }
         }

@@ -14,7 +14,7 @@ pub mod workload;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use locktune_core::cpu::CpuSet;
 use locktune_core::findings;
 use locktune_core::profile::{self, HOT_SYSCALLS, Profile};
@@ -103,35 +103,24 @@ pub fn run(machine: &Machine, request: &Request, progress: &mut dyn Progress) ->
     Ok(probe.profile)
 }
 
-impl<'a> Probe<'a> {
+fn copy<T: Copy>(result: &Result<T>) -> Result<T> {
+    result.as_ref().copied().map_err(|error| anyhow!("{error:#}"))
+}
+
+impl Probe<'_> {
     fn wants(&mut self, part: Part, what: &str) -> bool {
         let asked = self.request.parts.contains(&part).then_some(()).context("left out by --only");
         self.profile.keep(what, asked).is_some()
     }
 
-    /// Returns the workload and the loader with which to trace it, or the reason why there is none.
-    fn tracing(&self) -> Result<(&'a Workload, Route)> {
-        let workload = self.request.workload.as_ref().context(NO_WORKLOAD)?;
-        Ok((workload, self.route()?))
-    }
-
-    fn route(&self) -> Result<Route> {
-        let route = self.request.route.check(&self.kernel)?;
-        if let Some(cpu) = self.monopolised_cpu() {
-            bail!(
-                "a real-time task holds CPU {cpu} without limit, and the kernel would wait for \
-                 that CPU for ever to attach a tracer"
-            );
-        }
-        Ok(route)
-    }
-
+    /// `tracing` is the workload and the loader to trace it with, or the reason why there is none.
     fn start_tracer<T>(
         &mut self,
         what: &str,
+        tracing: &Result<(&Workload, Route)>,
         start: impl FnOnce(Route, &Filter) -> Result<T>,
     ) -> Option<T> {
-        let tracer = self.tracing().and_then(|(workload, route)| start(route, &workload.filter()));
+        let tracer = copy(tracing).and_then(|(workload, route)| start(route, &workload.filter()));
         self.profile.keep(what, tracer)
     }
 
@@ -140,6 +129,8 @@ impl<'a> Probe<'a> {
         let idle = Workload { target: Target::Machine, duration: Some(IDLE_WATCH) };
         self.progress.begin("loading the tracers", false);
         let (machine, root) = (self.machine, &self.machine.root);
+        let tracing = (self.request.workload.as_ref().context(NO_WORKLOAD))
+            .and_then(|workload| Ok((workload, self.request.route.check(machine)?)));
         let with_locks = self.wants(Part::Locks, "locks").then(|| {
             self.profile.keep("locks", self.request.workload.as_ref().context(NO_WORKLOAD))
         });
@@ -148,10 +139,11 @@ impl<'a> Probe<'a> {
             Target::Command(words) => Some(Meter::prepare(machine, words, &self.topology)),
             _ => None,
         });
-        let observers = with_locks.map(|it| Observers::start(machine, it, self.route()));
+        let route = copy(&tracing).map(|(_, route)| route);
+        let observers = with_locks.map(|it| Observers::start(machine, it, route));
         let senders = wants_tlb
             .then(|| {
-                self.start_tracer("tlb.senders", |route, filter| {
+                self.start_tracer("tlb.senders", &tracing, |route, filter| {
                     TlbTracer::start(root, route, filter)
                 })
             })
@@ -160,7 +152,7 @@ impl<'a> Probe<'a> {
         let wants_syscalls = self.request.parts.contains(&Part::Syscall);
         let bursts = wants_syscalls
             .then(|| {
-                self.start_tracer(HOT_SYSCALLS, |route, filter| {
+                self.start_tracer(HOT_SYSCALLS, &tracing, |route, filter| {
                     Bursts::start(machine, route, filter)
                 })
             })

@@ -18,7 +18,7 @@ use super::latency::pingpong::PingPong;
 use super::{Probe, latency, shootdown, syscall};
 use crate::machine::affinity::Confinement;
 use crate::machine::pacer::Pacer;
-use crate::machine::pinned::{self, PinnedThread};
+use crate::machine::pinned::{PinnedThread, Starved};
 use crate::machine::quota::Quota;
 use crate::machine::topology;
 use crate::ortools;
@@ -61,7 +61,7 @@ impl TimingThreads {
             };
             let starved: Vec<_> =
                 self.threads.extract_if(.., |thread| thread.is_starved()).collect();
-            starved.iter().for_each(|thread| self.skip(thread.cpu(), pinned::starvation()));
+            starved.iter().for_each(|thread| self.skip(thread.cpu(), Starved));
             if starved.is_empty() || attempts == MAX_ATTEMPTS {
                 bail!("{}", [vec![format!("{error:#}")], self.why_skipped()].concat().join("; "));
             }
@@ -83,19 +83,6 @@ fn sender_and_receiver<'a>(
 }
 
 impl Probe<'_> {
-    /// Returns a CPU on which the kernel's own workers may never run. That takes a machine on which
-    /// real-time tasks are not throttled.
-    pub(super) fn monopolised_cpu(&self) -> Option<CpuId> {
-        let root = &self.machine.root;
-        root.read("proc/sys/kernel/sched_rt_runtime_us").ok().filter(|limit| limit == "-1")?;
-        let ordinary = &self.allowed - &topology::isolated_cpus(root).ok()?;
-        let starved = pinned::starvation().to_string();
-        let is_starved =
-            |started: &Result<_>| matches!(started, Err(it) if it.to_string() == starved);
-        let mut threads = ordinary.iter().zip(PinnedThread::start_on(&ordinary));
-        threads.find(|(_, started)| is_starved(started)).map(|(&cpu, _)| cpu)
-    }
-
     fn timers(&self) -> Result<TimingThreads> {
         let isolated = &topology::isolated_cpus(&self.machine.root)? & &self.topology.online();
         let ordinary = &self.allowed - &isolated;
@@ -130,7 +117,7 @@ impl Probe<'_> {
             latency::measure(&cpus, &mut bench, budget, &mut |share| self.progress.advance(share));
 
         let lost = bench.lost_cpus();
-        lost.iter().for_each(|&cpu| timers.skip(cpu, pinned::starvation()));
+        lost.iter().for_each(|&cpu| timers.skip(cpu, Starved));
         let latency = latency.without(&lost);
         ensure!(!latency.cpus.is_empty(), "{}", timers.why_skipped().join("; "));
         for why in timers.why_skipped() {

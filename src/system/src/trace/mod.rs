@@ -23,8 +23,8 @@ use libbpf_rs::OpenObject;
 
 pub use self::filter::Filter;
 use crate::check::require;
-use crate::machine::Sysroot;
 use crate::machine::kernel::Kernel;
+use crate::machine::{Machine, Sysroot, real_time};
 
 /// The library that loads the eBPF probes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,8 +50,10 @@ impl Route {
 
     /// Resolves the route and checks its requirements. The error names the obstacle, which the
     /// kernel's bare error would not.
-    pub fn check(self, kernel: &Kernel) -> Result<Self> {
-        require(requirements::tracing(kernel, self)).map(|()| self.on(kernel))
+    pub fn check(self, machine: &Machine) -> Result<Self> {
+        let kernel = &machine.kernel();
+        require(requirements::tracing(kernel, self))?;
+        require([real_time::requirement(machine)]).map(|()| self.on(kernel))
     }
 }
 

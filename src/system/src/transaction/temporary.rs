@@ -16,7 +16,7 @@ use crate::components::locks::config;
 use crate::components::locks::counters::Counters;
 use crate::components::locks::resolve::Target;
 use crate::components::{Change, bypass};
-use crate::machine::Machine;
+use crate::machine::{Machine, real_time};
 use crate::modules::build;
 use crate::modules::module::Module;
 use crate::modules::requirements::module_file;
@@ -39,6 +39,7 @@ impl<'a, H: Handle> Reservation<'a, H> {
     /// if any component is loaded already.
     pub fn new(machine: &'a Machine) -> Result<Self> {
         require(Component::Module(H::MODULE).requirements(machine))?;
+        require([real_time::requirement(machine)])?;
         let journal = Journal::lock(machine)?;
         ensure!(
             Component::loaded(&machine.root).is_empty(),

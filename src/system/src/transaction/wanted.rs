@@ -11,7 +11,7 @@ use crate::components::bypass::executables;
 use crate::components::component::{Component, Setting, Settings};
 use crate::components::locks::resolve::Target;
 use crate::components::locks::{Resolver, config};
-use crate::machine::{Machine, Sysroot};
+use crate::machine::{Machine, Sysroot, real_time};
 
 /// The settings that a plan asks of the kernel's components. The default is a stock kernel.
 #[derive(Debug, Default, PartialEq)]
@@ -36,6 +36,9 @@ impl Wanted {
         let target = target.transpose().context(UNCHANGED)?;
         if !executables.is_empty() {
             require(Component::BYPASS.requirements(machine)).context(UNCHANGED)?;
+        }
+        if target.is_some() || !executables.is_empty() {
+            require([real_time::requirement(machine)]).context(UNCHANGED)?;
         }
         Ok(Self { target, executables, abis })
     }
