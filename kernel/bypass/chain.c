@@ -99,16 +99,19 @@ static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct
 	return cause;
 }
 
-/*
- * Updates @regs as the syscall instruction and the entry code would. It omits the -ENOSYS
- * in ax, which only a tracer could see.
- */
+/* Updates @regs as the syscall instruction and the entry code would. */
 static void enter_syscall(struct pt_regs *regs)
 {
 	regs->ip += SYSCALL_BYTES;
 	regs->cx = regs->ip;
 	regs->r11 = regs->flags;
 	regs->orig_ax = regs->ax;
+	regs->ax = -ENOSYS;
+}
+
+static bool can_chain(unsigned long nr)
+{
+	return ub_is_chainable(nr) && ub_can_dispatch(nr);
 }
 
 /* Has the program make the call in @regs again, from user mode. */
@@ -151,7 +154,7 @@ static bool reach_next_call(struct pt_regs *regs, unsigned int length, unsigned 
 
 	if (cause == UB_EXIT_SYSCALL && ub_work_pending(*own_work))
 		cause = UB_EXIT_PENDING;
-	if (cause != UB_EXIT_SYSCALL || !ub_is_chainable(regs->ax) || !ub_can_dispatch(regs->ax)) {
+	if (cause != UB_EXIT_SYSCALL || !can_chain(regs->ax)) {
 		count(site, exits[cause]);
 		return false;
 	}
@@ -200,19 +203,17 @@ long ub_chain(struct pt_regs *regs, unsigned int nr, unsigned long body)
 	regs->ax = ub_resume(regs, nr, body);
 
 	while (follow_path(regs, length++, &own_work)) {
-		nr = array_index_nospec(regs->orig_ax, NR_syscalls);
-
 		/* The flag is read after the path, since another thread may add a filter at any time. */
 		if (READ_ONCE(current_thread_info()->syscall_work) & own_work) {
 			if (!ub_seccomp_permits(&caller))
 				continue;
 			/* A tracer that has only just attached may have chosen any other call. */
-			if (regs->orig_ax != nr) {
+			if (!can_chain(regs->orig_ax)) {
 				rewind_syscall(regs);
 				break;
 			}
 		}
-		regs->ax = ub_dispatch(regs, nr);
+		regs->ax = ub_dispatch(regs, array_index_nospec(regs->orig_ax, NR_syscalls));
 	}
 	ub_caller_leave(&caller, regs);
 	return regs->ax;

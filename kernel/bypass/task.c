@@ -84,7 +84,7 @@ enum ub_native ub_why_native(const struct pt_regs *regs, unsigned long own_work)
  * @own_work: As for ub_why_native().
  *
  * Context: Preemption must be disabled.
- * Return: True if a signal, a reschedule or other such work is waiting.
+ * Return: True if a signal, a reschedule or other such work is waiting, or a tracer has come.
  */
 bool ub_work_pending(unsigned long own_work)
 {
@@ -96,6 +96,6 @@ bool ub_work_pending(unsigned long own_work)
 	/* Without switch_fpu_return(), only the exit code can load the program's vector registers. */
 	if (__is_defined(HAVE_KVM_ONLY_EXPORTS) && test_thread_flag(TIF_NEED_FPU_LOAD))
 		return true;
-	return read_thread_flags() & (EXIT_TO_USER_MODE_WORK | _TIF_USER_RETURN_NOTIFY) ||
+	return current->ptrace || read_thread_flags() & (EXIT_TO_USER_MODE_WORK | _TIF_USER_RETURN_NOTIFY) ||
 	       READ_ONCE(current_thread_info()->syscall_work) & ~own_work;
 }

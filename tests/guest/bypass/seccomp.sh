@@ -37,6 +37,9 @@ fi
 for case in seccomp seccomp_from_thread; do follow $planned/awkward $case hot hot; done
 ok "no call escapes a filter that arrives in mid-chain, from this thread or another"
 
+follow $planned/awkward filter_arriving_tracer hot hits
+ok "a tracer that arrives while a chained call is being filtered sees that call, and can change it"
+
 launch $planned/awkward asleep_in_filter
 becomes_hot
 next_phase

@@ -46,7 +46,8 @@ serves() {
 	eventually round_hits "$2" "$3"
 	for ((round = 0; round < warm_up; round++)); do
 		round_hits "$2" "$3" || true
-		has_grown loads || break
+		# Building one image can take an emulated CPU longer than a round.
+		has_grown loads || has_grown 'untranslated|target' 50 || break
 	done
 	read_totals
 	hits=$((total[hits] - earlier[hits])) calls=$((total[calls] - earlier[calls]))

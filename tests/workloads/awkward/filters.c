@@ -7,13 +7,16 @@
 #include <stddef.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/user.h>
 #include <ucontext.h>
 
 /* A call is marked by having this as its second argument. */
 #define MARK 0x5ecc0
 #define ANSWER 42
 #define LOGGED_CALLS 3
+#define VISITS 200
 
 static int listener;
 static atomic_bool marking;
@@ -82,6 +85,75 @@ CASE(filter_no_tracer)
 {
 	filter_marked(SECCOMP_RET_TRACE, 0);
 	observe_marked();
+}
+
+/* Makes the filters so slow that a tracer is likely to arrive while they run. */
+static void add_slow_filter(void)
+{
+	static struct sock_filter filter[BPF_MAXINSNS];
+
+	for (int i = 0; i < BPF_MAXINSNS - 1; i++)
+		filter[i] = (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0]));
+	filter[BPF_MAXINSNS - 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+	must(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){ BPF_MAXINSNS, filter }), "seccomp");
+}
+
+/*
+ * Attaches, changes the child's next marked call to one that gives our pid, and leaves. Returns
+ * whether rax was as at any entry.
+ */
+static bool change_one_call(pid_t child, bool is_chained)
+{
+	struct user_regs_struct registers;
+
+	must(ptrace(PTRACE_SEIZE, child, 0, PTRACE_O_TRACESECCOMP), "PTRACE_SEIZE");
+	must(waitpid(child, NULL, 0), "waitpid");
+	must(ptrace(PTRACE_GETREGS, child, 0, &registers), "PTRACE_GETREGS");
+	registers.orig_rax = is_chained ? SYS_getppid : SYS_getpgid;
+	/* A call that cannot be chained is filtered once more, so it must lose its mark. */
+	if (!is_chained)
+		registers.rdi = registers.rsi = 0;
+	must(ptrace(PTRACE_SETREGS, child, 0, &registers), "PTRACE_SETREGS");
+	must(ptrace(PTRACE_DETACH, child, 0, 0), "PTRACE_DETACH");
+	return (long)registers.rax == -ENOSYS;
+}
+
+/* A tracer keeps arriving at a child whose every other call is marked, and fails while there is none. */
+CASE(filter_arriving_tracer)
+{
+	struct {
+		atomic_long changed, wrong;
+	} *seen = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pid_t parent = getpid(), child;
+	long visits, odd_entries = 0;
+
+	must(setpgid(0, 0), "setpgid");
+	child = must(fork(), "fork");
+	if (!child) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		filter_marked(SECCOMP_RET_TRACE, 0);
+		add_slow_filter();
+		/* On some kernels, a call is chained only once it has been made natively. */
+		getppid();
+		for (;;) {
+			long result;
+
+			seek(0);
+			result = seek(MARK);
+			seen->wrong += (result != parent) & (result != -1);
+			seen->changed += result == parent;
+		}
+	}
+	sit_out_phase("alone");
+	begin_phase("visited");
+	for (visits = 0; visits < VISITS || !told; visits++) {
+		odd_entries += !change_one_call(child, visits % 2);
+		do
+			usleep(2000);
+		while (seen->changed + seen->wrong <= visits);
+	}
+	printf("%ld odd entries, %ld wrong results, and %ld changes too many\n", odd_entries, seen->wrong, seen->changed - visits);
+	kill(child, SIGKILL);
 }
 
 /* The program's result then says whether the signal described the call. */
