@@ -94,6 +94,7 @@ struct ub_report {
 	__u8 exited;
 	__u8 executable;	/* counted from 0, in the order of UB_ADD */
 	__u16 native;
+	__u64 user;		/* the effective uid of its first thread */
 	struct ub_site_report sites[UB_SITES];
 	struct ub_lesson lessons[UB_LESSONS];
 };

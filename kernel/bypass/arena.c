@@ -32,7 +32,7 @@ static DECLARE_BITMAP(taken, ARENA_PAGES);
 /* The pages that are taken, or have held code since the branch predictors were last flushed. */
 static DECLARE_BITMAP(trained, ARENA_PAGES);
 static LIST_HEAD(texts);
-/* Protects both bitmaps, the list of texts and their counts of users. */
+/* Protects both bitmaps, the list of texts and their counts of images. */
 static DEFINE_MUTEX(arena_lock);
 /* The CPUs of each core that has run a path. No other has predictions that lead into the arena. */
 static struct cpumask has_run __read_mostly;
@@ -226,7 +226,7 @@ static bool is_equal(const struct ub_text *text, const u8 *code, size_t bytes,
 	return true;
 }
 
-static struct ub_text *add_text(u8 *code, size_t bytes, const struct ub_fixup *fixups,
+static struct ub_text *add_text(kuid_t user, u8 *code, size_t bytes, const struct ub_fixup *fixups,
 				unsigned int nr_fixups)
 {
 	struct ub_text *text __free(kfree) = kmalloc(sizeof(*text), GFP_KERNEL);
@@ -242,7 +242,12 @@ static struct ub_text *add_text(u8 *code, size_t bytes, const struct ub_fixup *f
 
 	start = ub_arena + first * PAGE_SIZE;
 	*text = (struct ub_text){
-		.users = 1, .code = start, .bytes = bytes, .pages = pages, .nr_fixups = nr_fixups
+		.images = 1,
+		.user = user,
+		.code = start,
+		.bytes = bytes,
+		.pages = pages,
+		.nr_fixups = nr_fixups,
 	};
 	fill_header(code, start);
 	write_pages(start, pages, code, bytes);
@@ -260,6 +265,8 @@ static struct ub_text *add_text(u8 *code, size_t bytes, const struct ub_fixup *f
 
 /**
  * ub_text_get() - Find an image's code in the arena, or copy it there and register its fixups.
+ * @user: Whose process runs it. Two users never share a text, since one could train the
+ *   branches that the other takes.
  * @code: The image's bytes. This function may write the header into them.
  * @bytes: The length of @code, which is more than that of the header.
  * @fixups: The fixups, in the order of their instructions. The caller has checked them
@@ -269,23 +276,23 @@ static struct ub_text *add_text(u8 *code, size_t bytes, const struct ub_fixup *f
  * Return: The text, to be released with ub_text_put(), or an error pointer: -ENOSPC if the
  * arena is full, or -ENOMEM.
  */
-struct ub_text *ub_text_get(u8 *code, size_t bytes, const struct ub_fixup *fixups,
+struct ub_text *ub_text_get(kuid_t user, u8 *code, size_t bytes, const struct ub_fixup *fixups,
 			    unsigned int nr_fixups)
 {
 	struct ub_text *text;
 
 	guard(mutex)(&arena_lock);
 	list_for_each_entry(text, &texts, node) {
-		if (is_equal(text, code, bytes, fixups, nr_fixups)) {
-			text->users++;
+		if (uid_eq(text->user, user) && is_equal(text, code, bytes, fixups, nr_fixups)) {
+			text->images++;
 			return text;
 		}
 	}
-	return add_text(code, bytes, fixups, nr_fixups);
+	return add_text(user, code, bytes, fixups, nr_fixups);
 }
 
 /**
- * ub_text_put() - Release a text. Its last user erases it from the arena.
+ * ub_text_put() - Release a text. The last release erases it from the arena.
  * @text: A text that no CPU can be running on the caller's behalf.
  */
 void ub_text_put(struct ub_text *text)
@@ -293,7 +300,7 @@ void ub_text_put(struct ub_text *text)
 	unsigned int first = (text->code - ub_arena) / PAGE_SIZE;
 
 	guard(mutex)(&arena_lock);
-	if (--text->users)
+	if (--text->images)
 		return;
 	list_del(&text->node);
 	write_pages(text->code, text->pages, "", 0);

@@ -10,7 +10,7 @@
  *   site     the address after one of its syscall instructions
  *   cache    the code that the service has read from it, watched for changes
  *   image    the translation of that code, with an entry for each site
- *   text     the image's bytes in the arena, shared by all images that are equal
+ *   text     the image's bytes in the arena, shared by one user's equal images
  *
  * Programs reach them all under RCU, and hold none while they are in a system
  * call. The service changes them under ub_lock.
@@ -82,7 +82,8 @@ struct ub_executable {
 
 struct ub_text {
 	struct list_head node;
-	unsigned int users;
+	unsigned int images;
+	kuid_t user;
 	u8 *code;
 	unsigned int bytes;
 	unsigned int pages;
@@ -127,6 +128,7 @@ struct ub_process {
 	u32 drops;
 	const struct ub_executable *executable;
 	struct pid *pid;
+	kuid_t user;			/* as of the latest report */
 	struct ub_site sites[UB_SITES];
 	struct ub_lesson lessons[UB_LESSONS];
 	struct rcu_work free;
@@ -149,7 +151,7 @@ extern struct workqueue_struct *ub_workqueue;
 int ub_arena_init(void);
 void ub_arena_exit(void);
 void ub_arena_note_cpu(void);
-struct ub_text *ub_text_get(u8 *code, size_t bytes, const struct ub_fixup *fixups,
+struct ub_text *ub_text_get(kuid_t user, u8 *code, size_t bytes, const struct ub_fixup *fixups,
 			    unsigned int nr_fixups);
 void ub_text_put(struct ub_text *text);
 size_t ub_arena_used(void);

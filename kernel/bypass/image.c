@@ -43,7 +43,7 @@ static int order_site(struct ub_site *site, const struct ub_site_order *order,
 	return site->name ? 0 : -ENOMEM;
 }
 
-static int copy_in(struct ub_image *image, const struct ub_load *request)
+static int copy_in(struct ub_image *image, kuid_t user, const struct ub_load *request)
 {
 	struct ub_fixup *fixups __free(kvfree) = NULL;
 	u8 *code __free(kvfree) = NULL;
@@ -67,7 +67,7 @@ static int copy_in(struct ub_image *image, const struct ub_load *request)
 	code = vmemdup_user(u64_to_user_ptr(request->code), request->code_bytes);
 	if (IS_ERR(code))
 		return PTR_ERR(no_free_ptr(code));
-	image->text = ub_text_get(code, request->code_bytes, fixups, request->nr_fixups);
+	image->text = ub_text_get(user, code, request->code_bytes, fixups, request->nr_fixups);
 	return PTR_ERR_OR_ZERO(image->text);
 }
 
@@ -112,7 +112,7 @@ int ub_image_load(struct ub_process *process, const struct ub_load *request)
 
 	if (request->code_bytes) {
 		image = kzalloc(sizeof(*image), GFP_KERNEL);
-		err = image ? copy_in(image, request) : -ENOMEM;
+		err = image ? copy_in(image, process->user, request) : -ENOMEM;
 		if (err) {
 			kfree(image);
 			return err;

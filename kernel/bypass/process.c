@@ -3,6 +3,7 @@
  * The table of processes that run a planned executable. A process is identified by
  * its mm, so a child of fork and a program after exec each start with nothing.
  */
+#include <linux/cred.h>
 #include <linux/hashtable.h>
 #include <linux/pid.h>
 #include <linux/sched/mm.h>
@@ -150,6 +151,16 @@ static void report_site(struct ub_site *site, struct ub_site_report *report)
 	memcpy(report->exits, sum.exits, sizeof(sum.exits));
 }
 
+static void update_user(struct ub_process *process)
+{
+	struct task_struct *task;
+
+	guard(rcu)();
+	task = pid_task(process->pid, PIDTYPE_TGID);
+	if (task)
+		process->user = __task_cred(task)->euid;
+}
+
 /**
  * ub_process_report() - Describe a process to the service.
  * @process: The process. Its sites' heat and its lessons are reset, and its cache is
@@ -172,7 +183,9 @@ void ub_process_report(struct ub_process *process, struct ub_report *report)
 		this_cpu_inc(ub_totals.drops);
 	}
 
+	update_user(process);
 	report->id = process->id;
+	report->user = from_kuid(&init_user_ns, process->user);
 	report->executable = process->executable->index;
 	report->pid = pid_vnr(process->pid);
 	report->drops = process->drops;

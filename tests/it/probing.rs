@@ -15,8 +15,7 @@ use locktune_core::policy::Policy;
 use locktune_core::profile::{
     EARLIER_WAITS, HOLD_TIMES, Lock, OTHER_USER_LOCKS, Profile, USER_LOCKS,
 };
-use locktune_system::machine::kernel::{Hypervisor, Kernel};
-use locktune_system::machine::{Sysroot, affinity, processes};
+use locktune_system::machine::{Machine, Sysroot, affinity, processes};
 use locktune_system::trace::Route;
 
 use crate::sandbox::{CONTEND, RAW_CONTEND, STATIC_CONTEND, Sandbox};
@@ -25,11 +24,9 @@ use crate::{BINARY, compile, in_checkout, json, locktune, reserve_cpus, skip};
 static CHURN: LazyLock<PathBuf> =
     LazyLock::new(|| compile(&in_checkout("tests/workloads/churn.c"), "churn", &[]));
 
+#[expect(clippy::disallowed_methods, reason = "these tests trace the real machine")]
 pub fn can_trace() -> bool {
-    let obstacle = Route::Libbpf
-        .check(&Kernel::read(&Sysroot::new("/"), Hypervisor::detect()))
-        .err()
-        .map(|error| error.to_string());
+    let obstacle = Route::Libbpf.check(&Machine::live()).err().map(|error| error.to_string());
     let obstacle = obstacle.or((affinity::allowed().unwrap().len() < 2).then(|| "one CPU".into()));
     obstacle.inspect(|reason| skip(reason)).is_none()
 }

@@ -135,6 +135,7 @@ pub struct Report {
     pub exited: u8,
     pub executable: u8,
     pub native: u16,
+    pub user: u64,
     pub sites: [SiteReport; SITES],
     pub lessons: [Lesson; LESSONS],
 }

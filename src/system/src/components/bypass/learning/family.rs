@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-//! A family is a set of processes that have the same code at the same addresses, as the workers of
-//! a forking server do. They learn together and are given the same image, of which the module keeps
-//! one copy.
+//! A family is a set of one user's processes that have the same code at the same addresses, as the
+//! workers of a forking server do. They learn together and are given the same image, of which the
+//! module keeps one copy.
 //!
 //! No process is given an image before each page behind it has been read from that process and
 //! found equal. The module watches those pages from then on, so a member whose code changes loses
@@ -48,6 +48,7 @@ pub struct Family {
     pub executable: u8,
     /// The process id of the member that was heard from last.
     pub pid: u32,
+    pub user: u64,
     paths: Paths,
     has_grown: bool,
     /// The sites that members have asked for since the last call of [`Self::rebuild`].
@@ -65,6 +66,7 @@ impl Family {
         Self {
             executable: report.executable,
             pid: report.pid,
+            user: report.user,
             paths: Paths::expecting(outline),
             has_grown: false,
             wanted: BTreeSet::new(),
@@ -82,7 +84,7 @@ impl Family {
     pub fn admit(&self, runtime: &dyn Runtime, report: &Report) -> Option<Member> {
         // Unrelated processes have their libraries at other addresses, and are not read at all.
         let is_ours = |site| self.sites.contains(site) || self.wanted.contains(site);
-        let is_related = report.executable == self.executable
+        let is_related = (report.executable, report.user) == (self.executable, self.user)
             && report.sites.iter().any(|site| is_ours(&site.address));
         let mut member = Member::new(report.id);
         (is_related && self.has_same_code(runtime, &mut member)).then_some(member)

@@ -121,6 +121,7 @@ impl<'a> Learner<'a> {
             return;
         }
 
+        followed.membership.take_if(|(key, _)| self.families[key].user != report.user);
         let (key, member) = followed.membership.get_or_insert_with(|| {
             let mut families = self.families.iter();
             let joined =
@@ -284,6 +285,17 @@ mod tests {
             round(&[hot(1), module.goes_far(2), module.goes_far(3)]);
             round(&[hot(1), module.goes_far(2), module.goes_far(3)]);
             assert_eq!(HashSet::from([1, 2, 3].map(|id| module.image(id))).len(), 3);
+        });
+    }
+
+    #[test]
+    fn a_fork_that_becomes_another_user_no_longer_teaches_its_family() {
+        let module = Module::default();
+        rounds(&module, |round| {
+            round(&[hot(1), hot(2)]);
+            let first = module.image(1);
+            round(&[hot(1), Report { user: 7, ..module.goes_far(2) }]);
+            assert!(module.image(1) == first && module.image(2) != first);
         });
     }
 
