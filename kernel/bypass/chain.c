@@ -99,14 +99,13 @@ static enum ub_exit run_path(struct ub_process *process, const u8 *entry, struct
 	return cause;
 }
 
-/* Updates @regs as the syscall instruction and the entry code would. */
+/* Updates @regs as the syscall instruction and the entry code would, but for ax. */
 static void enter_syscall(struct pt_regs *regs)
 {
 	regs->ip += SYSCALL_BYTES;
 	regs->cx = regs->ip;
 	regs->r11 = regs->flags;
 	regs->orig_ax = regs->ax;
-	regs->ax = -ENOSYS;
 }
 
 static bool can_chain(unsigned long nr)
@@ -194,6 +193,8 @@ static bool follow_path(struct pt_regs *regs, unsigned int length, unsigned long
  */
 long ub_chain(struct pt_regs *regs, unsigned int nr, unsigned long body)
 {
+	/* The entry code gives ax this error, which a tracer sees, and a call that it skips returns. */
+	const unsigned long no_result = regs->ax;
 	struct ub_caller caller;
 	unsigned int length = 0;
 	unsigned long own_work;
@@ -205,6 +206,7 @@ long ub_chain(struct pt_regs *regs, unsigned int nr, unsigned long body)
 	while (follow_path(regs, length++, &own_work)) {
 		/* The flag is read after the path, since another thread may add a filter at any time. */
 		if (READ_ONCE(current_thread_info()->syscall_work) & own_work) {
+			regs->ax = no_result;
 			if (!ub_seccomp_permits(&caller))
 				continue;
 			/* A tracer that has only just attached may have chosen any other call. */
