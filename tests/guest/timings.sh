@@ -47,6 +47,16 @@ spin_on 3
 holds_cpu 3
 ok "nothing is traced or applied while a real-time task holds an isolated CPU"
 
+apply plan.toml
+rm spinning3
+spin_on 3
+locktune revert &>said &
+eventually grep -q "cannot finish while.*holds CPU 3" said
+kill -KILL $spinner
+wait $!
+assert_stock
+ok "revert says what it is waiting for, and finishes once that task has gone"
+
 spin_on 2
 taskset -pc 0-2 $$ >/dev/null
 probe --latency-budget 1

@@ -2,7 +2,9 @@
 //! `locktune revert`.
 
 use anyhow::Result;
-use locktune_system::machine::Machine;
+use locktune_system::check::require;
+use locktune_system::components::component::Component;
+use locktune_system::machine::{Machine, real_time};
 use locktune_system::transaction::{self, Reverted, journal};
 use locktune_system::{persist, services};
 
@@ -22,6 +24,11 @@ pub fn show_reverted(machine: &Machine, reverted: Reverted) -> Result<()> {
 }
 
 pub fn revert(machine: &Machine) -> Result<()> {
+    if !Component::loaded(&machine.root).is_empty()
+        && let Err(why) = require([real_time::requirement(machine)])
+    {
+        warn(&format!("this cannot finish while {why:#}"));
+    }
     // Every step is attempted, even if another one fails.
     let forgotten = persist::forget(machine);
     let reverted = transaction::revert(machine);

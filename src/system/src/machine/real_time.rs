@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Finds a CPU that a real-time task keeps from the kernel's own workers.
 //!
-//! To attach a tracer or a hook, the kernel waits for a worker on every CPU. That wait cannot be
+//! To remove a tracer or a hook, the kernel waits for a worker on every CPU. That wait cannot be
 //! interrupted, and behind such a task it never ends.
 
 use locktune_core::cpu::CpuId;
