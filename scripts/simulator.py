@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from commands import CHECKOUT, LOCKTUNE, require
 
 MATRICES = CHECKOUT.parent / "shared/data/latency"
-SIMULATE = LOCKTUNE.with_name("locktune-simulate")
+SIMULATE = LOCKTUNE.parent / "examples" / "locktune-simulate"
 # Each policy with each kind of lock that it fits, and the baseline that is the stock lock there.
 STOCK = {
     "cna": "qspinlock",

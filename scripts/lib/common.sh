@@ -106,6 +106,7 @@ build_locktune() {
 # Builds both halves of the simulator, and tells the first where the second is.
 build_simulator() {
 	build_locktune --quiet --bins
+	build_locktune --quiet --example locktune-simulate
 	mkdir -p "$checkout/target/simulator"
 	flock "$checkout/target/simulator" make -s -j2 -C "$checkout/tests/simulator"
 	export LOCKTUNE_SIMULATOR=$checkout/target/simulator/engine.bin
