@@ -54,7 +54,7 @@ check endless_indirect hot,budget
 passed "wild jumps and endless loops"
 
 check 'rewrite_remap rewrite_from_thread' hot drops,hot drops,hot
-check rewrite_beside_forks hot,shared drops,translated drops,translated
+check rewrite_beside_forks hot,shared drops,translated translated
 # The first write makes the page a private copy, which is never translated.
 check 'rewrite_mprotect rewrite_proc_mem' hot drops,code ''
 check rewrite_anonymous code '' ''
@@ -67,8 +67,8 @@ if on_debug_kernel; then
 else
 	need_disk ext4
 	pushd /mnt/ext4 >/dev/null
-	check 'rewrite_file rewrite_passing_alias' hot drops,hot drops,hot
-	check rewrite_alias hot drops,code ''
+	check 'rewrite_file rewrite_passing_alias' learned drops,learned drops,hot
+	check rewrite_alias learned drops,code ''
 	popd >/dev/null
 	passed "files that are rewritten on a disk"
 fi

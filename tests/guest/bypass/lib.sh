@@ -67,6 +67,17 @@ becomes_hot() {
 	eventually is_hot
 }
 
+# Hardly any of the latest paths lacked code. A loop of many calls is hot before that holds.
+is_learned() {
+	local hits misses
+	read_totals
+	hits=$((total[hits] - window[hits]))
+	misses=$((total[untranslated] + total[target] - window[untranslated] - window[target]))
+	((hits >= 2000)) || return
+	remember window
+	((hits >= 500 * misses))
+}
+
 # launch COMMAND...: sets `pid`, and returns in the first phase.
 launch() {
 	command=$* transcript=
@@ -151,6 +162,7 @@ share_one_image() {
 shows() {
 	case $1 in
 	hot) becomes_hot ;;
+	learned) remember window && eventually is_learned ;;
 	shared) eventually share_one_image 3 ;;
 	translated) eventually process_holds '.cache_bytes > 0' ;;
 	spinning) runs_in_user_mode ;;
