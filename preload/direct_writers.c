@@ -27,7 +27,7 @@ DEFINE_WRITER(pthread_rwlock_clockwrlock, (pthread_rwlock_t *lock, clockid_t clo
 
 #define WRITER(name) { GLIBC(name), direct_##name }
 
-static void redirect_writers(const struct link_map *glibc)
+static void redirect_writers(const struct symbols *symbols)
 {
 	const struct {
 		void *from, *to;
@@ -35,21 +35,18 @@ static void redirect_writers(const struct link_map *glibc)
 		WRITER(pthread_rwlock_wrlock), WRITER(pthread_rwlock_trywrlock),
 		WRITER(pthread_rwlock_timedwrlock), WRITER(pthread_rwlock_clockwrlock),
 	};
-	unsigned int count;
-	Elf64_Sym *symbols = symbols_of(glibc, &count);
 
 	/* A function has one symbol for each of its names and versions. */
-	for (Elf64_Sym *symbol = symbols; symbol < symbols + count; symbol++)
+	for (Elf64_Sym *symbol = symbols->first; symbol < symbols->first + symbols->count; symbol++)
 		for (size_t i = 0; i < sizeof(writers) / sizeof(*writers); i++)
-			if (glibc->l_addr + symbol->st_value == (uintptr_t)writers[i].from)
-				store(symbol->st_value, (uintptr_t)writers[i].to - glibc->l_addr);
+			if (symbols->base + symbol->st_value == (uintptr_t)writers[i].from)
+				store(symbol->st_value, (uintptr_t)writers[i].to - symbols->base);
 }
 
-/* Returns 1 if @loaded is @glibc and its table has been changed. */
-static int change_table(struct dl_phdr_info *loaded, size_t size, void *glibc)
+/* Returns 1 if @loaded holds the @symbols, and they have been changed. */
+static int change_table(struct dl_phdr_info *loaded, size_t size, void *symbols)
 {
-	unsigned int count;
-	uintptr_t table = (uintptr_t)symbols_of(glibc, &count);
+	uintptr_t table = (uintptr_t)((struct symbols *)symbols)->first;
 
 	(void)size;
 	for (const Elf64_Phdr *part = loaded->dlpi_phdr; part < loaded->dlpi_phdr + loaded->dlpi_phnum; part++) {
@@ -59,9 +56,9 @@ static int change_table(struct dl_phdr_info *loaded, size_t size, void *glibc)
 		if (part->p_type != PT_LOAD || table - start >= part->p_memsz)
 			continue;
 		/* Taking the whole segment leaves the process's mappings as they were. */
-		if (!count || rights & PROT_WRITE || sys(mprotect, start - skipped, skipped + part->p_memsz, rights | PROT_WRITE))
+		if (rights & PROT_WRITE || sys(mprotect, start - skipped, skipped + part->p_memsz, rights | PROT_WRITE))
 			return 0;
-		redirect_writers(glibc);
+		redirect_writers(symbols);
 		sys(mprotect, start - skipped, skipped + part->p_memsz, rights);
 		return 1;
 	}
@@ -70,8 +67,8 @@ static int change_table(struct dl_phdr_info *loaded, size_t size, void *glibc)
 
 void direct_writers_init(void)
 {
-	const struct link_map *glibc = exporter_of(own_object()->l_next, "pthread_rwlock_wrlock");
+	struct symbols symbols = symbols_of(exporter_of(own_object()->l_next, "pthread_rwlock_wrlock"));
 
-	if (!GLIBC(dl_iterate_phdr)(change_table, (void *)glibc))
+	if (!symbols.count || !GLIBC(dl_iterate_phdr)(change_table, &symbols))
 		__sync_fetch_and_or(&detours, DETOUR_TO_WRITERS);
 }

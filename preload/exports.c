@@ -88,20 +88,38 @@ static bool is_wanted(const struct search *search, uint32_t index)
 	return are_equal(version_name(search, version & ~HIDDEN_VERSION), search->version);
 }
 
+struct gnu_table {
+	uint32_t bucket_count, first_hashed;
+	const uint32_t *buckets, *hashes;
+};
+
+static struct gnu_table gnu_table_at(const uint32_t *words)
+{
+	uint32_t bucket_count = words[0], first_hashed = words[1], bloom_words = words[2];
+	const uint32_t *buckets = words + 4 + 2 * bloom_words;
+
+	return (struct gnu_table){ bucket_count, first_hashed, buckets, buckets + bucket_count };
+}
+
+/* The lowest bit of its hash marks a bucket's last symbol. */
+static bool ends_bucket(const struct gnu_table *table, uint32_t index)
+{
+	return table->hashes[index - table->first_hashed] & 1;
+}
+
 /* These two return the symbol's index, or 0. */
 
-static uint32_t search_gnu_table(const struct search *search, const uint32_t *table)
+static uint32_t search_gnu_table(const struct search *search, const uint32_t *words)
 {
-	uint32_t bucket_count = table[0], first_hashed = table[1], bloom_words = table[2], hash = 5381;
-	const uint32_t *buckets = table + 4 + 2 * bloom_words, *hashes = buckets + bucket_count;
+	struct gnu_table table = gnu_table_at(words);
+	uint32_t hash = 5381;
 
 	for (const char *letter = search->name; *letter; letter++)
 		hash = 33 * hash + (unsigned char)*letter;
-	for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index; index++) {
+	for (uint32_t index = table.bucket_count ? table.buckets[hash % table.bucket_count] : 0; index; index++) {
 		if (is_wanted(search, index))
 			return index;
-		/* The lowest bit marks a bucket's last symbol. */
-		if (hashes[index - first_hashed] & 1)
+		if (ends_bucket(&table, index))
 			break;
 	}
 	return 0;
@@ -135,25 +153,23 @@ void *export_of(const struct link_map *object, const char *name, const char *ver
 	return ELF64_ST_TYPE(search.symbols[index].st_info) == STT_GNU_IFUNC ? ((void *(*)(void))address)() : address;
 }
 
-Elf64_Sym *symbols_of(const struct link_map *object, unsigned int *count)
+struct symbols symbols_of(const struct link_map *object)
 {
-	Elf64_Sym *symbols = (Elf64_Sym *)dynamic_table(object, DT_SYMTAB);
-	const uint32_t *table = dynamic_table(object, DT_GNU_HASH);
+	Elf64_Sym *all = (Elf64_Sym *)dynamic_table(object, DT_SYMTAB);
+	const uint32_t *words = dynamic_table(object, DT_GNU_HASH);
 
-	*count = 0;
-	if (!table)
-		return symbols;
+	if (!words)
+		return (struct symbols){ 0 };
 
-	uint32_t bucket_count = table[0], first_hashed = table[1], bloom_words = table[2], last = 0;
-	const uint32_t *buckets = table + 4 + 2 * bloom_words, *hashes = buckets + bucket_count;
+	struct gnu_table table = gnu_table_at(words);
+	uint32_t last = 0;
 
 	/* The symbols are in the order of their buckets. */
-	for (uint32_t bucket = bucket_count; bucket-- && !last;)
-		last = buckets[bucket];
-	while (last && !(hashes[last - first_hashed] & 1))
+	for (uint32_t bucket = table.bucket_count; bucket-- && !last;)
+		last = table.buckets[bucket];
+	while (last && !ends_bucket(&table, last))
 		last++;
-	*count = last ? last + 1 - first_hashed : 0;
-	return symbols + first_hashed;
+	return (struct symbols){ object->l_addr, all + table.first_hashed, last ? last + 1 - table.first_hashed : 0 };
 }
 
 const struct link_map *exporter_of(const struct link_map *first, const char *name)

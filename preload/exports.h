@@ -20,8 +20,16 @@ bool object_mentions(const struct link_map *object, const char *symbol);
 
 /* Returns the address of this @version of @name in the object, or NULL. Any version may be NULL, for the default. */
 void *export_of(const struct link_map *object, const char *name, const char *version);
-/* Returns the symbols that the object exports, and their @count. Without a GNU hash table, that is 0. */
-Elf64_Sym *symbols_of(const struct link_map *object, unsigned int *count);
+
+/* The symbols that an object exports. Their values are relative to `base`. */
+struct symbols {
+	Elf64_Addr base;
+	Elf64_Sym *first;
+	unsigned int count;
+};
+
+/* Returns the object's symbols, or none if it has no GNU hash table. */
+struct symbols symbols_of(const struct link_map *object);
 /* Returns the first object that exports @name, from @first onwards in the order of loading, or NULL. */
 const struct link_map *exporter_of(const struct link_map *first, const char *name);
 
