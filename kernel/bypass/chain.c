@@ -193,7 +193,10 @@ static bool follow_path(struct pt_regs *regs, unsigned int length, unsigned long
  */
 long ub_chain(struct pt_regs *regs, unsigned int nr, unsigned long body)
 {
-	/* The entry code gives ax this error, which a tracer sees, and a call that it skips returns. */
+	/*
+	 * The entry code has put the error for an unknown call in ax. A tracer expects to find it
+	 * there, and it is the result of a call that the tracer skips.
+	 */
 	const unsigned long no_result = regs->ax;
 	struct ub_caller caller;
 	unsigned int length = 0;

@@ -160,6 +160,8 @@ impl<'a> Learner<'a> {
         if let Err(error) = followed.load(self.runtime, report, family) {
             (self.log)(&format!("process {} stays native: {error:#}", report.pid));
             followed.process.retire(now);
+            // The next round tells the module of the retirement, unless even a load without an
+            // image has just failed.
             (followed.membership, followed.has_new_orders) = (None, family.is_some());
         }
         true
